@@ -1,0 +1,1 @@
+"""The jobs behind the commands. `sortsweep` exports them lazily."""

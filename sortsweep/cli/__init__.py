@@ -1,0 +1,1 @@
+"""Thin commands, and how progress and results are shown."""

@@ -1,0 +1,1 @@
+"""The schema, ranges and schedules; YAML in and out. Imports no torch."""

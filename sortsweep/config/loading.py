@@ -1,0 +1,201 @@
+"""Defaults, then the file, then overrides; every problem is reported at once."""
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from sortsweep.config import checks, factory, tree, validation
+from sortsweep.config.document import Document, parse, read_text
+from sortsweep.config.fields import valid_name
+from sortsweep.config.overrides import Overrides, apply, as_mapping
+from sortsweep.config.problems import ConfigError, Problem, brief, closest, overlap, render
+from sortsweep.config.ranges import Range, looks_like_range, read_range
+from sortsweep.config.schema import File, Recipe, Sweep
+from sortsweep.config.space import Params, Space
+
+Source = str | PathLike[str] | Mapping[str, Any] | Recipe
+"""A file, or what it would hold."""
+
+_SEARCHABLE = ("model.", "training.", "curriculum.")
+_LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs")
+_ANCHOR_PREFIXES = ("x-", "_", ".")
+
+
+def load_space(source: Source, overrides: Overrides = None) -> Space:
+    return _Loader(source, overrides).load(allow_ranges=True)
+
+
+def load_recipe(source: Source, overrides: Overrides = None) -> tuple[Recipe, list[str]]:
+    """The recipe, and warnings about it."""
+    space = _Loader(source, overrides).load(allow_ranges=False)
+    return space.recipe_at({}), space.warnings
+
+
+def vary(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    return load_recipe(recipe, overrides)[0]
+
+
+class _Loader:
+    def __init__(self, source: Source, overrides: Overrides) -> None:
+        if isinstance(source, Recipe | Mapping):
+            self.path, self.label = None, "config"
+            data = source.to_dict() if isinstance(source, Recipe) else dict(source)
+            self.document = Document(copy.deepcopy(data))
+        else:
+            self.path = Path(source)
+            self.label = str(self.path)
+            self.document = parse(read_text(self.path), self.label)
+        if self.document.data is None:
+            self.document.data = {}
+        if not isinstance(self.document.data, dict):
+            cause = f"needs `key: value` lines, but holds {brief(self.document.data)}"
+            raise ConfigError(self.label, [Problem("", cause, 1)])
+        self.overridden = apply(self.document, copy.deepcopy(as_mapping(overrides)))
+        self.problems = self.document.problems
+        self.ranges: dict[str, Range] = {}
+
+    def load(self, allow_ranges: bool) -> Space:
+        given = {k: v for k, v in self.document.data.items() if not str(k).startswith(_ANCHOR_PREFIXES)}
+        data = self.read_section(given, "")
+        self.read_factory(data.get("model", {}))
+        file = File.model_validate(data)
+        # Sorted, so that the order of a file's keys changes nothing about its sweep.
+        space = Space(file.sweep, file.model_dump(exclude={"sweep"}), dict(sorted(self.ranges.items())))
+        broken = [problem.key for problem in self.problems]
+        found = [*self.conflicts(space), *checks.sweep_conflicts(space.sweep)]
+        self.problems += [problem for problem in found if not problem.touches(broken)]
+        if allow_ranges:
+            space = replace(space, sweep=self.read_sweep(space, broken))
+        else:
+            cause = "is a range, but a recipe needs one value. Fix it with --set, or run `tune` and then `best`"
+            self.problems += [Problem(key, cause) for key in self.ranges]
+        if self.problems:
+            raise ConfigError(self.label, self.problems, self.document.lines)
+        doubts = {doubt.key: doubt for recipe in space.sample(8) for doubt in checks.doubts(recipe)}
+        return replace(space, warnings=render(self.label, doubts.values(), self.document.lines))
+
+    def read_section(self, section: dict[str, Any], parent: str) -> dict[str, Any]:
+        """The section's valid keys, each range replaced by one of its values."""
+        valid = {}
+        for name, value in section.items():
+            key = f"{parent}.{name}" if parent else str(name)
+            field = None if "." in str(name) else validation.known_keys().get(key)
+            if field is None:
+                self.problems.append(validation.unknown_key(key, parent))
+            elif value is None and (validation.is_section(field) or key in ("model.args", "sweep.start_from")):
+                continue
+            elif validation.is_section(field) and isinstance(value, dict):
+                valid[name] = self.read_section(value, key)
+            elif not any(overlap(key, problem.key) and "comma" in problem.cause for problem in self.problems):
+                try:
+                    value = self.take_ranges(key, value)
+                except ValueError:
+                    continue
+                if problems := validation.explain(key, value):
+                    self.problems += problems
+                    self.ranges = {k: r for k, r in self.ranges.items() if not overlap(k, key)}
+                else:
+                    valid[name] = value
+        return valid
+
+    def take_ranges(self, key: str, value: Any) -> Any:
+        """Raises ValueError, having noted the problems."""
+        children: dict[Any, Any] | None = None
+        if key in _LISTS and isinstance(value, list):
+            children = dict(enumerate(value))
+        elif key == "model.args" and isinstance(value, dict):
+            children = value
+        if children is None:
+            return self.take_range(key, value)
+        taken = {}
+        for name, child in children.items():
+            try:
+                taken[name] = self.take_range(f"{key}.{name}", child)
+            except ValueError:
+                continue
+        if len(taken) < len(children):
+            self.ranges = {k: r for k, r in self.ranges.items() if not overlap(k, key)}
+            raise ValueError(key)
+        return list(taken.values()) if isinstance(value, list) else taken
+
+    def take_range(self, key: str, value: Any) -> Any:
+        is_argument = key.startswith("model.args.")
+        try:
+            if is_argument:
+                _check_argument(key.removeprefix("model.args."), value)
+            searchable = key.startswith(_SEARCHABLE) and key not in ("model.factory", "model.source", "model.args")
+            if not (looks_like_range(value) or (searchable and isinstance(value, dict) and not is_argument)):
+                return value
+            if not searchable:
+                raise ValueError("cannot be a range: it is fixed within a sweep, so that scores compare")
+            self.ranges[key] = read_range(key, value)
+        except ValueError as error:
+            self.problems.append(Problem(key, str(error)))
+            raise
+        return self.ranges[key].extremes[0]
+
+    def read_factory(self, model: dict[str, Any]) -> None:
+        if (named := validation.coerce("model.factory", model.get("factory"))) is None:
+            model.pop("source", None)
+            return
+        try:
+            factory.split(named)
+            if model.get("source") is None:
+                model["source"] = factory.read_source(named, self.path.parent if self.path else Path())
+        except ValueError as error:
+            self.problems.append(Problem("model.factory", str(error)))
+
+    def conflicts(self, space: Space) -> list[Problem]:
+        """A conflict at some points only is no error: the sweep leaves those points out."""
+        found = checks.conflicts(space.recipe_at({}))
+        if found and space.ranges and space.sample(8):
+            found = []
+        for key, range_ in space.ranges.items():
+            for value in range_.extremes if key.startswith(("curriculum.lambdas", "curriculum.start")) else ():
+                found += [p for p in checks.conflicts(space.recipe_at({key: value})) if "task.sigma_max" in p.involves]
+        return found
+
+    def read_sweep(self, space: Space, broken: list[str]) -> Sweep:
+        sweep = space.sweep
+        name = sweep.name or (self.path.stem if self.path else "sweep")
+        try:
+            valid_name(name)
+        except ValueError as error:
+            self.problems.append(Problem("sweep.name", str(error)))
+        for key, range_ in space.ranges.items():
+            if sweep.sampler == "grid" and range_.size is None:
+                self.problems.append(Problem(key, "is continuous, so it has no grid. Add `step`, or list `values`"))
+        points = [self.read_point(space, index, broken) for index in range(len(sweep.start_from))]
+        objective = sweep.objectives[0] if len(sweep.objectives) == 1 else sweep.objective
+        start_from = [point for point in points if point]
+        return sweep.model_copy(update={"name": name, "start_from": start_from, "objective": objective})
+
+    def read_point(self, space: Space, index: int, broken: list[str]) -> Params:
+        point = {}
+        for key, value in tree.flatten(space.sweep.start_from[index], keep=frozenset(space.ranges)).items():
+            overridden = any(overlap(key, other) for other in self.overridden)
+            try:
+                if key not in space.ranges:
+                    guess = closest(key, space.ranges)
+                    raise ValueError("is not searched. " + (f"Did you mean `{guess}`?" if guess else "Remove it"))
+                value = validation.coerce(key, value)
+                if value not in space.ranges[key]:
+                    raise ValueError(f"{brief(value)} is outside {space.ranges[key].to_dict()}. Widen the range")
+                point[key] = value
+            except ValueError as error:
+                if not overridden and not any(overlap(key, other) for other in broken):
+                    self.problems.append(Problem(f"sweep.start_from.{index}.{key}", str(error)))
+        return point
+
+
+def _check_argument(name: str, value: Any) -> None:
+    if not name.isidentifier():
+        raise ValueError("cannot name a Python argument")
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError(f"needs plain, finite values, but is {brief(value)}") from None

@@ -1,0 +1,157 @@
+"""The two kinds of range: `{values: [...]}` and `{min, max, step, log}`."""
+
+import json
+import math
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from sortsweep.config.fields import to_integer, to_number
+from sortsweep.config.problems import brief, closest
+from sortsweep.config.validation import coerce
+
+OURS = ("values", "min", "max", "step", "log")
+FOREIGN = {"low": "min", "lower": "min", "high": "max", "upper": "max", "q": "step"} | dict.fromkeys(
+    ["choices", "categories", "grid_search"], "values"
+)
+FOREIGN_KINDS = ("distribution", "type", "value")
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: tuple[Any, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    @property
+    def extremes(self) -> tuple[Any, ...]:
+        return self.values
+
+    def at(self, index: int) -> Any:
+        return self.values[index]
+
+    def draw(self, rng: random.Random) -> Any:
+        return rng.choice(self.values)
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.values
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"values": list(self.values)}
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Both bounds are included. Whole-number bounds are ints, and then `step` is set."""
+
+    low: float
+    high: float
+    step: float | None
+    log: bool
+
+    @property
+    def size(self) -> int | None:
+        """None if continuous."""
+        if self.step is None:
+            return 1 if self.low == self.high else None
+        return math.floor((self.high - self.low) / self.step + 1e-9) + 1
+
+    @property
+    def extremes(self) -> tuple[Any, ...]:
+        return (self.low, self.at(self.size - 1) if self.size else self.high)
+
+    def at(self, index: int) -> Any:
+        value = self.low + index * (self.step or 0)
+        if isinstance(value, int) or not self.step:
+            return value
+        return round(value, 12 - math.floor(math.log10(self.step)))  # 0.1 + 2 * 0.1 is to be 0.3
+
+    def snap(self, value: float) -> Any:
+        """The nearest value on the range's steps."""
+        return self.at(round((value - self.low) / self.step)) if self.step else value
+
+    def draw(self, rng: random.Random) -> Any:
+        if self.log:
+            return self.snap(math.exp(rng.uniform(math.log(self.low), math.log(self.high))))
+        return self.at(rng.randrange(self.size)) if self.size else rng.uniform(self.low, self.high)
+
+    def __contains__(self, value: Any) -> bool:
+        return isinstance(value, int | float) and self.low <= value <= self.high and self.snap(value) == value
+
+    def to_dict(self) -> dict[str, Any]:
+        stepped = self.step is not None and not (isinstance(self.step, int) and self.step == 1)
+        optional = {"step": self.step if stepped else None, "log": self.log}
+        return {"min": self.low, "max": self.high} | {key: value for key, value in optional.items() if value}
+
+
+Range = Choice | Interval
+
+
+def looks_like_range(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value.keys() & {"values", "min", "max", "low", "distribution"})
+
+
+def read_range(key: str, spec: dict[str, Any]) -> Range:
+    """Raises ValueError with the cause and the fix."""
+    if spec.keys() & {*FOREIGN, *FOREIGN_KINDS}:
+        raise ValueError(f"is another tool's spelling of a range. Write {_translate(spec)}")
+    for name in spec:
+        if name not in OURS:
+            guess = closest(name, OURS)
+            raise ValueError(f"a range has no `{name}`. " + (f"Did you mean `{guess}`?" if guess else _FORMS))
+    if "values" in spec and len(spec) == 1:
+        return _read_choice(key, spec["values"])
+    if "values" in spec or not {"min", "max"} <= spec.keys():
+        raise ValueError(f"is not a whole range. {_FORMS}")
+    return _read_interval(key, spec)
+
+
+_FORMS = "Write {values: [a, b]} or {min: a, max: b}, the latter with `step` or `log` if you like"
+
+
+def _translate(spec: dict[str, Any]) -> str:
+    if "value" in spec:
+        return f"the value alone: {brief(spec['value'])}"
+    ours = {FOREIGN.get(name, name): value for name, value in spec.items() if name not in FOREIGN_KINDS}
+    kind = str(spec.get("distribution", spec.get("type", ""))).lower()
+    if "log" in kind:
+        ours["log"] = "true"
+    if kind == "log_uniform" and all(isinstance(ours.get(end), int | float) for end in ("min", "max")):
+        return "{min: a, max: b, log: true} with the bounds themselves, not their logarithms"
+    words = (f"{name}: {str(value).lower() if name == 'log' else value}" for name, value in ours.items())
+    return "{" + ", ".join(words)[:200] + "}" if ours else "{min: a, max: b}"
+
+
+def _read_choice(key: str, values: Any) -> Choice:
+    if not isinstance(values, list) or not values:
+        raise ValueError(f"`values` needs a list of at least one value, such as [1, 2], but is {brief(values)}")
+    coerced = [coerce(key, value) for value in values]
+    return Choice(tuple({json.dumps(value, sort_keys=True): value for value in coerced}.values()))
+
+
+def _read_interval(key: str, spec: dict[str, Any]) -> Interval:
+    low, high = to_number(spec["min"]), to_number(spec["max"])
+    step = None if spec.get("step") is None else to_number(spec["step"])
+    try:
+        log = TypeAdapter(bool).validate_python(spec.get("log", False))
+    except ValidationError:
+        raise ValueError(f"`log` needs true or false, but is {brief(spec['log'])}") from None
+    if low > high:
+        raise ValueError(f"min, {low:g}, is above max, {high:g}. Swap them")
+    if log and low <= 0:
+        raise ValueError(f"a log range cannot touch zero, but min is {low:g}. Raise min, or remove `log`")
+    if log and step is not None:
+        raise ValueError("a range cannot have both `log` and `step`. Remove one, or list the `values`")
+    if step is not None and (step <= 0 or (high - low) / step > 1e12):
+        raise ValueError(f"`step` must be above 0 and give at most 1e12 values, but is {step:g}")
+    low, high = coerce(key, low), coerce(key, high)
+    if isinstance(low, bool):
+        raise ValueError("is true or false. Write {values: [true, false]}")
+    untyped_fraction = key.startswith("model.args.") and isinstance(step, float)
+    if isinstance(low, int) and isinstance(high, int) and not untyped_fraction:
+        return Interval(low, high, to_integer(step or 1), log)
+    return Interval(float(low), float(high), step and float(step), log)

@@ -1,0 +1,210 @@
+"""Every key of a recipe. The defaults are the paper's experiment, and never change."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+
+from sortsweep.config.fields import (
+    MAX_WINDOWS,
+    AnyCase,
+    Count,
+    Name,
+    Number,
+    OrNone,
+    PerWindow,
+    Positive,
+    Seed,
+    UnitVector,
+    between,
+)
+
+PAPER_LAMBDAS = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
+PAPER_ITERATIONS = 170
+
+SPELLINGS = (
+    ("lambdas", ("windows", "start", "curve")),
+    ("iterations", ("total_iterations", "tilt")),
+)
+"""Each explicit key of `curriculum`, with the keys that generate it instead."""
+
+ONE, MANY = "<one>", "<many>"
+_BY_SHAPE = Discriminator(lambda value: MANY if isinstance(value, list | tuple) else ONE)
+
+
+def _keyword(true: str, false: str) -> BeforeValidator:
+    """YAML reads `true` and `false` as booleans, and people also write `on` and `off`."""
+    words = dict.fromkeys(["true", "on", "yes"], true) | dict.fromkeys(["false", "off", "no", "none"], false)
+    return BeforeValidator(lambda value: words.get(str(value).lower(), value))
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Task(Section):
+    length: Annotated[Count, between(2, 4096)] = 10
+    """n, the vectors in a sequence."""
+    dim: Annotated[Count, between(1, 65536)] = 10
+    """d, the size of a vector."""
+    mu: Annotated[list[Annotated[Number, between(-1e12, 1e12)]], Field(min_length=2, max_length=2)] = [-10.0, 10.0]
+    """The range of a sequence's mean score."""
+    sigma_min: Annotated[Positive, between(1e-30, 1e12)] = 1e-4
+    """The target window's lambda."""
+    sigma_max: Annotated[Positive, between(1e-30, 1e12)] = 5.0
+    direction: Annotated[Annotated[Seed, Tag(ONE)] | Annotated[UnitVector, Tag(MANY)], _BY_SHAPE] = 0
+    """The hidden direction: a seed, or the vector itself."""
+    dtype: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
+
+
+class Model(Section):
+    stem: Annotated[Literal["mlp", "contrast"], AnyCase] = "mlp"
+    body: Annotated[Literal["transformer", "cnn"], AnyCase] = "transformer"
+    head: Annotated[Literal["vectors", "pointer", "rank"], AnyCase] = "vectors"
+    norm: Annotated[Literal["post", "pre"], AnyCase] = "post"
+    width: Annotated[Count, between(2, 10**6)] = 128
+    layers: Annotated[Count, between(1, 1000)] = 10
+    """Transformer layers, or the CNN's cycles of five blocks."""
+    heads: Count = 4
+    ff_width: Count = 32
+    channels: Count = 4
+    """Of the contrast stem."""
+    factory: Annotated[str | None, OrNone] = None
+    """`my_nets.py:build` or `package.module:build`; replaces all the keys above."""
+    args: dict[str, Any] = {}
+    """The factory's keyword arguments."""
+    source: str | None = None
+    """The text of the factory's file. Filled in on reading, so that a recipe travels whole."""
+
+
+class Training(Section):
+    loss: Annotated[Literal["weighted", "rmse"], AnyCase] = "weighted"
+    lr: Positive = 5e-4
+    lr_coupling: Annotated[Number, between(-4, 4)] = 0.0
+    """p: a window's peak rate is lr * lambda ** p."""
+    batch_size: Count = 1000
+    sequences: Count = 500_000
+    """In one iteration."""
+    reuse_data: bool = True
+    """One fixed set of sequences a window, rather than fresh ones for every step."""
+    eps: Positive = 1e-12
+    """Adam's."""
+    clip: Annotated[Positive | None, OrNone] = None
+    """The largest gradient norm."""
+    compile: Annotated[Literal["auto", "always", "never"], AnyCase, _keyword("always", "never")] = "auto"
+
+
+Lambda = Annotated[Positive, between(1e-30, 1e12)]
+Iterations = Annotated[Annotated[Count, Tag(ONE)] | Annotated[list[Count], PerWindow, Tag(MANY)], _BY_SHAPE]
+
+
+class Curriculum(Section):
+    """Keys of the spelling that is not in use are None."""
+
+    lambdas: Annotated[list[Lambda], PerWindow] | None = None
+    windows: Annotated[Count, between(1, MAX_WINDOWS)] | None = None
+    start: Lambda | None = None
+    curve: Annotated[Positive, between(1e-3, 1e3)] | None = None
+    """Above 1, the schedule lingers in the easy windows."""
+    iterations: Iterations | None = None
+    total_iterations: Count | None = None
+    tilt: Annotated[Positive, between(1e-6, 1e6)] | None = None
+    """The last window's share of the total over the first's."""
+    lrs: Annotated[list[Positive], PerWindow] | None = None
+    """Each window's peak rate, instead of `lr` and `lr_coupling`."""
+    control: bool = False
+    """Keep the windows, budgets and rates, but draw every window from the target."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_spelling(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        given = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        defaults: dict[str, Any] = {}
+        if given.keys() & {"windows", "start", "curve"}:
+            defaults |= {"windows": len(PAPER_LAMBDAS), "start": 1.0, "curve": 1.0}
+        else:
+            defaults["lambdas"] = list(PAPER_LAMBDAS)
+        if given.keys() & {"total_iterations", "tilt"}:
+            defaults["tilt"] = 1.0
+        else:
+            defaults["iterations"] = PAPER_ITERATIONS
+        return defaults | given
+
+    @property
+    def count(self) -> int:
+        return self.windows or len(self.lambdas or ())
+
+
+class Evaluation(Section):
+    validation: Count = 2000
+    """Sequences that score every window and rank the trials."""
+    test: Count = 10_000
+    """Sequences that no search sees."""
+    per_pixel: Count = 4
+    seed: Seed = 0
+    """Independent of the training seed."""
+
+
+class Recipe(Section):
+    """One training, with no range left in it."""
+
+    seed: Seed = 0
+    """Of the weights and the training data."""
+    task: Task = Task()
+    model: Model = Model()
+    training: Training = Training()
+    curriculum: Curriculum = Curriculum()
+    evaluation: Evaluation = Evaluation()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every key, except those of a spelling or a factory that is not in use."""
+        data = self.model_dump()
+        data["curriculum"] = self.curriculum.model_dump(exclude_none=True)
+        if self.model.factory is None:
+            data["model"] = self.model.model_dump(exclude={"factory", "args", "source"})
+        return data
+
+
+class Resources(Section):
+    """What one trial gets."""
+
+    cpus: Annotated[Positive, between(0.01, 4096)] = 1.0
+    gpus: Annotated[
+        Annotated[Literal["auto"], Tag(MANY)] | Annotated[Number, between(0, 1), Tag(ONE)],
+        Discriminator(lambda value: MANY if value == "auto" else ONE),
+        AnyCase,
+    ] = "auto"
+
+
+Objective = Annotated[Literal["accuracy", "error", "precision_limit", "flops", "parameters"], AnyCase]
+COSTS = ("flops", "parameters")
+
+
+class Sweep(Section):
+    name: Name | None = None
+    """Default: the file's stem."""
+    trials: Annotated[Count, between(1, 10**6)] | None = None
+    """Default: 20, or the whole of a grid."""
+    objective: Annotated[
+        Annotated[Objective, Tag(ONE)] | Annotated[list[Objective], Field(min_length=1), Tag(MANY)], _BY_SHAPE
+    ] = "accuracy"
+    sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
+    pruning: Annotated[
+        Literal["none", "asha", "median", "hopeless"], AnyCase, _keyword("hopeless", "none")
+    ] = "none"
+    seed: Seed = 0
+    """The sampler's."""
+    start_from: list[dict[str, Any]] = []
+    """Points to try first; what a point leaves out is sampled."""
+    resources: Resources = Resources()
+    stall_seconds: Positive = 900.0
+    """A worker that is silent for this long counts as hung."""
+
+    @property
+    def objectives(self) -> list[str]:
+        return [self.objective] if isinstance(self.objective, str) else list(self.objective)
+
+
+class File(Recipe):
+    sweep: Sweep = Sweep()

@@ -1,0 +1,87 @@
+"""A search space: a recipe with ranges in it."""
+
+import copy
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sortsweep.config import checks, tree
+from sortsweep.config.ranges import Range
+from sortsweep.config.schema import Recipe, Sweep
+
+DEFAULT_TRIALS = 20
+_FREE_TO_CHANGE = {"name", "trials", "resources", "stall_seconds"}
+
+Params = dict[str, Any]
+"""A point of a space: one value for each searched key."""
+
+
+@dataclass(frozen=True)
+class Space:
+    sweep: Sweep
+    base: dict[str, Any]
+    """A whole recipe, in which each searched key holds one of its values."""
+    ranges: dict[str, Range]
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int | None:
+        """The number of points; None if a range is continuous."""
+        sizes = [range_.size or 0 for range_ in self.ranges.values()]
+        return math.prod(sizes) or None
+
+    @property
+    def trials(self) -> int:
+        return self.sweep.trials or (self.sweep.sampler == "grid" and self.size) or DEFAULT_TRIALS
+
+    def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
+        data = copy.deepcopy(self.base)
+        for key, value in params.items():
+            tree.put(data, key, value)
+        return Recipe.model_validate(data)
+
+    def can_build(self, params: Params) -> bool:
+        return not checks.conflicts(self.recipe_at(params))
+
+    def point(self, index: int) -> Params:
+        """The `index`-th point of a finite space."""
+        params = {}
+        for key, range_ in self.ranges.items():
+            index, digit = divmod(index, range_.size or 1)
+            params[key] = range_.at(digit)
+        return params
+
+    def sample(self, count: int) -> list[Recipe]:
+        """Up to `count` recipes that can be built, for checks and estimates; all of a small space."""
+        rng = random.Random(0)
+        if self.size and self.size <= count:
+            points = (self.point(index) for index in range(self.size))
+        else:
+            points = ({key: r.draw(rng) for key, r in self.ranges.items()} for _ in range(20 * count))
+        found = []
+        for recipe in map(self.recipe_at, points):
+            if not checks.conflicts(recipe):
+                found.append(recipe)
+            if len(found) == count:
+                break
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        """As a file would spell it, defaults filled in."""
+        data = self.recipe_at({}).to_dict()
+        for key, range_ in self.ranges.items():
+            tree.put(data, key, range_.to_dict())
+        return {"sweep": self.sweep.model_dump() | {"trials": self.trials}, **data}
+
+    def differences(self, other: "Space") -> dict[str, tuple[Any, Any]]:
+        """(this space's, the other's) for each key in which they are different searches."""
+        whole = frozenset(self.ranges) | frozenset(other.ranges)
+        ours, theirs = (tree.flatten(space.to_dict(), keep=whole) for space in (self, other))
+        return {
+            key: (ours.get(key), theirs.get(key))
+            for key in ours | theirs
+            if ours.get(key) != theirs.get(key)
+            and not (key.startswith("sweep.") and key.split(".")[1] in _FREE_TO_CHANGE)
+        }

@@ -1,0 +1,31 @@
+"""Values as people read them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(show, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {show(item)}" for key, item in value.items()) + "}"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def show_params(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{key.partition('.')[2] or key}={show(value)}" for key, value in params.items())
+
+
+def show_limit(metrics: Mapping[str, Any]) -> str:
+    """The precision limit; at the end of the map's axis, the true one may be finer."""
+    limit = metrics.get("precision_limit")
+    return "none" if limit is None else f"{'≤' if metrics.get('precision_saturated') else ''}{limit:.1e}"
+
+
+def show_duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"

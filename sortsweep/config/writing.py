@@ -1,0 +1,38 @@
+"""Data to YAML that reads back to the same bits."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
+
+from sortsweep.config.document import parse_number
+
+
+def to_yaml(data: Mapping[str, Any], comment: str = "") -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 100
+    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml.dump(_styled(data, depth=0), text)
+    return "".join(f"# {line}\n" for line in comment.splitlines()) + text.getvalue()
+
+
+def _styled(value: Any, depth: int) -> Any:
+    """Sections as blocks; lists and ranges on one line."""
+    if isinstance(value, Mapping):
+        mapping = CommentedMap({key: _styled(child, depth + 1) for key, child in value.items()})
+        if depth >= 2:
+            mapping.fa.set_flow_style()
+        return mapping
+    if isinstance(value, list | tuple):
+        sequence = CommentedSeq([_styled(child, depth + 1) for child in value])
+        sequence.fa.set_flow_style()
+        return sequence
+    if not isinstance(value, str):
+        return value
+    if depth == 2 and "\n" in value and value[0].strip() and value.replace("\n", "").isprintable():
+        return LiteralScalarString(value)
+    plain = value.isidentifier() and value.lower() not in ("null", "true", "false") and parse_number(value) is None
+    return value if plain else DoubleQuotedScalarString(value)

@@ -1,0 +1,1 @@
+"""Models as stem -> body -> head, users' own models, and saved models."""

@@ -1,0 +1,48 @@
+"""Building the model that a recipe describes."""
+
+import torch
+from torch import Tensor, nn
+
+from sortsweep.config import cost
+from sortsweep.config.schema import Model, Recipe
+from sortsweep.models import factory, heads, stems
+from sortsweep.models.cnn import build_cnn
+from sortsweep.models.transformer import build_transformer
+from sortsweep.sorting.task import derive_seed
+
+
+class Network(nn.Module):
+    """(b, n, d) -> (b, n, d). It is told the task's shape and nothing else of it."""
+
+    def __init__(self, config: Model, length: int, dim: int) -> None:
+        super().__init__()
+        width = config.width
+        self.stem = stems.mlp(dim, width) if config.stem == "mlp" else stems.Contrast(dim, config.channels, width)
+        self.body = build_transformer(config, length) if config.body == "transformer" else build_cnn(config)
+        if config.head == "vectors":
+            self.head: nn.Module = heads.Vectors(width, dim)
+        else:
+            self.head = (heads.Pointer if config.head == "pointer" else heads.Rank)(width, length)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.body(self.stem(inputs.transpose(0, 1).contiguous())), inputs)
+
+
+def build_model(recipe: Recipe) -> nn.Module:
+    """Initialised on the CPU from the recipe's seed, so that every device starts from the same weights."""
+    task = recipe.task
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed("weights", recipe.seed))
+        if recipe.model.factory:
+            return factory.build(recipe)
+        return Network(recipe.model, task.length, task.dim).to(getattr(torch, task.dtype))
+
+
+def count_parameters(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def count_step_flops(recipe: Recipe) -> int:
+    if not recipe.model.factory:
+        return cost.step_flops(recipe)
+    return cost.step_flops(recipe, factory.forward_flops(build_model(recipe), recipe))

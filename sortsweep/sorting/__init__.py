@@ -1,0 +1,1 @@
+"""The sorting task, its metrics and its maps."""

@@ -1,0 +1,85 @@
+"""Drawing sequences. The hidden direction and the scores never leave this file."""
+
+import hashlib
+import math
+import random
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sortsweep.config.fields import unit_vector
+from sortsweep.config.schema import Task
+
+CPU = torch.device("cpu")
+
+
+def derive_seed(*parts: object) -> int:
+    """Independent streams from one seed: `derive_seed("validation", seed)`."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1
+
+
+def seeded(device: torch.device, *parts: object) -> torch.Generator:
+    # The meta device, on which tests look for stray CPU tensors, has no generator of its own.
+    return torch.Generator(CPU if device.type == "meta" else device).manual_seed(derive_seed(*parts))
+
+
+def hidden_direction(task: Task) -> list[float]:
+    if isinstance(task.direction, list):
+        return task.direction
+    rng = random.Random(task.direction)  # Python's stream is the same on every device and torch version
+    return unit_vector([2 * rng.random() - 1 for _ in range(task.dim)])
+
+
+@dataclass(frozen=True)
+class Sequences:
+    inputs: Tensor
+    """(b, n, d)"""
+    order: Tensor
+    """(b, n): the indices that sort each sequence."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: slice | Tensor) -> "Sequences":
+        return Sequences(self.inputs[rows], self.order[rows])
+
+    def to(self, device: torch.device) -> "Sequences":
+        return Sequences(self.inputs.to(device), self.order.to(device))
+
+    @property
+    def targets(self) -> Tensor:
+        return reorder(self.inputs, self.order)
+
+
+def reorder(sequences: Tensor, order: Tensor) -> Tensor:
+    """`sequences[k, order[k]]` for every k, as one copy of whole rows."""
+    b, n, d = sequences.shape
+    rows = order + n * torch.arange(b, device=order.device)[:, None]
+    return sequences.reshape(b * n, d).index_select(0, rows.reshape(-1)).view(b, n, d)
+
+
+class Sampler:
+    def __init__(self, task: Task, device: torch.device = CPU) -> None:
+        self.task, self.device = task, device
+        self.dtype: torch.dtype = getattr(torch, task.dtype)
+        self._direction = torch.tensor(hidden_direction(task), dtype=torch.float64, device=device)
+
+    def window(self, lam: float, count: int, generator: torch.Generator) -> Sequences:
+        """mu uniform in the task's range, sigma log-uniform in [lam, sigma_max]."""
+        low, high = self.task.mu
+        u, v = torch.rand(2, count, dtype=torch.float64, device=self.device, generator=generator)
+        return self.at(low + (high - low) * u, lam * (v * math.log(self.task.sigma_max / lam)).exp(), generator)
+
+    def at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Sequences:
+        """One sequence for each (mu, sigma): v_i = s_i (u + z_i), with z_i orthogonal to u."""
+        u, shape = self._direction, (len(mu), self.task.length)
+        # Normals are drawn in float32, which is several times faster; all arithmetic on them is float64.
+        scores = torch.randn(shape, dtype=torch.float32, device=self.device, generator=generator).double()
+        scores = torch.addcmul(mu[:, None], sigma[:, None], scores)
+        z = torch.randn((scores.numel(), len(u)), dtype=torch.float32, device=self.device, generator=generator)
+        z = z.double()
+        vectors = z.addr_(1 - z @ u, u).mul_(scores.view(-1, 1)).to(self.dtype)
+        # Rounding can swap close scores, so the label is the order of the vectors as stored.
+        order = (vectors.double() @ u).view(shape).argsort(dim=1, stable=True)
+        return Sequences(vectors.view(*shape, len(u)), order)

@@ -1,0 +1,1 @@
+"""One window, a curriculum of them, and the store that keeps their results."""

@@ -1,0 +1,36 @@
+"""A finished window as one training sees it. Imports no torch."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class WindowResult:
+    number: int
+    """From 1."""
+    key: str
+    lam: float
+    lr: float
+    iterations: int
+    steps: int
+    """Of the schedule up to this window's end, as are the `flops` in `metrics`."""
+    metrics: dict[str, Any]
+    """On the target window."""
+    window: dict[str, float]
+    """Accuracy and error on the window itself."""
+    seconds: float
+    """What the window took whoever trained it, its evaluation included."""
+    step_seconds: float
+    reused: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"lambda" if name == "lam" else name: value for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "WindowResult":
+        return cls(**{"lam" if name == "lambda" else name: value for name, value in data.items()})
+
+
+def flops_by_window(windows: list[WindowResult]) -> list[int]:
+    totals = [0, *(window.metrics["flops"] for window in windows)]
+    return [after - before for before, after in zip(totals, totals[1:], strict=False)]

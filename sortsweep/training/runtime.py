@@ -1,0 +1,66 @@
+"""Where and how a recipe is trained. All of it can change a result's last bits."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from sortsweep.config import cost, schedule
+from sortsweep.config.schema import Recipe
+from sortsweep.errors import BadInput
+
+COMPILE_AFTER_STEPS = {"cpu": 100_000, "cuda": 20_000}
+"""From here on, `training.compile: auto` expects to repay the minute or so that compiling takes."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    threads: int = 1
+    compiled: bool = False
+
+    def identity(self) -> dict[str, Any]:
+        threads = self.threads if self.device.type == "cpu" else None
+        return {"device": self.device.type, "threads": threads, "compiled": self.compiled, "torch": torch.__version__}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Set the thread count and full precision, and give the caller's settings back."""
+        # TF32 resolves 0.008 near 10, and neighbouring scores can be 3e-5 apart.
+        flags: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+        threads, precisions = torch.get_num_threads(), [flag.fp32_precision for flag in flags]
+        torch.set_num_threads(self.threads)
+        for flag in flags:
+            flag.fp32_precision = "ieee"
+        try:
+            with torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False):
+                yield
+        finally:
+            torch.set_num_threads(threads)
+            for flag, precision in zip(flags, precisions, strict=True):
+                flag.fp32_precision = precision
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(name).lower().partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
+        raise BadInput(f"--device needs auto, cpu, cuda or cuda:N, but is {name!r}")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise BadInput(f"--device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
+    return torch.device(str(name).lower())
+
+
+def choose_runtime(recipe: Recipe, device: str | None = None, threads: int | None = None) -> Runtime:
+    """By default a small model or a factory's gets one thread, as in a trial, and a large one every core."""
+    chosen = pick_device(device)
+    if threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = 1 if cost.is_small(recipe) or recipe.model.factory else cores
+    long_enough = schedule.total_steps(recipe) >= COMPILE_AFTER_STEPS[chosen.type]
+    compiled = {"always": True, "never": False, "auto": long_enough}[recipe.training.compile]
+    return Runtime(chosen, threads, compiled)

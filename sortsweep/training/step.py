@@ -1,0 +1,84 @@
+"""One optimiser step. Nothing here makes the host wait for the device."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from sortsweep.config import cost
+from sortsweep.config.schema import Recipe
+from sortsweep.errors import describe
+from sortsweep.sorting.metrics import squared_loss
+from sortsweep.training.data import Batch
+from sortsweep.training.optimiser import FlatAdam, flatten
+from sortsweep.training.runtime import Runtime
+
+MICRO_BATCH_BYTES = 2**19
+"""The size of one (n, b, width) activation on a CPU, so that a layer's work stays in the cache."""
+
+
+class CompileFailed(Exception):
+    """`torch.compile` cannot handle this model on this machine."""
+
+
+def _forward(model: nn.Module, inputs: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
+    return squared_loss(model(inputs), targets, scales)
+
+
+@cache
+def _compiled_forward(cuda: bool) -> Callable[..., Tensor]:
+    # A reused worker meets many shapes; at dynamo's default limit it would fall back to eager unannounced.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
+    return torch.compile(_forward, dynamic=False, options={"compile_threads": 1, "triton.cudagraphs": cuda})
+
+
+def micro_batch_size(recipe: Recipe, device: torch.device) -> int:
+    """A factory's model may mix a batch's sequences (BatchNorm), so it sees whole batches."""
+    size = recipe.training.batch_size
+    if device.type != "cpu" or recipe.model.factory:
+        return size
+    fitting = max(1, MICRO_BATCH_BYTES // (recipe.task.length * recipe.model.width * cost.item_bytes(recipe)))
+    parts = -(-size // fitting)
+    return -(-size // parts)
+
+
+class Stepper:
+    def __init__(self, model: nn.Module, recipe: Recipe, runtime: Runtime) -> None:
+        self.model, self.runtime, self.clip = model.train(), runtime, recipe.training.clip
+        self.optimiser = FlatAdam(model, recipe.training.eps)
+        self.micro_batch = micro_batch_size(recipe, runtime.device)
+        self.tiny = torch.finfo(self.optimiser.weights.dtype).tiny
+
+    def __call__(self, batch: Batch, lr: float, step: int) -> Tensor:
+        """Update the weights, and return the loss before the update."""
+        if len(batch.inputs) <= self.micro_batch:
+            squared, gradient = self._gradient(*batch)
+        else:
+            first, *others = zip(*(tensor.split(self.micro_batch) for tensor in batch), strict=True)
+            squared, gradient = self._gradient(*first)
+            for part in others:
+                more_squared, more_gradient = self._gradient(*part)
+                squared += more_squared
+                gradient += more_gradient
+        loss = squared.sqrt()
+        divisor = (2 * loss).clamp_(min=self.tiny)  # d loss = d squared / (2 loss)
+        if self.clip is not None:
+            divisor = torch.maximum(divisor, torch.linalg.vector_norm(gradient) / self.clip)
+        self.optimiser.update(gradient.div_(divisor), lr, step)
+        return loss
+
+    def _gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.runtime.compiled:
+            return self._differentiate(_forward(self.model, *batch))
+        try:
+            torch.compiler.cudagraph_mark_step_begin()
+            return self._differentiate(_compiled_forward(self.runtime.device.type == "cuda")(self.model, *batch))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a fault of the model's own comes up again without the compiler
+            raise CompileFailed(describe(error)) from error
+
+    def _differentiate(self, squared: Tensor) -> tuple[Tensor, Tensor]:
+        gradients = torch.autograd.grad(squared, self.optimiser.parameters, materialize_grads=True)
+        return squared.detach(), flatten(gradients)
