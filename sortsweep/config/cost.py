@@ -17,7 +17,11 @@ def _linear_layers(recipe: Recipe) -> list[tuple[int, int, bool]]:
         "contrast": [(d, model.channels, False), (model.channels, width, True)],
     }[model.stem]
     layer = {
-        "transformer": [(width, 3 * width, False), (width, model.ff_width, True), (model.ff_width, width, True)],
+        "transformer": [
+            (width, 3 * width, False),
+            (width, model.ff_width, True),
+            (model.ff_width, width, True),
+        ],
         "cnn": [(width, width // 2, True), (width // 2, width, True)] * len(DILATIONS),
     }[model.body]
     head = {
@@ -45,7 +49,9 @@ def forward_flops(recipe: Recipe) -> int:
         products += model.layers * 2 * n * n * model.width
     else:
         offsets = [(tap - KERNEL // 2) * dilation for tap in range(KERNEL) for dilation in DILATIONS]
-        products += model.layers * sum(max(n - abs(offset), 0) for offset in offsets) * (model.width // 2) ** 2
+        products += (
+            model.layers * sum(max(n - abs(offset), 0) for offset in offsets) * (model.width // 2) ** 2
+        )
     if model.head != "vectors":
         products += n * n * recipe.task.dim
     return 2 * products

@@ -20,7 +20,9 @@ def to_number(value: Any) -> int | float:
             readings.append(value.replace(",", "_"))
         raise ValueError(f"{brief(value)} has a decimal comma or a separator. Write {' or '.join(readings)}")
     if isinstance(number, list):
-        raise ValueError(f"needs one number, not a list. To search over these, write {{values: {brief(value)}}}")
+        raise ValueError(
+            f"needs one number, not a list. To search over these, write {{values: {brief(value)}}}"
+        )
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise ValueError(f"needs a number, but is {'empty' if value is None else brief(value)}")
     if abs(number) > 1e300 or math.isnan(number):
@@ -50,7 +52,9 @@ def valid_name(name: Any) -> str:
     if not isinstance(name, str):
         raise ValueError(f"needs text, but is {brief(name)}. Put it in quotes")
     if re.search(r"[/\\]", name) or name.startswith("."):
-        raise ValueError(f"{brief(name)} is a path, not a name. Use no slash and no leading dot; --runs sets the folder")
+        raise ValueError(
+            f"{brief(name)} is a path, not a name. Use no slash and no leading dot; --runs sets the folder"
+        )
     if not name.strip() or not name.isprintable() or len(name.encode()) > 120:
         raise ValueError(f"{brief(name)} cannot name a folder. Use 1 to 120 printable characters")
     return name

@@ -38,7 +38,9 @@ def apply(document: Document, overrides: Mapping[str, Any]) -> set[str]:
     """Change the document in place, and return the keys that were replaced or dropped."""
     touched = set(overrides)
     for key, value in overrides.items():
-        document.problems = [found for found in document.problems if not f"{found.key}.".startswith(f"{key}.")]
+        document.problems = [
+            found for found in document.problems if not f"{found.key}.".startswith(f"{key}.")
+        ]
         for rival in _rivals(key):
             section, name = rival.split(".")
             if rival not in overrides and isinstance(document.data.get(section), dict):
@@ -46,7 +48,9 @@ def apply(document: Document, overrides: Mapping[str, Any]) -> set[str]:
                 touched.add(rival)
         try:
             parent = key.rpartition(".")[0]
-            if parent in _DEFAULT_LISTS and not any(overlap(parent, k) for k in tree.flatten(document.data) if "." in k):
+            if parent in _DEFAULT_LISTS and not any(
+                overlap(parent, k) for k in tree.flatten(document.data) if "." in k
+            ):
                 tree.put(document.data, parent, list(_DEFAULT_LISTS[parent]))
             tree.put(document.data, key, value)
         except KeyError as error:

@@ -46,7 +46,10 @@ class Task(Section):
     """n, the vectors in a sequence."""
     dim: Annotated[Count, between(1, 65536)] = 10
     """d, the size of a vector."""
-    mu: Annotated[list[Annotated[Number, between(-1e12, 1e12)]], Field(min_length=2, max_length=2)] = [-10.0, 10.0]
+    mu: Annotated[list[Annotated[Number, between(-1e12, 1e12)]], Field(min_length=2, max_length=2)] = [
+        -10.0,
+        10.0,
+    ]
     """The range of a sequence's mean score."""
     sigma_min: Annotated[Positive, between(1e-30, 1e12)] = 1e-4
     """The target window's lambda."""
@@ -119,7 +122,9 @@ class Curriculum(Section):
     def _complete_spelling(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        given = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        given = {
+            key: value for key, value in data.items() if value is not None or key not in cls.model_fields
+        }
         defaults: dict[str, Any] = {}
         if given.keys() & {"windows", "start", "curve"}:
             defaults |= {"windows": len(PAPER_LAMBDAS), "start": 1.0, "curve": 1.0}

@@ -1,6 +1,6 @@
 """Values as people read them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -29,3 +29,7 @@ def show_duration(seconds: float) -> str:
         if seconds >= 1.5 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def show_interval(interval: Sequence[float] | None) -> str:
+    return "needs two seeds" if interval is None else f"{interval[0]:.4f} to {interval[1]:.4f}"

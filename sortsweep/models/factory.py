@@ -40,14 +40,20 @@ def build(recipe: Recipe) -> nn.Module:
     except Exception as error:
         raise FactoryError(f"model.factory: {config.factory} raised {describe(error)}") from error
     if not isinstance(model, nn.Module):
-        raise FactoryError(f"model.factory: {config.factory} returned {type(model).__name__}, not an nn.Module")
+        raise FactoryError(
+            f"model.factory: {config.factory} returned {type(model).__name__}, not an nn.Module"
+        )
     return model.to(getattr(torch, task.dtype))
 
 
 def _example(recipe: Recipe) -> Tensor:
     task = recipe.task
-    size = next(size for size in (2, 3, 4) if size not in (task.length, task.dim))  # so that a transpose shows
-    return torch.randn(size, task.length, task.dim, generator=torch.Generator()).to(getattr(torch, task.dtype))
+    size = next(
+        size for size in (2, 3, 4) if size not in (task.length, task.dim)
+    )  # so that a transpose shows
+    return torch.randn(size, task.length, task.dim, generator=torch.Generator()).to(
+        getattr(torch, task.dtype)
+    )
 
 
 def check_shapes(model: nn.Module, recipe: Recipe) -> None:
@@ -57,10 +63,14 @@ def check_shapes(model: nn.Module, recipe: Recipe) -> None:
         try:
             outputs = model.train(training)(inputs)
         except Exception as error:
-            raise FactoryError(f"{name} fails on inputs of {tuple(inputs.shape)}: {describe(error)}") from error
+            raise FactoryError(
+                f"{name} fails on inputs of {tuple(inputs.shape)}: {describe(error)}"
+            ) from error
         if not isinstance(outputs, Tensor) or outputs.shape != inputs.shape:
             found = tuple(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-            raise FactoryError(f"{name} maps the shape {tuple(inputs.shape)} to {found}; it must keep (b, n, d)")
+            raise FactoryError(
+                f"{name} maps the shape {tuple(inputs.shape)} to {found}; it must keep (b, n, d)"
+            )
         if training and not outputs.requires_grad:
             raise FactoryError(f"{name} has no gradient from its output to any parameter, so it cannot learn")
 
@@ -72,6 +82,10 @@ def forward_flops(model: nn.Module, recipe: Recipe) -> int:
 
     inputs = _example(recipe)
     # The counter does not see inside the CPU's fused attention.
-    with torch.random.fork_rng(devices=[]), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    with (
+        torch.random.fork_rng(devices=[]),
+        sdpa_kernel(SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):
         model.train()(inputs)
     return counter.get_total_flops() // len(inputs)

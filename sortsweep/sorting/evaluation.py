@@ -79,7 +79,10 @@ class Evaluator:
         """What trials are ranked by, and the maps behind the precision limit."""
         maps = self.maps()
         limit, saturated = maps.precision_limit()
-        return self.validation().summary() | {"precision_limit": limit, "precision_saturated": saturated}, maps
+        return self.validation().summary() | {
+            "precision_limit": limit,
+            "precision_saturated": saturated,
+        }, maps
 
     def _on_window(self, purpose: str, lam: float | None, count: int) -> Scores:
         lam = lam or self.recipe.task.sigma_min
@@ -91,7 +94,9 @@ class Evaluator:
         for start in range(0, len(sequences), size):
             batch = sequences[start : start + size].to(self.device)
             targets = batch.targets
-            predictions = self.predictor(batch.inputs.clone())  # the sets are cached: a model may not edit them
+            predictions = self.predictor(
+                batch.inputs.clone()
+            )  # the sets are cached: a model may not edit them
             measures = (metrics.accuracy, metrics.weighted_error, metrics.sequence_error)
             parts.append(torch.stack([measure(predictions, targets).double() for measure in measures]))
         return Scores(*torch.cat(parts, dim=1).cpu())

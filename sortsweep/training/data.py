@@ -34,7 +34,11 @@ class WindowData:
         chunks = self._passes(start) if self.recipe.training.reuse_data else self._fresh(start)
         for chunk, skip in chunks:
             targets = chunk.targets
-            tensors = (chunk.inputs, targets, loss_scales(self.recipe.training.loss, targets, self.batch_size))
+            tensors = (
+                chunk.inputs,
+                targets,
+                loss_scales(self.recipe.training.loss, targets, self.batch_size),
+            )
             yield from map(Batch, *(tensor.split(self.batch_size)[skip:] for tensor in tensors))
 
     def _draw(self, index: int, count: int) -> Sequences:

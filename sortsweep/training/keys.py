@@ -37,7 +37,13 @@ def window_keys(recipe: Recipe, runtime: dict[str, Any], salt: str = "") -> list
     """
     # Rates and the curriculum enter as resolved windows, and `compile` as part of the runtime.
     left_out: Any = {"curriculum": True, "training": {"lr", "lr_coupling", "compile"}, "evaluation": {"test"}}
-    root = [recipe.model_dump(exclude=left_out), installed_version(recipe.model), runtime, code_version(), salt]
+    root = [
+        recipe.model_dump(exclude=left_out),
+        installed_version(recipe.model),
+        runtime,
+        code_version(),
+        salt,
+    ]
     keys = [digest(root)]
     for window in schedule.resolve(recipe):
         keys.append(digest([keys[-1], window.lam, window.iterations, window.lr]))

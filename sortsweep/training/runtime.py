@@ -12,8 +12,10 @@ from sortsweep.config import cost, schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 
-COMPILE_AFTER_STEPS = {"cpu": 100_000, "cuda": 20_000}
-"""From here on, `training.compile: auto` expects to repay the minute or so that compiling takes."""
+# Where `training.compile: auto` expects to repay the minute or so that compiling takes. A CPU gains under
+# a tenth, and only on large models, so it takes half an hour's work; a GPU saves launches on every step.
+COMPILE_CPU_FLOPS = 1e14
+COMPILE_GPU_STEPS = 20_000
 
 
 @dataclass(frozen=True)
@@ -24,15 +26,26 @@ class Runtime:
 
     def identity(self) -> dict[str, Any]:
         threads = self.threads if self.device.type == "cpu" else None
-        return {"device": self.device.type, "threads": threads, "compiled": self.compiled, "torch": torch.__version__}
+        return {
+            "device": self.device.type,
+            "threads": threads,
+            "compiled": self.compiled,
+            "torch": torch.__version__,
+        }
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """Set the thread count and full precision, and give the caller's settings back."""
         # TF32 resolves 0.008 near 10, and neighbouring scores can be 3e-5 apart.
-        flags: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+        flags: list[Any] = [
+            torch.backends.cuda.matmul,
+            torch.backends.cudnn.conv,
+            torch.backends.mkldnn.matmul,
+        ]  # type: ignore[attr-defined]
         threads, precisions = torch.get_num_threads(), [flag.fp32_precision for flag in flags]
         torch.set_num_threads(self.threads)
+        # Freeing one large block makes glibc keep freed memory; otherwise each step faults its pages in anew.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
         for flag in flags:
             flag.fp32_precision = "ieee"
         try:
@@ -51,7 +64,9 @@ def pick_device(name: str | None = None) -> torch.device:
     if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
         raise BadInput(f"--device needs auto, cpu, cuda or cuda:N, but is {name!r}")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise BadInput(f"--device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
+        raise BadInput(
+            f"--device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs"
+        )
     return torch.device(str(name).lower())
 
 
@@ -61,6 +76,9 @@ def choose_runtime(recipe: Recipe, device: str | None = None, threads: int | Non
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         threads = 1 if cost.is_small(recipe) or recipe.model.factory else cores
-    long_enough = schedule.total_steps(recipe) >= COMPILE_AFTER_STEPS[chosen.type]
+    if chosen.type == "cuda":
+        long_enough = schedule.total_steps(recipe) >= COMPILE_GPU_STEPS
+    else:
+        long_enough = not cost.is_small(recipe) and (cost.schedule_flops(recipe) or 0) >= COMPILE_CPU_FLOPS
     compiled = {"always": True, "never": False, "auto": long_enough}[recipe.training.compile]
     return Runtime(chosen, threads, compiled)

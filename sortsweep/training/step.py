@@ -14,7 +14,7 @@ from sortsweep.training.data import Batch
 from sortsweep.training.optimiser import FlatAdam, flatten
 from sortsweep.training.runtime import Runtime
 
-MICRO_BATCH_BYTES = 2**19
+MICRO_BATCH_BYTES = 2**20
 """The size of one (n, b, width) activation on a CPU, so that a layer's work stays in the cache."""
 
 
@@ -73,7 +73,9 @@ class Stepper:
             return self._differentiate(_forward(self.model, *batch))
         try:
             torch.compiler.cudagraph_mark_step_begin()
-            return self._differentiate(_compiled_forward(self.runtime.device.type == "cuda")(self.model, *batch))
+            return self._differentiate(
+                _compiled_forward(self.runtime.device.type == "cuda")(self.model, *batch)
+            )
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a fault of the model's own comes up again without the compiler

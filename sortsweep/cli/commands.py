@@ -1,0 +1,319 @@
+"""The commands. Each calls one job and prints its summary; jobs are imported only when called."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import sortsweep
+from sortsweep.cli import summaries
+from sortsweep.cli.terminal import Terminal
+from sortsweep.errors import BadInput
+from sortsweep.folders import DEFAULT_RUNS
+
+app = typer.Typer(
+    help="Find a training curriculum for networks that learn to sort continuous vectors.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RUNS = Path(DEFAULT_RUNS)
+Runs = Annotated[Path, typer.Option(metavar="DIR", help="The runs folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Sets = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key: model.width=64.")
+]
+Sweep = Annotated[str, typer.Argument(help="A sweep's name, or its file.")]
+AnySweep = Annotated[str | None, typer.Argument(help="A sweep's name, or its file.")]
+Model = Annotated[Path, typer.Argument(help="A model's file, or its folder.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster rather than start one.")
+]
+TrackingUri = Annotated[str | None, typer.Option(metavar="URI", help="Log to this MLflow server.")]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N. Default: CUDA if present.")]
+NoReuse = Annotated[bool, typer.Option("--no-reuse", help="Share no window with other trainings.")]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")]
+AllowFactory = Annotated[
+    bool, typer.Option("--allow-factory", help="Let the model run its factory's Python code.")
+]
+
+
+def _terminal(context: typer.Context, as_json: bool) -> Terminal:
+    terminal = context.obj["terminal"] = Terminal()
+    terminal.as_json = as_json
+    return terminal
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"sortsweep {sortsweep.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def init(
+    context: typer.Context, folder: Annotated[Path, typer.Argument()] = Path(), as_json: Json = False
+) -> None:
+    """Copy the shipped search spaces and recipes into a folder."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.init(folder)
+    terminal.result(result, summaries.init(result, folder))
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A search space or a recipe.")],
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Time a few steps, and print the expected hours.")
+    ] = False,
+    sets: Sets = None,
+    as_json: Json = False,
+) -> None:
+    """Validate a file, and show what it searches and costs."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.check(file, sets, estimate=estimate)
+    terminal.result(result, summaries.check(result, file))
+
+
+@app.command()
+def tune(
+    context: typer.Context,
+    space: Annotated[Path, typer.Argument(help="A search space.")],
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="Trials in all, those already run included.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The sweep's name. Default: the file's.")] = None,
+    timeout: Annotated[str | None, typer.Option(metavar="2h", help="Save and stop after this long.")] = None,
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    retry_failed: RetryFailed = False,
+    no_reuse: NoReuse = False,
+    sets: Sets = None,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Run, resume or extend a sweep."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.tune(
+        space, sets, trials=trials, name=name, timeout=timeout, address=address, tracking_uri=tracking_uri,
+        retry_failed=retry_failed, reuse=not no_reuse, runs=runs, listener=terminal,
+    )  # fmt: skip
+    terminal.result(result, summaries.tune(result, runs))
+
+
+@app.command()
+def status(
+    context: typer.Context,
+    sweep: AnySweep = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the trials as CSV.")] = False,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Show a sweep's leaderboard; without a name, the sweeps."""
+    from sortsweep.api.results import to_csv
+
+    terminal = _terminal(context, as_json)
+    if as_csv and as_json:
+        raise BadInput("--csv and --json cannot both be the output. Keep one")
+    result = sortsweep.status(sweep, runs=runs)
+    if as_csv:
+        terminal.write(to_csv(result))
+    else:
+        terminal.result(result, summaries.sweeps(result) if sweep is None else summaries.status(result))
+
+
+@app.command()
+def ui(
+    context: typer.Context,
+    sweep: AnySweep = None,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="If it is busy, the next free one is used.")
+    ] = 5000,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Serve MLflow's UI, with links to a sweep (by default the newest)."""
+    from sortsweep.api.browsing import browse
+
+    terminal = _terminal(context, as_json)
+
+    def ready(result: dict[str, Any]) -> None:
+        terminal.result(result, summaries.ui(result, port))
+        terminal.as_json = False  # the one document has been printed
+
+    terminal.say("Starting MLflow's UI...")
+    browse(ready, sweep, port=port, runs=runs)
+
+
+@app.command()
+def confirm(
+    context: typer.Context,
+    sweep: Sweep,
+    top: Annotated[int, typer.Option(min=1, help="How many leaders to retrain.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, help="Fresh seeds for each candidate.")] = 5,
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    retry_failed: RetryFailed = False,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Retrain the leaders on fresh seeds, beside the control and the paper's schedule."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.confirm(
+        sweep, top=top, seeds=seeds, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed,
+        runs=runs, listener=terminal,
+    )  # fmt: skip
+    terminal.result(result, summaries.confirm(result, runs))
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    sweep: Sweep,
+    output: Output = None,
+    tracking_uri: TrackingUri = None,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Write a sweep's report as one HTML page."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.report(sweep, output, tracking_uri=tracking_uri, runs=runs, listener=terminal)
+    terminal.result(result, [f"Wrote {result['report']}"])
+
+
+@app.command()
+def best(
+    context: typer.Context,
+    sweep: Sweep,
+    output: Output = None,
+    trial: Annotated[int | None, typer.Option(help="Take this trial instead.")] = None,
+    max_flops: Annotated[float | None, typer.Option(help="The best trial within this cost.")] = None,
+    min_accuracy: Annotated[float | None, typer.Option(help="The cheapest trial with this accuracy.")] = None,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Print or write the best finished trial as a recipe."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.best(
+        sweep, output, trial=trial, max_flops=max_flops, min_accuracy=min_accuracy, runs=runs
+    )
+    terminal.result(result, summaries.best(result, runs))
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    recipe: Annotated[Path, typer.Argument(help="A recipe: a file without ranges.")],
+    scale: Annotated[float, typer.Option(help="Multiply the iterations by this.")] = 1,
+    device: Device = None,
+    threads: Annotated[
+        int | None, typer.Option(help="Default: 1 for a small model, else every core.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The training's name. Default: the file's.")] = None,
+    tracking_uri: TrackingUri = None,
+    no_reuse: NoReuse = False,
+    sets: Sets = None,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Train a recipe, score it on the test set, and save the model."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.train(
+        recipe, sets, scale=scale, device=device, threads=threads, name=name, tracking_uri=tracking_uri,
+        reuse=not no_reuse, runs=runs, listener=terminal,
+    )  # fmt: skip
+    terminal.result(result, summaries.train(result))
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    model: Model,
+    output: Output = None,
+    device: Device = None,
+    allow_factory: AllowFactory = False,
+    sets: Sets = None,
+    as_json: Json = False,
+) -> None:
+    """Score a saved model and draw its maps; --set task.KEY=V changes the task."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.evaluate(model, sets, output=output, device=device, allow_factory=allow_factory)
+    terminal.result(result, summaries.evaluate(result))
+
+
+@app.command()
+def sort(
+    context: typer.Context,
+    model: Model,
+    array: Annotated[Path, typer.Argument(help="A .npy array of shape (b, n, d) or (n, d).")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npy file to write.")],
+    device: Device = None,
+    allow_factory: AllowFactory = False,
+    as_json: Json = False,
+) -> None:
+    """Write a model's prediction for an array."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.sort(model, array, output, device=device, allow_factory=allow_factory)
+    terminal.result(result, [f"Wrote {output}: {result['dtype']}, {tuple(result['shape'])}."])
+
+
+@app.command()
+def reproduce(
+    context: typer.Context,
+    scale: Annotated[
+        str, typer.Option(metavar="cpu|paper", help="A reduced setting, or the paper's own (GPUs).")
+    ] = "cpu",
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    retry_failed: RetryFailed = False,
+    sets: Sets = None,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Run the paper's experiments and an ablation, and draw the figures."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.reproduce(
+        scale,
+        sets,
+        address=address,
+        tracking_uri=tracking_uri,
+        retry_failed=retry_failed,
+        runs=runs,
+        listener=terminal,
+    )
+    terminal.result(result, summaries.reproduce(result))
+
+
+@app.command()
+def clean(
+    context: typer.Context,
+    sweep: Annotated[str | None, typer.Option(metavar="NAME", help="Delete this sweep instead.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete without asking.")] = False,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Free stored weights, except those of best and unfinished trials."""
+    terminal = _terminal(context, as_json)
+    if sweep is not None and not yes:
+        found = sortsweep.status(sweep, runs=runs)
+        terminal.say(
+            f"Delete the sweep {found['name']}, its {len(found['trials'])} trials and their MLflow runs? [y/N]"
+        )
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise BadInput("nothing was deleted. Answer y, or pass --yes")
+    result = sortsweep.clean(sweep, runs=runs)
+    terminal.result(result, summaries.clean(result))

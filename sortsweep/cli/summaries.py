@@ -1,0 +1,199 @@
+"""What each command prints when it is done: the result, then what to do next."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from sortsweep.api.checking import describe_cost
+from sortsweep.cli.tables import leaderboard, table
+from sortsweep.config.words import show, show_duration, show_interval, show_limit
+from sortsweep.folders import DEFAULT_RUNS
+
+Result = dict[str, Any]
+
+
+def _near(path: str) -> str:
+    return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
+
+
+def _next(runs: Path | None, *commands: list[str]) -> list[str]:
+    where = [] if runs in (None, Path(DEFAULT_RUNS)) else ["--runs", str(runs)]
+    return ["", "Next:", *(f"  {shlex.join(['sortsweep', *command, *where])}" for command in commands)]
+
+
+def _scores(metrics: Result) -> str:
+    limit = f", precision limit {show_limit(metrics)}" if "precision_limit" in metrics else ""
+    saturated = " (saturated)" if metrics.get("precision_saturated") else ""
+    return f"accuracy {metrics['accuracy']:.4f}, error {metrics['error']:.4f}{limit}{saturated}"
+
+
+def sweeps(result: Result) -> list[Any]:
+    rows = [
+        [
+            sweep["name"],
+            f"{sum(sweep['counts'].values()) - sweep['counts']['running']}/{sweep['target_trials']}",
+            "running" if sweep["running"] else "",
+            sweep["best_metrics"] and f"{sweep['best_metrics']['accuracy']:.4f} (trial {sweep['best']})",
+        ]
+        for sweep in result["sweeps"]
+    ]
+    return [
+        table(["sweep", "trials", "", "best accuracy"], rows)
+        if rows
+        else "No sweeps yet. Run `sortsweep tune`."
+    ]
+
+
+def status(result: Result, most: int | None = None) -> list[Any]:
+    place = {number: index for index, number in enumerate(result["ranking"])}
+    trials = sorted(
+        result["trials"], key=lambda trial: (place.get(trial["number"], len(place)), trial["number"])
+    )
+    counts = (
+        ", ".join(f"{count} {state}" for state, count in result["counts"].items() if count) or "no trials yet"
+    )
+    parts = [
+        leaderboard(trials[:most], interrupted=not result["running"]),
+        "",
+        f"Sweep {result['name']}: {counts if result['running'] else counts.replace('running', 'paused')}.",
+    ]
+    spent = result["compute"]
+    if total := spent["flops_trained"] + spent["flops_reused"] + spent["flops_pruned"]:
+        parts.append(
+            f"Trained {spent['windows_trained']} windows ({spent['flops_trained']:.2g} FLOPs) and reused "
+            f"{spent['windows_reused']}. Sharing saved {spent['flops_reused'] / total:.0%} of the compute"
+            + (f", pruning {spent['flops_pruned'] / total:.0%}." if spent["flops_pruned"] else ".")
+        )
+    if len(result["objectives"]) > 1:
+        parts.append(
+            f"Pareto front: trials {show(result['front'])}. `best --max-flops` and `--min-accuracy` pick from it."
+        )
+    if result["best"] is not None:
+        parts.append(
+            f"{'Confirmed best' if result['confirmed'] else 'Best'}: trial {result['best']}, {_scores(result['best_metrics'])}."
+        )
+    return parts
+
+
+def tune(result: Result, runs: Path) -> list[Any]:
+    name, best_file = result["name"], _near(f"{result['folder']}/best.yaml")
+    commands = (
+        [["confirm", name], ["report", name], ["train", best_file]] if result["best"] is not None else []
+    )
+    return [*status(result, most=10), *_next(runs, ["ui"], *commands)]
+
+
+def best(result: Result, runs: Path) -> list[Any]:
+    if result["file"] is None:
+        return [result["yaml"].rstrip()]
+    line = f"Wrote trial {result['trial']}{', the confirmed winner,' if result['confirmed'] else ''} to {result['file']}"
+    return [f"{line}: {_scores(result['metrics'])}.", *_next(runs, ["train", result["file"]])]
+
+
+def evaluate(result: Result) -> list[Any]:
+    lines = [f"Validation: {_scores(result['metrics'])}", f"Test:       {_scores(result['test'])}"]
+    return lines + (
+        [f"Maps:       {_near(result['heatmap'])}, {_near(result['maps'])}"] if "maps" in result else []
+    )
+
+
+def train(result: Result) -> list[Any]:
+    model = _near(result["model"])
+    logged = [f"In MLflow:  {result['mlflow_model_uri']}"] if result["mlflow_model_uri"] else []
+    commands = _next(None, ["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"])
+    return [*evaluate(result), f"Model:      {model}", *logged, *commands]
+
+
+def check(result: Result, file: Path) -> list[Any]:
+    parts: list[Any] = [f"warning: {warning}" for warning in result["warnings"]]
+    if result["searched"]:
+        sweep, points = (
+            result["config"]["sweep"],
+            f"{result['points']:,}" if result["points"] else "unlimited",
+        )
+        parts += [
+            f"{file} is a valid search space with {points} points.",
+            table(["searched", "range"], result["ranges"].items()),
+            f"{result['cost']['trials']} trials by {sweep['sampler']} for {show(sweep['objective'])}: about {describe_cost(result['cost'])}.",
+        ]
+    else:
+        rows = [[number, *window.values()] for number, window in enumerate(result["windows"], 1)]
+        parts += [
+            f"{file} is a valid recipe: {describe_cost(result['cost'])}.",
+            table(["window", "λ", "iterations", "peak rate"], rows),
+        ]
+    if estimate := result.get("estimate"):
+        parts.append(
+            f"On this machine ({estimate['device']}, {estimate['parallel']} at a time): {estimate['flops']:.2g} FLOPs in about "
+            f"{estimate['hours']:.3g} hours ({show_duration(estimate['hours'] * 3600)}), before sharing, pruning and compiling."
+        )
+    return parts
+
+
+def confirm(result: Result, runs: Path) -> list[Any]:
+    rows = [
+        [
+            c["name"],
+            f"{c['validation']:.4f}",
+            f"{c['mean']:.4f}",
+            show_interval(c["interval"]),
+            " ".join(f"{a:.4f}" for a in c["accuracies"]),
+        ]
+        for c in result["candidates"]
+    ]
+    return [
+        table(["candidate", "validation", "test mean", "95% interval", "test, by seed"], rows),
+        "",
+        *result["verdicts"],
+        *_next(runs, ["best", result["sweep"], "-o", "best.yaml"], ["report", result["sweep"]]),
+    ]
+
+
+def reproduce(result: Result) -> list[Any]:
+    by_lambda = [
+        [r["body"], r["lambda"], f"{r['alone']:.3f}", f"{r['after_curriculum']:.3f}", r["published"]]
+        for r in result["by_lambda"]
+    ]
+    ablation = [[r["name"], f"{r['mean']:.4f}", show_interval(r["interval"])] for r in result["ablation"]]
+    return [
+        table(["model", "λ", "no curriculum", "after the curriculum", "published, no curriculum"], by_lambda),
+        "",
+        table(["ablation", "test accuracy", "95% interval"], ablation),
+        "",
+        *result["verdicts"],
+        "",
+        *(f"Wrote {_near(path)}" for path in result["figures"].values()),
+    ]
+
+
+def clean(result: Result) -> list[Any]:
+    freed = f"Freed {result['bytes_freed'] / 1e6:.1f} MB"
+    if result["deleted_sweep"]:
+        return [
+            f"Deleted the sweep {result['deleted_sweep']} and {result['windows_freed']} windows that were its alone. {freed}."
+        ]
+    return [
+        f"{freed}: the weights of {result['windows_freed']} windows. Kept {result['windows_kept']} for best and unfinished trials."
+    ]
+
+
+def ui(result: Result, wanted_port: int) -> list[Any]:
+    titles = {
+        "trials": "Trials, best first",
+        "charts": "Their curves, window by window",
+        "heatmaps": "The best trial's heatmaps",
+    }
+    lines = [f"Port {wanted_port} is busy."] if result.get("port", wanted_port) != wanted_port else []
+    lines.append(f"MLflow: {result['url']}" + ("  (Ctrl-C stops it)" if result["serving"] else ""))
+    if result["sweep"]:
+        lines += [
+            "",
+            f"Sweep {result['sweep']}",
+            *(f"{titles[name]}:\n  {link}" for name, link in result["links"].items()),
+        ]
+    return lines
+
+
+def init(result: Result, folder: Path) -> list[Any]:
+    lines = [f"Wrote {path}" for path in result["copied"]] + [f"Kept  {path}" for path in result["kept"]]
+    return [*lines, *_next(None, ["tune", str(folder / "search_spaces/lambda.yaml")])]

@@ -1,0 +1,42 @@
+"""Results as tables."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from sortsweep.config.words import show, show_limit, show_params
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = False) -> Table:
+    """Only the last column wraps; in a `brief` table it is cut instead."""
+    found = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers[:-1]:
+        found.add_column(header, no_wrap=True)
+    found.add_column(headers[-1], overflow="ellipsis" if brief else "fold")
+    for row in rows:
+        found.add_row(*("" if cell is None else show(cell) for cell in row))
+    return found
+
+
+def leaderboard(trials: Sequence[dict[str, Any]], brief: bool = False, interrupted: bool = False) -> Table:
+    rows = []
+    for trial in trials:
+        metrics, state = trial["metrics"], trial["state"]
+        scored = metrics["accuracy"] is not None
+        scores = (
+            [f"{metrics['accuracy']:.4f}", metrics["error"], show_limit(metrics), f"{metrics['flops']:.1e}"]
+            if scored
+            else [None] * 4
+        )
+        windows = f"{trial['windows_trained'] + trial['windows_reused']}/{trial['windows_planned']}"
+        text = show_params(trial["params"]) or trial["name"]
+        if state == "failed":
+            text = f"{trial['reason']}; {text}"
+        state = "paused" if interrupted and state == "running" else state
+        rows.append([trial["number"], *scores] if brief else [trial["number"], state, *scores, windows, text])
+    scores = ["accuracy", "error", "limit", "FLOPs"]
+    return table(
+        ["trial", *scores] if brief else ["trial", "state", *scores, "windows", "params"], rows, brief
+    )

@@ -1,0 +1,131 @@
+"""The user's terminal: results on standard output, progress on standard error, chatter in a log."""
+
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from sortsweep.cli import tables
+from sortsweep.config.words import show_duration
+from sortsweep.listener import Listener
+
+_PLAIN_SECONDS = 30
+"""Between progress lines where there is no terminal."""
+
+
+def _console(descriptor: int) -> Console:
+    file: TextIO = os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="backslashreplace")
+    # No markup: names and reasons are the user's text.
+    return Console(
+        file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 200
+    )
+
+
+class Terminal(Listener):
+    """Takes both streams for itself, so that no library or factory can print into a result."""
+
+    def __init__(self) -> None:
+        self.as_json = False
+        self.out, self.err = _console(1), _console(2)
+        os.dup2(2, 1)
+        self.log: Path | None = None
+        self._live: Live | None = None
+        self._origin: tuple[float, float] | None = None
+        self._printed, self._done = time.monotonic(), 0.0
+
+    def log_to(self, path: Path) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with path.open("ab") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+        logging.getLogger("sortsweep").setLevel(logging.INFO)
+        self.log = path
+
+    def say(self, message: str) -> None:
+        self._tell(message)
+
+    def warn(self, message: str) -> None:
+        self._tell(f"warning: {message}", "yellow")
+
+    def _tell(self, message: str, style: str | None = None) -> None:
+        if self.log:
+            logging.getLogger("sortsweep").info(message)
+        try:
+            self.err.print(message, style=style, soft_wrap=True)
+        except OSError:  # a closed terminal or a full disk must not end a sweep
+            self.err.quiet = True
+
+    def progress(self, label: str, done: float, leaders: Sequence[dict[str, Any]] = ()) -> None:
+        text = f"{label}, {done:.0%}{self._time_left(done)}"
+        if not self.err.is_terminal:
+            if time.monotonic() - self._printed > _PLAIN_SECONDS:
+                self._printed = time.monotonic()
+                self.say(
+                    text
+                    + "".join(f"; best {t['metrics']['accuracy']:.4f} ({t['name']})" for t in leaders[:1])
+                )
+            return
+        line = Table.grid(padding=(0, 1))
+        line.add_row(ProgressBar(1, done, width=24), text)
+        if self._live is None:
+            self._live = Live(
+                console=self.err,
+                transient=True,
+                auto_refresh=False,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(
+            Group(line, *([tables.leaderboard(leaders, brief=True)] if leaders else [])), refresh=True
+        )
+
+    def _time_left(self, done: float) -> str:
+        """By the pace since work began. A jump in the first seconds is resumed work, not speed."""
+        now = time.monotonic()
+        fresh = self._origin is None or done < self._done - 0.2
+        if fresh or (self._origin and done == self._origin[1]):
+            self._origin, self._began = (now, done), now
+        elif now - self._began < 2:
+            self._origin = (now, done)
+        self._done = done
+        since, start = self._origin or (now, done)
+        if done <= start or now - since < 1:
+            return ""
+        return f", about {show_duration((1 - done) * (now - since) / (done - start))} left"
+
+    def _end_progress(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+
+    def result(self, data: dict[str, Any], parts: Sequence[Any]) -> None:
+        """`data` with --json; otherwise `parts`, which are lines of text and tables."""
+        self._end_progress()
+        if self.as_json:
+            self.write(json.dumps(data, indent=1, allow_nan=False) + "\n")
+        else:
+            for part in parts:
+                self.out.print(part, soft_wrap=isinstance(part, str))
+
+    def write(self, text: str) -> None:
+        self.out.file.write(text)
+        self.out.file.flush()
+
+    def fail(self, message: str, status: int) -> int:
+        self._end_progress()
+        self._tell(message if status == 130 else f"error: {message}", "red")
+        if self.as_json:
+            self.write(json.dumps({"error": message, "status": status}) + "\n")
+        return status

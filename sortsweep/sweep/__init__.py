@@ -1,0 +1,1 @@
+"""Trials: proposed by Optuna, run by Ray Tune, recorded by the driver."""

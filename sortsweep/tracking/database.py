@@ -1,0 +1,72 @@
+"""The runs folder's own MLflow database."""
+
+import os
+import re
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
+
+from sortsweep import files
+from sortsweep.folders import RunsFolder
+
+_PATH_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+
+
+def sqlite_uri(path: Path) -> str:
+    import sqlalchemy
+
+    quoted = f"sqlite:///{quote(str(path))}"
+    return quoted if sqlalchemy.make_url(quoted).database == str(path) else f"sqlite:///{path}"  # before 2.1
+
+
+def chosen_uri(option: str | None) -> str | None:
+    """The user's tracking URI; None for the runs folder's database."""
+    return option or os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def without_password(uri: str) -> str:
+    return re.sub(r"(://)[^/\s]*@", r"\1", uri)
+
+
+def open_database(runs: RunsFolder) -> str:
+    """Create the database or adapt it to where the folder is now, and return its URI."""
+    with files.locked(runs.root / ".mlflow.lock"):
+        if not runs.database.exists():
+            _create(runs)
+        _relocate(runs)
+    return sqlite_uri(runs.database)
+
+
+def _create(runs: RunsFolder) -> None:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    # A kill during the migrations leaves a database that never opens, so it is built elsewhere;
+    # in memory where possible, since each of their hundreds of commits waits for the disk.
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        built = Path(folder) / "mlflow.db"
+        SqlAlchemyStore(sqlite_uri(built), runs.artifacts.as_uri()).engine.dispose()
+        with files.replacing(runs.database) as scratch:
+            shutil.copyfile(built, scratch)
+
+
+def _relocate(runs: RunsFolder) -> None:
+    """MLflow stores absolute paths. The default experiment's shows where the folder was."""
+    with closing(sqlite3.connect(runs.database, timeout=60)) as database, database:
+        row = database.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
+        old, new = row[0].removesuffix("0") if row else "", f"{runs.artifacts.as_uri()}/"
+        if old == new or not old.endswith("/artifacts/"):
+            return
+        for table, column in _PATH_COLUMNS.items():
+            database.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"old": old, "new": new},
+            )

@@ -1,0 +1,186 @@
+"""One MLflow experiment, kept equal to what sortsweep has recorded.
+
+MLflow is a view of the study and the window store. Every method here may be repeated after a kill at any
+point without doubling a run, a metric row or an image; that is also how MLflow catches up after an outage.
+"""
+
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+
+from sortsweep.config import schedule, tree
+from sortsweep.config.schema import Recipe
+from sortsweep.config.writing import to_yaml
+from sortsweep.folders import RunsFolder
+from sortsweep.tracking.database import open_database
+from sortsweep.tracking.images import window_files
+from sortsweep.tracking.view import GROUP_TAG, RunView
+from sortsweep.training.results import WindowResult
+from sortsweep.training.store import FolderStore, Record
+
+_STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # the others: KILLED
+_PICTURES_KEPT = 64
+_ID, _STATE, _FIRST, _SHOWN = (f"sortsweep.{name}" for name in ("id", "state", "first_window", "shown"))
+
+
+@dataclass
+class _Known:
+    """What MLflow is known to hold of a run."""
+
+    run_id: str
+    tags: dict[str, str]
+    status: str
+    deleted: bool = False
+    windows: int | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "_Known":
+        return cls(
+            run.info.run_id, dict(run.data.tags), run.info.status, run.info.lifecycle_stage == "deleted"
+        )
+
+
+class Experiment:
+    """The runs of one `group` (a sweep, or a training) in the experiment `name`."""
+
+    def __init__(self, runs: RunsFolder, uri: str | None, name: str, group: str) -> None:
+        self.uri = uri or open_database(runs)
+        self.client = MlflowClient(self.uri)
+        self.store, self.group = FolderStore(runs.windows), group
+        self.id = self._open(name, None if uri else (runs.artifacts / uuid.uuid4().hex[:12]).as_uri())
+        self._known: dict[str, _Known] = {}
+        self._pictures: dict[str, dict[str, bytes]] = {}  # trials that share a window share its picture
+        page = None
+        while page is None or page.token:
+            page = self.client.search_runs(
+                [self.id], f"tags.`{GROUP_TAG}` = '{group}'", ViewType.ALL, page_token=page and page.token
+            )
+            self._known |= {run.data.tags[_ID]: _Known.of(run) for run in page}
+
+    def _open(self, name: str, location: str | None) -> str:
+        found = self.client.get_experiment_by_name(name)
+        if found is None:
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its GenAI view
+            return str(self.client.create_experiment(name, location, kind))
+        if found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+    def show(self, view: RunView, parent: str | None = None) -> str:
+        """Bring one run up to date, and return its id."""
+        run = self._known.get(view.id)
+        first = view.windows[0].key if view.windows else None
+        if run and first and run.tags.get(_FIRST, first) != first:
+            self._discard(run)  # it began again, with other training code or on another device
+            run = None
+        run = run or self._create(view, parent)
+        shown, status = f"{view.name}; {view.state}; {len(view.windows)}", _STATUS.get(view.state, "KILLED")
+        if run.tags.get(_SHOWN) == shown and run.status == status:
+            return run.run_id
+        self._revive(run)
+        if _SHOWN not in run.tags and view.recipe:
+            self._describe(run.run_id, view.recipe, view.params)
+        if run.windows is None:
+            run.windows = len(self.client.get_metric_history(run.run_id, "window/lambda"))
+        for window in view.windows[run.windows :]:
+            self._log_window(run, view, window)
+        tags = {_STATE: view.state, "mlflow.runName": view.name, _SHOWN: shown}
+        if view.reason or "sortsweep.reason" in run.tags:
+            tags["sortsweep.reason"] = view.reason or ""
+        if run.status != status or status != "RUNNING" or _SHOWN not in run.tags:
+            self._log(run, tags)
+        if run.status != status and status == "RUNNING":
+            self.client.update_run(run.run_id, status)
+        elif run.status != status:
+            self.client.set_terminated(run.run_id, status)
+        run.status = status
+        return run.run_id
+
+    def attach(self, view_id: str, content: Mapping[str, bytes]) -> None:
+        """Write or replace a run's artifacts, by path."""
+        run = self._known[view_id]
+        self._revive(run)
+        self._upload(run.run_id, content)
+
+    def _create(self, view: RunView, parent: str | None) -> _Known:
+        tags = {GROUP_TAG: self.group, _ID: view.id} | ({"mlflow.parentRunId": parent} if parent else {})
+        run = self._known[view.id] = _Known.of(self.client.create_run(self.id, tags=tags, run_name=view.name))
+        run.windows = 0
+        return run
+
+    def _revive(self, run: _Known) -> None:
+        if run.deleted:
+            self.client.restore_run(run.run_id)
+            run.deleted = False
+
+    def _discard(self, run: _Known) -> None:
+        self._revive(run)
+        self.client.set_terminated(run.run_id, "KILLED")
+        self.client.delete_tag(run.run_id, GROUP_TAG)
+        self.client.delete_run(run.run_id)
+
+    def _describe(self, run_id: str, recipe: Recipe, searched: Mapping[str, object]) -> None:
+        listed = schedule.explicit(recipe).to_dict()
+        values = tree.flatten(listed) | tree.flatten(recipe.to_dict()) | dict(searched)
+        params = [Param(key, str(value)[:6000]) for key, value in values.items() if key != "model.source"]
+        self._upload(run_id, {"recipe.yaml": to_yaml(listed).encode()})
+        self.client.log_batch(run_id, params=params)
+
+    def _stored(self, key: str, window: WindowResult | None) -> tuple[Record | None, dict[str, bytes]]:
+        """A window that has been lost from the store still has its scores logged."""
+        if (record := Record.read(self.store, key)) is None:
+            return None, {}
+        self._pictures[key] = self._pictures.pop(key, None) or window_files(record.maps, window)
+        if len(self._pictures) > _PICTURES_KEPT:
+            del self._pictures[next(iter(self._pictures))]
+        return record, self._pictures[key]
+
+    def _log_window(self, run: _Known, view: RunView, window: WindowResult) -> None:
+        record, content = self._stored(window.key, window)
+        tags = {}
+        if window.number == 1:
+            content = content | (self._stored(view.untrained_key, None)[1] if view.untrained_key else {})
+            tags = {_FIRST: window.key, "mlflow.loggedImages": "True"}
+        self._upload(run.run_id, content)
+        values = {
+            "window/lambda": window.lam,
+            "window/lr": window.lr,
+            "window/accuracy": window.window["accuracy"],
+            "window/error": window.window["error"],
+            "target/accuracy": window.metrics["accuracy"],
+            "target/error": window.metrics["error"],
+            "target/precision_limit": window.metrics["precision_limit"],
+            "cost/flops": window.metrics["flops"],
+            "cost/seconds": sum(earlier.seconds for earlier in view.windows[: window.number]),
+        }
+        now = int(time.time() * 1000)
+        rows = [
+            Metric(key, float(value), now, window.number)
+            for key, value in values.items()
+            if value is not None
+        ]
+        if record:
+            steps = record.loss_steps + (window.steps - record.loss_steps[-1])
+            rows += [
+                Metric("train/loss", float(y), now, int(x)) for x, y in zip(steps, record.losses, strict=True)
+            ]
+        self._log(run, tags, rows)  # last, and in one transaction: these rows say that the window is logged
+        run.windows = window.number
+
+    def _log(self, run: _Known, tags: dict[str, str], rows: list[Metric] | None = None) -> None:
+        self.client.log_batch(run.run_id, rows or [], tags=[RunTag(*pair) for pair in tags.items()])
+        run.tags |= tags
+
+    def _upload(self, run_id: str, content: Mapping[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, data in content.items():
+                path = Path(folder, name)
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(data)
+            self.client.log_artifacts(run_id, folder)
