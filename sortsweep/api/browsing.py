@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from sortsweep.config.schema import COSTS
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.sweep.folder import SweepFolder
@@ -46,7 +45,7 @@ def _addresses(url: str, folder: SweepFolder | None) -> dict[str, Any]:
         return {"url": url, "sweep": None, "links": {}}
     with Study(folder.path) as study:
         winner, _ = folder.winner(list(study.trials.values()))
-    objective = next(name for name in study.objectives if name not in COSTS)
+    objective = folder.space.sweep.score
     best_run = ids["runs"].get(str(winner.number)) if winner else None
     return {
         "url": url,

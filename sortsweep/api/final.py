@@ -26,7 +26,7 @@ from sortsweep.training.store import FolderStore
 if TYPE_CHECKING:
     from sortsweep.tracking.experiment import Experiment
 
-EXPERIMENT = "final trainings"
+EXPERIMENT = "sortsweep/train"  # no sweep can have this name
 _RUN = "training"
 
 

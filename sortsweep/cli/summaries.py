@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.api.checking import describe_cost
+from sortsweep.api.ordering import in_ranking_order
 from sortsweep.cli.tables import leaderboard, table
 from sortsweep.config.words import show, show_duration, show_interval, show_limit
 from sortsweep.folders import DEFAULT_RUNS
@@ -45,15 +46,11 @@ def sweeps(result: Result) -> list[Any]:
 
 
 def status(result: Result, most: int | None = None) -> list[Any]:
-    place = {number: index for index, number in enumerate(result["ranking"])}
-    trials = sorted(
-        result["trials"], key=lambda trial: (place.get(trial["number"], len(place)), trial["number"])
-    )
     counts = (
         ", ".join(f"{count} {state}" for state, count in result["counts"].items() if count) or "no trials yet"
     )
     parts = [
-        leaderboard(trials[:most], interrupted=not result["running"]),
+        leaderboard(in_ranking_order(result)[:most], interrupted=not result["running"]),
         "",
         f"Sweep {result['name']}: {counts if result['running'] else counts.replace('running', 'paused')}.",
     ]

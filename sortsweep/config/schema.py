@@ -210,6 +210,11 @@ class Sweep(Section):
     def objectives(self) -> list[str]:
         return [self.objective] if isinstance(self.objective, str) else list(self.objective)
 
+    @property
+    def score(self) -> str:
+        """The first objective that is not a cost."""
+        return next(name for name in self.objectives if name not in COSTS)
+
 
 class File(Recipe):
     sweep: Sweep = Sweep()

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import optuna
 
-from sortsweep.config.schema import COSTS
 from sortsweep.config.space import Space
 from sortsweep.plots import sweep as plots
 from sortsweep.plots.heatmap import drawing
+from sortsweep.sorting.maps import Maps
 from sortsweep.sweep import selection
 from sortsweep.sweep.distributions import distributions, encode
 from sortsweep.sweep.trial import Trial
+from sortsweep.training.store import Record, Store
 
 MIN_FOR_IMPORTANCES = 4
 
@@ -41,7 +42,7 @@ def sweep_figures(trials: Sequence[Trial], best: Trial | None) -> dict[str, byte
 
 def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
     """How much each searched key decides which trials are the best quarter; nothing for too few trials."""
-    objective = next(name for name in space.sweep.objectives if name not in COSTS)
+    objective = space.sweep.score
     complete = selection.ranked(trials, [objective])
     if len(complete) < MIN_FOR_IMPORTANCES or not space.ranges:
         return {}
@@ -54,3 +55,10 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
             target_quantile=max(0.25, 2 / len(complete))
         )
         return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def window_maps(trial: Trial, store: Store, most: int) -> list[tuple[str, Maps, float | None]]:
+    """Columns for `maps_figure`: at most `most` windows, evenly spread and ending with the last."""
+    stride = -(-len(trial.windows) // most) or 1
+    records = ((window, Record.read(store, window.key)) for window in trial.windows[::-stride][::-1])
+    return [(f"window {w.number}, λ = {w.lam:.2g}", record.maps, w.lam) for w, record in records if record]

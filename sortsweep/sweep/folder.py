@@ -12,11 +12,15 @@ from sortsweep.config.loading import load_space
 from sortsweep.config.problems import closest
 from sortsweep.config.space import Space
 from sortsweep.config.writing import to_yaml
-from sortsweep.errors import BadInput
+from sortsweep.errors import BadInput, describe
 from sortsweep.folders import RunsFolder, StrPath
+from sortsweep.listener import Listener
 from sortsweep.sweep import selection
-from sortsweep.sweep.study import read_trials
+from sortsweep.sweep.study import Study, read_trials
 from sortsweep.sweep.trial import Trial
+from sortsweep.tracking.database import without_password
+from sortsweep.tracking.recorder import read_ids
+from sortsweep.tracking.view import PARENT
 
 _SPACE = "space.yaml"
 
@@ -124,5 +128,31 @@ class SweepFolder:
         from sortsweep.sweep.figures import sweep_figures  # matplotlib, which `status` can do without
 
         figures = sweep_figures(trials, self.winner(trials)[0])
-        stored = {path.name: path.read_bytes() for path in (self.space_file, self.best_file) if path.exists()}
+        stored = {
+            path.name: path.read_bytes()
+            for path in (self.space_file, self.best_file, self.path / "report.html")
+            if path.exists()
+        }
         return stored | {f"plots/{name}.png": content for name, content in figures.items()}
+
+    def attach(
+        self, runs: RunsFolder, uri: str | None, content: dict[str, bytes], listener: Listener
+    ) -> bool:
+        """Add artifacts to the parent run, wherever the sweep was logged. A failure is only a warning."""
+        ids = read_ids(self.path)
+        if PARENT not in ids["runs"]:
+            return False
+        same_server = uri is not None and without_password(uri) == ids["uri"]
+        try:
+            from sortsweep.tracking.experiment import Experiment
+
+            with Study(self.path) as study:
+                Experiment(runs, uri if same_server else ids["uri"], self.name, study.uid).attach(
+                    PARENT, content
+                )
+        except Exception as error:
+            listener.warn(
+                f"Cannot attach {', '.join(content)} in MLflow: {without_password(describe(error))}"
+            )
+            return False
+        return True
