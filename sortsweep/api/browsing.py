@@ -26,13 +26,9 @@ def browse(
         ready(_addresses(elsewhere, folder) | {"serving": False})
         return
     if elsewhere:
-        raise BadInput(
-            f"this sweep is logged to {elsewhere}. Run `mlflow server --backend-store-uri` on that"
-        )
+        raise BadInput(f"this sweep is logged to {elsewhere}. Run `mlflow server --backend-store-uri` on that")
     if folder is None and not runs_folder.database.exists():
-        raise BadInput(
-            f"nothing has been run in {runs_folder.root}. Run `sortsweep tune` first, or pass --runs"
-        )
+        raise BadInput(f"nothing has been run in {runs_folder.root}. Run `sortsweep tune` first, or pass --runs")
     port = ui.free_port(port)
     with ui.serve_runs(runs_folder, port) as server:
         ready(_addresses(f"http://{ui.HOST}:{port}", folder) | {"serving": True, "port": port})

@@ -20,7 +20,7 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
     """Validate a search space or a recipe. Only `estimate` imports torch, or runs a factory."""
     space = load_space(file, overrides)
     examples = space.sample(EXAMPLES)
-    result = {
+    result: dict[str, Any] = {
         "config": space.to_dict(),
         "searched": list(space.ranges),
         "ranges": {key: range_.to_dict() for key, range_ in space.ranges.items()},

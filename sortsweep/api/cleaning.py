@@ -49,18 +49,14 @@ def _needed_keys(runs: RunsFolder) -> set[str]:
         trials = read_trials(path)
         kept = [trial for trial in trials if trial.state == "running"]
         if folder := sweeps.get(path):
-            kept += filter(
-                None, [folder.winner(trials)[0], *selection.front(trials, folder.space.sweep.objectives)]
-            )
+            kept += filter(None, [folder.winner(trials)[0], *selection.front(trials, folder.space.sweep.objectives)])
         needed |= {key for trial in kept for key in trial.keys}
     return needed | _training_keys(runs, unfinished_only=True)
 
 
 def _training_keys(runs: RunsFolder, unfinished_only: bool) -> set[str]:
     states = [
-        p
-        for p in runs.trained.glob("*/training.json")
-        if not (unfinished_only and p.with_name("result.json").exists())
+        p for p in runs.trained.glob("*/training.json") if not (unfinished_only and p.with_name("result.json").exists())
     ]
     return {key for path in states for key in files.read_json(path)["keys"]}
 

@@ -52,15 +52,11 @@ def confirm(
             result = {"sweep": folder.name} | _compare(session, ledger, folder.space.sweep, leaders, fresh)
             files.write_json(folder.confirmation_file, result)
             folder.write_best(trials)
-        folder.attach(
-            runs_folder, chosen_uri(tracking_uri), {"best.yaml": folder.best_file.read_bytes()}, listener
-        )
+        folder.attach(runs_folder, chosen_uri(tracking_uri), {"best.yaml": folder.best_file.read_bytes()}, listener)
     return result
 
 
-def _compare(
-    session: Session, ledger: Ledger, sweep: Sweep, leaders: list[Trial], seeds: list[int]
-) -> dict[str, Any]:
+def _compare(session: Session, ledger: Ledger, sweep: Sweep, leaders: list[Trial], seeds: list[int]) -> dict[str, Any]:
     def retrain(recipes: dict[str, Recipe], label: str) -> dict[str, list[Trial]]:
         proposals = [p for name, recipe in recipes.items() for p in comparison.seeded(name, recipe, seeds)]
         trials = session.run_list(ledger, proposals, sweep, label)
@@ -78,9 +74,7 @@ def _compare(
     searched = session.run_list(ledger, comparison.control_search(winner.recipe), sweep, "control search")
     comparison.require_results(searched)
     control = min(searched, key=lambda trial: loss([trial])).recipe
-    results |= retrain(
-        {"control": control, "paper schedule": comparison.paper_schedule(winner.recipe)}, "baselines"
-    )
+    results |= retrain({"control": control, "paper schedule": comparison.paper_schedule(winner.recipe)}, "baselines")
 
     names = [*(leader.name for leader in leaders), "control", "paper schedule"]
     candidates = [comparison.summarise(name, results[name]) for name in names]

@@ -66,16 +66,12 @@ class Experiments:
 
     def _one_window(self, recipe: Recipe, lam: float, share: float) -> Recipe:
         iterations = math.ceil(round(share * sum(schedule.iterations(recipe.curriculum)), 6))
-        return vary(
-            recipe, {"curriculum": {"lambdas": [lam], "iterations": iterations}, "training.loss": "rmse"}
-        )
+        return vary(recipe, {"curriculum": {"lambdas": [lam], "iterations": iterations}, "training.loss": "rmse"})
 
     def alone(self, body: str) -> list[Proposal]:
         """Figure 2: a fresh model on each window, with the conventional loss."""
         recipes = {lam: self._one_window(self.models[body], lam, _ALONE_SHARE) for lam in self.lambdas}
-        return [
-            Proposal(r, label=f"{body}, λ {lam:.2g} alone", test_lambdas=(lam,)) for lam, r in recipes.items()
-        ]
+        return [Proposal(r, label=f"{body}, λ {lam:.2g} alone", test_lambdas=(lam,)) for lam, r in recipes.items()]
 
     def reference(self) -> Proposal:
         """Figure 4."""

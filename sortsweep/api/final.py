@@ -47,9 +47,7 @@ class FinalTraining(Observer):
 
     def _find_folder(self, name: str) -> tuple[Path, dict[str, Any]]:
         """`name`, `name-2`, ...: the first that is free, or holds this very training."""
-        identity = files.digest(
-            [self.recipe.to_dict(), window_keys(self.recipe, self.runtime.identity()), self.share]
-        )
+        identity = files.digest([self.recipe.to_dict(), window_keys(self.recipe, self.runtime.identity()), self.share])
         self.runs.create()
         with files.locked(self.runs.trained / ".lock"):
             for number in itertools.count(1):
@@ -70,9 +68,7 @@ class FinalTraining(Observer):
         ):
             files.write(self.folder / "recipe.yaml", to_yaml(self.recipe.to_dict()))
             self.listener.log_to(self.folder / "train.log")
-            self.recorder = Recorder(
-                self.runs, tracking_uri, EXPERIMENT, self.state["uid"], self.folder, self.listener
-            )
+            self.recorder = Recorder(self.runs, tracking_uri, EXPERIMENT, self.state["uid"], self.folder, self.listener)
             try:
                 result = self._train()
             except BaseException as error:
@@ -111,13 +107,9 @@ class FinalTraining(Observer):
         self.model_uri = log_model(experiment, self.recorder.ids[_RUN], Path(result["model"]), scores)
 
     def _show(self, state: str, reason: str | None = None) -> None:
-        name = self.folder.name + (
-            f" · {self.windows[-1].metrics['accuracy']:.4f}" if state == "complete" else ""
-        )
+        name = self.folder.name + (f" · {self.windows[-1].metrics['accuracy']:.4f}" if state == "complete" else "")
         untrained = next(iter(self.state["keys"]), None)
-        self.recorder.show(
-            RunView(_RUN, name, state, self.recipe, {}, untrained, tuple(self.windows), reason)
-        )
+        self.recorder.show(RunView(_RUN, name, state, self.recipe, {}, untrained, tuple(self.windows), reason))
 
     def begin(self, keys: list[str]) -> None:
         self.state["keys"], self.windows = keys, []

@@ -45,9 +45,7 @@ def evaluate(
     trained = saved.recipe
     for key in changes:
         if not key.startswith(("task.", "evaluation.")):
-            raise BadInput(
-                f"--set: {key}: a trained model is fixed; only task and evaluation keys can change"
-            )
+            raise BadInput(f"--set: {key}: a trained model is fixed; only task and evaluation keys can change")
     # The schedule and the data are history, and need not fit the changed task.
     recipe = vary(trained, changes | {"curriculum": {"windows": 1}, "training.reuse_data": False})
     for key in ("length", "dim"):
@@ -92,9 +90,7 @@ def sort(
         files.replacing(target) as scratch,
         scratch.open("wb") as file,
     ):
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
-        )
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
         for first in range(0, count, size):
             array = _open_array(Path(source))  # mapped anew, so that pages already read are let go
             chunk = array[first : first + size] if array.ndim == 3 else array
@@ -116,7 +112,5 @@ def _open_array(path: Path) -> np.ndarray:
         raise
     except Exception as error:  # numpy raises many kinds for a damaged header
         if "Python objects" in str(error):
-            raise BadInput(
-                f"{path} holds Python objects, which are never unpickled. Save plain numbers"
-            ) from error
+            raise BadInput(f"{path} holds Python objects, which are never unpickled. Save plain numbers") from error
         raise BadInput(f"{path} is truncated or damaged: {error}") from error

@@ -6,6 +6,4 @@ from typing import Any
 def in_ranking_order(status: dict[str, Any]) -> list[dict[str, Any]]:
     """A `status`'s trials: the complete ones, best first, then the others by number."""
     place = {number: index for index, number in enumerate(status["ranking"])}
-    return sorted(
-        status["trials"], key=lambda trial: (place.get(trial["number"], len(place)), trial["number"])
-    )
+    return sorted(status["trials"], key=lambda trial: (place.get(trial["number"], len(place)), trial["number"]))

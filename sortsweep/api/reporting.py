@@ -39,9 +39,7 @@ def report(
     where = [] if Path(runs) == Path(DEFAULT_RUNS) else ["--runs", str(runs)]
     page = _render(folder, FolderStore(runs_folder.windows), where).encode()
     files.write(path, page)
-    attached = folder.attach(
-        runs_folder, chosen_uri(tracking_uri), {"report.html": page}, listener or Listener()
-    )
+    attached = folder.attach(runs_folder, chosen_uri(tracking_uri), {"report.html": page}, listener or Listener())
     return {"report": str(path), "attached": attached}
 
 
@@ -59,9 +57,7 @@ def _render(folder: SweepFolder, store: FolderStore, where: list[str]) -> str:
         rows = {c["name"]: (c["accuracies"], c["interval"]) for c in confirmation["candidates"]}
         pictures["confirmation"] = plots.png(plots.intervals(rows))
     commands = (
-        [["best", folder.name, "--trial", str(best.number), "-o", "best.yaml"], ["train", "best.yaml"]]
-        if best
-        else []
+        [["best", folder.name, "--trial", str(best.number), "-o", "best.yaml"], ["train", "best.yaml"]] if best else []
     )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),

@@ -66,17 +66,13 @@ def reproduce(
                 files.write(folder / file_name, content)
             files.write_json(folder / "results.json", result)
             ledger.attachments = lambda: pictures | {"results.json": (folder / "results.json").read_bytes()}
-    return result | {
-        "figures": {file_name.removesuffix(".png"): str(folder / file_name) for file_name in pictures}
-    }
+    return result | {"figures": {file_name.removesuffix(".png"): str(folder / file_name) for file_name in pictures}}
 
 
 def _tests(trials: dict[str, Trial], *labels: str | None) -> list[dict[str, Any]]:
     for trial in (trials[str(label)] for label in labels):
         if trial.diverged:
-            raise SortsweepError(
-                f"{trial.name} {trial.reason}, so its figure cannot be drawn. Lower training.lr"
-            )
+            raise SortsweepError(f"{trial.name} {trial.reason}, so its figure cannot be drawn. Lower training.lr")
     return [test for label in labels for test in trials[str(label)].tests]
 
 
@@ -87,9 +83,7 @@ def _numbers(experiments: Experiments, trials: dict[str, Trial]) -> dict[str, An
         name: comparison.summarise(name, [trials[str(p.label)] for p in proposals])
         for name, proposals in experiments.ablation().items()
     }
-    effects = {
-        name: paired_difference(*(arms[arm]["accuracies"] for arm in pair)) for name, pair in _EFFECTS.items()
-    }
+    effects = {name: paired_difference(*(arms[arm]["accuracies"] for arm in pair)) for name, pair in _EFFECTS.items()}
     return {
         "by_lambda": [
             {
@@ -115,15 +109,11 @@ def _figures(
     experiments: Experiments, trials: dict[str, Trial], result: dict[str, Any], store: FolderStore
 ) -> dict[str, bytes]:
     tests, published = result["tests"], experiments.published
-    reference = [
-        ("the target alone, RMSE", maps, None) for _, maps, _ in window_maps(trials["reference"], store, 1)
-    ]
+    reference = [("the target alone, RMSE", maps, None) for _, maps, _ in window_maps(trials["reference"], store, 1)]
     windows = window_maps(trials[str(experiments.curriculum("transformer").label)], store, 9)
     with drawing:
         figures = {
-            "figure_2": paper.by_lambda(
-                "No curriculum: a fresh model for each window", tests["alone"], published
-            ),
+            "figure_2": paper.by_lambda("No curriculum: a fresh model for each window", tests["alone"], published),
             "figure_6": paper.by_lambda(
                 "After the curriculum: one model on every window", tests["after_curriculum"], published
             ),

@@ -38,8 +38,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> dict
         "target_trials": folder.space.trials,
         "objectives": objectives,
         "counts": {
-            state: sum(t.state == state for t in trials)
-            for state in ("complete", "pruned", "failed", "running")
+            state: sum(t.state == state for t in trials) for state in ("complete", "pruned", "failed", "running")
         },
         "best": winner.number if winner else None,
         "best_metrics": winner.metrics if winner else None,
@@ -55,9 +54,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> dict
 
 def _compute(trials: list[Trial]) -> dict[str, Any]:
     """What was trained, and what sharing and pruning saved."""
-    windows = [
-        pair for trial in trials for pair in zip(trial.windows, flops_by_window(trial.windows), strict=True)
-    ]
+    windows = [pair for trial in trials for pair in zip(trial.windows, flops_by_window(trial.windows), strict=True)]
     pruned = [
         trial.metrics["flops"] * (schedule.total_steps(trial.recipe) / trial.windows[-1].steps - 1)
         for trial in trials
@@ -82,9 +79,7 @@ def to_csv(found: dict[str, Any]) -> str:
             row |= item.get(nested) or {}
         rows.append({key: _cell(value) for key, value in row.items()})
     text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list({key: None for row in rows for key in row}) or ["number"], lineterminator="\n"
-    )
+    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}) or ["number"], lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
@@ -116,9 +111,7 @@ def best(
     if trial is not None:
         chosen = _by_number(trials, trial)
     elif winner is None:
-        raise SortsweepError(
-            f"no trial of {folder.name!r} has finished yet. See `sortsweep status {folder.name}`"
-        )
+        raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `sortsweep status {folder.name}`")
     else:
         chosen = _within(folder, trials, max_flops, min_accuracy) if limited else winner
     text = folder.recipe_text(chosen)
@@ -139,19 +132,13 @@ def _by_number(trials: list[Trial], number: int) -> Trial:
     if found is None:
         raise BadInput(f"--trial: there is no trial {number} among the sweep's {len(trials)}")
     if found.state != "complete":
-        raise BadInput(
-            f"--trial: trial {number} is {found.state}, not complete. Its MLflow run has its recipe.yaml"
-        )
+        raise BadInput(f"--trial: trial {number} is {found.state}, not complete. Its MLflow run has its recipe.yaml")
     return found
 
 
-def _within(
-    folder: SweepFolder, trials: list[Trial], max_flops: float | None, min_accuracy: float | None
-) -> Trial:
+def _within(folder: SweepFolder, trials: list[Trial], max_flops: float | None, min_accuracy: float | None) -> Trial:
     if (found := selection.pick(trials, folder.space.sweep.objectives, max_flops, min_accuracy)) is None:
         front = selection.front(trials, ["accuracy", "flops"])
-        offers = ", ".join(
-            f"{trial.metrics['accuracy']:.4f} at {trial.metrics['flops']:.3g} FLOPs" for trial in front
-        )
+        offers = ", ".join(f"{trial.metrics['accuracy']:.4f} at {trial.metrics['flops']:.3g} FLOPs" for trial in front)
         raise BadInput(f"no finished trial is within these limits. The front has {offers}")
     return found

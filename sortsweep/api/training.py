@@ -34,9 +34,7 @@ def train(
     if threads is not None and not 1 <= threads <= 4096:
         raise BadInput(f"--threads must be from 1 to 4096, but is {threads}")
     try:
-        name = valid_name(
-            name or (Path(recipe).stem.lstrip(".") if isinstance(recipe, str | Path) else "recipe")
-        )
+        name = valid_name(name or (Path(recipe).stem.lstrip(".") if isinstance(recipe, str | Path) else "recipe"))
     except ValueError as error:
         raise BadInput(f"--name: {error}") from None
     loaded, runs_folder = schedule.explicit(loaded, scale), RunsFolder.at(runs)
@@ -52,9 +50,7 @@ def train(
     if runtime.device.type == "cpu":
         check_memory([loaded])
     check_factory([loaded])
-    where = f"on {runtime.device}" + (
-        f" with {runtime.threads} thread(s)" if runtime.device.type == "cpu" else ""
-    )
+    where = f"on {runtime.device}" + (f" with {runtime.threads} thread(s)" if runtime.device.type == "cpu" else "")
     listener.say(
         f"Training {name}: {loaded.curriculum.count} windows, {describe_cost(expected_cost([loaded], 1))}, "
         f"{where}{', compiled' if runtime.compiled else ''}."

@@ -48,9 +48,7 @@ def tune(
 ) -> dict[str, Any]:
     """Bring the sweep to `trials` trials in all, and return its `status`."""
     listener = listener or Listener()
-    options = {
-        key: value for key, value in {"sweep.trials": trials, "sweep.name": name}.items() if value is not None
-    }
+    options = {key: value for key, value in {"sweep.trials": trials, "sweep.name": name}.items() if value is not None}
     loaded = load_space(space, as_mapping(overrides) | options)
     seconds, runs_folder, examples = parse_duration(timeout), RunsFolder.at(runs), loaded.sample(EXAMPLES)
     for warning in loaded.warnings:
@@ -71,9 +69,7 @@ def tune(
     with exclusively(folder.path, f"the sweep {folder.name!r}"):
         folder.adopt(loaded)
         listener.log_to(folder.path / "sweep.log")
-        session = Session(
-            runs_folder, listener, address, chosen_uri(tracking_uri), seconds, reuse, retry_failed
-        )
+        session = Session(runs_folder, listener, address, chosen_uri(tracking_uri), seconds, reuse, retry_failed)
         with session, session.open(folder.path, folder.name, loaded.sweep.objectives) as ledger:
             known = ledger.study.trials.values()
             ledger.attachments = lambda: folder.attachments(list(known))
@@ -98,7 +94,5 @@ def tune(
     elif len(known) < loaded.trials:
         listener.say(f"The space is used up: all {len(known)} points that can be built have been tried.")
     if known and all(trial.state == "failed" for trial in known):
-        raise SortsweepError(
-            f"every trial failed: {next(iter(known)).reason}. Mend the cause, then add --retry-failed"
-        )
+        raise SortsweepError(f"every trial failed: {next(iter(known)).reason}. Mend the cause, then add --retry-failed")
     return sweep_status(folder)

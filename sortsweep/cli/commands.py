@@ -8,9 +8,24 @@ import typer
 
 import sortsweep
 from sortsweep.cli import summaries
+from sortsweep.cli.options import (
+    RUNS,
+    Address,
+    AllowFactory,
+    AnySweep,
+    Device,
+    Json,
+    Model,
+    NoReuse,
+    Output,
+    RetryFailed,
+    Runs,
+    Sets,
+    Sweep,
+    TrackingUri,
+)
 from sortsweep.cli.terminal import Terminal
 from sortsweep.errors import BadInput
-from sortsweep.folders import DEFAULT_RUNS
 
 app = typer.Typer(
     help="Find a training curriculum for networks that learn to sort continuous vectors.",
@@ -19,27 +34,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-RUNS = Path(DEFAULT_RUNS)
-Runs = Annotated[Path, typer.Option(metavar="DIR", help="The runs folder.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-Sets = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key: model.width=64.")
-]
-Sweep = Annotated[str, typer.Argument(help="A sweep's name, or its file.")]
-AnySweep = Annotated[str | None, typer.Argument(help="A sweep's name, or its file.")]
-Model = Annotated[Path, typer.Argument(help="A model's file, or its folder.")]
-Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")]
-Address = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster rather than start one.")
-]
-TrackingUri = Annotated[str | None, typer.Option(metavar="URI", help="Log to this MLflow server.")]
-Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N. Default: CUDA if present.")]
-NoReuse = Annotated[bool, typer.Option("--no-reuse", help="Share no window with other trainings.")]
-RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")]
-AllowFactory = Annotated[
-    bool, typer.Option("--allow-factory", help="Let the model run its factory's Python code.")
-]
 
 
 def _terminal(context: typer.Context, as_json: bool) -> Terminal:
@@ -64,9 +58,7 @@ def _options(
 
 
 @app.command()
-def init(
-    context: typer.Context, folder: Annotated[Path, typer.Argument()] = Path(), as_json: Json = False
-) -> None:
+def init(context: typer.Context, folder: Annotated[Path, typer.Argument()] = Path(), as_json: Json = False) -> None:
     """Copy the shipped search spaces and recipes into a folder."""
     terminal = _terminal(context, as_json)
     result = sortsweep.init(folder)
@@ -93,9 +85,7 @@ def check(
 def tune(
     context: typer.Context,
     space: Annotated[Path, typer.Argument(help="A search space.")],
-    trials: Annotated[
-        int | None, typer.Option(min=1, help="Trials in all, those already run included.")
-    ] = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="Trials in all, those already run included.")] = None,
     name: Annotated[str | None, typer.Option(help="The sweep's name. Default: the file's.")] = None,
     timeout: Annotated[str | None, typer.Option(metavar="2h", help="Save and stop after this long.")] = None,
     address: Address = None,
@@ -140,9 +130,7 @@ def status(
 def ui(
     context: typer.Context,
     sweep: AnySweep = None,
-    port: Annotated[
-        int, typer.Option(min=1, max=65535, help="If it is busy, the next free one is used.")
-    ] = 5000,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="If it is busy, the next free one is used.")] = 5000,
     runs: Runs = RUNS,
     as_json: Json = False,
 ) -> None:
@@ -208,9 +196,7 @@ def best(
 ) -> None:
     """Print or write the best finished trial as a recipe."""
     terminal = _terminal(context, as_json)
-    result = sortsweep.best(
-        sweep, output, trial=trial, max_flops=max_flops, min_accuracy=min_accuracy, runs=runs
-    )
+    result = sortsweep.best(sweep, output, trial=trial, max_flops=max_flops, min_accuracy=min_accuracy, runs=runs)
     terminal.result(result, summaries.best(result, runs))
 
 
@@ -220,9 +206,7 @@ def train(
     recipe: Annotated[Path, typer.Argument(help="A recipe: a file without ranges.")],
     scale: Annotated[float, typer.Option(help="Multiply the iterations by this.")] = 1,
     device: Device = None,
-    threads: Annotated[
-        int | None, typer.Option(help="Default: 1 for a small model, else every core.")
-    ] = None,
+    threads: Annotated[int | None, typer.Option(help="Default: 1 for a small model, else every core.")] = None,
     name: Annotated[str | None, typer.Option(help="The training's name. Default: the file's.")] = None,
     tracking_uri: TrackingUri = None,
     no_reuse: NoReuse = False,
@@ -287,13 +271,7 @@ def reproduce(
     """Run the paper's experiments and an ablation, and draw the figures."""
     terminal = _terminal(context, as_json)
     result = sortsweep.reproduce(
-        scale,
-        sets,
-        address=address,
-        tracking_uri=tracking_uri,
-        retry_failed=retry_failed,
-        runs=runs,
-        listener=terminal,
+        scale, sets, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed, runs=runs, listener=terminal
     )
     terminal.result(result, summaries.reproduce(result))
 

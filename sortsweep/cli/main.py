@@ -12,9 +12,7 @@ from sortsweep.errors import SortsweepError, describe, is_full_disk
 
 def _explain(error: BaseException, terminal: Terminal) -> int:
     if isinstance(error, KeyboardInterrupt):
-        return terminal.fail(
-            "Interrupted." + (" The same command goes on from here." if terminal.log else ""), 130
-        )
+        return terminal.fail("Interrupted." + (" The same command goes on from here." if terminal.log else ""), 130)
     if isinstance(error, SortsweepError):
         return terminal.fail(describe(error), error.exit_status)
     if isinstance(error, BrokenPipeError):
@@ -22,9 +20,7 @@ def _explain(error: BaseException, terminal: Terminal) -> int:
     if is_full_disk(error) or isinstance(error, OSError):
         return terminal.fail(describe(error), 1)
     logging.getLogger("sortsweep").error("unexpected error", exc_info=error)
-    return terminal.fail(
-        describe(error) + (f"\nThe traceback is in {terminal.log}" if terminal.log else ""), 1
-    )
+    return terminal.fail(describe(error) + (f"\nThe traceback is in {terminal.log}" if terminal.log else ""), 1)
 
 
 def main() -> None:

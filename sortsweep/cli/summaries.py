@@ -38,17 +38,11 @@ def sweeps(result: Result) -> list[Any]:
         ]
         for sweep in result["sweeps"]
     ]
-    return [
-        table(["sweep", "trials", "", "best accuracy"], rows)
-        if rows
-        else "No sweeps yet. Run `sortsweep tune`."
-    ]
+    return [table(["sweep", "trials", "", "best accuracy"], rows) if rows else "No sweeps yet. Run `sortsweep tune`."]
 
 
 def status(result: Result, most: int | None = None) -> list[Any]:
-    counts = (
-        ", ".join(f"{count} {state}" for state, count in result["counts"].items() if count) or "no trials yet"
-    )
+    counts = ", ".join(f"{count} {state}" for state, count in result["counts"].items() if count) or "no trials yet"
     parts = [
         leaderboard(in_ranking_order(result)[:most], interrupted=not result["running"]),
         "",
@@ -67,31 +61,30 @@ def status(result: Result, most: int | None = None) -> list[Any]:
         )
     if result["best"] is not None:
         parts.append(
-            f"{'Confirmed best' if result['confirmed'] else 'Best'}: trial {result['best']}, {_scores(result['best_metrics'])}."
+            f"{'Confirmed best' if result['confirmed'] else 'Best'}: "
+            f"trial {result['best']}, {_scores(result['best_metrics'])}."
         )
     return parts
 
 
 def tune(result: Result, runs: Path) -> list[Any]:
     name, best_file = result["name"], _near(f"{result['folder']}/best.yaml")
-    commands = (
-        [["confirm", name], ["report", name], ["train", best_file]] if result["best"] is not None else []
-    )
+    commands = [["confirm", name], ["report", name], ["train", best_file]] if result["best"] is not None else []
     return [*status(result, most=10), *_next(runs, ["ui"], *commands)]
 
 
 def best(result: Result, runs: Path) -> list[Any]:
     if result["file"] is None:
         return [result["yaml"].rstrip()]
-    line = f"Wrote trial {result['trial']}{', the confirmed winner,' if result['confirmed'] else ''} to {result['file']}"
+    line = (
+        f"Wrote trial {result['trial']}{', the confirmed winner,' if result['confirmed'] else ''} to {result['file']}"
+    )
     return [f"{line}: {_scores(result['metrics'])}.", *_next(runs, ["train", result["file"]])]
 
 
 def evaluate(result: Result) -> list[Any]:
     lines = [f"Validation: {_scores(result['metrics'])}", f"Test:       {_scores(result['test'])}"]
-    return lines + (
-        [f"Maps:       {_near(result['heatmap'])}, {_near(result['maps'])}"] if "maps" in result else []
-    )
+    return lines + ([f"Maps:       {_near(result['heatmap'])}, {_near(result['maps'])}"] if "maps" in result else [])
 
 
 def train(result: Result) -> list[Any]:
@@ -111,7 +104,8 @@ def check(result: Result, file: Path) -> list[Any]:
         parts += [
             f"{file} is a valid search space with {points} points.",
             table(["searched", "range"], result["ranges"].items()),
-            f"{result['cost']['trials']} trials by {sweep['sampler']} for {show(sweep['objective'])}: about {describe_cost(result['cost'])}.",
+            f"{result['cost']['trials']} trials by {sweep['sampler']} for {show(sweep['objective'])}: "
+            f"about {describe_cost(result['cost'])}.",
         ]
     else:
         rows = [[number, *window.values()] for number, window in enumerate(result["windows"], 1)]
@@ -121,8 +115,9 @@ def check(result: Result, file: Path) -> list[Any]:
         ]
     if estimate := result.get("estimate"):
         parts.append(
-            f"On this machine ({estimate['device']}, {estimate['parallel']} at a time): {estimate['flops']:.2g} FLOPs in about "
-            f"{estimate['hours']:.3g} hours ({show_duration(estimate['hours'] * 3600)}), before sharing, pruning and compiling."
+            f"On this machine ({estimate['device']}, {estimate['parallel']} at a time): "
+            f"{estimate['flops']:.2g} FLOPs in about {estimate['hours']:.3g} hours "
+            f"({show_duration(estimate['hours'] * 3600)}), before sharing, pruning and compiling."
         )
     return parts
 
@@ -167,10 +162,12 @@ def clean(result: Result) -> list[Any]:
     freed = f"Freed {result['bytes_freed'] / 1e6:.1f} MB"
     if result["deleted_sweep"]:
         return [
-            f"Deleted the sweep {result['deleted_sweep']} and {result['windows_freed']} windows that were its alone. {freed}."
+            f"Deleted the sweep {result['deleted_sweep']} "
+            f"and {result['windows_freed']} windows that were its alone. {freed}."
         ]
     return [
-        f"{freed}: the weights of {result['windows_freed']} windows. Kept {result['windows_kept']} for best and unfinished trials."
+        f"{freed}: the weights of {result['windows_freed']} windows. "
+        f"Kept {result['windows_kept']} for best and unfinished trials."
     ]
 
 

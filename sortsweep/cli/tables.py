@@ -37,6 +37,4 @@ def leaderboard(trials: Sequence[dict[str, Any]], brief: bool = False, interrupt
         state = "paused" if interrupted and state == "running" else state
         rows.append([trial["number"], *scores] if brief else [trial["number"], state, *scores, windows, text])
     scores = ["accuracy", "error", "limit", "FLOPs"]
-    return table(
-        ["trial", *scores] if brief else ["trial", "state", *scores, "windows", "params"], rows, brief
-    )
+    return table(["trial", *scores] if brief else ["trial", "state", *scores, "windows", "params"], rows, brief)

@@ -15,6 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from sortsweep.cli import tables
+from sortsweep.cli.pace import Pace
 from sortsweep.config.words import show_duration
 from sortsweep.listener import Listener
 
@@ -25,9 +26,7 @@ _PLAIN_SECONDS = 30
 def _console(descriptor: int) -> Console:
     file: TextIO = os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="backslashreplace")
     # No markup: names and reasons are the user's text.
-    return Console(
-        file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 200
-    )
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 200)
 
 
 class Terminal(Listener):
@@ -39,8 +38,7 @@ class Terminal(Listener):
         os.dup2(2, 1)
         self.log: Path | None = None
         self._live: Live | None = None
-        self._origin: tuple[float, float] | None = None
-        self._printed, self._done = time.monotonic(), 0.0
+        self._pace, self._printed = Pace(), time.monotonic()
 
     def log_to(self, path: Path) -> None:
         sys.stdout.flush()
@@ -67,14 +65,12 @@ class Terminal(Listener):
             self.err.quiet = True
 
     def progress(self, label: str, done: float, leaders: Sequence[dict[str, Any]] = ()) -> None:
-        text = f"{label}, {done:.0%}{self._time_left(done)}"
+        left = self._pace.seconds_left(done, time.monotonic())
+        text = f"{label}, {done:.0%}" + ("" if left is None else f", about {show_duration(left)} left")
         if not self.err.is_terminal:
             if time.monotonic() - self._printed > _PLAIN_SECONDS:
                 self._printed = time.monotonic()
-                self.say(
-                    text
-                    + "".join(f"; best {t['metrics']['accuracy']:.4f} ({t['name']})" for t in leaders[:1])
-                )
+                self.say(text + "".join(f"; best {t['metrics']['accuracy']:.4f} ({t['name']})" for t in leaders[:1]))
             return
         line = Table.grid(padding=(0, 1))
         line.add_row(ProgressBar(1, done, width=24), text)
@@ -87,23 +83,7 @@ class Terminal(Listener):
                 redirect_stderr=False,
             )
             self._live.start()
-        self._live.update(
-            Group(line, *([tables.leaderboard(leaders, brief=True)] if leaders else [])), refresh=True
-        )
-
-    def _time_left(self, done: float) -> str:
-        """By the pace since work began. A jump in the first seconds is resumed work, not speed."""
-        now = time.monotonic()
-        fresh = self._origin is None or done < self._done - 0.2
-        if fresh or (self._origin and done == self._origin[1]):
-            self._origin, self._began = (now, done), now
-        elif now - self._began < 2:
-            self._origin = (now, done)
-        self._done = done
-        since, start = self._origin or (now, done)
-        if done <= start or now - since < 1:
-            return ""
-        return f", about {show_duration((1 - done) * (now - since) / (done - start))} left"
+        self._live.update(Group(line, *([tables.leaderboard(leaders, brief=True)] if leaders else [])), refresh=True)
 
     def _end_progress(self) -> None:
         if self._live is not None:

@@ -48,9 +48,7 @@ def _curriculum(recipe: Recipe) -> Iterator[Problem]:
     plan = recipe.curriculum
     for listed, generators in SPELLINGS:
         if getattr(plan, listed) is not None and any(getattr(plan, key) is not None for key in generators):
-            yield Problem(
-                f"curriculum.{listed}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling"
-            )
+            yield Problem(f"curriculum.{listed}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling")
     written = {f"lambdas.{index}": lam for index, lam in enumerate(plan.lambdas or ())}
     for key, lam in (written | {"start": plan.start or 0}).items():
         if lam > recipe.task.sigma_max:
@@ -73,9 +71,7 @@ def too_large(recipe: Recipe, limit: int, whose: str) -> Iterator[Problem]:
     if (total := sum(needs.values())) > limit:
         key = max(needs, key=lambda name: needs[name])
         fix = "Lower it, or set training.reuse_data: false" if key == "training.sequences" else "Lower it"
-        cause = (
-            f"needs about {total / 2**30:,.0f} GiB of memory, above {whose} {limit / 2**30:,.0f} GiB. {fix}"
-        )
+        cause = f"needs about {total / 2**30:,.0f} GiB of memory, above {whose} {limit / 2**30:,.0f} GiB. {fix}"
         yield Problem(key, cause, involves=("model", "training.batch_size", "training.reuse_data"))
 
 
@@ -86,9 +82,7 @@ def sweep_conflicts(sweep: Sweep) -> Iterator[Problem]:
     if set(objectives) <= set(COSTS):
         yield Problem("sweep.objective", f"is a cost alone. Write [accuracy, {objectives[0]}]")
     if len(objectives) > 1 and sweep.pruning != "none":
-        yield Problem(
-            "sweep.pruning", "cannot judge several objectives. Set it to none, or keep one objective"
-        )
+        yield Problem("sweep.pruning", "cannot judge several objectives. Set it to none, or keep one objective")
 
 
 def doubts(recipe: Recipe) -> Iterator[Problem]:
@@ -97,9 +91,7 @@ def doubts(recipe: Recipe) -> Iterator[Problem]:
     resolution = max(map(abs, task.mu)) * 2.0 ** -_MANTISSA_BITS[task.dtype]
     if task.sigma_min < 10 * resolution:
         fix = "Set task.dtype: float64" if task.dtype == "float32" else "Raise it"
-        cause = (
-            f"{task.sigma_min:g} is finer than {task.dtype} can resolve (steps of {resolution:.0e}). {fix}"
-        )
+        cause = f"{task.sigma_min:g} is finer than {task.dtype} can resolve (steps of {resolution:.0e}). {fix}"
         yield Problem("task.sigma_min", cause, involves=("task.mu",))
     hardest = min(window.lam for window in schedule.resolve(recipe))
     if hardest > task.sigma_min:

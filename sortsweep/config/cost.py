@@ -49,9 +49,7 @@ def forward_flops(recipe: Recipe) -> int:
         products += model.layers * 2 * n * n * model.width
     else:
         offsets = [(tap - KERNEL // 2) * dilation for tap in range(KERNEL) for dilation in DILATIONS]
-        products += (
-            model.layers * sum(max(n - abs(offset), 0) for offset in offsets) * (model.width // 2) ** 2
-        )
+        products += model.layers * sum(max(n - abs(offset), 0) for offset in offsets) * (model.width // 2) ** 2
     if model.head != "vectors":
         products += n * n * recipe.task.dim
     return 2 * products

@@ -28,9 +28,7 @@ def read_source(factory: str, folder: Path) -> str | None:
     path = folder / place
     try:
         if path.stat().st_size > MAX_BYTES // 2:
-            raise ValueError(
-                f"{path} is larger than {MAX_BYTES // 2048} KiB. Install it as a package instead"
-            )
+            raise ValueError(f"{path} is larger than {MAX_BYTES // 2048} KiB. Install it as a package instead")
         with tokenize.open(path) as file:
             return file.read()
     except (OSError, SyntaxError) as error:
@@ -44,9 +42,7 @@ def _module_files(module: str) -> list[Path]:
     if spec is None:
         raise ValueError(f"no module `{package}` is installed. Install it, or name a file: my_nets.py:build")
     if spec.submodule_search_locations:
-        return sorted(
-            path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*.py")
-        )
+        return sorted(path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*.py"))
     return [Path(spec.origin)] if spec.has_location and spec.origin else []
 
 

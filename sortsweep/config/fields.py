@@ -20,9 +20,7 @@ def to_number(value: Any) -> int | float:
             readings.append(value.replace(",", "_"))
         raise ValueError(f"{brief(value)} has a decimal comma or a separator. Write {' or '.join(readings)}")
     if isinstance(number, list):
-        raise ValueError(
-            f"needs one number, not a list. To search over these, write {{values: {brief(value)}}}"
-        )
+        raise ValueError(f"needs one number, not a list. To search over these, write {{values: {brief(value)}}}")
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise ValueError(f"needs a number, but is {'empty' if value is None else brief(value)}")
     if abs(number) > 1e300 or math.isnan(number):

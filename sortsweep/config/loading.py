@@ -71,9 +71,7 @@ class _Loader:
         if allow_ranges:
             space = replace(space, sweep=self.read_sweep(space, broken))
         else:
-            cause = (
-                "is a range, but a recipe needs one value. Fix it with --set, or run `tune` and then `best`"
-            )
+            cause = "is a range, but a recipe needs one value. Fix it with --set, or run `tune` and then `best`"
             self.problems += [Problem(key, cause) for key in self.ranges]
         if self.problems:
             raise ConfigError(self.label, self.problems, self.document.lines)
@@ -88,9 +86,7 @@ class _Loader:
             field = None if "." in str(name) else validation.known_keys().get(key)
             if field is None:
                 self.problems.append(validation.unknown_key(key, parent))
-            elif value is None and (
-                validation.is_section(field) or key in ("model.args", "sweep.start_from")
-            ):
+            elif value is None and (validation.is_section(field) or key in ("model.args", "sweep.start_from")):
                 continue
             elif validation.is_section(field) and isinstance(value, dict):
                 valid[name] = self.read_section(value, key)
@@ -163,14 +159,8 @@ class _Loader:
         if found and space.ranges and space.sample(8):
             found = []
         for key, range_ in space.ranges.items():
-            for value in (
-                range_.extremes if key.startswith(("curriculum.lambdas", "curriculum.start")) else ()
-            ):
-                found += [
-                    p
-                    for p in checks.conflicts(space.recipe_at({key: value}))
-                    if "task.sigma_max" in p.involves
-                ]
+            for value in range_.extremes if key.startswith(("curriculum.lambdas", "curriculum.start")) else ():
+                found += [p for p in checks.conflicts(space.recipe_at({key: value})) if "task.sigma_max" in p.involves]
         return found
 
     def read_sweep(self, space: Space, broken: list[str]) -> Sweep:
@@ -182,9 +172,7 @@ class _Loader:
             self.problems.append(Problem("sweep.name", str(error)))
         for key, range_ in space.ranges.items():
             if sweep.sampler == "grid" and range_.size is None:
-                self.problems.append(
-                    Problem(key, "is continuous, so it has no grid. Add `step`, or list `values`")
-                )
+                self.problems.append(Problem(key, "is continuous, so it has no grid. Add `step`, or list `values`"))
         points = [self.read_point(space, index, broken) for index in range(len(sweep.start_from))]
         objective = sweep.objectives[0] if len(sweep.objectives) == 1 else sweep.objective
         start_from = [point for point in points if point]
@@ -197,14 +185,10 @@ class _Loader:
             try:
                 if key not in space.ranges:
                     guess = closest(key, space.ranges)
-                    raise ValueError(
-                        "is not searched. " + (f"Did you mean `{guess}`?" if guess else "Remove it")
-                    )
+                    raise ValueError("is not searched. " + (f"Did you mean `{guess}`?" if guess else "Remove it"))
                 value = validation.coerce(key, value)
                 if value not in space.ranges[key]:
-                    raise ValueError(
-                        f"{brief(value)} is outside {space.ranges[key].to_dict()}. Widen the range"
-                    )
+                    raise ValueError(f"{brief(value)} is outside {space.ranges[key].to_dict()}. Widen the range")
                 point[key] = value
             except ValueError as error:
                 if not overridden and not any(overlap(key, other) for other in broken):

@@ -38,9 +38,7 @@ def apply(document: Document, overrides: Mapping[str, Any]) -> set[str]:
     """Change the document in place, and return the keys that were replaced or dropped."""
     touched = set(overrides)
     for key, value in overrides.items():
-        document.problems = [
-            found for found in document.problems if not f"{found.key}.".startswith(f"{key}.")
-        ]
+        document.problems = [found for found in document.problems if not f"{found.key}.".startswith(f"{key}.")]
         for rival in _rivals(key):
             section, name = rival.split(".")
             if rival not in overrides and isinstance(document.data.get(section), dict):

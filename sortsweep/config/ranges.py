@@ -128,9 +128,7 @@ def _translate(spec: dict[str, Any]) -> str:
 
 def _read_choice(key: str, values: Any) -> Choice:
     if not isinstance(values, list) or not values:
-        raise ValueError(
-            f"`values` needs a list of at least one value, such as [1, 2], but is {brief(values)}"
-        )
+        raise ValueError(f"`values` needs a list of at least one value, such as [1, 2], but is {brief(values)}")
     coerced = [coerce(key, value) for value in values]
     return Choice(tuple({json.dumps(value, sort_keys=True): value for value in coerced}.values()))
 

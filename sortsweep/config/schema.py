@@ -122,9 +122,7 @@ class Curriculum(Section):
     def _complete_spelling(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        given = {
-            key: value for key, value in data.items() if value is not None or key not in cls.model_fields
-        }
+        given = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         defaults: dict[str, Any] = {}
         if given.keys() & {"windows", "start", "curve"}:
             defaults |= {"windows": len(PAPER_LAMBDAS), "start": 1.0, "curve": 1.0}
@@ -195,9 +193,7 @@ class Sweep(Section):
         Annotated[Objective, Tag(ONE)] | Annotated[list[Objective], Field(min_length=1), Tag(MANY)], _BY_SHAPE
     ] = "accuracy"
     sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
-    pruning: Annotated[
-        Literal["none", "asha", "median", "hopeless"], AnyCase, _keyword("hopeless", "none")
-    ] = "none"
+    pruning: Annotated[Literal["none", "asha", "median", "hopeless"], AnyCase, _keyword("hopeless", "none")] = "none"
     seed: Seed = 0
     """The sampler's."""
     start_from: list[dict[str, Any]] = []

@@ -66,9 +66,7 @@ def explain(key: str, value: Any) -> list[Problem]:
         _adapter(key).validate_python(value)
     except ValidationError as error:
         return [
-            Problem(
-                ".".join([key, *(str(p) for p in found["loc"] if p not in (ONE, MANY))]), _cause(key, found)
-            )
+            Problem(".".join([key, *(str(p) for p in found["loc"] if p not in (ONE, MANY))]), _cause(key, found))
             for found in error.errors()[:10]
         ]
     return []
@@ -81,9 +79,7 @@ def _cause(key: str, found: Any) -> str:
     if kind in _BOUNDS:
         return f"must be {_BOUNDS[kind]} {next(iter(context.values())):g}, but is {brief(value)}"
     if kind in ("too_long", "too_short"):
-        bound = (
-            f"at most {context['max_length']}" if kind == "too_long" else f"at least {context['min_length']}"
-        )
+        bound = f"at most {context['max_length']}" if kind == "too_long" else f"at least {context['min_length']}"
         return f"must have {bound} values, but has {len(value)}"
     cause = found["msg"]
     if kind == "literal_error" or kind in _SHAPES:

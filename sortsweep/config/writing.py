@@ -14,9 +14,7 @@ from sortsweep.config.document import parse_number
 def to_yaml(data: Mapping[str, Any], comment: str = "") -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 100
-    yaml.representer.add_representer(
-        type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
+    yaml.representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", "null"))
     yaml.dump(_styled(data, depth=0), text)
     return "".join(f"# {line}\n" for line in comment.splitlines()) + text.getvalue()
 
@@ -36,9 +34,5 @@ def _styled(value: Any, depth: int) -> Any:
         return value
     if depth == 2 and "\n" in value and value[0].strip() and value.replace("\n", "").isprintable():
         return LiteralScalarString(value)
-    plain = (
-        value.isidentifier()
-        and value.lower() not in ("null", "true", "false")
-        and parse_number(value) is None
-    )
+    plain = value.isidentifier() and value.lower() not in ("null", "true", "false") and parse_number(value) is None
     return value if plain else DoubleQuotedScalarString(value)

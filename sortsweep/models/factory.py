@@ -40,20 +40,14 @@ def build(recipe: Recipe) -> nn.Module:
     except Exception as error:
         raise FactoryError(f"model.factory: {config.factory} raised {describe(error)}") from error
     if not isinstance(model, nn.Module):
-        raise FactoryError(
-            f"model.factory: {config.factory} returned {type(model).__name__}, not an nn.Module"
-        )
+        raise FactoryError(f"model.factory: {config.factory} returned {type(model).__name__}, not an nn.Module")
     return model.to(getattr(torch, task.dtype))
 
 
 def _example(recipe: Recipe) -> Tensor:
     task = recipe.task
-    size = next(
-        size for size in (2, 3, 4) if size not in (task.length, task.dim)
-    )  # so that a transpose shows
-    return torch.randn(size, task.length, task.dim, generator=torch.Generator()).to(
-        getattr(torch, task.dtype)
-    )
+    size = next(size for size in (2, 3, 4) if size not in (task.length, task.dim))  # so that a transpose shows
+    return torch.randn(size, task.length, task.dim, generator=torch.Generator()).to(getattr(torch, task.dtype))
 
 
 def check_shapes(model: nn.Module, recipe: Recipe) -> None:
@@ -63,14 +57,10 @@ def check_shapes(model: nn.Module, recipe: Recipe) -> None:
         try:
             outputs = model.train(training)(inputs)
         except Exception as error:
-            raise FactoryError(
-                f"{name} fails on inputs of {tuple(inputs.shape)}: {describe(error)}"
-            ) from error
+            raise FactoryError(f"{name} fails on inputs of {tuple(inputs.shape)}: {describe(error)}") from error
         if not isinstance(outputs, Tensor) or outputs.shape != inputs.shape:
             found = tuple(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-            raise FactoryError(
-                f"{name} maps the shape {tuple(inputs.shape)} to {found}; it must keep (b, n, d)"
-            )
+            raise FactoryError(f"{name} maps the shape {tuple(inputs.shape)} to {found}; it must keep (b, n, d)")
         if training and not outputs.requires_grad:
             raise FactoryError(f"{name} has no gradient from its output to any parameter, so it cannot learn")
 

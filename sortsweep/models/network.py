@@ -17,9 +17,7 @@ class Network(nn.Module):
     def __init__(self, config: Model, length: int, dim: int) -> None:
         super().__init__()
         width = config.width
-        self.stem = (
-            stems.mlp(dim, width) if config.stem == "mlp" else stems.Contrast(dim, config.channels, width)
-        )
+        self.stem = stems.mlp(dim, width) if config.stem == "mlp" else stems.Contrast(dim, config.channels, width)
         self.body = build_transformer(config, length) if config.body == "transformer" else build_cnn(config)
         if config.head == "vectors":
             self.head: nn.Module = heads.Vectors(width, dim)

@@ -35,9 +35,7 @@ class SavedModel(nn.Module):
         if array.dtype.kind not in "fiu":
             raise BadInput(f"{name} holds {array.dtype} values, not real numbers")
         if array.ndim not in (2, 3) or array.shape[-2:] != (n, d):
-            raise BadInput(
-                f"{name} has the shape {array.shape}, but this model sorts (b, {n}, {d}) or ({n}, {d})"
-            )
+            raise BadInput(f"{name} has the shape {array.shape}, but this model sorts (b, {n}, {d}) or ({n}, {d})")
 
     @torch.no_grad()
     def predict(self, array: np.ndarray, name: object = "the array", first: int = 0) -> np.ndarray:
@@ -58,9 +56,7 @@ class SavedModel(nn.Module):
 
 
 def save_model(path: Path, model: nn.Module, recipe: Recipe) -> None:
-    weights = {
-        name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()
-    }
+    weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     metadata = {"sortsweep_format": str(files.FORMAT), "recipe": json.dumps(recipe.to_dict())}
     files.write(path, safetensors.torch.save(weights, metadata))
 

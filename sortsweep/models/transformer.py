@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sortsweep.config.schema import Model
 
@@ -30,17 +31,16 @@ class Attention(nn.Module):
         self.heads = heads
         self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, rows: Tensor, n: int) -> Tensor:
+        """(n * b, width) -> (n, b * heads, size), which is the same layout."""
         # Written out: the fused kernels are built for long sequences, and some round as TF32 does.
-        n, b, width = x.shape
-        size = width // self.heads
-        rows = x.reshape(n * b, width)
+        size = rows.shape[1] // self.heads
         q, k, v = (
-            (rows @ weight.t()).view(n, b * self.heads, size).transpose(0, 1)  # (b * heads, n, size), no copy
+            functional.linear(rows, weight).view(n, -1, size).transpose(0, 1)  # (b * heads, n, size), no copy
             for weight in (self.query.weight * size**-0.5, self.key.weight, self.value.weight)
         )
         weights = torch.bmm(k, q.mT).transpose(0, 1).softmax(0)  # (key, b * heads, query)
-        return torch.bmm(weights.permute(1, 2, 0), v).transpose(0, 1).reshape(n, b, width)
+        return torch.bmm(weights.permute(1, 2, 0), v).transpose(0, 1)
 
 
 class Layer(nn.Module):
@@ -50,16 +50,18 @@ class Layer(nn.Module):
         self.pre_norm = config.norm == "pre"
         self.attention = Attention(width, config.heads)
         self.feed_forward = nn.Sequential(
-            nn.Linear(width, config.ff_width), nn.ReLU(), nn.Linear(config.ff_width, width)
+            nn.Linear(width, config.ff_width), nn.ReLU(inplace=True), nn.Linear(config.ff_width, width)
         )
         self.norm_1, self.norm_2 = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, 1)  # on a matrix, a linear layer's output can be changed in place
+        attended = self.attention(self.norm_1(rows) if self.pre_norm else rows, len(x))
+        rows = (rows.view_as(attended) + attended).reshape_as(rows)
         if self.pre_norm:
-            x = x + self.attention(self.norm_1(x))
-            return x + self.feed_forward(self.norm_2(x))
-        x = self.norm_1(x + self.attention(x))
-        return self.norm_2(x + self.feed_forward(x))
+            return self.feed_forward(self.norm_2(rows)).add_(rows).view_as(x)
+        rows = self.norm_1(rows)
+        return self.norm_2(self.feed_forward(rows).add_(rows)).view_as(x)
 
 
 def build_transformer(config: Model, length: int) -> nn.Module:

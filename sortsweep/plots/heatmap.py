@@ -87,9 +87,7 @@ class _Frame:
         for axes, name in zip(self.axes, self.NAMES, strict=True):
             left, bottom, right, top = (round(edge) for edge in axes.bbox.extents)
             colours = colormaps[PANELS[name][1]](np.clip(getattr(maps, name)[::-1], 0.0, 1.0), bytes=True)
-            panel = Image.fromarray(colours).resize(
-                (right - left - 1, top - bottom - 1), Image.Resampling.NEAREST
-            )
+            panel = Image.fromarray(colours).resize((right - left - 1, top - bottom - 1), Image.Resampling.NEAREST)
             image.paste(panel, (left + 1, image.height - top + 1))
             if lam is not None:
                 x = int(np.clip(round(axes.transData.transform((lam, 0))[0]), left + 1, right - 1))

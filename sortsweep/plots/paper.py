@@ -26,9 +26,7 @@ def by_lambda(
             lambdas = np.array([row["lambda"] for row in rows])
             axes.plot(lambdas, [row[metric] for row in rows], "o-", color=colour, label=label)
             if published and metric == "accuracy":
-                axes.plot(
-                    lambdas, published[body], "x--", color=colour, label=f"{label}, published (no curriculum)"
-                )
+                axes.plot(lambdas, published[body], "x--", color=colour, label=f"{label}, published (no curriculum)")
             if body == "transformer":
                 boxes = [dict(zip(_BOX, row[f"{metric}_quantiles"], strict=True)) for row in rows]
                 line = {"color": colour, "alpha": 0.5}

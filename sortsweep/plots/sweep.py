@@ -58,10 +58,8 @@ def schedules(trials: Sequence[TrialCurve], best: int | None) -> Figure:
         style = {"lw": 3.5, "label": f"trial {best}, the best"} if trial.number == best else {"lw": 1.2}
         colour = colormaps["viridis_r"](float(norm(trial.accuracy)))
         steps = [0, *trial.flops], [trial.lambdas[0], *trial.lambdas]
-        axes.step(*steps, color=colour, ls="-" if trial.complete else ":", **style)  # type: ignore[arg-type]
-    bar = figure.colorbar(
-        ScalarMappable(norm, "viridis_r"), ax=axes, label="validation accuracy", format="%g"
-    )
+        axes.step(*steps, color=colour, ls="-" if trial.complete else ":", **style)
+    bar = figure.colorbar(ScalarMappable(norm, "viridis_r"), ax=axes, label="validation accuracy", format="%g")
     bar.set_ticks([tick for tick in _NINES_TICKS if tick <= (norm.vmax or 1)])
     if best is not None:
         axes.legend(loc="upper right")
@@ -78,9 +76,7 @@ def history(trials: Sequence[TrialCurve]) -> Figure:
             axes.scatter(*zip(*points, strict=True), marker="o" if complete else "x", **style)  # type: ignore[arg-type]
             if complete:
                 numbers, scores = zip(*sorted(points), strict=True)
-                axes.step(
-                    numbers, np.maximum.accumulate(scores), where="post", color=RED, label="best so far"
-                )
+                axes.step(numbers, np.maximum.accumulate(scores), where="post", color=RED, label="best so far")
     _accuracy_axis(axes, [trial.accuracy for trial in trials])
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
@@ -90,9 +86,7 @@ def history(trials: Sequence[TrialCurve]) -> Figure:
 def front(trials: Sequence[TrialCurve], on_front: Sequence[int]) -> Figure:
     figure, axes = _figure(xlabel="FLOPs")
     axes.scatter([trial.flops[-1] for trial in trials], [trial.accuracy for trial in trials], c=BLUE)
-    best = sorted(
-        (trial.flops[-1], trial.accuracy, trial.number) for trial in trials if trial.number in on_front
-    )
+    best = sorted((trial.flops[-1], trial.accuracy, trial.number) for trial in trials if trial.number in on_front)
     axes.step([p[0] for p in best], [p[1] for p in best], "o-", where="post", color=RED, label="Pareto front")
     for flops, accuracy, number in best:
         axes.annotate(str(number), (flops, accuracy), xytext=(-4, 6), textcoords="offset points", ha="right")

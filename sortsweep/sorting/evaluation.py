@@ -94,9 +94,7 @@ class Evaluator:
         for start in range(0, len(sequences), size):
             batch = sequences[start : start + size].to(self.device)
             targets = batch.targets
-            predictions = self.predictor(
-                batch.inputs.clone()
-            )  # the sets are cached: a model may not edit them
+            predictions = self.predictor(batch.inputs.clone())  # the sets are cached: a model may not edit them
             measures = (metrics.accuracy, metrics.weighted_error, metrics.sequence_error)
             parts.append(torch.stack([measure(predictions, targets).double() for measure in measures]))
         return Scores(*torch.cat(parts, dim=1).cpu())

@@ -13,9 +13,7 @@ PRECISE = 0.9
 
 def axes(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """(mu, sigma), ends included."""
-    return np.linspace(task.mu[0], task.mu[1], MAP_SIDE), np.geomspace(
-        task.sigma_min, task.sigma_max, MAP_SIDE
-    )
+    return np.linspace(task.mu[0], task.mu[1], MAP_SIDE), np.geomspace(task.sigma_min, task.sigma_max, MAP_SIDE)
 
 
 @dataclass(frozen=True)

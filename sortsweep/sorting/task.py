@@ -69,9 +69,7 @@ class Sampler:
         """mu uniform in the task's range, sigma log-uniform in [lam, sigma_max]."""
         low, high = self.task.mu
         u, v = torch.rand(2, count, dtype=torch.float64, device=self.device, generator=generator)
-        return self.at(
-            low + (high - low) * u, lam * (v * math.log(self.task.sigma_max / lam)).exp(), generator
-        )
+        return self.at(low + (high - low) * u, lam * (v * math.log(self.task.sigma_max / lam)).exp(), generator)
 
     def at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Sequences:
         """One sequence for each (mu, sigma): v_i = s_i (u + z_i), with z_i orthogonal to u."""
@@ -79,9 +77,7 @@ class Sampler:
         # Normals are drawn in float32, which is several times faster; all arithmetic on them is float64.
         scores = torch.randn(shape, dtype=torch.float32, device=self.device, generator=generator).double()
         scores = torch.addcmul(mu[:, None], sigma[:, None], scores)
-        z = torch.randn(
-            (scores.numel(), len(u)), dtype=torch.float32, device=self.device, generator=generator
-        )
+        z = torch.randn((scores.numel(), len(u)), dtype=torch.float32, device=self.device, generator=generator)
         z = z.double()
         vectors = z.addr_(1 - z @ u, u).mul_(scores.view(-1, 1)).to(self.dtype)
         # Rounding can swap close scores, so the label is the order of the vectors as stored.

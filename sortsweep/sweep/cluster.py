@@ -84,7 +84,7 @@ def connect(address: str | None) -> Iterator[Path]:
 def _private_cluster(scratch: Path) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # Both of these were fixed on import, which the caller may have done long ago.
     routable, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
@@ -132,6 +132,4 @@ def _join(address: str) -> None:
         ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
     except Exception as error:
         hint = "Run sortsweep on one of its nodes, with the cluster's token in RAY_AUTH_TOKEN"
-        raise SortsweepError(
-            f"cannot join the Ray cluster at {address}: {describe(error)}. {hint}"
-        ) from error
+        raise SortsweepError(f"cannot join the Ray cluster at {address}: {describe(error)}. {hint}") from error

@@ -25,9 +25,7 @@ def require_results(trials: Sequence[Trial]) -> None:
     """A divergence is a result; any other failure is a gap in the comparison."""
     for trial in trials:
         if trial.state != "complete" and not trial.diverged:
-            raise SortsweepError(
-                f"{trial.name} failed: {trial.reason}. Mend the cause, then add --retry-failed"
-            )
+            raise SortsweepError(f"{trial.name} failed: {trial.reason}. Mend the cause, then add --retry-failed")
 
 
 def summarise(name: str, trials: Sequence[Trial]) -> dict[str, Any]:
@@ -39,12 +37,8 @@ def summarise(name: str, trials: Sequence[Trial]) -> dict[str, Any]:
         "name": name,
         "accuracies": accuracies,
         **estimate(accuracies),
-        "validation": statistics.fmean(
-            chance if trial.diverged else trial.metrics["accuracy"] for trial in trials
-        ),
-        "precision_limits": [
-            None if trial.diverged else trial.metrics["precision_limit"] for trial in trials
-        ],
+        "validation": statistics.fmean(chance if trial.diverged else trial.metrics["accuracy"] for trial in trials),
+        "precision_limits": [None if trial.diverged else trial.metrics["precision_limit"] for trial in trials],
         "diverged": sum(trial.diverged for trial in trials),
         "flops": max(trial.metrics.get("flops", 0) for trial in trials),
     }
@@ -77,8 +71,7 @@ def control_search(recipe: Recipe) -> list[Proposal]:
         (lr / 10, other),
     ]
     proposals = [
-        Proposal(_with_rates(control, a, p), label=f"control search, lr {a:.2g}, coupling {p:.2g}")
-        for a, p in points
+        Proposal(_with_rates(control, a, p), label=f"control search, lr {a:.2g}, coupling {p:.2g}") for a, p in points
     ]
     return [Proposal(control, label="control search, the winner's rates"), *proposals]
 

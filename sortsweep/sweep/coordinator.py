@@ -82,11 +82,7 @@ class Coordinator:
     def lease(self, ticket: str) -> bool:
         """Set a trial aside for the worker that will show `ticket`, if one should start now."""
         with self.lock:
-            if (
-                self.stopped_at
-                or len(self.leases) >= self.slots
-                or (trial := self.queue.take(self.slots)) is None
-            ):
+            if self.stopped_at or len(self.leases) >= self.slots or (trial := self.queue.take(self.slots)) is None:
                 return False
             self.leases[ticket] = Lease(trial)
             self.changed(trial)
@@ -102,9 +98,7 @@ class Coordinator:
             trial = lease.trial
             if died is not None and not self.stopped_at:
                 self._deaths[trial.number] += 1
-                cause = (
-                    f"was silent for {self.settings.stall_seconds:g} s" if lease.hung else f"died ({died})"
-                )
+                cause = f"was silent for {self.settings.stall_seconds:g} s" if lease.hung else f"died ({died})"
                 if self._deaths[trial.number] >= MAX_DEATHS:
                     self._finish(trial, "failed", reason=f"its worker {cause}, {MAX_DEATHS} times in a row")
                     return
@@ -116,9 +110,7 @@ class Coordinator:
         with self.lock:
             deadline = time.monotonic() - self.settings.stall_seconds
             silent = [
-                lease
-                for lease in self.leases.values()
-                if lease.actor and not lease.hung and lease.heard < deadline
+                lease for lease in self.leases.values() if lease.actor and not lease.hung and lease.heard < deadline
             ]
             for lease in silent:
                 lease.hung = True
@@ -143,9 +135,7 @@ class Coordinator:
             finally:
                 lease.heard = time.monotonic()
 
-    def _on_hello(
-        self, ticket: str, lease: Lease, version: str, host: str, actor: Any
-    ) -> job.Job | Dismissed:
+    def _on_hello(self, ticket: str, lease: Lease, version: str, host: str, actor: Any) -> job.Job | Dismissed:
         if version != job.version():
             raise SortsweepError(job.version_refusal(host, version))
         if self.stopped_at:
@@ -201,9 +191,7 @@ class Coordinator:
         if window.number == len(trial.windows) and pruning.should_prune(
             self.settings.pruning, trial, self.study.trials.values()
         ):
-            self._finish(
-                trial, "pruned", reason=f"pruned by `{self.settings.pruning}` after window {window.number}"
-            )
+            self._finish(trial, "pruned", reason=f"pruned by `{self.settings.pruning}` after window {window.number}")
         return trial.state == "running"
 
     def _on_note(self, ticket: str, lease: Lease, message: str) -> None:
@@ -237,12 +225,8 @@ class Coordinator:
         errors = sum(not trial.diverged for trial in self._failures)
         if errors < FIRST_ERRORS and len(self._failures) < FIRST_FAILURES:
             return
-        healthy = (
-            t.state == "complete" or (t.state == "running" and t.windows) for t in self.study.trials.values()
-        )
+        healthy = (t.state == "complete" or (t.state == "running" and t.windows) for t in self.study.trials.values())
         if not any(healthy):
             [(reason, _)] = Counter(trial.reason for trial in self._failures).most_common(1)
             advice = "Mend the cause, then add --retry-failed"
-            self.stop(
-                SortsweepError(f"the first {len(self._failures)} trials all failed: {reason}. {advice}")
-            )
+            self.stop(SortsweepError(f"the first {len(self._failures)} trials all failed: {reason}. {advice}"))

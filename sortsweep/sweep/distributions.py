@@ -32,17 +32,13 @@ def distributions(ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
 
 def encode(ranges: Mapping[str, Range], params: Params) -> dict[str, Any]:
     return {
-        key: _labels(range_)[range_.values.index(value)]
-        if isinstance(range_ := ranges[key], Choice)
-        else value
+        key: _labels(range_)[range_.values.index(value)] if isinstance(range_ := ranges[key], Choice) else value
         for key, value in params.items()
     }
 
 
 def decode(ranges: Mapping[str, Range], sampled: Mapping[str, Any]) -> Params:
     return {
-        key: range_.at(_labels(range_).index(sampled[key]))
-        if isinstance(range_, Choice)
-        else range_.snap(sampled[key])
+        key: range_.at(_labels(range_).index(sampled[key])) if isinstance(range_, Choice) else range_.snap(sampled[key])
         for key, range_ in ranges.items()
     }

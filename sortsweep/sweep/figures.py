@@ -19,9 +19,7 @@ MIN_FOR_IMPORTANCES = 4
 
 def _curve(trial: Trial) -> plots.TrialCurve:
     lambdas, flops = [w.lam for w in trial.windows], [float(w.metrics["flops"]) for w in trial.windows]
-    return plots.TrialCurve(
-        trial.number, trial.state == "complete", trial.metrics["accuracy"], lambdas, flops
-    )
+    return plots.TrialCurve(trial.number, trial.state == "complete", trial.metrics["accuracy"], lambdas, flops)
 
 
 def sweep_figures(trials: Sequence[Trial], best: Trial | None) -> dict[str, bytes]:
@@ -51,9 +49,7 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
         params, value = encode(space.ranges, trial.proposal.params), selection.value(trial.metrics, objective)
         study.add_trial(optuna.trial.create_trial(params=params, distributions=known, value=value))
     with warnings.catch_warnings(action="ignore"):
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(
-            target_quantile=max(0.25, 2 / len(complete))
-        )
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.25, 2 / len(complete)))
         return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
 

@@ -44,11 +44,7 @@ class SweepFolder:
         if name in folders:
             return folders[name]
         guess = closest(Path(name).stem, folders)
-        hint = (
-            f"Did you mean {guess}?"
-            if guess
-            else f"There is {', '.join(folders) or 'none yet'}; see also --runs"
-        )
+        hint = f"Did you mean {guess}?" if guess else f"There is {', '.join(folders) or 'none yet'}; see also --runs"
         raise BadInput(f"no sweep {name!r} in {runs.root}. {hint}")
 
     @property
@@ -86,15 +82,9 @@ class SweepFolder:
 
     def adopt(self, space: Space) -> None:
         """Make `space` this sweep's, unless the sweep has tried a different one."""
-        if (
-            self.space_file.exists()
-            and (changes := load_space(self.space_file).differences(space))
-            and self.trials()
-        ):
+        if self.space_file.exists() and (changes := load_space(self.space_file).differences(space)) and self.trials():
             lines = [
-                "  model.source: the factory's file was edited"
-                if key == "model.source"
-                else f"  {key}: {old} -> {new}"
+                "  model.source: the factory's file was edited" if key == "model.source" else f"  {key}: {old} -> {new}"
                 for key, (old, new) in changes.items()
             ]
             raise BadInput(
@@ -135,9 +125,7 @@ class SweepFolder:
         }
         return stored | {f"plots/{name}.png": content for name, content in figures.items()}
 
-    def attach(
-        self, runs: RunsFolder, uri: str | None, content: dict[str, bytes], listener: Listener
-    ) -> bool:
+    def attach(self, runs: RunsFolder, uri: str | None, content: dict[str, bytes], listener: Listener) -> bool:
         """Add artifacts to the parent run, wherever the sweep was logged. A failure is only a warning."""
         ids = read_ids(self.path)
         if PARENT not in ids["runs"]:
@@ -147,12 +135,8 @@ class SweepFolder:
             from sortsweep.tracking.experiment import Experiment
 
             with Study(self.path) as study:
-                Experiment(runs, uri if same_server else ids["uri"], self.name, study.uid).attach(
-                    PARENT, content
-                )
+                Experiment(runs, uri if same_server else ids["uri"], self.name, study.uid).attach(PARENT, content)
         except Exception as error:
-            listener.warn(
-                f"Cannot attach {', '.join(content)} in MLflow: {without_password(describe(error))}"
-            )
+            listener.warn(f"Cannot attach {', '.join(content)} in MLflow: {without_password(describe(error))}")
             return False
         return True

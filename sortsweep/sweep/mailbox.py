@@ -50,9 +50,7 @@ def serving(handle: Callable[..., Any], on_failure: Callable[[Exception], None])
         replies: list[tuple[int, Any]] = []
         try:
             while not closing.is_set():
-                replies = [
-                    (number, handle(*request)) for number, request in ray.get(actor.exchange.remote(replies))
-                ]
+                replies = [(number, handle(*request)) for number, request in ray.get(actor.exchange.remote(replies))]
         except Exception as error:
             if not closing.is_set():
                 on_failure(error)
@@ -73,7 +71,7 @@ _actor = lru_cache(maxsize=1)(ray.get_actor)
 def call(name: str, *request: Any) -> Any:
     """On a worker: the driver's reply."""
     try:
-        reply = ray.get(_actor(name).call.remote(*request))
+        reply: Any = ray.get(_actor(name).call.remote(*request))
     except (ray.exceptions.RayError, ValueError) as error:
         raise Dismissed from error
     if isinstance(reply, Dismissed):

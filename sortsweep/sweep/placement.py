@@ -21,9 +21,7 @@ class Placement:
 
     def _slots_on(self, node: Node) -> int:
         by_cpu = math.floor(node.get("CPU", 0) / self.cpus + 1e-9)
-        return (
-            min(by_cpu, int(node.get("GPU", 0)) * math.floor(1 / self.gpus + 1e-9)) if self.gpus else by_cpu
-        )
+        return min(by_cpu, int(node.get("GPU", 0)) * math.floor(1 / self.gpus + 1e-9)) if self.gpus else by_cpu
 
 
 def place(resources: Resources, nodes: Sequence[Node], small: bool) -> Placement:

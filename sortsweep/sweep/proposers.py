@@ -78,11 +78,7 @@ class SearchProposer:
         self._replayed = False
 
     def remaining(self) -> int:
-        return (
-            0
-            if self.used_up
-            else max(min(self.space.trials, self.space.size or 10**9) - len(self.study.trials), 0)
-        )
+        return 0 if self.used_up else max(min(self.space.trials, self.space.size or 10**9) - len(self.study.trials), 0)
 
     def wants(self, trial: Trial) -> bool:
         return True

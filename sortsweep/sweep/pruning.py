@@ -57,9 +57,7 @@ def median(curve: Curve, others: Sequence[Curve], after: float = RUNGS[0]) -> bo
     return spent >= after and _below_median(curve, (other.by(spent) for other in others if other.complete))
 
 
-def hopeless(
-    curve: Curve, others: Sequence[Curve], after: float = 0.2, lag: float = 0.2, margin: float = 0.05
-) -> bool:
+def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.2, lag: float = 0.2, margin: float = 0.05) -> bool:
     """Stop a trial that is clearly below where the leaders already were, `lag` earlier."""
     complete = sorted((other for other in others if other.complete), key=lambda other: -other.scores[-1])
     spent = curve.spent[-1]
@@ -80,6 +78,4 @@ RULES: dict[str, Rule] = {"asha": asha, "median": median, "hopeless": hopeless}
 def should_prune(rule: str, trial: Trial, trials: Iterable[Trial]) -> bool:
     if rule == "none" or len(trial.windows) == trial.recipe.curriculum.count:
         return False
-    return RULES[rule](
-        Curve.of(trial), [Curve.of(other) for other in trials if other is not trial and other.windows]
-    )
+    return RULES[rule](Curve.of(trial), [Curve.of(other) for other in trials if other is not trial and other.windows])

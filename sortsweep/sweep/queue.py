@@ -12,9 +12,7 @@ class TrialQueue:
     def __init__(self, study: Study, proposer: Proposer, claims: Claims) -> None:
         self.study, self.proposer, self.claims = study, proposer, claims
         self.waiting: dict[int, str | None] = {
-            trial.number: None
-            for trial in study.trials.values()
-            if trial.state == "running" and proposer.wants(trial)
+            trial.number: None for trial in study.trials.values() if trial.state == "running" and proposer.wants(trial)
         }
         """Trials without a worker, each with the window that it waits for."""
 
@@ -22,9 +20,7 @@ class TrialQueue:
         return len(self.waiting) + self.proposer.remaining()
 
     def _ready(self) -> int | None:
-        return next(
-            (number for number, key in self.waiting.items() if not (key and self.claims.is_taken(key))), None
-        )
+        return next((number for number, key in self.waiting.items() if not (key and self.claims.is_taken(key))), None)
 
     def _may_open(self, slots: int) -> bool:
         # Bounded, since a trial that is proposed early learns nothing from those before it.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from sortsweep.config.schema import COSTS
 from sortsweep.sweep.trial import Trial
@@ -10,7 +10,7 @@ from sortsweep.sweep.trial import Trial
 WORST = {"accuracy": 0.0, "error": 1e30, "precision_limit": 1e3, "flops": 1e30, "parameters": 1e30}
 
 
-def direction(objective: str) -> str:
+def direction(objective: str) -> Literal["maximize", "minimize"]:
     return "maximize" if objective == "accuracy" else "minimize"
 
 
@@ -31,9 +31,7 @@ def told(trial: Trial, objectives: Sequence[str]) -> list[float] | None:
 
 
 def _losses(trial: Trial, objectives: Sequence[str]) -> tuple[float, ...]:
-    return tuple(
-        value(trial.metrics, name) * (-1 if direction(name) == "maximize" else 1) for name in objectives
-    )
+    return tuple(value(trial.metrics, name) * (-1 if direction(name) == "maximize" else 1) for name in objectives)
 
 
 def ranked(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:

@@ -72,9 +72,7 @@ class Session:
             recorder.show(RunView(PARENT, name, "running"))
             for trial in study.trials.values():
                 recorder.show(trial.view(interrupted=True))
-            if (
-                self.tracking_uri is None
-            ):  # a server's credentials may lie in HOME, which changes while Ray starts
+            if self.tracking_uri is None:  # a server's credentials may lie in HOME, which changes while Ray starts
                 recorder.start()
             ledger, state = Ledger(study, recorder), "failed"
             try:
@@ -96,9 +94,7 @@ class Session:
             patience=_PATIENCE_SECONDS if self._interrupts.requested else None,
         )
 
-    def run_list(
-        self, ledger: Ledger, proposals: Sequence[Proposal], sweep: Sweep, label: str
-    ) -> list[Trial]:
+    def run_list(self, ledger: Ledger, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Trial]:
         """The trial of each proposal, run if need be. `sweep` gives the resources."""
         recipes = [proposal.recipe for proposal in proposals]
         self.run(

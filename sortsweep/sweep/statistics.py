@@ -20,9 +20,7 @@ def estimate(values: Sequence[float]) -> dict[str, Any]:
 def paired_difference(ours: Sequence[float], theirs: Sequence[float]) -> dict[str, Any]:
     """Seed by seed, since equal seeds share their data and, where the models are alike, their first weights."""
     found = estimate([a - b for a, b in zip(ours, theirs, strict=True)])
-    return found | {
-        "within_noise": found["interval"] is None or found["interval"][0] <= 0 <= found["interval"][1]
-    }
+    return found | {"within_noise": found["interval"] is None or found["interval"][0] <= 0 <= found["interval"][1]}
 
 
 def verdict(subject: str, difference: dict[str, Any]) -> str:

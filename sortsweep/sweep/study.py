@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -104,15 +104,13 @@ class Study:
     def finish(self, trial: Trial, state: State, **outcome: Any) -> None:
         """`outcome` may hold `reason`, `diverged` and `tests`."""
         self._save(trial, **{"reason": None, "diverged": False} | outcome)
-        finished = Trial(**vars(trial) | {"state": state})
+        finished = replace(trial, state=state)
         values = selection.told(finished, self.objectives)
         self._storage.set_trial_state_values(self._ids[trial.number], optuna_state(finished), values)
         trial.state = state
 
     def _save(self, trial: Trial, **changes: Any) -> None:
-        progress = {
-            name: getattr(trial, name) for name in ("keys", "windows", "tests", "reason", "diverged")
-        } | changes
+        progress = {name: getattr(trial, name) for name in ("keys", "windows", "tests", "reason", "diverged")} | changes
         progress["windows"] = [window.to_dict() for window in progress["windows"]]
         self._storage.set_trial_user_attr(self._ids[trial.number], "progress", progress)
         vars(trial).update(changes)

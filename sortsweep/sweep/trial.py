@@ -57,8 +57,7 @@ class Trial:
             "state": self.state,
             "reason": self.reason,
             "params": self.proposal.params,
-            "metrics": dict.fromkeys(["accuracy", "error", "precision_limit", "parameters", "flops"])
-            | self.metrics,
+            "metrics": dict.fromkeys(["accuracy", "error", "precision_limit", "parameters", "flops"]) | self.metrics,
             "mlflow_run_id": mlflow_run_id,
             "windows_planned": self.recipe.curriculum.count,
             "windows_trained": len(self.windows) - reused,

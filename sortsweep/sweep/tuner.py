@@ -52,9 +52,7 @@ def check_versions() -> None:
 
     workers = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in workers]
-    answers = ray.get(
-        [ray.remote(ask).options(num_cpus=0, scheduling_strategy=place).remote() for place in places]
-    )
+    answers = ray.get([ray.remote(ask).options(num_cpus=0, scheduling_strategy=place).remote() for place in places])
     for node, answer in zip(workers, answers, strict=True):
         if answer != job.version():
             raise SortsweepError(job.version_refusal(node["NodeManagerHostname"], answer))
@@ -78,9 +76,7 @@ class StudySearcher(Searcher):
             return {"mailbox": self.mailbox_name, "ticket": trial_id}
         return None if self.coordinator.leases else Searcher.FINISHED
 
-    def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
-    ) -> None:
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         if not error:  # the callback, which comes next, also learns why
             self.coordinator.end_lease(trial_id)
 
@@ -130,9 +126,7 @@ def run(coordinator: Coordinator, placement: Placement, scratch: Path, tick: Cal
     coordinator.placement, coordinator.slots = placement, placement.slots(nodes())
     with mailbox.serving(coordinator.handle, coordinator.stop) as name, environment(_SETTINGS):
         warnings.filterwarnings("ignore", module=r"ray\.")
-        logging.getLogger("ray.tune.analysis").setLevel(
-            logging.ERROR
-        )  # it misses the files that we turned off
+        logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)  # it misses the files that we turned off
         try:
             tune.Tuner(
                 tune.with_resources(trainable, {"cpu": placement.cpus, "gpu": placement.gpus}),

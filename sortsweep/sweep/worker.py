@@ -94,9 +94,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return True
     words = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
-    return any(word in str(error) for word in words) or bool(
-        error.__cause__ and _is_out_of_memory(error.__cause__)
-    )
+    return any(word in str(error) for word in words) or bool(error.__cause__ and _is_out_of_memory(error.__cause__))
 
 
 def _train(job: Job, driver: _Driver) -> list[dict[str, Any]]:
@@ -116,9 +114,7 @@ def _train(job: Job, driver: _Driver) -> list[dict[str, Any]]:
         for lam in job.test_lambdas:
             scores = Evaluator(job.recipe, run.model.eval(), runtime.device).test(lam)
             boxes = {
-                f"{name}_quantiles": getattr(scores, name)
-                .quantile(torch.tensor(_BOX, dtype=torch.float64))
-                .tolist()
+                f"{name}_quantiles": getattr(scores, name).quantile(torch.tensor(_BOX, dtype=torch.float64)).tolist()
                 for name in ("accuracy", "error")
             }
             tests.append({"lambda": lam} | scores.summary() | boxes)

@@ -41,9 +41,7 @@ class _Known:
 
     @classmethod
     def of(cls, run: Run) -> "_Known":
-        return cls(
-            run.info.run_id, dict(run.data.tags), run.info.status, run.info.lifecycle_stage == "deleted"
-        )
+        return cls(run.info.run_id, dict(run.data.tags), run.info.status, run.info.lifecycle_stage == "deleted")
 
 
 class Experiment:
@@ -59,7 +57,10 @@ class Experiment:
         page = None
         while page is None or page.token:
             page = self.client.search_runs(
-                [self.id], f"tags.`{GROUP_TAG}` = '{group}'", ViewType.ALL, page_token=page and page.token
+                [self.id],
+                f"tags.`{GROUP_TAG}` = '{group}'",
+                ViewType.ALL,
+                page_token=None if page is None else page.token,
             )
             self._known |= {run.data.tags[_ID]: _Known.of(run) for run in page}
 
@@ -136,7 +137,7 @@ class Experiment:
         """A window that has been lost from the store still has its scores logged."""
         if (record := Record.read(self.store, key)) is None:
             return None, {}
-        self._pictures[key] = self._pictures.pop(key, None) or window_files(record.maps, window)
+        self._pictures[key] = self._pictures.pop(key, {}) or window_files(record.maps, window)
         if len(self._pictures) > _PICTURES_KEPT:
             del self._pictures[next(iter(self._pictures))]
         return record, self._pictures[key]
@@ -160,16 +161,10 @@ class Experiment:
             "cost/seconds": sum(earlier.seconds for earlier in view.windows[: window.number]),
         }
         now = int(time.time() * 1000)
-        rows = [
-            Metric(key, float(value), now, window.number)
-            for key, value in values.items()
-            if value is not None
-        ]
+        rows = [Metric(key, float(value), now, window.number) for key, value in values.items() if value is not None]
         if record:
             steps = record.loss_steps + (window.steps - record.loss_steps[-1])
-            rows += [
-                Metric("train/loss", float(y), now, int(x)) for x, y in zip(steps, record.losses, strict=True)
-            ]
+            rows += [Metric("train/loss", float(y), now, int(x)) for x, y in zip(steps, record.losses, strict=True)]
         self._log(run, tags, rows)  # last, and in one transaction: these rows say that the window is logged
         run.windows = window.number
 

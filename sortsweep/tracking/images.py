@@ -29,6 +29,4 @@ def window_files(maps: Maps, window: WindowResult | None) -> dict[str, bytes]:
     stepped = f"images/heatmap+step+{number}+timestamp+{number}+{uuid.UUID(int=number)}"
     # The UI shows the "compressed" file. Browsers go by content, so the sharp PNG can serve as it.
     found = {f"{stepped}.png": content["png"], f"{stepped}+compressed.webp": content["png"]}
-    return found | {
-        f"heatmaps/window_{number:02}.{ending}": data for ending, data in content.items() if number
-    }
+    return found | {f"heatmaps/window_{number:02}.{ending}": data for ending, data in content.items() if number}

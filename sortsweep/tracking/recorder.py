@@ -62,9 +62,7 @@ class Recorder:
             self._changed.notify()
         self._thread.join(patience)
         if not self._caught_up:
-            self.listener.warn(
-                "MLflow is behind. No result is lost: the same command, run again, logs the rest."
-            )
+            self.listener.warn("MLflow is behind. No result is lost: the same command, run again, logs the rest.")
         return self._caught_up
 
     def _work(self) -> None:
@@ -94,9 +92,7 @@ class Recorder:
             if self.ids != saved and (not self._stale or time.monotonic() - saved_at > 2):
                 saved, saved_at = dict(self.ids), time.monotonic()
                 uri = self.uri and without_password(self.uri)
-                files.write_json(
-                    self.folder / "mlflow.json", {"uri": uri, "experiment": experiment.id, "runs": saved}
-                )
+                files.write_json(self.folder / "mlflow.json", {"uri": uri, "experiment": experiment.id, "runs": saved})
         for job in self._last_jobs:
             job(experiment)
 

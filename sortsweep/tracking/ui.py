@@ -103,9 +103,7 @@ def _answers(port: int) -> bool:
 
 def links(base: str, experiment: str, group: str, objective: str, best_run: str | None) -> dict[str, str]:
     metric = objective if objective in ("error", "precision_limit") else "accuracy"
-    columns = [
-        f"metrics.`{name}`" for name in dict.fromkeys([f"target/{metric}", "target/accuracy", "cost/flops"])
-    ]
+    columns = [f"metrics.`{name}`" for name in dict.fromkeys([f"target/{metric}", "target/accuracy", "cost/flops"])]
     query = {
         "workflowType": "machine_learning",
         "searchFilter": f"tags.`{GROUP_TAG}` = '{group}'",

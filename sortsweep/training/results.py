@@ -1,6 +1,7 @@
 """A finished window as one training sees it. Imports no torch."""
 
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 
@@ -33,4 +34,4 @@ class WindowResult:
 
 def flops_by_window(windows: list[WindowResult]) -> list[int]:
     totals = [0, *(window.metrics["flops"] for window in windows)]
-    return [after - before for before, after in zip(totals, totals[1:], strict=False)]
+    return [after - before for before, after in pairwise(totals)]

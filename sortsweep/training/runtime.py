@@ -37,11 +37,8 @@ class Runtime:
     def active(self) -> Iterator[None]:
         """Set the thread count and full precision, and give the caller's settings back."""
         # TF32 resolves 0.008 near 10, and neighbouring scores can be 3e-5 apart.
-        flags: list[Any] = [
-            torch.backends.cuda.matmul,
-            torch.backends.cudnn.conv,
-            torch.backends.mkldnn.matmul,
-        ]  # type: ignore[attr-defined]
+        backends: Any = torch.backends
+        flags = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
         threads, precisions = torch.get_num_threads(), [flag.fp32_precision for flag in flags]
         torch.set_num_threads(self.threads)
         # Freeing one large block makes glibc keep freed memory; otherwise each step faults its pages in anew.
@@ -64,9 +61,7 @@ def pick_device(name: str | None = None) -> torch.device:
     if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
         raise BadInput(f"--device needs auto, cpu, cuda or cuda:N, but is {name!r}")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise BadInput(
-            f"--device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs"
-        )
+        raise BadInput(f"--device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
     return torch.device(str(name).lower())
 
 

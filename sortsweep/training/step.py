@@ -73,9 +73,7 @@ class Stepper:
             return self._differentiate(_forward(self.model, *batch))
         try:
             torch.compiler.cudagraph_mark_step_begin()
-            return self._differentiate(
-                _compiled_forward(self.runtime.device.type == "cuda")(self.model, *batch)
-            )
+            return self._differentiate(_compiled_forward(self.runtime.device.type == "cuda")(self.model, *batch))
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a fault of the model's own comes up again without the compiler

@@ -61,9 +61,7 @@ def _checksum(arrays: Arrays, info: str) -> str:
 def pack(arrays: Arrays, info: dict[str, Any] | None = None) -> bytes:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(info or {})
-    return safetensors.numpy.save(
-        arrays, {"format": str(files.FORMAT), "info": text, "crc": _checksum(arrays, text)}
-    )
+    return safetensors.numpy.save(arrays, {"format": str(files.FORMAT), "info": text, "crc": _checksum(arrays, text)})
 
 
 def unpack(content: bytes | None) -> tuple[Arrays, dict[str, Any]] | None:

@@ -36,9 +36,7 @@ def set_weights(model: nn.Module, weights: Arrays) -> None:
 class WindowTraining:
     """The optimiser starts afresh, and the data depends on the seed and the window's position alone."""
 
-    def __init__(
-        self, model: nn.Module, recipe: Recipe, window: Window, position: int, runtime: Runtime
-    ) -> None:
+    def __init__(self, model: nn.Module, recipe: Recipe, window: Window, position: int, runtime: Runtime) -> None:
         self.model, self.recipe, self.window, self.position = model, recipe, window, position
         self.device = runtime.device
         self.steps = window.iterations * steps_per_iteration(recipe)
@@ -78,9 +76,7 @@ class WindowTraining:
     def _check_finite(self) -> None:
         # The only place where the host waits for the device.
         if not (self.loss_sums.isfinite().all() & self.stepper.optimiser.weights.isfinite().all()):
-            raise Diverged(
-                f"diverged (NaN) in window {self.position}, at a peak rate of {self.window.lr:.3g}"
-            )
+            raise Diverged(f"diverged (NaN) in window {self.position}, at a peak rate of {self.window.lr:.3g}")
 
     def loss_curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Steps within the window, and the mean loss of the steps that led up to each."""
@@ -98,9 +94,7 @@ class WindowTraining:
         return weights | tensors | {"step": np.array([self.step]), "seconds": np.array([self.seconds])}
 
     def restore(self, state: Arrays) -> None:
-        set_weights(
-            self.model, {name[6:]: array for name, array in state.items() if name.startswith("model/")}
-        )
+        set_weights(self.model, {name[6:]: array for name, array in state.items() if name.startswith("model/")})
         for name, tensor in self._tensors().items():
             tensor.copy_(torch.tensor(state[name]))
         self.step, self.seconds = int(state["step"][0]), float(state["seconds"][0])
