@@ -6,11 +6,11 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import nn
 
+from benchmarks.common import ROOT
 from benchmarks.textbook import Textbook, weighted_loss
 from sortsweep.config import cost
 from sortsweep.config.loading import load_recipe, load_space
@@ -20,7 +20,6 @@ from sortsweep.training.data import WindowData
 from sortsweep.training.runtime import Runtime, choose_runtime
 from sortsweep.training.step import Stepper
 
-ROOT = Path(__file__).parent.parent
 Step = Callable[[], object]
 
 

@@ -84,10 +84,10 @@ def _cause(key: str, found: Any) -> str:
     cause = found["msg"]
     if kind == "literal_error" or kind in _SHAPES:
         cause = f"needs {_SHAPES.get(kind) or context['expected']}, but is {'empty' if value is None else brief(value)}"
-    if kind == "literal_error" and (guess := closest(str(value), context["expected"].split("'")[1::2])):
-        cause += f". Did you mean {guess}?"
-    elif isinstance(value, list) and key.count(".") and key.startswith(("model", "training", "curriculum")):
+    if isinstance(value, list) and key.startswith(("model.", "training.", "curriculum.")):
         cause += f". To search over these, write {{values: {brief(value)}}}"
+    elif kind == "literal_error" and (guess := closest(str(value), context["expected"].split("'")[1::2])):
+        cause += f". Did you mean {guess}?"
     return str(cause)
 
 

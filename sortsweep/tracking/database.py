@@ -38,6 +38,10 @@ def without_password(uri: str) -> str:
 
 def open_database(runs: RunsFolder) -> str:
     """Create the database or adapt it to where the folder is now, and return its URI."""
+    from mlflow.tracking._tracking_service import utils
+
+    # MLflow remembers each run's artifact folder by the run's id, which a copy of the runs folder shares.
+    getattr(utils, "_artifact_repos_cache", {}).clear()
     with files.locked(runs.root / ".mlflow.lock"):
         if not runs.database.exists():
             _create(runs)

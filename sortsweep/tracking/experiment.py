@@ -25,6 +25,7 @@ from sortsweep.training.results import WindowResult
 from sortsweep.training.store import FolderStore, Record
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # the others: KILLED
+_MAIN_KEYS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")
 _PICTURES_KEPT = 64
 _ID, _STATE, _FIRST, _SHOWN = (f"sortsweep.{name}" for name in ("id", "state", "first_window", "shown"))
 
@@ -128,10 +129,13 @@ class Experiment:
 
     def _describe(self, run_id: str, recipe: Recipe, searched: Mapping[str, object]) -> None:
         listed = schedule.explicit(recipe).to_dict()
-        values = tree.flatten(listed) | tree.flatten(recipe.to_dict()) | dict(searched)
-        params = [Param(key, str(value)[:6000]) for key, value in values.items() if key != "model.source"]
+        values = tree.flatten(listed) | tree.flatten(recipe.to_dict())
+        # The UI prints every param above a run's heatmap, so the whole recipe would push it out of sight.
+        chosen = searched or {key: values[key] for key in _MAIN_KEYS if key in values}
+        params = [Param(key, str(value)[:6000]) for key, value in chosen.items()]
+        tags = [RunTag(f"recipe.{key}", str(value)[:5000]) for key, value in values.items() if key != "model.source"]
         self._upload(run_id, {"recipe.yaml": to_yaml(listed).encode()})
-        self.client.log_batch(run_id, params=params)
+        self.client.log_batch(run_id, params=params, tags=tags)
 
     def _stored(self, key: str, window: WindowResult | None) -> tuple[Record | None, dict[str, bytes]]:
         """A window that has been lost from the store still has its scores logged."""

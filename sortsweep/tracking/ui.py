@@ -114,4 +114,4 @@ def links(base: str, experiment: str, group: str, objective: str, best_run: str 
     home = f"{base.rstrip('/')}/#/experiments/{experiment}/runs"
     ranked = f"{home}?{urlencode(query, quote_via=quote)}"
     found = {"trials": ranked, "charts": f"{ranked}&compareRunsMode=CHART"}
-    return found | ({"heatmaps": f"{home}/{best_run}/model-metrics"} if best_run else {})
+    return found | ({"heatmaps": f"{home}/{best_run}/model-metrics?workflowType=machine_learning"} if best_run else {})

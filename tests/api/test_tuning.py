@@ -1,0 +1,148 @@
+"""Real sweeps through Ray, Optuna and MLflow."""
+
+import shutil
+
+import pytest
+from driving import RATES, faulty, space, states
+from mlflow import MlflowClient
+from support import ROOT, TINY, Heard
+
+import sortsweep
+from benchmarks import audit
+from sortsweep.api.tuning import parse_duration
+from sortsweep.errors import BadInput
+from sortsweep.folders import RunsFolder
+from sortsweep.tracking.database import open_database
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+SMALL = {"task.length": 4, "training.batch_size": 16, "training.sequences": 16, "evaluation": TINY["evaluation"]}
+
+
+def client(runs):
+    return MlflowClient(open_database(RunsFolder.at(runs)))
+
+
+def test_the_shipped_tree_trains_67_windows_and_another_sweep_none(runs):
+    path = ROOT / "search_spaces/schedule_tree.yaml"
+    status = sortsweep.tune(path, SMALL, runs=runs)
+    assert states(status) == ["complete"] * 27
+    assert (status["compute"]["windows_trained"], status["compute"]["windows_reused"]) == (67, 135 - 67)
+    audit.check_mlflow(runs, "schedule_tree")
+    audit.check_scores(runs, "schedule_tree")
+
+    stored = audit.finished_windows(runs)
+    again = sortsweep.tune(path, SMALL, name="again", trials=3, runs=runs)
+    assert [(t["windows_trained"], t["windows_reused"]) for t in again["trials"]] == [(0, 5)] * 3
+    assert audit.finished_windows(runs) == stored
+    alone = sortsweep.tune(path, SMALL, name="alone", trials=3, reuse=False, runs=runs)
+    assert alone["compute"]["windows_trained"] == 15
+    assert [t["metrics"] for t in alone["trials"]] == [t["metrics"] for t in again["trials"]]
+
+
+def test_a_sweep_is_extended_until_its_space_is_used_up(runs):
+    finite = space({"model.width": {"values": [4, 6, 8]}, "model.heads": {"values": [2, 4]}})
+    first, heard = sortsweep.tune(finite, trials=2, runs=runs), Heard()
+    whole = sortsweep.tune(finite, trials=9, runs=runs, listener=heard)
+    assert whole["trials"][:2] == first["trials"]
+    points = sorted((t["params"]["model.width"], t["params"]["model.heads"]) for t in whole["trials"])
+    assert points == [(4, 2), (4, 4), (6, 2), (8, 2), (8, 4)]  # 6 is not divisible by 4
+    assert "used up" in heard.text
+    audit.check_mlflow(runs, "sweep")
+    with pytest.raises(BadInput, match=r"(?s)training.lr: 0.01 -> 0.5.*--name"):
+        sortsweep.tune(finite, {"training.lr": 0.5}, runs=runs)
+
+
+def test_a_moved_folder_and_a_deleted_experiment(runs, tmp_path):
+    status = sortsweep.tune(space(RATES), trials=1, runs=runs)
+    moved = shutil.move(runs, tmp_path / "ailleurs à #2?")
+    audit.check_mlflow(moved, "sweep")
+    client(moved).delete_experiment(status["mlflow_experiment_id"])
+    assert states(sortsweep.tune(space(RATES), trials=2, runs=moved)) == ["complete"] * 2
+    audit.check_mlflow(moved, "sweep")
+    assert not runs.exists()
+
+
+def test_the_front_of_two_objectives(runs):
+    sized = space({"model.width": {"values": [4, 8, 16]}, "sweep.objective": ["accuracy", "flops"]})
+    trials = sortsweep.tune(sized, runs=runs)["trials"]
+    cheapest = min(trials, key=lambda trial: trial["metrics"]["flops"])
+    assert cheapest["params"] == {"model.width": 4}
+    assert cheapest["number"] in sortsweep.status("sweep", runs=runs)["front"]
+    assert sortsweep.best("sweep", max_flops=cheapest["metrics"]["flops"], runs=runs)["trial"] == cheapest["number"]
+    with pytest.raises(BadInput, match="The front has"):
+        sortsweep.best("sweep", min_accuracy=1, runs=runs)
+
+
+def test_pruning_is_recorded_and_goes_on_after_a_resume(runs):
+    import optuna
+
+    from sortsweep.tracking.database import sqlite_uri
+
+    rates = [0.02, 0.021, 0.022, 1e-9]
+    pruned = space(
+        {
+            "training.lr": {"values": rates},
+            "curriculum.iterations": 30,
+            "sweep.pruning": "asha",
+            "sweep.start_from": [{"training.lr": lr} for lr in rates],
+        }
+    )
+    assert states(sortsweep.tune(pruned, trials=3, runs=runs)) == ["complete"] * 3
+    status = sortsweep.tune(pruned, trials=4, runs=runs)
+    assert (status["trials"][3]["state"], status["trials"][3]["windows_trained"]) == ("pruned", 1)
+    assert status["compute"]["flops_pruned"] == 2 * status["trials"][3]["metrics"]["flops"]
+    study = optuna.load_study(study_name=None, storage=sqlite_uri(runs / "sweeps/sweep/study.db"))
+    assert study.trials[3].state == optuna.trial.TrialState.PRUNED
+    audit.check_mlflow(runs, "sweep")
+    with pytest.raises(BadInput, match="pruned, not complete"):
+        sortsweep.best("sweep", trial=3, runs=runs)
+
+
+def test_the_shipped_factory_and_an_edit_to_it(runs, tmp_path):
+    sortsweep.init(tmp_path)
+    path, nets = tmp_path / "search_spaces/my_nets.yaml", tmp_path / "search_spaces/my_nets.py"
+    first = sortsweep.tune(path, SMALL, trials=1, runs=runs)
+    assert first["best_metrics"]["flops"] > 0
+    sortsweep.best(path, tmp_path / "best.yaml", runs=runs)
+    nets.write_text(nets.read_text().replace("nn.ReLU", "nn.Tanh"))
+    with pytest.raises(BadInput, match="file was edited"):
+        sortsweep.tune(path, SMALL, runs=runs)
+    edited = sortsweep.tune(path, SMALL, trials=1, name="edited", runs=runs)
+    assert edited["trials"][0]["params"] == first["trials"][0]["params"]
+    assert edited["compute"]["windows_reused"] == 0
+    assert (
+        sortsweep.train(tmp_path / "best.yaml", reuse=False, device="cpu", runs=runs)["metrics"]
+        == first["best_metrics"]
+    )
+    nets.write_text("from torch import nn\ndef build(length, dim, **args):\n    return nn.Linear(dim, 1)\n")
+    with pytest.raises(BadInput, match="maps the shape"):
+        sortsweep.tune(path, name="wrong", runs=runs)
+    assert not (runs / "sweeps/wrong").exists()
+
+
+def test_a_timeout_saves_and_the_next_run_goes_on(runs, tmp_path):
+    slow, heard = space(faulty(tmp_path, pause=0.3)), Heard()
+    assert "complete" not in states(sortsweep.tune(slow, timeout=4, runs=runs, listener=heard))
+    assert "Time is up" in heard.text
+    assert states(sortsweep.tune(slow, runs=runs)) == ["complete"]
+    assert len((tmp_path / "steps").read_text().splitlines()) <= 24 - 2  # none twice
+    audit.check_mlflow(runs, "sweep")
+
+
+@pytest.mark.parametrize("resources", [{"cpus": 4000}, {"gpus": 0.5}])
+def test_resources_that_do_not_exist_are_an_error(runs, resources):
+    with pytest.raises(BadInput, match="no node has them"):
+        sortsweep.tune(space({"sweep.resources": resources}), runs=runs)
+
+
+def test_durations():
+    assert [parse_duration(text) for text in ("2h", "1h30m", "90", "1.5 min")] == [7200, 5400, 90, 90]
+    for text in ("soon", "0", "1h30", "-5s", "2 weeks"):
+        with pytest.raises(BadInput):
+            parse_duration(text)
+
+
+def test_an_estimate_grows_with_the_work():
+    small, large = (sortsweep.check(TINY, {"curriculum.iterations": n}, estimate=True)["estimate"] for n in (1, 10**6))
+    assert large["flops"] == 10**6 * small["flops"] == sortsweep.check(TINY)["cost"]["flops"] * 500_000
+    assert large["hours"] > small["hours"] > 0

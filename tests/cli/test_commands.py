@@ -1,0 +1,78 @@
+import json
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+import pytest
+from driving import cli, space_file
+from support import ROOT
+
+from benchmarks.common import command
+from sortsweep.cli.pace import Pace
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [(["--help"], 0), (["check", ROOT / "search_spaces/my_nets.yaml"], 0), (["tune", "bad.yaml"], 2)],
+)
+def test_quick_answers_import_nothing_heavy(tmp_path, arguments, status):
+    (tmp_path / "bad.yaml").write_text("model: {widht: 1}")
+    _, err = cli(*arguments, status=status, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
+    assert "pydantic" in imported
+    assert not imported & {"torch", "ray", "mlflow", "optuna", "matplotlib", "numpy"}
+    assert not (tmp_path / "runs").exists()
+
+
+def test_check_as_json():
+    result = json.loads(cli("check", ROOT / "search_spaces/schedule_tree.yaml", "--set", "model.width=64", "--json")[0])
+    assert result["searched"] == [f"curriculum.lambdas.{index}" for index in (1, 2, 3)]
+    assert (result["config"]["model"]["width"], result["config"]["task"]["length"]) == (64, 10)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["check", "missing.yaml"], "missing.yaml: cannot be read"),
+        (["train", ROOT / "search_spaces/lambda.yaml"], "is a range"),
+        (["train", ROOT / "recipes/quick.yaml", "--device", "tpu"], "--device"),
+        (["train", ROOT / "recipes/quick.yaml", "--scale", "nan"], "--scale"),
+        (["tune", ROOT / "recipes/quick.yaml", "--name", "a/b"], "is a path"),
+        (["tune", ROOT / "recipes/quick.yaml", "--timeout", "soon"], "--timeout"),
+        (["best", "[bold]nothing"], "no sweep '[bold]nothing'"),
+        (["ui"], "nothing has been run"),
+    ],
+)
+def test_bad_input_has_status_2_and_names_the_cause(tmp_path, arguments, cause):
+    out, err = cli(*arguments, "--json", status=2, cwd=tmp_path)
+    assert cause in err
+    assert cause in json.loads(out)["error"]
+
+
+def test_init_never_overwrites(tmp_path):
+    cli("init", cwd=tmp_path)
+    (tmp_path / "recipes/quick.yaml").write_text("seed: 1")
+    assert json.loads(cli("init", tmp_path, "--json")[0])["copied"] == []
+    assert (tmp_path / "recipes/quick.yaml").read_text() == "seed: 1"
+
+
+def test_a_terminal_gets_a_live_bar(tmp_path, runs):
+    ours, theirs = pty.openpty()
+    arguments = command("train", space_file(tmp_path / "r.yaml", {}), "--runs", runs)
+    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    assert process.returncode == 0
+    assert "━" in shown.decode()
+    assert b"window 3 of 3, 100%" in shown
+
+
+def test_the_time_left_ignores_start_up_and_resumed_work():
+    pace = Pace()
+    assert [pace.seconds_left(done, now) for done, now in ((0, 0), (0, 20), (0.4, 21), (0.5, 22))] == [None] * 4
+    assert pace.seconds_left(0.6, 32) == pytest.approx(40)
+    assert pace.seconds_left(0, 33) is None

@@ -1,0 +1,173 @@
+"""Tune, browse, extract the best schedule, train and sort, by the commands that a user types."""
+
+import csv
+import io
+import ipaddress
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from driving import RATES, cli, finish, space_file, start, states
+
+import sortsweep
+from benchmarks import audit
+from sortsweep.errors import BadInput
+from sortsweep.folders import RunsFolder
+from sortsweep.tracking.database import open_database
+
+TRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-s", "0", "-o"]
+
+
+def as_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options)[0])
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    """From nothing, in a folder of its own."""
+    home, mark = tmp_path_factory.mktemp("à la maison"), audit.new_mark()
+    space_file(home / "first.yaml", RATES | {"sweep.trials": 4, "curriculum.iterations": 10})
+    traced = shutil.which("strace") and not subprocess.run([*TRACE, home / "calls", "true"]).returncode
+    prefix = [*TRACE, home / "calls"] if traced else []
+    out, err = cli("tune", "first.yaml", cwd=home, env=mark | {"CUDA_VISIBLE_DEVICES": ""}, prefix=prefix)
+    status = as_json("status", "first", cwd=home)
+    left = audit.marked_processes(mark)
+    return SimpleNamespace(home=home, runs=home / "runs", out=out, err=err, status=status, traced=traced, left=left)
+
+
+def test_tune_tells_the_cost_the_result_and_what_comes_next(sweep):
+    assert states(sweep.status) == ["complete"] * 4
+    assert re.match(r"Sweep first: 4 trials, about 480 steps and \S+ FLOPs", sweep.err)
+    assert all(line.startswith(("Sweep", "Starting", "Running", "trial", "first:")) for line in sweep.err.splitlines())
+    assert f"Best: trial {sweep.status['best']}" in sweep.out
+    assert "sortsweep train runs/sweeps/first/best.yaml" in sweep.out
+    audit.check_mlflow(sweep.runs, "first")
+
+
+def test_a_sweep_leaves_no_process_and_no_stray_file(sweep):
+    assert sweep.left == []
+    assert {path.name for path in sweep.home.iterdir()} <= {"first.yaml", "runs", "calls"}
+
+
+def test_a_sweep_stays_on_loopback(sweep):
+    if not sweep.traced:
+        pytest.skip("needs strace")
+    found = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (sweep.home / "calls").read_text())
+    addresses = {getattr(ip, "ipv4_mapped", None) or ip for ip in map(ipaddress.ip_address, found)}
+    assert addresses
+    assert [address for address in addresses if not address.is_loopback] == []
+
+
+def test_mlflow_holds_the_documented_keys(sweep):
+    from mlflow import MlflowClient
+
+    client, run_id = MlflowClient(open_database(RunsFolder.at(sweep.runs))), sweep.status["trials"][0]["mlflow_run_id"]
+    assert set(client.get_run(run_id).data.metrics) - {"target/precision_limit"} == {
+        *("window/lambda", "window/lr", "window/accuracy", "window/error", "target/accuracy", "target/error"),
+        *("cost/flops", "cost/seconds", "train/loss"),
+    }
+    assert max(row.step for row in client.get_metric_history(run_id, "train/loss")) == 120
+    with np.load(client.download_artifacts(run_id, "heatmaps/window_01.npz")) as maps:
+        assert set(maps) == {"mu", "sigma", "error", "unweighted_error", "accuracy"}
+    assert list(client.get_run(run_id).data.params) == ["training.lr"]
+    assert "recipe.yaml" in {file.path for file in client.list_artifacts(run_id)}
+    assert {"space.yaml", "best.yaml", "plots"} <= {
+        f.path for f in client.list_artifacts(sweep.status["mlflow_run_id"])
+    }
+
+
+def test_status_as_csv(sweep):
+    rows = list(csv.DictReader(io.StringIO(cli("status", "first.yaml", "--csv", cwd=sweep.home)[0])))
+    assert [float(row["accuracy"]) for row in rows] == [t["metrics"]["accuracy"] for t in sweep.status["trials"]]
+    assert [found["name"] for found in as_json("status", cwd=sweep.home)["sweeps"]] == ["first"]
+
+
+def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_path):
+    import mlflow
+
+    best = as_json("best", "first", "-o", tmp_path / "best.yaml", cwd=sweep.home)
+    assert best["metrics"]["accuracy"] == max(trial["metrics"]["accuracy"] for trial in sweep.status["trials"])
+    trained = as_json("train", tmp_path / "best.yaml", "--device", "cpu", "--runs", runs)
+    assert not any(window["reused"] for window in trained["windows"])
+    assert trained["metrics"] == best["metrics"]
+    assert trained["test"]["error"] != trained["metrics"]["error"]
+    assert as_json("evaluate", trained["model"], "--device", "cpu")["metrics"] == best["metrics"]
+
+    inputs = np.random.default_rng(0).normal(size=(7, 4, 3)).astype("float32")
+    np.save(tmp_path / "in.npy", inputs)
+    cli("sort", trained["model"], tmp_path / "in.npy", "-o", tmp_path / "out.npy")
+    expected = sortsweep.load_model(trained["model"]).predict(inputs)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected)
+    mlflow.set_tracking_uri(open_database(RunsFolder.at(runs)))
+    logged = mlflow.pyfunc.load_model(trained["mlflow_model_uri"])
+    for size in (1, 7):
+        np.testing.assert_array_equal(logged.predict(inputs[:size]), expected[:size])
+
+    longer = sortsweep.train(tmp_path / "best.yaml", scale=2, runs=runs)
+    assert [window["iterations"] for window in longer["windows"]] == [20] * 3
+    assert longer["model"] != trained["model"]
+
+
+def test_the_uis_links_in_a_browser(sweep):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on PATH")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    with socket.create_server(("127.0.0.1", 0)) as busy, sync_playwright() as playwright:
+        port, mark = busy.getsockname()[1], audit.new_mark()
+        process = start("ui", "--port", port, "--json", cwd=sweep.home, env=mark)
+        try:
+            shown = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
+            assert shown["port"] != port
+            browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+
+            def visit(link):
+                page = browser.new_page(viewport={"width": 1500, "height": 1600})
+                page.route(lambda url: not url.startswith(shown["url"]), lambda route: route.abort())
+                page.goto(shown["links"][link])
+                return page
+
+            names = visit("trials").locator(".ag-row a", has_text=re.compile(r"^trial"))
+            expect(names).to_have_count(4)
+            from_the_top = sorted(names.all(), key=lambda name: name.bounding_box()["y"])
+            assert [int(name.inner_text().split()[1]) for name in from_the_top] == sweep.status["ranking"]
+            expect(visit("charts").get_by_text("cost/flops").first).to_be_visible()
+
+            page, before = visit("heatmaps"), ""
+            page.get_by_placeholder("Search metric charts").fill("heatmap")
+            for step in range(4):
+                expect(page.get_by_role("spinbutton")).to_have_value(str(step))
+                picture = page.locator("img[src^='blob:']").first
+                expect(picture).not_to_have_attribute("src", before)
+                expect(picture).to_have_js_property("naturalWidth", 800)
+                expect(picture).to_be_in_viewport(ratio=0.9)
+                before = picture.get_attribute("src")
+                page.get_by_role("slider").press("ArrowRight")
+        finally:
+            process.send_signal(signal.SIGINT)
+            finish(process, 130)
+    assert audit.survivors(mark, patience=10) == []
+
+
+def test_clean_keeps_the_best_and_deletes_a_sweep_only_when_told(sweep, tmp_path):
+    runs = shutil.copytree(sweep.runs, tmp_path / "copy")
+    result = as_json("clean", "--runs", runs)
+    assert (result["windows_freed"], result["windows_kept"]) == (9, 3)
+    assert result["bytes_freed"] > 0
+    assert all(
+        w["reused"] for w in sortsweep.train(runs / "sweeps/first/best.yaml", device="cpu", runs=runs)["windows"]
+    )
+    cli("clean", "--sweep", "first", "--runs", runs, answer="n\n", status=2)
+    assert sortsweep.status("first", runs=runs)["trials"] == sweep.status["trials"]
+    assert "Deleted the sweep first" in cli("clean", "--sweep", "first", "--runs", runs, answer="y\n")[0]
+    with pytest.raises(BadInput, match="no sweep 'first'"):
+        sortsweep.status("first", runs=runs)
+    audit.check_mlflow(sweep.runs, "first")  # the original of the copy is whole

@@ -1,0 +1,162 @@
+import json
+
+import pytest
+from support import ROOT
+
+from sortsweep.config import schedule
+from sortsweep.config.loading import load_recipe, load_space
+from sortsweep.config.problems import ConfigError
+from sortsweep.config.writing import to_yaml
+
+CLEAN = "model:\n  body: cnn\ntraining:\n  lr: 0.0001\n  sequences: 500000\n"
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content):
+        path = tmp_path / "mon expérience.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+def refusal(path, overrides=None, load=load_space):
+    with pytest.raises(ConfigError) as caught:
+        load(path, overrides)
+    return str(caught.value)
+
+
+def test_an_empty_recipe_is_the_papers(file):
+    recipe, warnings = load_recipe(file(""))
+    assert warnings == []
+    assert recipe.to_dict() == {
+        "seed": 0,
+        "task": dict(length=10, dim=10, mu=[-10, 10], sigma_min=1e-4, sigma_max=5, direction=0, dtype="float32"),
+        "model": dict(
+            stem="mlp", body="transformer", head="vectors", norm="post", width=128, layers=10, heads=4, ff_width=32,
+            channels=4,
+        ),
+        "training": dict(
+            loss="weighted", lr=5e-4, lr_coupling=0, batch_size=1000, sequences=500_000, reuse_data=True, eps=1e-12,
+            clip=None, compile="auto",
+        ),
+        "curriculum": dict(lambdas=[1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4], iterations=170, control=False),
+        "evaluation": dict(validation=2000, test=10_000, per_pixel=4, seed=0),
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.replace("0.0001", number) for number in ("1e-4", "1E-4", "1.0e-4", '"1e-4"', ".0001")),
+        *(CLEAN.replace("500000", count) for count in ("500_000", "5e5", "500000.0")),
+        CLEAN.replace("cnn", "CNN"),
+        CLEAN.replace("\n", "\r\n"),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
+        f"# été\n{CLEAN}".encode("cp1252"),
+        f"---\n{CLEAN}task:\nevaluation: {{}}\n...\n",
+        "x-base: &base {lr: 1e-4, sequences: 1}\nmodel: {body: cnn}\ntraining:\n  <<: *base\n  sequences: 5e5\n",
+        json.dumps({"model": {"body": "cnn"}, "training": {"lr": 1e-4, "sequences": 500000}}, indent="\t"),
+    ],
+)
+def test_spellings_read_as_the_clean_file(file, content):
+    assert load_recipe(file(content)) == load_recipe({"model": {"body": "cnn"}, "training": {"lr": 1e-4}})
+
+
+@pytest.mark.parametrize(
+    ("content", "start", "fix"),
+    [
+        ("model:\n  widht: 3", "2: model.widht: unknown key", "`width`"),
+        ("lr: 3", "1: lr: unknown key", "under `training:`"),
+        ("model:\n  width: 8\n  width: 16", "3: model.width: is given twice", "line 2"),
+        ("model:\n\twidth: 8", "2: width: is indented with a tab", "spaces"),
+        ("training:\n  lr: {min: 2, max: 1}", "2: training.lr: min, 2, is above max", "Swap"),
+        ("training:\n  lr: {min: 0, max: 1, log: true}", "2: training.lr: a log range cannot touch zero", "Raise"),
+        ("training:\n  lr: {low: 1, high: 2}", "2: training.lr", "{min: 1, max: 2}"),
+        ("training:\n  lr: {distribution: log_uniform_values, min: 1, max: 2}", "2: training.lr", "log: true"),
+        ("training:\n  lr: 0,3", "2: training.lr: '0,3' has a decimal comma", "0.3"),
+        ("curriculum:\n  lambdas: [0,3, 0,1]", "2: curriculum.lambdas: `0,3` looks like a decimal comma", "0.3"),
+        ("training:\n  lr: {min: 0,1, max: 1}", "2: training.lr: `0,1` looks like a decimal comma", "0.1"),
+        ("model:\n  width: [16, 32]", "2: model.width: needs one number", "{values: [16, 32]}"),
+        ("model:\n  body: [cnn, transformer]", "2: model.body", "{values: "),
+        ("model:\n  body: transfomer", "2: model.body", "Did you mean transformer"),
+        ("curriculum:\n  lambdas: [9, 1e-4]", "2: curriculum.lambdas.0: λ = 9 is above", "raise sigma_max"),
+        ("curriculum:\n  start: {values: [1, 9]}", "2: curriculum.start: λ = 9 is above", "Lower"),
+        ("curriculum:\n  lambdas: [1, 1e-4]\n  iterations: [1]", "3: curriculum.iterations: has 1 values", "each"),
+        ("curriculum:\n  lambdas: [1]\n  windows: 2", "2: curriculum.lambdas: cannot stand beside", "Keep one"),
+        ("training:\n  lr: .nan", "2: training.lr", "finite"),
+        ("sweep:\n  name: ../up", "2: sweep.name: '../up' is a path", "--runs"),
+        ("task:\n  dim: {values: [2, 3]}", "2: task.dim: cannot be a range", "fixed"),
+        ("sweep: {sampler: grid}\ntraining:\n  lr: {min: 1, max: 2}", "3: training.lr: is continuous", "step"),
+        ("sweep:\n  objective: [accuracy, flops]\n  pruning: asha", "3: sweep.pruning", "none"),
+        ("model:\n  width: 30", "2: model.width: 30 is not divisible", "Change"),
+        ("sweep:\n  start_from: [{model.width: 8}]", "2: sweep.start_from.0.model.width: is not searched", "Remove"),
+        ("seed: !!python/object/apply:os.getpid []", "1: the tag", "plain value"),
+        ("curriculum:\n  windows: 1001", "2: curriculum.windows: must be at most 1000", "1001"),
+        ("training:\n  sequences: 1e11", "2: training.sequences: needs about", "reuse_data: false"),
+        ("seed: " + "[" * 50 + "]" * 50, "1: is nested deeper", "20 levels"),
+    ],
+)
+def test_a_mistake_gets_file_line_key_cause_and_fix(file, content, start, fix):
+    path = file(content)
+    message = refusal(path)
+    assert message.startswith(f"{path}:{start}")
+    assert fix in message
+
+
+def test_all_mistakes_come_at_once(file):
+    message = refusal(file("model:\n  widht: 3\n  layers: 0\ntraining:\n  lr: x\n  lr: 2\ntask: {mu: [2, 1]}\n"))
+    assert [line.split(":")[1] for line in message.splitlines()] == ["2", "3", "5", "6", "7"]
+
+
+def test_size_and_alias_limits(file):
+    assert "256 KiB" in refusal(file("#" * 300_000))
+    levels = [f"x-{k}: &a{k} [{', '.join([f'*a{k - 1}' if k else '1'] * 10)}]" for k in range(12)]
+    assert "50,000 values" in refusal(file("\n".join(levels)))
+
+
+def test_a_recipe_takes_no_range(file):
+    assert ":2: model.width: is a range" in refusal(file("model:\n  width: {values: [4, 8]}"), load=load_recipe)
+
+
+def test_warnings():
+    assert "finer than float32" in load_recipe({"task": {"sigma_min": 1e-8}, "curriculum": {"windows": 2}})[1][0]
+    assert load_recipe({"task": {"sigma_min": 1e-8, "dtype": "float64"}, "curriculum": {"windows": 2}})[1] == []
+    assert "never reaches the target" in load_recipe({"curriculum": {"lambdas": [1, 0.1]}})[1][0]
+
+
+def test_overrides_reach_list_items_and_drop_the_other_spelling():
+    listed = {"curriculum": {"lambdas": [1, {"values": [0.3, 0.1]}, 1e-4], "iterations": 3}}
+    assert list(load_space(listed).ranges) == ["curriculum.lambdas.1"]
+    assert schedule.lambdas(load_recipe(listed, ["curriculum.lambdas.1=2e-2"])[0]) == [1, 0.02, 1e-4]
+    recipe, _ = load_recipe(listed, ["curriculum.windows=2", "curriculum.total_iterations=10"])
+    assert [(w.lam, w.iterations) for w in schedule.resolve(recipe)] == [(1, 5), (1e-4, 5)]
+    assert refusal({}, ["model.widht=3"]).startswith("--set: model.widht")
+
+
+def test_a_ranges_type_comes_from_the_schema():
+    ranges = load_space({"training": {"lr": {"min": 1, "max": 2}, "batch_size": {"min": 1.0, "max": "3e0"}}}).ranges
+    assert ranges["training.lr"].size is None
+    assert [ranges["training.batch_size"].at(k) for k in range(3)] == [1, 2, 3]
+    stepped = load_space({"training": {"lr_coupling": {"min": 0.5, "max": 0.9, "step": 0.1}}})
+    assert [stepped.point(k)["training.lr_coupling"] for k in range(stepped.size)] == [0.5, 0.6, 0.7, 0.8, 0.9]
+
+
+def test_only_a_different_search_is_a_difference(file):
+    space = load_space(file("model:\n  width: {values: [4, 8]}\n  layers: {min: 1, max: 2}"))
+    same = "# hi\nsweep: {trials: 9, resources: {cpus: 2}}\nmodel: {layers: {max: 2, min: 1}, width: {values: [4, 8]}}"
+    assert space.differences(load_space(file(same))) == {}
+    assert list(space.differences(load_space(file(same.replace("max: 2", "max: 3"))))) == ["model.layers"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for folder in ("search_spaces", "recipes", "benchmarks/spaces") for path in (ROOT / folder).glob("*.yaml")],
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+def test_shipped_files_load_and_survive_writing(file, path):
+    space = load_space(path)
+    assert space.warnings == []
+    assert bool(space.ranges) == (path.parent.name != "recipes")
+    assert load_space(file(to_yaml(space.to_dict()))).to_dict() == space.to_dict()

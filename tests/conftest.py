@@ -1,0 +1,48 @@
+import importlib.util
+import os
+import shutil
+
+import pytest
+
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    settings.load_profile("seeded")
+
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("RAY_ADDRESS", None)
+importlib.import_module("sortsweep.tracking")  # turns MLflow's telemetry off before any test imports it
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def empty_runs(tmp_path_factory):
+    from sortsweep.folders import RunsFolder
+    from sortsweep.tracking.database import open_database
+
+    folder = RunsFolder.at(tmp_path_factory.mktemp("empty"))
+    open_database(folder)
+    return folder.root
+
+
+@pytest.fixture
+def runs(tmp_path, empty_runs):
+    """A runs folder whose database exists, since making one takes seconds."""
+    return shutil.copytree(empty_runs, tmp_path / "my résultats 100%")
+
+
+@pytest.fixture(scope="module")
+def ray_cluster():
+    """One private cluster for a module's sweeps."""
+    from sortsweep.sweep import cluster
+
+    with cluster.environment({"CUDA_VISIBLE_DEVICES": ""}), cluster.connect(None):
+        yield

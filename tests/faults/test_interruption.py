@@ -1,0 +1,69 @@
+import json
+import signal
+
+import pytest
+from driving import RATES, cli, faulty, finish, space_file, start, states, wait_until
+from support import fresh_metrics
+
+import sortsweep
+from benchmarks import audit
+from benchmarks.soak import soak
+from sortsweep.config.loading import load_recipe
+from sortsweep.folders import RunsFolder
+from sortsweep.tracking import ui
+
+pytestmark = pytest.mark.slow
+
+
+def steps(folder):
+    return len((folder / "steps").read_text().splitlines()) if (folder / "steps").exists() else 0
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_the_same_command_goes_on(runs, tmp_path, sent):
+    path = space_file(tmp_path / "night.yaml", faulty(tmp_path, pause=0.1, point={"min": 0, "max": 2}))
+    mark = audit.new_mark()
+    process = start("tune", path, "--runs", runs, env=mark)
+    wait_until(lambda: steps(tmp_path) > 24)
+    process.send_signal(sent)
+    finish(process, -sent if sent == signal.SIGKILL else 130)
+    assert audit.survivors(mark, patience=90) == []
+    assert "running" in states(sortsweep.status("night", runs=runs))
+    stored = audit.finished_windows(runs)
+    assert states(json.loads(cli("tune", path, "--runs", runs, "--json")[0])) == ["complete"] * 3
+    assert stored.items() <= audit.finished_windows(runs).items()
+    audit.check_mlflow(runs, "night")
+    audit.check_scores(runs, "night")
+
+
+def test_kills_during_the_first_start(tmp_path):
+    soak(tmp_path, kills=3, trials=2, seed=1, longest=12)
+
+
+def test_train_goes_on_within_a_window(runs, tmp_path):
+    overrides = faulty(tmp_path, pause=0.1) | {"curriculum": {"windows": 1, "iterations": 15}}
+    arguments = ("train", space_file(tmp_path / "r.yaml", overrides), "--device", "cpu", "--runs", runs, "--json")
+    process = start(*arguments)
+    wait_until(lambda: steps(tmp_path) > 20)
+    process.terminate()
+    finish(process, 130)
+    result = json.loads(cli(*arguments)[0])
+    assert steps(tmp_path) == 60 - 4  # each of the two models leaves its first two steps out of the log
+    assert result["metrics"] == fresh_metrics(load_recipe(tmp_path / "r.yaml")[0])
+
+
+def test_two_sweeps_beside_the_ui_and_clean(runs, tmp_path):
+    slow = RATES | faulty(tmp_path, pause=0.1) | {"sweep.trials": 6}
+    paths = [space_file(tmp_path / f"{name}.yaml", slow) for name in ("one", "two")]
+    with ui.serve_runs(RunsFolder.at(runs), ui.free_port(5300)):
+        processes = [start("tune", path, "--runs", runs) for path in paths]
+        wait_until(lambda: steps(tmp_path))
+        assert "already running" in cli("tune", paths[0], "--runs", runs, status=2)[1]
+        assert "already running" in cli("clean", "--sweep", "one", "--yes", "--runs", runs, status=2)[1]
+        assert sortsweep.report("one", runs=runs)["report"].endswith("report.html")
+        wait_until(lambda: sortsweep.clean(runs=runs) and all(process.poll() is not None for process in processes))
+    for process, name in zip(processes, ("one", "two"), strict=True):
+        finish(process)
+        assert states(sortsweep.status(name, runs=runs)) == ["complete"] * 6
+        audit.check_mlflow(runs, name)
+    audit.check_scores(runs, "two")

@@ -1,0 +1,85 @@
+import pytest
+import torch
+from support import ARCHITECTURES, named, tiny
+from torch import nn
+from torch.nn import functional
+
+from benchmarks.textbook import Textbook
+from sortsweep.config import cost
+from sortsweep.config.loading import load_recipe
+from sortsweep.models import factory
+from sortsweep.models.cnn import DilatedConvolution
+from sortsweep.models.network import build_model, count_parameters
+from sortsweep.models.transformer import Layer
+
+
+def randn(*shape):
+    return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize(("body", "count"), [("transformer", 589_194), ("cnn", 1_870_154)])
+def test_the_papers_parameter_counts(body, count):
+    assert count_parameters(build_model(load_recipe({"model": {"body": body}})[0])) == count
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=named)
+def test_arithmetic_costs_match_the_built_model(architecture):
+    recipe = tiny(architecture | {"task.length": 10, "model.layers": 2})
+    model = build_model(recipe)
+    assert cost.parameters(recipe) == count_parameters(model)
+    assert cost.forward_flops(recipe) == factory.forward_flops(model, recipe)
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+def test_the_rank_model_equals_its_textbook_form(heads):
+    recipe = tiny({"task.dtype": "float64", "model.layers": 2, "model.heads": heads})
+    inputs, models = randn(5, 4, 3), (build_model(recipe), Textbook(recipe))
+    outputs = [model(inputs) for model in models]
+    torch.testing.assert_close(*outputs)
+    gradients = (torch.autograd.grad(y.square().sum(), [*m.parameters()]) for y, m in zip(outputs, models, strict=True))
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("norm", ["post", "pre"])
+def test_a_layer_equals_torchs_without_an_output_projection(norm):
+    ours = Layer(tiny({"model.norm": norm}).model).double()
+    theirs = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, norm_first=norm == "pre").double()
+    theirs.linear1, _, theirs.linear2 = ours.feed_forward
+    theirs.self_attn.in_proj_weight.data = torch.cat(list(ours.attention.parameters()))
+    theirs.self_attn.out_proj.weight.data = torch.eye(8).double()
+    torch.testing.assert_close(ours(randn(4, 5, 8)), theirs(randn(4, 5, 8)))
+
+
+@pytest.mark.parametrize("dilation", cost.DILATIONS)
+@pytest.mark.parametrize("length", [2, 8, 10, 40])
+def test_skipping_the_padding_changes_no_convolution(dilation, length):
+    layer, x = DilatedConvolution(3, dilation).double(), randn(length, 2, 3)
+    expected = functional.conv1d(x.permute(1, 2, 0), layer.weight, layer.bias, padding=2 * dilation, dilation=dilation)
+    torch.testing.assert_close(layer(x), expected.permute(2, 0, 1))
+
+
+@pytest.mark.parametrize("head", ["pointer", "rank"])
+def test_our_heads_ignore_the_order_of_the_inputs(head):
+    model, inputs = build_model(tiny({"model.head": head, "task.dtype": "float64"})), randn(5, 4, 3)
+    torch.testing.assert_close(model(inputs), model(inputs[:, [2, 0, 3, 1]]))
+
+
+def test_the_rank_head_evaluates_to_a_permutation():
+    inputs = randn(5, 4, 3).float()
+    assert torch.equal(build_model(tiny()).eval()(inputs).sort(1).values, inputs.sort(1).values)
+
+
+def test_the_pointer_model_never_sorts():
+    with torch.profiler.profile() as profile:
+        build_model(tiny({"model.head": "pointer"})).eval()(randn(5, 4, 3).float())
+    operations = " ".join(event.key for event in profile.key_averages())
+    assert "softmax" in operations
+    assert "sort" not in operations and "topk" not in operations
+
+
+def test_weights_depend_on_the_seed_and_not_on_the_hidden_direction():
+    def weights(overrides):
+        return nn.utils.parameters_to_vector(build_model(tiny(overrides)).parameters())
+
+    assert torch.equal(weights({}), weights({"task.direction": 3}))
+    assert not torch.equal(weights({}), weights({"seed": 3}))

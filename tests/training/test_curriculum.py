@@ -1,0 +1,104 @@
+import pytest
+import torch
+from support import ARCHITECTURES, ROOT, MemoryStore, fresh_metrics, named, tiny, trained
+
+from sortsweep.config.loading import load_recipe
+from sortsweep.training import curriculum, step, window
+from sortsweep.training.curriculum import Observer, Paused
+from sortsweep.training.window import Diverged
+
+DROPOUT = (
+    "from torch import nn\ndef build(n, d):\n    return nn.Sequential(nn.Linear(d, d), nn.Dropout(), nn.BatchNorm1d(n))"
+)
+
+
+def assert_same(a, b):
+    assert [result.metrics for result in a.results] == [result.metrics for result in b.results]
+    torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), rtol=0, atol=0)
+
+
+def reused(run):
+    return [result.reused for result in run.results]
+
+
+def test_the_curriculum_teaches_the_papers_task_and_its_control_does_not():
+    scores = [
+        fresh_metrics(load_recipe(ROOT / "recipes/quick.yaml", {"curriculum.control": control})[0])["accuracy"]
+        for control in (False, True)
+    ]
+    assert scores[0] > 0.95
+    assert scores[1] < 0.5
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=named)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_shared_prefix_gives_the_result_of_training_from_scratch(architecture, dtype):
+    store, base = MemoryStore(), architecture | {"task.dtype": dtype, "curriculum.lambdas": [1, 1e-4]}
+    trained(tiny(base), store, owner="first")
+    other = tiny(base | {"curriculum.iterations": [2, 3]})
+    second = trained(other, store, owner="second")
+    assert reused(second) == [True, False]
+    assert_same(second, trained(other))
+
+
+def test_sharing_can_be_turned_off():
+    store = MemoryStore()
+    first = trained(tiny(), store, owner="first")
+    assert reused(trained(tiny(), store, owner="second")) == [True] * 3
+    alone = trained(tiny(), store, owner="third", share=False)
+    assert reused(alone) == [False] * 3
+    assert_same(first, alone)
+
+
+class Steps(Observer):
+    def __init__(self, stop_at=None, error=None):
+        self.stop_at, self.error, self.seen, self.notes = stop_at, error, [], []
+
+    def beat(self, steps):
+        self.seen.append(steps)
+        if steps == self.stop_at and self.error:
+            raise self.error
+        return steps != self.stop_at
+
+    def note(self, message):
+        self.notes.append(message)
+
+
+@pytest.mark.parametrize(
+    "overrides", [{}, {"training.reuse_data": True}, {"model": {"factory": "nets.py:build", "source": DROPOUT}}]
+)
+@pytest.mark.parametrize(("error", "first_step"), [(None, 14), (MemoryError, 13)])
+def test_a_window_goes_on_from_where_it_was_saved(monkeypatch, overrides, error, first_step):
+    monkeypatch.setattr(window, "BEAT_SECONDS", 0)
+    monkeypatch.setattr(curriculum, "SAVE_SECONDS", 0 if error else 1e9)
+    recipe, store, resumed = tiny(overrides), MemoryStore(), Steps()
+    with pytest.raises(error or Paused):
+        trained(recipe, store, observer=Steps(13, error))
+    assert_same(trained(recipe, store, observer=resumed), trained(recipe))
+    assert resumed.seen[0] == first_step
+
+
+@pytest.mark.parametrize("kind", ["record", "weights"])
+@pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:-1] + bytes([b[-1] ^ 1])])
+def test_a_damaged_window_is_trained_again(kind, damage):
+    store = MemoryStore()
+    first = trained(tiny(), store, owner="first")
+    store[first.keys[-1], kind] = damage(store[first.keys[-1], kind])
+    second = trained(tiny(), store, owner="second")
+    assert reused(second) == [True, True, False]
+    assert_same(first, second)
+
+
+def test_a_divergence_names_its_window():
+    with pytest.raises(Diverged, match="window 2"):
+        trained(tiny({"curriculum.lrs": [0.01, 1e38, 0.01]}))
+
+
+def test_training_goes_on_where_nothing_compiles(monkeypatch):
+    def without_a_compiler(graph, inputs):
+        raise OSError("no C++ compiler")
+
+    monkeypatch.setattr(step, "_compiled_forward", lambda _: torch.compile(step._forward, backend=without_a_compiler))
+    observer = Steps()
+    assert_same(trained(tiny({"training.compile": "always"}), observer=observer), trained(tiny()))
+    assert "torch.compile failed" in observer.notes[0]

@@ -1,0 +1,104 @@
+import itertools
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from support import ARCHITECTURES, named, tiny
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.textbook import weighted_loss
+from sortsweep.config.schema import Recipe
+from sortsweep.models.network import build_model
+from sortsweep.sorting.task import CPU
+from sortsweep.training.data import WindowData
+from sortsweep.training.optimiser import learning_rate
+from sortsweep.training.runtime import Runtime, choose_runtime
+from sortsweep.training.step import Stepper
+
+
+@pytest.mark.parametrize("clip", [None, 0.1])
+@pytest.mark.parametrize("micro_batch", [16, 5])
+def test_steps_equal_torchs_adam_and_clipping(clip, micro_batch):
+    recipe = tiny({"task.dtype": "float64", "model.head": "vectors", "training.clip": clip})
+    stepper, model = Stepper(build_model(recipe), recipe, Runtime(CPU)), build_model(recipe)
+    stepper.micro_batch, optimiser = micro_batch, torch.optim.Adam(model.parameters(), 0.01, eps=1e-8)
+    for step, batch in enumerate(itertools.islice(WindowData(recipe, 1, 1, CPU).batches(), 5)):
+        optimiser.zero_grad()
+        loss = weighted_loss(model(batch.inputs), batch.targets)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), clip or math.inf)
+        optimiser.step()
+        torch.testing.assert_close(stepper(batch, 0.01, step), loss.detach(), rtol=1e-5, atol=0)
+    torch.testing.assert_close([*stepper.model.parameters()], [*model.parameters()], atol=1e-5, rtol=0)
+
+
+def test_warm_up_lasts_an_iteration_and_at_most_a_tenth():
+    rates = [learning_rate(2, step, 104, iteration_steps=4) for step in range(104)]
+    assert rates[:5] == [0.5, 1, 1.5, 2, 2]
+    assert rates[54] == pytest.approx(1)
+    assert 0 < rates[-1] < 1e-3
+    assert [learning_rate(2, step, 20, iteration_steps=20) for step in range(3)] == [1, 2, 2]
+
+
+class Devices(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        self.seen |= {x.device.type for x in tree_leaves([args, result]) if isinstance(x, torch.Tensor) and x.ndim}
+        return result
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=named)
+@pytest.mark.parametrize(("reuse", "loss"), [(False, "weighted"), (True, "rmse")])
+def test_no_step_touches_the_cpu_or_waits_for_the_device(architecture, reuse, loss):
+    """A tensor on the meta device has no values, so reading one, which is a sync, raises."""
+    recipe, meta = tiny(architecture | {"training.reuse_data": reuse, "training.loss": loss}), torch.device("meta")
+    stepper, data = Stepper(build_model(recipe).to(meta), recipe, Runtime(meta)), WindowData(recipe, 1, 1, meta)
+    data.chunk_steps, data.chunk_size = 1, data.batch_size
+    with Devices() as devices:
+        for step, batch in enumerate(itertools.islice(data.batches(), 2)):
+            stepper(batch, 0.01, step)
+    assert devices.seen == {"meta"}
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_any_step_of_the_data_can_be_reached_directly(reuse):
+    recipe = tiny({"training.reuse_data": reuse, "training.batch_size": 3000, "training.sequences": 13_000})
+    data = WindowData(recipe, 1, 1, CPU)
+    for start, batch in enumerate(itertools.islice(data.batches(), 12)):
+        torch.testing.assert_close(next(data.batches(start)), batch, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("reuse", "distinct"), [(False, 192), (True, 64)])
+def test_reused_data_is_one_fixed_set(reuse, distinct):
+    batches = itertools.islice(WindowData(tiny({"training.reuse_data": reuse}), 1, 1, CPU).batches(), 12)
+    assert len(torch.cat([batch.inputs for batch in batches]).unique(dim=0)) == distinct
+
+
+def test_training_runs_at_full_precision_and_gives_settings_back(request):
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    with torch.autocast("cpu"), Runtime(CPU).active():
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def test_auto_compiles_only_long_runs():
+    assert choose_runtime(tiny(), "cpu") == Runtime(CPU, threads=1, compiled=False)
+    assert choose_runtime(Recipe(), "cpu").compiled
+    assert choose_runtime(tiny({"training.compile": True}), "cpu").compiled
+
+
+@pytest.mark.slow
+def test_a_compiled_step_agrees_with_an_eager_one():
+    recipe = tiny({"task.dtype": "float64"})
+    steppers = [Stepper(build_model(recipe), recipe, replace(Runtime(CPU), compiled=c)) for c in (False, True)]
+    for step, batch in enumerate(itertools.islice(WindowData(recipe, 1, 1, CPU).batches(), 3)):
+        torch.testing.assert_close(*(stepper(batch, 0.01, step) for stepper in steppers))
