@@ -32,7 +32,7 @@ def soak(runs: Path, kills: int, trials: int, seed: int, longest: float) -> None
             (os.killpg if chosen == signal.SIGINT else os.kill)(process.pid, chosen)
             output = process.communicate(timeout=120)[0]
         assert process.returncode in (130, -chosen), output
-        assert not (left := audit.survivors(mark, patience=90)), f"orphans: {left}"
+        assert not (left := audit.survivors(mark, patience=5)), f"orphans: {left}"
         now = audit.finished_windows(runs)
         assert stamps.items() <= now.items(), "a finished window was trained again"
         stamps = now

@@ -23,5 +23,6 @@ training:
   clip: 1
 curriculum:
   windows: 9
-  curve: {values: [1.25, 1.5, 2]}
+  start: {values: [3, 1]}
+  curve: {values: [1, 1.5, 2]}
   total_iterations: 1200

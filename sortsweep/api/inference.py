@@ -38,6 +38,7 @@ def evaluate(
     allow_factory: bool = False,
 ) -> dict[str, Any]:
     """Metrics and maps, on the model's task or a changed one. The maps go to `output`, or beside the model."""
+    from sortsweep.plots.heatmap import heatmap
     from sortsweep.tracking.images import map_files
 
     changes = as_mapping(overrides)
@@ -60,7 +61,7 @@ def evaluate(
         (metrics, maps), test = evaluator.target(), evaluator.test().summary()
     if not math.isfinite(metrics["error"]):
         raise BadInput("the model's predictions are NaN on this task")
-    content = map_files(maps, None, f"target accuracy {metrics['accuracy']:.3f}")
+    content = map_files(maps, heatmap(maps, None, f"target accuracy {metrics['accuracy']:.3f}"))
     paths = {ending: picture.with_suffix(f".{ending}") for ending in content}
     for ending, path in paths.items():
         files.write(path, content[ending])

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from sortsweep import files
 from sortsweep.errors import BadInput, SortsweepError, describe
+from sortsweep.sweep.guard import guarding
 
 _PREFIX = "sortsweep-"
 _MAX_TEMP_BYTES = 43  # socket paths beneath it are limited
@@ -89,10 +90,10 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
     # Both of these were fixed on import, which the caller may have done long ago.
     routable, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     tokens = AuthenticationTokenLoader.instance()
-    with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+    with guarding() as mark, environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
         try:
             tokens.reset_cache()
-            with environment(private_home(scratch)):
+            with environment(private_home(scratch) | mark):
                 ray.init(
                     address="local",
                     include_dashboard=False,

@@ -16,7 +16,7 @@ from sortsweep.errors import BadInput, describe
 from sortsweep.folders import RunsFolder, StrPath
 from sortsweep.listener import Listener
 from sortsweep.sweep import selection
-from sortsweep.sweep.study import Study, read_trials
+from sortsweep.sweep.study import FILE_NAME, Study, read_trials
 from sortsweep.sweep.trial import Trial
 from sortsweep.tracking.database import without_password
 from sortsweep.tracking.recorder import read_ids
@@ -82,7 +82,8 @@ class SweepFolder:
 
     def adopt(self, space: Space) -> None:
         """Make `space` this sweep's, unless the sweep has tried a different one."""
-        if self.space_file.exists() and (changes := load_space(self.space_file).differences(space)) and self.trials():
+        changes = load_space(self.space_file).differences(space) if self.space_file.exists() else {}
+        if changes and self.trials():
             lines = [
                 "  model.source: the factory's file was edited" if key == "model.source" else f"  {key}: {old} -> {new}"
                 for key, (old, new) in changes.items()
@@ -92,8 +93,8 @@ class SweepFolder:
                 + f"\nStart a new one with --name (stored windows are reused), go on with `sortsweep tune "
                 f"{self.space_file}`, or delete the old one with `sortsweep clean --sweep {self.name}`"
             )
-        if self.space_file.exists() and not self.trials():
-            (self.path / "study.db").unlink(missing_ok=True)  # its objectives may be others
+        if changes:
+            (self.path / FILE_NAME).unlink(missing_ok=True)  # its objectives may be others
         files.write(self.space_file, to_yaml(space.to_dict(), "The search space as run, defaults filled in."))
 
     def winner(self, trials: list[Trial]) -> tuple[Trial | None, bool]:

@@ -57,8 +57,8 @@ def median(curve: Curve, others: Sequence[Curve], after: float = RUNGS[0]) -> bo
     return spent >= after and _below_median(curve, (other.by(spent) for other in others if other.complete))
 
 
-def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.2, lag: float = 0.2, margin: float = 0.05) -> bool:
-    """Stop a trial that is clearly below where the leaders already were, `lag` earlier."""
+def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.1, lag: float = 0.1, margin: float = 0.03) -> bool:
+    """Stop a trial that is clearly below where both of the two best complete trials already were, `lag` earlier."""
     complete = sorted((other for other in others if other.complete), key=lambda other: -other.scores[-1])
     spent = curve.spent[-1]
     if len(complete) < 2 or spent < after:

@@ -170,7 +170,7 @@ class Session:
         self.timed_out = self.timed_out and bool(queue or coordinator.crowded_out)
 
     def _connect(self) -> Path:
-        if self._scratch is None:
+        if self._scratch is None and not self._interrupts.requested:
             self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
             self._scratch = self._stack.enter_context(cluster.connect(self.address))
             self._interrupts.install()
@@ -178,7 +178,7 @@ class Session:
                 from sortsweep.sweep import tuner
 
                 tuner.check_versions()
-        if self._interrupts.requested:
+        if self._scratch is None or self._interrupts.requested:
             raise KeyboardInterrupt
         return self._scratch
 

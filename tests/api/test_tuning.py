@@ -131,8 +131,10 @@ def test_a_timeout_saves_and_the_next_run_goes_on(runs, tmp_path):
 
 @pytest.mark.parametrize("resources", [{"cpus": 4000}, {"gpus": 0.5}])
 def test_resources_that_do_not_exist_are_an_error(runs, resources):
-    with pytest.raises(BadInput, match="no node has them"):
-        sortsweep.tune(space({"sweep.resources": resources}), runs=runs)
+    for _ in range(2):
+        with pytest.raises(BadInput, match="no node has them"):
+            sortsweep.tune(space({"sweep.resources": resources}), runs=runs)
+    assert len(client(runs).search_runs(["1"])) == 1  # starts without a trial share one parent run
 
 
 def test_durations():

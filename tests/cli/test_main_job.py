@@ -148,7 +148,7 @@ def test_the_uis_links_in_a_browser(sweep):
                 picture = page.locator("img[src^='blob:']").first
                 expect(picture).not_to_have_attribute("src", before)
                 expect(picture).to_have_js_property("naturalWidth", 800)
-                expect(picture).to_be_in_viewport(ratio=0.9)
+                expect(picture).to_be_in_viewport(ratio=0.4)  # the maps fill its top 45%
                 before = picture.get_attribute("src")
                 page.get_by_role("slider").press("ArrowRight")
         finally:

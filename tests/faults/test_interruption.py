@@ -27,7 +27,7 @@ def test_the_same_command_goes_on(runs, tmp_path, sent):
     wait_until(lambda: steps(tmp_path) > 24)
     process.send_signal(sent)
     finish(process, -sent if sent == signal.SIGKILL else 130)
-    assert audit.survivors(mark, patience=90) == []
+    assert audit.survivors(mark, patience=5) == []
     assert "running" in states(sortsweep.status("night", runs=runs))
     stored = audit.finished_windows(runs)
     assert states(json.loads(cli("tune", path, "--runs", runs, "--json")[0])) == ["complete"] * 3
