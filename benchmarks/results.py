@@ -1,46 +1,58 @@
-"""The tables of docs/results.md. Each file is tuned, confirmed on five seeds, and trained for other hidden directions.
+"""The table of docs/results.md: each file on five seeds, for three other hidden directions, and as its control.
 
-python -m benchmarks.results recipes/fast.yaml benchmarks/spaces/linear.yaml
+    python -m benchmarks.results recipes/fast.yaml benchmarks/spaces/linear.yaml
+
+A search space is tuned first. Like a sweep, this goes on where it stopped.
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
+import statistics
 from pathlib import Path
 
-from benchmarks.common import run_json
+import sortsweep
+from sortsweep.config.loading import load_recipe, load_space, vary
+from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.config.words import show_interval
+from sortsweep.folders import DEFAULT_RUNS, RunsFolder
+from sortsweep.listener import Listener
+from sortsweep.sweep.comparison import seeded, summarise
+from sortsweep.sweep.session import Session
 
-DIRECTIONS = (1, 2, 3, 4)
+
+def recipe_of(file: Path, runs: Path) -> Recipe:
+    if not load_space(file).ranges:
+        return load_recipe(file)[0]
+    return load_recipe(sortsweep.best(sortsweep.tune(file, runs=runs)["name"], runs=runs)["recipe"])[0]
 
 
-def measure(file: Path, runs: Path) -> None:
-    status = run_json("tune", file, "--runs", runs)
-    name, best = status["name"], Path(status["folder"]) / "best.yaml"
-    for found in run_json("confirm", name, "--top", 1, "--runs", runs)["candidates"]:
-        limits = found["precision_limits"]
+def measure(name: str, recipe: Recipe, session: Session) -> None:
+    """No seed here is the one that the search used."""
+    groups = {
+        "seeds": seeded(name, recipe, range(1, 6)),
+        "directions": [seeded(f"direction {k}", vary(recipe, {"task.direction": k}), [5 + k])[0] for k in (1, 2, 3)],
+        "control": seeded("control", vary(recipe, {"curriculum.control": True}), (1, 2)),
+    }
+    with session.open(session.runs.root / "results" / name, f"results/{name}") as ledger:
+        trials = session.run_list(ledger, [proposal for group in groups.values() for proposal in group], Sweep(), name)
+    for label, proposals in groups.items():
+        group = [trial for trial in trials if trial.proposal in proposals]
+        found = summarise(label, group)
+        seconds = statistics.median(sum(window.seconds for window in trial.windows) for trial in group)
         print(
-            f"{name}, {found['name']}: {found['mean']:.4f} ({show_interval(found['interval'])}), lowest "
-            f"{min(found['accuracies']):.4f}, worst limit {None if None in limits else max(limits)}, "
-            f"{found['flops']:.2g} FLOPs"
+            f"{name}, {label}: {found['mean']:.4f} ({show_interval(found['interval'])}), "
+            f"{[round(accuracy, 4) for accuracy in found['accuracies']]}, limits {found['precision_limits']}, "
+            f"{found['flops']:.2g} FLOPs, {seconds:.0f} s",
+            flush=True,
         )
-
-    def train(direction: int) -> dict:
-        changes = ["--set", f"task.direction={direction}", "--set", f"seed={10 + direction}"]
-        return run_json("train", best, *changes, "--name", f"{name}-{direction}", "--runs", runs)
-
-    with ThreadPoolExecutor(2) as pool:
-        for direction, trained in zip(DIRECTIONS, pool.map(train, DIRECTIONS), strict=True):
-            print(
-                f"{name}, direction {direction}: {trained['test']['accuracy']:.4f}, limit "
-                f"{trained['metrics']['precision_limit']}, {sum(w['seconds'] for w in trained['windows']):.0f} s",
-                flush=True,
-            )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--runs", type=Path, default=Path("runs"))
+    parser.add_argument("--runs", type=Path, default=DEFAULT_RUNS)
     options = parser.parse_args()
-    for file in options.files:
-        measure(file, options.runs)
+    recipes = {file.stem: recipe_of(file, options.runs) for file in options.files}
+    with Session(RunsFolder.at(options.runs), Listener()) as session:
+        session.runs.create()
+        for name, recipe in recipes.items():
+            measure(name, recipe, session)

@@ -83,4 +83,5 @@ def with_optuna(runs: RunsFolder) -> float:
 
 
 if __name__ == "__main__":
+    RunsFolder.at(sys.argv[2]).create()
     print({"tune": with_tune, "optuna": with_optuna}[sys.argv[1]](RunsFolder.at(sys.argv[2])))

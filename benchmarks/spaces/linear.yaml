@@ -1,4 +1,4 @@
-# A peer of recipes/fast.yaml, with as many trials as its search and as many seconds a trial.
+# A peer of recipes/fast.yaml, with as many trials as its search and about as many seconds a trial.
 sweep:
   trials: 10
 model:
@@ -14,4 +14,4 @@ training:
 curriculum:
   windows: 12
   curve: {values: [1, 1.5, 2]}
-  total_iterations: 900
+  total_iterations: 2700

@@ -1,6 +1,6 @@
 # The search behind recipes/pointer.yaml.
 sweep:
-  trials: 10
+  trials: 7
   start_from:
     - {model.channels: 2, model.width: 16, model.layers: 2, model.heads: 2, training.lr: 1e-2}
     - {model.channels: 2, model.width: 32, model.layers: 2, model.heads: 4, training.lr: 1e-2}

@@ -30,13 +30,12 @@ _ALONE_SHARE, _REFERENCE_SHARE = 300 / 1530, 1600 / 1530
 class Scale:
     recipe: dict[str, Any]
     """The Transformer with the curriculum; every other run is a variation of it."""
-    cnn: dict[str, Any]
     points: int
     """The lambdas of figures 2 and 6."""
 
 
 SCALES = {
-    "paper": Scale({}, {"model.body": "cnn"}, points=10),
+    "paper": Scale({}, points=10),
     "cpu": Scale(
         {
             "task": {"length": 4, "dim": 2, "mu": [-2, 2], "sigma_min": 1e-2, "sigma_max": 2},
@@ -44,7 +43,6 @@ SCALES = {
             "training": {"lr": 3e-3, "batch_size": 128, "sequences": 25_600},
             "curriculum": {"lambdas": [1, 0.3, 0.1, 0.03, 0.01], "iterations": 20},
         },
-        {"model.body": "cnn", "model.layers": 1},
         points=5,
     ),
 }
@@ -56,7 +54,7 @@ class Experiments:
             raise BadInput(f"--scale needs {' or '.join(SCALES)}, but is {scale!r}")
         setting = SCALES[scale]
         self.base, _ = load_recipe(setting.recipe, overrides)
-        self.models = {"transformer": self.base, "cnn": vary(self.base, setting.cnn)}
+        self.models = {body: vary(self.base, {"model.body": body}) for body in BODIES}
         first, target = schedule.lambdas(self.base)[0], self.base.task.sigma_min
         self.lambdas = (
             *(float(f"{lam:.6g}") for lam in np.geomspace(first, target, setting.points)[:-1]),

@@ -90,10 +90,12 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
     # Both of these were fixed on import, which the caller may have done long ago.
     routable, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     tokens = AuthenticationTokenLoader.instance()
+    # At Ray's default of nice 15, any other job on the machine would starve the trials.
+    priority = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
     with guarding() as mark, environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
         try:
             tokens.reset_cache()
-            with environment(private_home(scratch) | mark):
+            with environment(private_home(scratch) | mark | priority):
                 ray.init(
                     address="local",
                     include_dashboard=False,

@@ -1,11 +1,12 @@
 """The driver's side of every running trial: it answers workers and records what they report."""
 
 import logging
+import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from sortsweep.config import schedule
@@ -42,8 +43,8 @@ class Lease:
     """A trial in a worker's hands."""
 
     trial: Trial
-    actor: Any = None
-    heard: float = field(default_factory=time.monotonic)
+    heard: float = math.inf
+    """When the worker last called. Waiting for a worker to start is no hang."""
     steps: int = 0
     waits_for: str | None = None
     hung: bool = False
@@ -105,16 +106,14 @@ class Coordinator:
                 self.listener.warn(f"{trial.name}: its worker {cause}; going on from what it saved")
             self.queue.put_back(trial, lease.waits_for)
 
-    def hung_workers(self) -> list[Any]:
-        """Actors to kill. Each is returned once, and is not listened to again."""
+    def is_newly_hung(self, ticket: str) -> bool:
+        """True once for a worker that should be killed. It is not listened to again."""
         with self.lock:
-            deadline = time.monotonic() - self.settings.stall_seconds
-            silent = [
-                lease for lease in self.leases.values() if lease.actor and not lease.hung and lease.heard < deadline
-            ]
-            for lease in silent:
-                lease.hung = True
-            return [lease.actor for lease in silent]
+            lease = self.leases.get(ticket)
+            if lease is None or lease.hung or time.monotonic() - lease.heard <= self.settings.stall_seconds:
+                return False
+            lease.hung = True
+            return True
 
     def running_share(self) -> float:
         """The trials' worth of work that running trials have done."""
@@ -135,12 +134,12 @@ class Coordinator:
             finally:
                 lease.heard = time.monotonic()
 
-    def _on_hello(self, ticket: str, lease: Lease, version: str, host: str, actor: Any) -> job.Job | Dismissed:
+    def _on_hello(self, ticket: str, lease: Lease, version: str, host: str) -> job.Job | Dismissed:
         if version != job.version():
             raise SortsweepError(job.version_refusal(host, version))
         if self.stopped_at:
             return Dismissed()
-        lease.actor, trial, placement = actor, lease.trial, self.placement
+        trial, placement = lease.trial, self.placement
         logger.info("%s runs on %s", trial.name, host)
         return job.Job(
             recipe=trial.recipe,

@@ -109,8 +109,9 @@ class _Watch(tune.Callback):
             return
         self.last = time.monotonic()
         self.tick()
-        for actor in coordinator.hung_workers():
-            ray.kill(actor)
+        for trial in trials:
+            if (actor := trial.temporary_state.ray_actor) and coordinator.is_newly_hung(trial.trial_id):
+                ray.kill(actor)
         coordinator.slots = coordinator.placement.slots(nodes())
         if not coordinator.slots:
             coordinator.stop(SortsweepError("the cluster has lost every node that could run a trial"))

@@ -7,7 +7,6 @@ import time
 import traceback
 from typing import Any
 
-import ray
 import torch
 from ray import tune
 
@@ -66,7 +65,7 @@ class _Driver(Observer):
 def run_trial(config: dict[str, Any]) -> None:
     driver = _Driver(config["mailbox"], config["ticket"])
     try:
-        job = driver.call("hello", version(), socket.gethostname(), ray.get_runtime_context().current_actor)
+        job = driver.call("hello", version(), socket.gethostname())
         driver.call("finish", *_attempt(job, driver))
     except (mailbox.Dismissed, Paused, _Pruned):
         pass

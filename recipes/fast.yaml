@@ -1,0 +1,18 @@
+# The paper's task, sorted nearly perfectly by a model of 557 parameters that is not the paper's.
+# The winner of benchmarks/spaces/fast.yaml; docs/results.md has its scores.
+# Cost: COST
+model: {stem: contrast, channels: 2, head: rank, norm: pre, width: 8, layers: 1, heads: 1, ff_width: 16}
+
+training:
+  lr: 1e-2
+  lr_coupling: 0.8
+  batch_size: 128
+  sequences: 1280
+  reuse_data: false
+  eps: 1e-8
+  clip: 1
+
+curriculum:
+  windows: 12
+  curve: 2
+  total_iterations: 900
