@@ -1,6 +1,9 @@
 # Which lambda schedule, rate and budget teach a small model the paper's full task?
+# The model is not the paper's, which stays near chance for as long as a CPU trial lasts; paper.yaml has that one.
+# Cost: COST
 sweep:
   trials: 24
+  pruning: hopeless   # `none` trains every trial to its end
   start_from:
     # Nine log-spaced windows from 1 to 1e-4, of 300 steps each.
     - curriculum.windows: 9

@@ -171,7 +171,7 @@ class Coordinator:
         # Scoring the untrained model is too quick to wait for.
         if key == lease.trial.keys[0] or self.claims.take(ticket, key):
             return True
-        if self.queue.has_ready_work(self.slots):
+        if self.queue.has_other_work(self.slots):
             lease.waits_for = key
             return Dismissed()
         return False

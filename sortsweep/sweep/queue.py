@@ -22,16 +22,17 @@ class TrialQueue:
     def _ready(self) -> int | None:
         return next((number for number, key in self.waiting.items() if not (key and self.claims.is_taken(key))), None)
 
-    def _may_open(self, slots: int) -> bool:
+    def _may_open(self, slots: int, waiting: int) -> bool:
         # Bounded, since a trial that is proposed early learns nothing from those before it.
-        return self.proposer.remaining() > 0 and len(self.waiting) < slots + 2
+        return self.proposer.remaining() > 0 and waiting < slots + 2
 
-    def has_ready_work(self, slots: int) -> bool:
-        return self._ready() is not None or self._may_open(slots)
+    def has_other_work(self, slots: int) -> bool:
+        """Whether a worker that put its trial back to wait would get one that can run."""
+        return self._ready() is not None or self._may_open(slots, len(self.waiting) + 1)
 
     def take(self, slots: int) -> Trial | None:
         number = self._ready()
-        if number is None and self._may_open(slots) and (proposal := self.proposer.propose()) is not None:
+        if number is None and self._may_open(slots, len(self.waiting)) and (proposal := self.proposer.propose()) is not None:
             return self.study.add(proposal, self.proposer.ranges)
         if number is None:
             number = next(iter(self.waiting), None)

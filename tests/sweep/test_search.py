@@ -9,8 +9,10 @@ from support import TINY, tiny
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Resources
 from sortsweep.sweep import comparison, pruning, selection
+from sortsweep.sweep.claims import Claims
 from sortsweep.sweep.placement import place
 from sortsweep.sweep.proposers import SearchProposer
+from sortsweep.sweep.queue import TrialQueue
 from sortsweep.sweep.statistics import estimate, paired_difference
 from sortsweep.sweep.study import Study
 from sortsweep.sweep.trial import Proposal, Trial
@@ -40,6 +42,21 @@ def test_a_finite_space_is_covered_once_across_restarts(tmp_path, sampler):
     search(tmp_path, finite, 5)
     points = search(tmp_path, finite, 99)
     assert len(points) == len(set(map(str, points))) == 12
+
+
+@pytest.mark.parametrize("slots", [1, 2, 8])
+def test_a_worker_gives_up_a_waiting_trial_only_for_one_that_can_run(tmp_path, slots):
+    space, claims = load_space(TINY, {"training.lr": {"min": 0.1, "max": 1}}), Claims(tmp_path)
+    assert claims.take("another worker", "window")
+    with Study.create(tmp_path, "search", space.sweep.objectives) as study:
+        queue = TrialQueue(study, SearchProposer(space, study), claims)
+        handed = [queue.take(slots)]
+        while queue.has_other_work(slots) and len(handed) < 50:
+            queue.put_back(handed[-1], "window")
+            handed.append(queue.take(slots))
+        assert [trial.number for trial in handed] == list(range(slots + 2))
+        claims.release("another worker")
+        assert queue.take(slots).number == 0
 
 
 def test_start_points_come_first_and_only_once(tmp_path):
