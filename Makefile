@@ -6,6 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 sweep: install
 	$(BIN)/sortsweep tune search_spaces/lambda.yaml
+	@echo; echo 'To have `sortsweep` on your PATH: source $(BIN)/activate'
 
 install: .venv/installed
 

@@ -1,6 +1,6 @@
 # A target 10,000 times finer than the paper's, which only float64 can hold.
 # The winner of benchmarks/spaces/float64.yaml, its rate rounded; docs/results.md has its scores.
-# Cost: COST
+# Cost: 7.3e10 FLOPs; under a minute on one core.
 task: {dtype: float64, sigma_min: 1e-8}
 
 model: {stem: contrast, head: rank, norm: pre, width: 8, layers: 1, heads: 1, ff_width: 16}

@@ -1,5 +1,5 @@
 # The paper's CNN (1,870,154 parameters) with its curriculum; the rest is as in paper_transformer.yaml.
-# Cost: COST
+# Cost: 6.3e16 FLOPs, which is weeks on a CPU. `check --estimate` times it on your machine.
 model:
   body: cnn
   width: 128

@@ -1,6 +1,6 @@
 # How little compute is enough? Accuracy against FLOPs, on the paper's task.
 # Pick from the front with `sortsweep best budget --max-flops 3e10` or `--min-accuracy 0.98`.
-# Cost: COST
+# Cost: about 1.6e12 FLOPs; 5 minutes on two cores.
 sweep:
   trials: 40
   objective: [accuracy, flops]

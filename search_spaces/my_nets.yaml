@@ -1,5 +1,5 @@
 # A sweep over your own model, built by my_nets.py beside this file.
-# Cost: COST
+# Cost: 14,400 steps; a minute on two cores.
 sweep:
   trials: 8
 

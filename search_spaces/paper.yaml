@@ -1,6 +1,6 @@
 # Is the paper's schedule the best for the paper's model? For GPUs.
 # What is not set here is the paper's: its task, its Transformer, batches of 1000 from 500,000 sequences.
-# Cost: COST
+# Cost: about 3e17 FLOPs, which is months on a CPU. `check --estimate` times it on your machine.
 sweep:
   trials: 16
   start_from:
