@@ -150,6 +150,8 @@ def reproduce(result: Result) -> list[Any]:
     return [
         table(["model", "λ", "no curriculum", "after the curriculum", "published, no curriculum"], by_lambda),
         "",
+        f"The reference run (the target alone, RMSE): test accuracy {result['reference']['test']['accuracy']:.3f}.",
+        "",
         table(["ablation", "test accuracy", "95% interval"], ablation),
         "",
         *result["verdicts"],
