@@ -12,9 +12,8 @@ from sortsweep.config import cost, schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 
-# Where `training.compile: auto` expects to repay the minute or so that compiling takes. A CPU gains under
-# a tenth, and only on large models, so it takes half an hour's work; a GPU saves launches on every step.
-COMPILE_CPU_FLOPS = 1e14
+# Where `training.compile: auto` expects to repay the minute or so that compiling takes. A GPU saves launches
+# on every step. On a CPU no run is long enough: `benchmarks/step.py` finds the compiled step no faster.
 COMPILE_GPU_STEPS = 20_000
 
 
@@ -71,9 +70,10 @@ def choose_runtime(recipe: Recipe, device: str | None = None, threads: int | Non
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         threads = 1 if cost.is_small(recipe) or recipe.model.factory else cores
-    if chosen.type == "cuda":
-        long_enough = schedule.total_steps(recipe) >= COMPILE_GPU_STEPS
-    else:
-        long_enough = not cost.is_small(recipe) and (cost.schedule_flops(recipe) or 0) >= COMPILE_CPU_FLOPS
-    compiled = {"always": True, "never": False, "auto": long_enough}[recipe.training.compile]
-    return Runtime(chosen, threads, compiled)
+    return Runtime(chosen, threads, should_compile(recipe, chosen))
+
+
+def should_compile(recipe: Recipe, device: torch.device) -> bool:
+    if recipe.training.compile == "auto":
+        return device.type == "cuda" and schedule.total_steps(recipe) >= COMPILE_GPU_STEPS
+    return recipe.training.compile == "always"

@@ -15,7 +15,7 @@ from sortsweep.models.network import build_model
 from sortsweep.sorting.task import CPU
 from sortsweep.training.data import WindowData
 from sortsweep.training.optimiser import learning_rate
-from sortsweep.training.runtime import Runtime, choose_runtime
+from sortsweep.training.runtime import Runtime, choose_runtime, should_compile
 from sortsweep.training.step import Stepper
 
 
@@ -90,9 +90,11 @@ def test_training_runs_at_full_precision_and_gives_settings_back(request):
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
-def test_auto_compiles_only_long_runs():
+def test_auto_compiles_only_long_runs_on_a_gpu():
     assert choose_runtime(tiny(), "cpu") == Runtime(CPU, threads=1, compiled=False)
-    assert choose_runtime(Recipe(), "cpu").compiled
+    assert not choose_runtime(Recipe(), "cpu").compiled
+    assert should_compile(Recipe(), torch.device("cuda"))
+    assert not should_compile(tiny(), torch.device("cuda"))
     assert choose_runtime(tiny({"training.compile": True}), "cpu").compiled
 
 
