@@ -34,6 +34,7 @@ def main() -> None:
             start = time.perf_counter()
             scores.add(ours(runs) if name == "sortsweep" else stock(name, runs))
             times[name].append(time.perf_counter() - start)
+        print(f"  {name}, run {len(times[name])}: {times[name][-1]:.1f} s", flush=True)
     assert len(scores) == 1, f"the tools found different best scores: {scores}"
     for name, seconds in times.items():
         ratio = statistics.median(seconds) / statistics.median(times["sortsweep"])

@@ -8,6 +8,7 @@ import optuna
 
 from benchmarks.common import ROOT
 from sortsweep.config.loading import load_space
+from sortsweep.files import digest, locked
 from sortsweep.folders import RunsFolder
 from sortsweep.sweep import cluster
 from sortsweep.tracking.database import open_database, sqlite_uri
@@ -18,7 +19,6 @@ POINTS = [SPACE.point(index) for index in range(SPACE.trials)]
 
 
 def train(params: dict[str, Any], runs: RunsFolder) -> float:
-    from sortsweep.files import digest
     from sortsweep.tracking.experiment import Experiment
     from sortsweep.tracking.view import RunView
     from sortsweep.training.curriculum import CurriculumRun, Observer
@@ -68,7 +68,11 @@ def with_tune(runs: RunsFolder) -> float:
 
 def optimise(runs: RunsFolder) -> None:
     study = optuna.load_study(study_name="stock", storage=sqlite_uri(runs.root / "study.db"))
-    while (trial := study.ask()).number < len(POINTS):
+    while True:
+        with locked(runs.root / "ask.lock"):  # on SQLite, two processes can be handed the same queued trial
+            trial = study.ask()
+        if trial.number >= len(POINTS):
+            return
         study.tell(trial, train({key: trial.suggest_categorical(key, CHOICES[key]) for key in CHOICES}, runs))
 
 
