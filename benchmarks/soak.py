@@ -31,7 +31,7 @@ def soak(runs: Path, kills: int, trials: int, seed: int, longest: float) -> None
             # A terminal sends Ctrl-C to the whole group; `kill` goes to the one process.
             (os.killpg if chosen == signal.SIGINT else os.kill)(process.pid, chosen)
             output = process.communicate(timeout=120)[0]
-        assert process.returncode in (130, -chosen), output
+        assert process.returncode in (130, -chosen), f"status {process.returncode} after {chosen.name}:\n{output}"
         assert not (left := audit.survivors(mark, patience=5)), f"orphans: {left}"
         now = audit.finished_windows(runs)
         assert stamps.items() <= now.items(), "a finished window was trained again"
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--trials", type=int, default=40, help="enough to outlast the kills")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--longest", type=float, default=20, help="seconds from a start to its kill, at most")
+    parser.add_argument("--longest", type=float, default=30, help="seconds from a start to its kill, at most")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         soak(Path(folder), options.kills, options.trials, options.seed, options.longest)

@@ -172,9 +172,13 @@ class Session:
     def _connect(self) -> Path:
         if self._scratch is None and not self._interrupts.requested:
             self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
-            self._scratch = self._stack.enter_context(cluster.connect(self.address))
-            self._interrupts.install()
-            if self.address:
+            try:
+                self._scratch = self._stack.enter_context(cluster.connect(self.address))
+            except SystemExit:  # as it starts, Ray takes SIGTERM over and answers it so
+                self._interrupts.requested = True
+            finally:
+                self._interrupts.install()
+            if self.address and self._scratch:
                 from sortsweep.sweep import tuner
 
                 tuner.check_versions()

@@ -36,6 +36,16 @@ def test_the_same_command_goes_on(runs, tmp_path, sent):
     audit.check_scores(runs, "night")
 
 
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_ray_starts_is_an_interruption(runs, tmp_path, sent):
+    mark = audit.new_mark()
+    process = start("tune", space_file(tmp_path / "night.yaml", RATES), "--runs", runs, env=mark)
+    wait_until(lambda: "gcs_server" in str(audit.marked_processes(mark)))
+    process.send_signal(sent)
+    assert "Interrupted" in finish(process, 130)[1]
+    assert audit.survivors(mark, patience=5) == []
+
+
 def test_kills_during_the_first_start(tmp_path):
     soak(tmp_path, kills=3, trials=2, seed=1, longest=12)
 
