@@ -5,6 +5,7 @@ before they are expanded and every duplicate key is reported, not only the first
 """
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -26,6 +27,13 @@ _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?", re.A
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NOT_FINITE = {".nan": "nan", ".inf": "inf", "+.inf": "inf", "-.inf": "-inf"}
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+_ODD_SPACE = "holds a non-breaking or other odd space. Type a plain one"
+_PASTED = {
+    r"[^#]*[\xa0\u2000-\u200a\u202f\u3000]": _ODD_SPACE,
+    r"\s*```": "is a Markdown fence. Remove it",
+    r"\s*(//|/\*)": "is a comment in another language. Begin it with #",
+}
+"""What comes along with pasted text, and breaks the syntax lines away from where it stands."""
 
 
 @dataclass
@@ -81,6 +89,8 @@ def read_text(path: Path) -> str:
 def parse(text: str, source: str) -> Document:
     """Raise only if nothing can be read; other problems come back with the data."""
     text = re.sub(r"\r\n?", "\n", text)
+    if indented := re.search(r"(?m)^ *\xa0[^\S\n]*[^#\s]", text):  # valid YAML, but it reads as part of a key
+        raise ConfigError(source, [Problem("", _ODD_SPACE, text.count("\n", 0, indented.start()) + 1)])
     document = Document()
     try:
         try:
@@ -115,6 +125,9 @@ def _syntax_problem(error: Exception, text: str) -> Problem:
         line, cause = error.problem_mark.line + 1, str(error.problem)
         if error.context_mark and error.context_mark.line + 1 != line:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    for (number, content), (pattern, advice) in itertools.product(_numbered(text), _PASTED.items()):
+        if re.match(pattern, content):
+            return Problem("", advice, number)
     fix = "Check the indentation, the brackets, and the space after each colon"
     return Problem("", f"is not valid YAML: {cause}. {fix}", line)
 
