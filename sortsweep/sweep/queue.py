@@ -32,7 +32,11 @@ class TrialQueue:
 
     def take(self, slots: int) -> Trial | None:
         number = self._ready()
-        if number is None and self._may_open(slots, len(self.waiting)) and (proposal := self.proposer.propose()) is not None:
+        if (
+            number is None
+            and self._may_open(slots, len(self.waiting))
+            and (proposal := self.proposer.propose()) is not None
+        ):
             return self.study.add(proposal, self.proposer.ranges)
         if number is None:
             number = next(iter(self.waiting), None)
