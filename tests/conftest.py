@@ -23,6 +23,12 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(autouse=True)
+def forget_tracking_uri():
+    yield
+    os.environ.pop("MLFLOW_TRACKING_URI", None)  # `mlflow.set_tracking_uri` sets it
+
+
 @pytest.fixture(scope="session")
 def empty_runs(tmp_path_factory):
     from sortsweep.folders import RunsFolder

@@ -49,6 +49,10 @@ class Faulty(nn.Linear):
     def always_die(self):
         os.kill(os.getpid(), signal.SIGKILL)
 
+    def held(self):
+        while not (self.folder / "mended").exists():
+            time.sleep(0.1)
+
     def hang(self):
         if self.first_time():
             time.sleep(3600)

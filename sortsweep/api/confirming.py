@@ -46,13 +46,17 @@ def confirm(
         listener.say(
             f"Confirming {len(leaders)} trials and 2 baselines on {seeds} seeds, with a short search for the control."
         )
-        session = Session(runs_folder, listener, address, chosen_uri(tracking_uri), retry_failed=retry_failed)
+        session = Session(
+            runs_folder, listener, address, chosen_uri(tracking_uri, runs_folder), retry_failed=retry_failed
+        )
         with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm") as ledger:
             fresh = [(leaders[0].recipe.seed + k) % 2**63 for k in range(1, seeds + 1)]
             result = {"sweep": folder.name} | _compare(session, ledger, folder.space.sweep, leaders, fresh)
             files.write_json(folder.confirmation_file, result)
             folder.write_best(trials)
-        folder.attach(runs_folder, chosen_uri(tracking_uri), {"best.yaml": folder.best_file.read_bytes()}, listener)
+        folder.attach(
+            runs_folder, chosen_uri(tracking_uri, runs_folder), {"best.yaml": folder.best_file.read_bytes()}, listener
+        )
     return result
 
 

@@ -39,7 +39,9 @@ def report(
     where = [] if Path(runs) == Path(DEFAULT_RUNS) else ["--runs", str(runs)]
     page = _render(folder, FolderStore(runs_folder.windows), where).encode()
     files.write(path, page)
-    attached = folder.attach(runs_folder, chosen_uri(tracking_uri), {"report.html": page}, listener or Listener())
+    attached = folder.attach(
+        runs_folder, chosen_uri(tracking_uri, runs_folder), {"report.html": page}, listener or Listener()
+    )
     return {"report": str(path), "attached": attached}
 
 

@@ -55,7 +55,9 @@ def reproduce(
         listener.log_to(folder / "sweep.log")
         expected = expected_cost([proposal.recipe for proposal in proposals], len(proposals))
         listener.say(f"Reproducing at {scale} scale: {len(proposals)} trainings, {describe_cost(expected)}.")
-        session = Session(runs_folder, listener, address, chosen_uri(tracking_uri), retry_failed=retry_failed)
+        session = Session(
+            runs_folder, listener, address, chosen_uri(tracking_uri, runs_folder), retry_failed=retry_failed
+        )
         with session, session.open(folder, f"sortsweep/reproduce/{name}") as ledger:
             finished = session.run_list(ledger, proposals, Sweep(), "reproduce")
             comparison.require_results(finished)

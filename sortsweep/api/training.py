@@ -55,4 +55,4 @@ def train(
         f"Training {name}: {loaded.curriculum.count} windows, {describe_cost(expected_cost([loaded], 1))}, "
         f"{where}{', compiled' if runtime.compiled else ''}."
     )
-    return FinalTraining(runs_folder, name, loaded, runtime, reuse, listener).run(chosen_uri(tracking_uri))
+    return FinalTraining(runs_folder, name, loaded, runtime, reuse, listener).run(chosen_uri(tracking_uri, runs_folder))

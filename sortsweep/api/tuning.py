@@ -69,7 +69,9 @@ def tune(
     with exclusively(folder.path, f"the sweep {folder.name!r}"):
         folder.adopt(loaded)
         listener.log_to(folder.path / "sweep.log")
-        session = Session(runs_folder, listener, address, chosen_uri(tracking_uri), seconds, reuse, retry_failed)
+        session = Session(
+            runs_folder, listener, address, chosen_uri(tracking_uri, runs_folder), seconds, reuse, retry_failed
+        )
         with session, session.open(folder.path, folder.name, loaded.sweep.objectives) as ledger:
             known = ledger.study.trials.values()
             ledger.attachments = lambda: folder.attachments(list(known))

@@ -7,7 +7,7 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from sortsweep import files
 from sortsweep.folders import RunsFolder
@@ -27,9 +27,15 @@ def sqlite_uri(path: Path) -> str:
     return quoted if sqlalchemy.make_url(quoted).database == str(path) else f"sqlite:///{path}"  # before 2.1
 
 
-def chosen_uri(option: str | None) -> str | None:
+def chosen_uri(option: str | None, runs: RunsFolder) -> str | None:
     """The user's tracking URI; None for the runs folder's database."""
-    return option or os.environ.get("MLFLOW_TRACKING_URI") or None
+    uri = option or os.environ.get("MLFLOW_TRACKING_URI") or None
+    # `mlflow.set_tracking_uri` sets the variable, as a script that reads its own results will have done.
+    if uri and uri.startswith("sqlite:///"):
+        path = uri.removeprefix("sqlite:///")
+        if runs.database.resolve() in (Path(path).resolve(), Path(unquote(path)).resolve()):
+            return None
+    return uri
 
 
 def without_password(uri: str) -> str:

@@ -52,7 +52,8 @@ class Experiment:
         self.uri = uri or open_database(runs)
         self.client = MlflowClient(self.uri)
         self.store, self.group = FolderStore(runs.windows), group
-        self.id = self._open(name, None if uri else (runs.artifacts / uuid.uuid4().hex[:12]).as_uri())
+        local = self.uri.startswith("sqlite:")  # no server chooses for it, and MLflow would take ./mlruns
+        self.id = self._open(name, (runs.artifacts / uuid.uuid4().hex[:12]).as_uri() if local else None)
         self._known: dict[str, _Known] = {}
         self._pictures: dict[str, dict[str, bytes]] = {}  # trials that share a window share its picture
         page = None

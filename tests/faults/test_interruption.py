@@ -63,14 +63,15 @@ def test_train_goes_on_within_a_window(runs, tmp_path):
 
 
 def test_two_sweeps_beside_the_ui_and_clean(runs, tmp_path):
-    slow = RATES | faulty(tmp_path, pause=0.1) | {"sweep.trials": 6}
+    slow = RATES | faulty(tmp_path, fault="held", pause=0.1) | {"sweep.trials": 6}
     paths = [space_file(tmp_path / f"{name}.yaml", slow) for name in ("one", "two")]
     with ui.serve_runs(RunsFolder.at(runs), ui.free_port(5300)):
         processes = [start("tune", path, "--runs", runs) for path in paths]
-        wait_until(lambda: steps(tmp_path))
+        wait_until(lambda: steps(tmp_path) and (runs / "sweeps/one/study.db").exists())
         assert "already running" in cli("tune", paths[0], "--runs", runs, status=2)[1]
         assert "already running" in cli("clean", "--sweep", "one", "--yes", "--runs", runs, status=2)[1]
         assert sortsweep.report("one", runs=runs)["report"].endswith("report.html")
+        (tmp_path / "mended").touch()
         wait_until(lambda: sortsweep.clean(runs=runs) and all(process.poll() is not None for process in processes))
     for process, name in zip(processes, ("one", "two"), strict=True):
         finish(process)

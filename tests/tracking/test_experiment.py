@@ -4,7 +4,7 @@ import pytest
 from support import tiny, trained
 
 from sortsweep.folders import RunsFolder
-from sortsweep.tracking.database import without_password
+from sortsweep.tracking.database import chosen_uri, open_database, sqlite_uri, without_password
 from sortsweep.tracking.experiment import Experiment
 from sortsweep.tracking.view import RunView
 from sortsweep.training.store import FolderStore
@@ -25,6 +25,21 @@ class Mortal:
         if self.calls < 0:
             raise Killed
         return getattr(self.client, name)
+
+
+def test_naming_the_runs_folders_own_database_changes_nothing(runs, monkeypatch):
+    folder = RunsFolder.at(runs)
+    monkeypatch.chdir(runs)
+    for uri in (sqlite_uri(folder.database), "sqlite:///mlflow.db"):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        assert chosen_uri(None, folder) is None
+    assert chosen_uri("sqlite:///other.db", folder) == "sqlite:///other.db"
+
+
+def test_another_database_gets_its_pictures_in_the_runs_folder(runs, tmp_path):
+    folder = RunsFolder.at(tmp_path / "mine")
+    experiment = Experiment(folder, open_database(RunsFolder.at(runs)), "elsewhere", "group")
+    assert experiment.client.get_experiment(experiment.id).artifact_location.startswith(folder.artifacts.as_uri())
 
 
 def test_a_kill_between_any_two_calls_doubles_nothing(runs):
