@@ -1,6 +1,6 @@
 # Every path through three choices of lambda. Trials that begin alike share those windows,
 # so the 27 trials train 67 windows rather than 135.
-# Cost: 9.4e11 FLOPs; about 80 s on two cores.
+# Cost: 9.4e11 FLOPs; about 100 s on two cores.
 sweep:
   sampler: grid
 
