@@ -27,9 +27,10 @@ _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?", re.A
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NOT_FINITE = {".nan": "nan", ".inf": "inf", "+.inf": "inf", "-.inf": "-inf"}
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+_ODD_SPACES = r"[\xa0\u2000-\u200a\u202f\u3000]"
 _ODD_SPACE = "holds a non-breaking or other odd space. Type a plain one"
 _PASTED = {
-    r"[^#]*[\xa0\u2000-\u200a\u202f\u3000]": _ODD_SPACE,
+    rf"[^#]*{_ODD_SPACES}": _ODD_SPACE,
     r"\s*```": "is a Markdown fence. Remove it",
     r"\s*(//|/\*)": "is a comment in another language. Begin it with #",
 }
@@ -89,8 +90,6 @@ def read_text(path: Path) -> str:
 def parse(text: str, source: str) -> Document:
     """Raise only if nothing can be read; other problems come back with the data."""
     text = re.sub(r"\r\n?", "\n", text)
-    if indented := re.search(r"(?m)^ *\xa0[^\S\n]*[^#\s]", text):  # valid YAML, but it reads as part of a key
-        raise ConfigError(source, [Problem("", _ODD_SPACE, text.count("\n", 0, indented.start()) + 1)])
     document = Document()
     try:
         try:
@@ -163,6 +162,7 @@ class _Reader:
         if event.tag is not None and str(event.tag) not in _CORE_TAGS:
             raise self.refusal(f"the tag {event.tag} is not supported. Write a plain value", node)
         if isinstance(event, events.ScalarEvent):
+            self.check_indentation(node)
             node.value = _scalar(event)
         else:
             node.value = []
@@ -171,6 +171,14 @@ class _Reader:
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
+
+    def check_indentation(self, node: _Node) -> None:
+        """An odd space is valid YAML, but as part of the word after it, which then lands in the wrong section."""
+        start = node.event.start_mark.index
+        if re.match(_ODD_SPACES, self.text[start : start + 1]):
+            before = self.text[self.text.rfind("\n", 0, start) + 1 : start]
+            if not before.strip():
+                raise self.refusal(_ODD_SPACE, node)
 
     def check_depth(self, node: _Node, depth: int) -> None:
         if depth > MAX_DEPTH:

@@ -57,6 +57,7 @@ def test_an_empty_recipe_is_the_papers(file):
         f"# été\n{CLEAN}".encode("cp1252"),
         f"---\n{CLEAN}task:\nevaluation: {{}}\n...\n",
         "x-base: &base {lr: 1e-4, sequences: 1}\nmodel: {body: cnn}\ntraining:\n  <<: *base\n  sequences: 5e5\n",
+        f"x-note: |\n  pasted\n  \xa0text\n{CLEAN}",
         json.dumps({"model": {"body": "cnn"}, "training": {"lr": 1e-4, "sequences": 500000}}, indent="\t"),
     ],
 )
@@ -73,6 +74,7 @@ def test_spellings_read_as_the_clean_file(file, content):
         ("model:\n\twidth: 8", "2: width: is indented with a tab", "spaces"),
         ("model:\n  width:\xa08\n  heads: 2", "2: holds a non-breaking", "plain"),
         ("model:\n\xa0\xa0width: 8", "2: holds a non-breaking", "plain"),
+        ("task:\n\u2003\u2003seed: 8", "2: holds a non-breaking", "plain"),
         ("```yaml\nseed: 1\n```", "1: is a Markdown fence", "Remove"),
         ('{\n// why\n"seed": 1}', "2: is a comment in another language", "#"),
         ("training:\n  lr: {min: 2, max: 1}", "2: training.lr: min, 2, is above max", "Swap"),
