@@ -19,6 +19,7 @@ SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM)
 def soak(runs: Path, kills: int, trials: int, seed: int, longest: float) -> None:
     """A kill comes up to `longest` seconds after the start; the first three early, while the databases are made."""
     rng, mark, stamps, sent = random.Random(seed), audit.new_mark(), {}, Counter[str]()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # if ignored here, a command would start deaf to it
     arguments = ["tune", ROOT / "benchmarks/spaces/soak.yaml", "--trials", trials, "--runs", runs]
     for kill in range(kills):
         delay, chosen = rng.uniform(0.3, longest / 3 if kill < 3 else longest), rng.choice(SIGNALS)

@@ -24,7 +24,8 @@ def _explain(error: BaseException, terminal: Terminal) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's `&` starts us with SIGINT ignored
+        signal.signal(number, signal.default_int_handler)
     state: dict[str, Any] = {}
     try:
         app(obj=state, prog_name="sortsweep")

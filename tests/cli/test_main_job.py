@@ -123,7 +123,8 @@ def test_the_uis_links_in_a_browser(sweep):
     flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
     with socket.create_server(("127.0.0.1", 0)) as busy, sync_playwright() as playwright:
         port, mark = busy.getsockname()[1], audit.new_mark()
-        process = start("ui", "--port", port, "--json", cwd=sweep.home, env=mark)
+        in_the_background = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")  # as after a script's `&`
+        process = start("ui", "--port", port, "--json", cwd=sweep.home, env=mark, prefix=in_the_background)
         try:
             shown = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
             assert shown["port"] != port
