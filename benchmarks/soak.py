@@ -31,7 +31,10 @@ def soak(runs: Path, kills: int, trials: int, seed: int, longest: float) -> None
             assert process.poll() is None, f"the sweep ended before kill {kill + 1}:\n{process.communicate()[0]}"
             # A terminal sends Ctrl-C to the whole group; `kill` goes to the one process.
             (os.killpg if chosen == signal.SIGINT else os.kill)(process.pid, chosen)
-            output = process.communicate(timeout=120)[0]
+            try:
+                output = process.communicate(timeout=120)[0]
+            finally:
+                process.kill()
         assert process.returncode in (130, -chosen), f"status {process.returncode} after {chosen.name}:\n{output}"
         assert not (left := audit.survivors(mark, patience=5)), f"orphans: {left}"
         now = audit.finished_windows(runs)

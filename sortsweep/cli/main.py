@@ -1,6 +1,7 @@
 """The entry point: every way that a command can end, as a message and an exit status."""
 
 import logging
+import os
 import signal
 import sys
 from typing import Any
@@ -24,14 +25,29 @@ def _explain(error: BaseException, terminal: Terminal) -> int:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # a script's `&` starts us with SIGINT ignored
-        signal.signal(number, signal.default_int_handler)
     state: dict[str, Any] = {}
+
+    def explain(error: BaseException) -> int:
+        # A library that is cut off, say while it is imported, may raise an error of its own instead.
+        return _explain(state.get("interrupt", error), state.get("terminal") or Terminal())
+
+    def interrupt(*_: object) -> None:
+        raise state.setdefault("interrupt", KeyboardInterrupt())
+
+    def unraisable(report: "sys.UnraisableHookArgs") -> None:
+        """Python drops an interrupt that lands in a finaliser, and a lock may stay held. Ending is always safe."""
+        if isinstance(report.exc_value, KeyboardInterrupt):
+            os._exit(explain(report.exc_value))
+        sys.__unraisablehook__(report)
+
+    sys.unraisablehook = unraisable
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's `&` starts us with SIGINT ignored
+        signal.signal(number, interrupt)
     try:
         app(obj=state, prog_name="sortsweep")
     except SystemExit as ending:
         if ending.code != 130:  # typer's word for Ctrl-C
             raise
-        sys.exit(_explain(KeyboardInterrupt(), state.get("terminal") or Terminal()))
+        sys.exit(explain(KeyboardInterrupt()))
     except (Exception, KeyboardInterrupt) as error:
-        sys.exit(_explain(error, state.get("terminal") or Terminal()))
+        sys.exit(explain(error))

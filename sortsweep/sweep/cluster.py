@@ -73,12 +73,25 @@ def connect(address: str | None) -> Iterator[Path]:
         import ray
 
         if not ray.is_initialized():
-            if address:
-                stack.callback(ray.shutdown)
-                _join(address)
-            else:
-                stack.enter_context(_private_cluster(scratch))
+            with _keeping_sigterm():
+                if address:
+                    stack.callback(ray.shutdown)
+                    _join(address)
+                else:
+                    stack.enter_context(_private_cluster(scratch))
         yield scratch
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's own handler raises SystemExit wherever the signal lands: within an import, that can deadlock."""
+    from ray._private import utils
+
+    original, utils.set_sigterm_handler = utils.set_sigterm_handler, lambda sigterm_handler: None
+    try:
+        yield
+    finally:
+        utils.set_sigterm_handler = original
 
 
 @contextmanager

@@ -174,10 +174,8 @@ class Session:
             self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
             try:
                 self._scratch = self._stack.enter_context(cluster.connect(self.address))
-            except SystemExit:  # as it starts, Ray takes SIGTERM over and answers it so
-                self._interrupts.requested = True
             finally:
-                self._interrupts.install()
+                self._interrupts.install()  # Ray's native code sets a handler too
             if self.address and self._scratch:
                 from sortsweep.sweep import tuner
 

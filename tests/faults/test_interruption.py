@@ -10,6 +10,7 @@ from benchmarks import audit
 from benchmarks.soak import soak
 from sortsweep.config.loading import load_recipe
 from sortsweep.folders import RunsFolder
+from sortsweep.sweep import cluster
 from sortsweep.tracking import ui
 
 pytestmark = pytest.mark.slow
@@ -44,6 +45,12 @@ def test_a_signal_while_ray_starts_is_an_interruption(runs, tmp_path, sent):
     process.send_signal(sent)
     assert "Interrupted" in finish(process, 130)[1]
     assert audit.survivors(mark, patience=5) == []
+
+
+def test_ray_leaves_sigterm_to_us():
+    before = signal.getsignal(signal.SIGTERM)
+    with cluster.connect(None):
+        assert signal.getsignal(signal.SIGTERM) is before
 
 
 def test_kills_during_the_first_start(tmp_path):

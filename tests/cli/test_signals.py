@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import signal
+from sortsweep.cli.main import app, main
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.{sent})
+
+@app.command()
+def finaliser():
+    Finalised()
+
+@app.command()
+def wrapped():
+    try:
+        signal.raise_signal(signal.{sent})
+    except BaseException:
+        raise ImportError("initialization failed") from None
+
+main()
+"""
+
+
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("place", ["finaliser", "wrapped"])
+def test_a_signal_interrupts_wherever_it_lands(sent, place):
+    command = [sys.executable, "-c", PROGRAM.format(sent=sent), place]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
