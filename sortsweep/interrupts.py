@@ -16,14 +16,8 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.getsignal(number) for number in _SIGNALS}
-        self.install()
+            self._previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
         return self
-
-    def install(self) -> None:
-        """Call again after a library has set handlers of its own."""
-        for number in self._previous:
-            signal.signal(number, self._handle)
 
     def _handle(self, *_: object) -> None:
         if self.requested:

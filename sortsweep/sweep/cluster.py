@@ -84,14 +84,16 @@ def connect(address: str | None) -> Iterator[Path]:
 
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
-    """Ray's own handler raises SystemExit wherever the signal lands: within an import, that can deadlock."""
-    from ray._private import utils
+    """Ray would set two handlers: one raises SystemExit, which can deadlock an import; the other aborts 3 s later."""
+    from ray._private import ray_constants, utils
 
-    original, utils.set_sigterm_handler = utils.set_sigterm_handler, lambda sigterm_handler: None
+    before = utils.set_sigterm_handler, ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER
+    utils.set_sigterm_handler = lambda sigterm_handler: None
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
     try:
         yield
     finally:
-        utils.set_sigterm_handler = original
+        utils.set_sigterm_handler, ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = before
 
 
 @contextmanager

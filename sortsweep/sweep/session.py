@@ -172,11 +172,8 @@ class Session:
     def _connect(self) -> Path:
         if self._scratch is None and not self._interrupts.requested:
             self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
-            try:
-                self._scratch = self._stack.enter_context(cluster.connect(self.address))
-            finally:
-                self._interrupts.install()  # Ray's native code sets a handler too
-            if self.address and self._scratch:
+            self._scratch = self._stack.enter_context(cluster.connect(self.address))
+            if self.address:
                 from sortsweep.sweep import tuner
 
                 tuner.check_versions()

@@ -10,6 +10,7 @@ from benchmarks import audit
 from benchmarks.soak import soak
 from sortsweep.config.loading import load_recipe
 from sortsweep.folders import RunsFolder
+from sortsweep.interrupts import Interrupts
 from sortsweep.sweep import cluster
 from sortsweep.tracking import ui
 
@@ -48,9 +49,11 @@ def test_a_signal_while_ray_starts_is_an_interruption(runs, tmp_path, sent):
 
 
 def test_ray_leaves_sigterm_to_us():
-    before = signal.getsignal(signal.SIGTERM)
-    with cluster.connect(None):
-        assert signal.getsignal(signal.SIGTERM) is before
+    with pytest.raises(KeyboardInterrupt), Interrupts() as interrupts, cluster.connect(None):
+        signal.raise_signal(signal.SIGTERM)
+        seconds_to_abort = signal.alarm(0)
+    assert interrupts.requested
+    assert seconds_to_abort == 0
 
 
 def test_kills_during_the_first_start(tmp_path):
