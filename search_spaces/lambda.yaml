@@ -1,6 +1,6 @@
 # Which lambda schedule, rate and budget teach a small model the paper's full task?
 # The model is not the paper's, which stays near chance for as long as a CPU trial lasts; paper.yaml has that one.
-# Cost: about 3e12 FLOPs; 4 minutes on two cores.
+# Cost: about 3e12 FLOPs; 4 to 6 minutes on two cores.
 sweep:
   trials: 24
   pruning: hopeless   # `none` trains every trial to its end

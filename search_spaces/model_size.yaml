@@ -1,5 +1,5 @@
 # Which body, width and depth? The schedule and its budget in steps are fixed.
-# Cost: about 4e12 FLOPs; 6 minutes on two cores.
+# Cost: about 4e12 FLOPs; 8 minutes on two cores.
 sweep:
   trials: 20
   objective: [accuracy, parameters]
