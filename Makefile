@@ -5,8 +5,8 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: sweep install test test-all lint bench
 
 sweep: install
+	@trap 'echo; echo "To have \`sortsweep\` on your PATH: source $(BIN)/activate"' EXIT; \
 	$(BIN)/sortsweep tune search_spaces/lambda.yaml
-	@echo; echo 'To have `sortsweep` on your PATH: source $(BIN)/activate'
 
 install: .venv/installed
 

@@ -1,7 +1,8 @@
-"""The table of docs/results.md: each file on five seeds, for three other hidden directions, and as its control.
+"""The tables of docs/results.md: each file on five seeds, for three other hidden directions, and as its control.
 
     python -m benchmarks.results recipes/fast.yaml benchmarks/spaces/linear.yaml
 
+With `--fresh N`, each file on N pairs of a fresh seed and a fresh direction instead.
 A search space is tuned first. Like a sweep, this goes on where it stopped.
 """
 
@@ -15,7 +16,7 @@ from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.config.words import show_interval
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder
 from sortsweep.listener import Listener
-from sortsweep.sweep.comparison import seeded, summarise
+from sortsweep.sweep.comparison import on_fresh_tasks, seeded, summarise
 from sortsweep.sweep.session import Session
 
 
@@ -25,13 +26,15 @@ def recipe_of(file: Path, runs: Path) -> Recipe:
     return load_recipe(sortsweep.best(sortsweep.tune(file, runs=runs)["name"], runs=runs)["recipe"])[0]
 
 
-def measure(name: str, recipe: Recipe, session: Session) -> None:
+def measure(name: str, recipe: Recipe, session: Session, fresh: int | None) -> None:
     """No seed here is the one that the search used."""
     groups = {
         "seeds": seeded(name, recipe, range(1, 6)),
         "directions": [seeded(f"direction {k}", vary(recipe, {"task.direction": k}), [5 + k])[0] for k in (1, 2, 3)],
         "control": seeded("control", vary(recipe, {"curriculum.control": True}), (1, 2)),
     }
+    if fresh:
+        groups = {"fresh seeds and directions": on_fresh_tasks(name, recipe, fresh)}
     with session.open(session.runs.root / "results" / name, f"results/{name}") as ledger:
         trials = session.run_list(ledger, [proposal for group in groups.values() for proposal in group], Sweep(), name)
     for label, proposals in groups.items():
@@ -50,9 +53,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--runs", type=Path, default=DEFAULT_RUNS)
+    parser.add_argument("--fresh", type=int, metavar="N")
     options = parser.parse_args()
     recipes = {file.stem: recipe_of(file, options.runs) for file in options.files}
     with Session(RunsFolder.at(options.runs), Listener()) as session:
         session.runs.create()
         for name, recipe in recipes.items():
-            measure(name, recipe, session)
+            measure(name, recipe, session, options.fresh)

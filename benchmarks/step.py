@@ -1,6 +1,7 @@
 """The speed of a training step. Needs neither Ray nor MLflow."""
 
 import argparse
+import importlib.util
 import itertools
 import statistics
 import time
@@ -61,7 +62,7 @@ def seconds_each(steps: dict[str, Step], device: torch.device, repeats: int, spa
 
 
 def small_model(device: str, repeats: int) -> None:
-    space = load_space(ROOT / "search_spaces/lambda.yaml")
+    space = load_space(ROOT / "search_spaces/ranker.yaml")
     recipe = space.recipe_at(space.sweep.start_from[0])
     runtime = choose_runtime(recipe, device, 1)
     with runtime.active():
@@ -71,9 +72,27 @@ def small_model(device: str, repeats: int) -> None:
             "plain loop, sortsweep's module": plain(build_model(recipe), recipe, runtime.device),
         }
         times = seconds_each(steps, runtime.device, repeats, 0.5)
-    print(f"lambda.yaml's first model on {runtime.device}:")
+    print(f"ranker.yaml's first model on {runtime.device}:")
     for name, seconds in times.items():
         print(f"  {name}: {1e3 * seconds:.2f} ms a step, {seconds / times['sortsweep']:.2f}x sortsweep's time")
+
+
+def optimisers(device: str, repeats: int) -> None:
+    changes: dict[str, dict[str, object]] = {
+        "soap, compiled": {},
+        "soap": {"training.compile": "never"},
+        "adam": {"training.compile": "never", "training.optimizer": "adam"},
+    }
+    if importlib.util.find_spec("pytorch_optimizer"):
+        changes["pytorch-optimizer's SOAP"] = changes["soap"] | {"training.optimizer": "pytorch_optimizer:SOAP"}
+    recipes = {name: load_recipe(ROOT / "recipes/paper_small.yaml", change)[0] for name, change in changes.items()}
+    runtimes = {name: choose_runtime(recipe, device, 1) for name, recipe in recipes.items()}
+    with runtimes["soap"].active():
+        steps = {name: ours(recipe, runtimes[name]) for name, recipe in recipes.items()}
+        times = seconds_each(steps, runtimes["soap"].device, repeats, 0.5)
+    print(f"paper_small.yaml on {device}:")
+    for name, seconds in times.items():
+        print(f"  {name}: {1e3 * seconds:.2f} ms a step")
 
 
 def paper_model(device: str, repeats: int, body: str) -> None:
@@ -99,6 +118,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     small_model(options.device, options.repeats)
+    optimisers(options.device, options.repeats)
     for body in ("transformer", "cnn"):
         paper_model(options.device, options.repeats, body)
 

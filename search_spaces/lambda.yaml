@@ -1,43 +1,44 @@
-# Which lambda schedule, rate and budget teach a small model the paper's full task?
-# The model is not the paper's, which stays near chance for as long as a CPU trial lasts; paper.yaml has that one.
-# Cost: about 3e12 FLOPs; 4 to 6 minutes on two cores.
+# Which lambda schedule, budget and size teach the paper's Transformer the paper's full task?
+# The model is a small one, and the optimiser is SOAP rather than Adam; paper.yaml has the paper's own, for GPUs.
+# Cost: about 1.3e13 FLOPs; 6 minutes on two cores. Without a C++ compiler, twice as long.
 sweep:
-  trials: 24
-  pruning: hopeless   # `none` trains every trial to its end
+  trials: 16
   start_from:
-    # Nine log-spaced windows from 1 to 1e-4, of 300 steps each.
-    - curriculum.windows: 9
-      curriculum.start: 1
+    # A plain schedule with a tuned rate is a strong start.
+    - curriculum.windows: 4
+      curriculum.start: 3
       curriculum.curve: 1
-      curriculum.tilt: 1
-      curriculum.total_iterations: 270
-      training.lr: 1e-2
-      training.lr_coupling: 0.7
-      model.width: 32
-      model.layers: 1
+      curriculum.last_share: 0.5
+      curriculum.total_iterations: 80
+      training.lr: 6e-3
+      training.lr_schedule: hold
+      model.layers: 4
 
 model:
-  stem: contrast
+  stem: mlp
   body: transformer
-  head: rank
-  norm: pre
-  width: {values: [16, 32]}
-  layers: {min: 1, max: 2}
-  heads: 2
+  head: vectors
+  width: 32
+  layers: {values: [3, 4]}
+  heads: 8
   ff_width: 32
 
 training:
-  lr: {min: 2e-3, max: 5e-2, log: true}
-  lr_coupling: {min: 0.3, max: 1, step: 0.05}   # a window's peak rate is lr * lambda ** lr_coupling
+  optimizer: soap
+  betas: [0.9, 0.9]
+  keep_optimizer: true
+  lr: {min: 3e-3, max: 1e-2, log: true}
+  lr_schedule: {values: [restart, single, hold]}   # decay in each window (the paper's), over all, or in the last
+  decay: linear
   batch_size: 128
-  sequences: 1280                               # so an iteration is 10 steps
+  sequences: 6400                                  # so an iteration is 50 steps
   reuse_data: false
-  eps: 1e-8
   clip: 1
+  compile: always
 
 curriculum:
-  windows: {min: 3, max: 14}
-  start: {values: [3, 1, 0.3, 0.1]}             # the first lambda; the last is the target, 1e-4
-  curve: {min: 0.5, max: 2.5, step: 0.25}       # above 1, linger in the easy windows
-  total_iterations: {min: 180, max: 450, step: 90}
-  tilt: {values: [0.5, 1, 2]}                   # the last window's iterations over the first's
+  windows: {min: 2, max: 9}
+  start: {values: [5, 3, 1, 0.3]}                  # the first lambda; the last is the target, 1e-4
+  curve: {min: 0.5, max: 2.5, step: 0.5}           # above 1, linger in the easy windows
+  total_iterations: {min: 60, max: 100, step: 20}
+  last_share: {min: 0.2, max: 0.8, step: 0.1}      # of the iterations, spent on the target

@@ -2,10 +2,11 @@
 
 import os
 import statistics
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from sortsweep.config import checks, cost, schedule
+from sortsweep.config.factory import installed_version
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
@@ -14,12 +15,14 @@ from sortsweep.errors import BadInput
 from sortsweep.files import digest
 
 EXAMPLES = 32
+T = TypeVar("T")
 
 
 def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) -> dict[str, Any]:
-    """Validate a search space or a recipe. Only `estimate` imports torch, or runs a factory."""
+    """Validate a search space or a recipe. Only `estimate` imports torch, or runs code that it names."""
     space = load_space(file, overrides)
     examples = space.sample(EXAMPLES)
+    check_installed(examples)
     result: dict[str, Any] = {
         "config": space.to_dict(),
         "searched": list(space.ranges),
@@ -35,7 +38,7 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
     if estimate:
         from sortsweep.api.estimating import estimate_time
 
-        check_factory(examples)
+        check_code(examples)
         result["estimate"] = estimate_time(examples, trial_count(space), space.sweep.resources)
     return result
 
@@ -59,20 +62,37 @@ def describe_cost(expected: dict[str, Any]) -> str:
     return f"{expected['steps']:,} steps{flops}"
 
 
-def check_factory(examples: Sequence[Recipe]) -> None:
-    """Refuse a factory that works with none of the examples' arguments; other failures are their trials'."""
-    distinct = {digest(recipe.model.args): recipe for recipe in examples if recipe.model.factory}
-    if not distinct:
-        return
-    from sortsweep.models.factory import FactoryError, check_shapes
-    from sortsweep.models.network import build_model
-
-    errors = []
-    for recipe in distinct.values():
+def check_installed(examples: Sequence[Recipe]) -> None:
+    """Not part of reading a recipe: a saved model or an old sweep opens without its optimiser."""
+    for recipe in {recipe.training.optimizer: recipe for recipe in examples}.values():
         try:
-            check_shapes(build_model(recipe), recipe)
-            return
-        except FactoryError as error:
+            installed_version(recipe)
+        except ValueError as error:
+            raise BadInput(f"training.optimizer: {error}") from None
+
+
+def check_code(examples: Sequence[Recipe]) -> None:
+    """Refuse a factory or an optimiser that works in none of the examples; other failures are their trials'."""
+    check_installed(examples)
+    models = {digest(r.model.args): r for r in examples if r.model.factory}
+    if models:
+        from sortsweep.models.factory import check_shapes
+        from sortsweep.models.network import build_model
+
+        _require_one(models.values(), lambda recipe: check_shapes(build_model(recipe), recipe))
+    named = [r for r in examples if ":" in r.training.optimizer or r.training.optimizer_args]
+    for name in {recipe.training.optimizer for recipe in named}:
+        from sortsweep.training.optimisers import try_out
+
+        _require_one([recipe.training for recipe in named if recipe.training.optimizer == name], try_out)
+
+
+def _require_one(examples: Iterable[T], check: Callable[[T], None]) -> None:
+    errors = []
+    for example in examples:
+        try:
+            return check(example)
+        except BadInput as error:
             errors.append(error)
     raise errors[0]
 

@@ -1,49 +1,68 @@
 """The paper's experiments as recipes, at either scale."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe, vary
-from sortsweep.config.overrides import Overrides
+from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.published import PUBLISHED, is_papers_task
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
-from sortsweep.sweep.comparison import seeded
+from sortsweep.sweep.comparison import ONE_SCHEDULE, on_fresh_tasks, seeded
 from sortsweep.sweep.trial import Proposal
 
 BODIES = ("transformer", "cnn")
-ABLATION_SEEDS = 3
-PUBLISHED = {
-    "transformer": (0.994, 0.994, 0.991, 0.984, 0.965, 0.955, 0.903, 0.850, 0.792, 0.728),
-    "cnn": (0.957, 0.951, 0.935, 0.926, 0.898, 0.844, 0.776, 0.733, 0.662, 0.606),
-}
-"""The authors' accuracies without a curriculum (their figure 2), at ten log-spaced lambdas from 1 to 1e-4."""
+RESTARTS, SINGLE, CONTROL = "the paper's restarts", "one schedule", "no curriculum"
+RATE_FACTORS = (1 / 1.5, 1, 1.5)
 
 # Beside the paper's curriculum of 1530 iterations, a point of figure 2 has 300 and the reference run 1600.
 _ALONE_SHARE, _REFERENCE_SHARE = 300 / 1530, 1600 / 1530
+
+Arm = tuple[float, str]
+"""A budget and a schedule's name."""
 
 
 @dataclass(frozen=True)
 class Scale:
     recipe: dict[str, Any]
-    """The Transformer with the curriculum; every other run is a variation of it."""
+    """The Transformer with the paper's curriculum; every other run is a variation of it."""
     points: int
     """The lambdas of figures 2 and 6."""
+    seeds: int
+    cnn: dict[str, Any] = field(default_factory=dict)
+    """What changes for the CNN."""
+    single: dict[str, Any] = field(default_factory=dict)
+    """What changes for our schedule."""
+    budgets: tuple[float, ...] = ()
+    """Shares of the recipe's, at which the schedules are compared. The ablation has the first."""
 
 
 SCALES = {
-    "paper": Scale({}, points=10),
+    "paper": Scale({}, points=10, seeds=3),
     "cpu": Scale(
         {
-            "task": {"length": 4, "dim": 2, "mu": [-2, 2], "sigma_min": 1e-2, "sigma_max": 2},
-            "model": {"width": 32, "layers": 2, "heads": 2},
-            "training": {"lr": 3e-3, "batch_size": 128, "sequences": 25_600},
-            "curriculum": {"lambdas": [1, 0.3, 0.1, 0.03, 0.01], "iterations": 20},
+            "model": {"width": 32, "layers": 4, "heads": 8},
+            "training": {
+                "optimizer": "soap",
+                "betas": [0.9, 0.95],
+                "lr": 4e-3,
+                "batch_size": 128,
+                "sequences": 6400,
+                "reuse_data": False,
+                "clip": 1,
+                "compile": "always",
+            },
+            "curriculum": {"total_iterations": 288},
         },
         points=5,
+        seeds=5,
+        cnn={"model.layers": 2},
+        single={"curriculum.windows": 6, "curriculum.start": 3, "curriculum.curve": 1.5, "curriculum.last_share": 0.5},
+        budgets=(0.25, 1),
     ),
 }
 
@@ -52,15 +71,16 @@ class Experiments:
     def __init__(self, scale: str, overrides: Overrides = None) -> None:
         if scale not in SCALES:
             raise BadInput(f"--scale needs {' or '.join(SCALES)}, but is {scale!r}")
-        setting = SCALES[scale]
+        self.scale = setting = SCALES[scale]
         self.base, _ = load_recipe(setting.recipe, overrides)
-        self.models = {body: vary(self.base, {"model.body": body}) for body in BODIES}
+        cnn, _ = load_recipe(setting.recipe, setting.cnn | as_mapping(overrides))
+        self.models = {body: vary(r, {"model.body": body}) for body, r in zip(BODIES, (self.base, cnn), strict=True)}
         first, target = schedule.lambdas(self.base)[0], self.base.task.sigma_min
-        self.lambdas = (
-            *(float(f"{lam:.6g}") for lam in np.geomspace(first, target, setting.points)[:-1]),
-            target,
-        )
-        self.published = PUBLISHED if scale == "paper" and self.base.task == Recipe().task else None
+        self.lambdas = (*(float(f"{lam:.6g}") for lam in np.geomspace(first, target, setting.points)[:-1]), target)
+        self.published = None
+        if is_papers_task(self.base.task):  # between their ten lambdas, on a straight line
+            places, theirs = -np.log10(self.lambdas), np.linspace(0, 4, 10)
+            self.published = {body: np.interp(places, theirs, PUBLISHED[body]).round(3).tolist() for body in BODIES}
 
     def _one_window(self, recipe: Recipe, lam: float, share: float) -> Recipe:
         iterations = math.ceil(round(share * sum(schedule.iterations(recipe.curriculum)), 6))
@@ -82,19 +102,53 @@ class Experiments:
         """Figures 5 and 6."""
         return Proposal(self.models[body], label=f"{body}, curriculum", test_lambdas=self.lambdas)
 
-    def ablation(self) -> dict[str, list[Proposal]]:
-        """Without the curriculum, the steps, rates and restarts stay the same: that is the control."""
-        seeds, arms = [self.base.seed + k for k in range(ABLATION_SEEDS)], {}
+    def figures(self) -> list[Proposal]:
+        """Long ones first, so that workers end together."""
+        alone = [proposal for body in reversed(BODIES) for proposal in self.alone(body)]
+        return [*map(self.curriculum, reversed(BODIES)), self.reference(), *alone]
+
+    def arms(self) -> dict[Arm, Recipe]:
+        """Each schedule at each budget, before its rate is tuned. The control is one long window."""
+        if not self.scale.budgets:
+            return {}
+        changes = self.scale.single | ONE_SCHEDULE
+        total = max(sum(schedule.iterations(self.base.curriculum)), changes["curriculum.windows"])
+        start = min(changes["curriculum.start"], self.base.task.sigma_max)
+        single = vary(self.base, changes | {"curriculum.total_iterations": total, "curriculum.start": start})
+        recipes = {RESTARTS: self.base, SINGLE: single, CONTROL: vary(single, {"curriculum.control": True})}
+        return {
+            (budget, name): schedule.with_rates_times(schedule.explicit(recipe, budget), budget**schedule.RATE_POWER)
+            for budget in sorted(self.scale.budgets, reverse=True)
+            for name, recipe in recipes.items()
+        }
+
+    def rate_search(self) -> dict[Arm, list[Proposal]]:
+        """Every arm gets the same search, on the recipe's own seed and direction."""
+        return {
+            arm: [
+                Proposal(schedule.with_rates_times(recipe, factor), label=f"{_name(arm, recipe)}, rate × {factor:.2g}")
+                for factor in RATE_FACTORS
+            ]
+            for arm, recipe in self.arms().items()
+        }
+
+    def schedules(self, tuned: dict[Arm, Recipe]) -> dict[Arm, list[Proposal]]:
+        return {arm: self._replicas(_name(arm, recipe), recipe) for arm, recipe in tuned.items()}
+
+    def ablation(self, tuned: dict[Arm, Recipe] | None = None) -> dict[str, list[Proposal]]:
+        """Without the curriculum, the steps, rates and restarts stay the same, so that only the data differs."""
+        recipe, arms = tuned[self.scale.budgets[0], RESTARTS] if tuned else self.base, {}
         for control in (False, True):
             for loss in ("weighted", "rmse"):
                 name = f"{'no curriculum' if control else 'curriculum'}, {loss}"
-                arms[name] = seeded(
-                    name, vary(self.base, {"curriculum.control": control, "training.loss": loss}), seeds
-                )
+                arms[name] = self._replicas(name, vary(recipe, {"curriculum.control": control, "training.loss": loss}))
         return arms
 
-    def all(self) -> list[Proposal]:
-        """Long ones first, so that workers end together."""
-        ablation = [proposal for arm in self.ablation().values() for proposal in arm]
-        alone = [proposal for body in reversed(BODIES) for proposal in self.alone(body)]
-        return [*map(self.curriculum, reversed(BODIES)), self.reference(), *ablation, *alone]
+    def _replicas(self, name: str, recipe: Recipe) -> list[Proposal]:
+        if self.scale.budgets:  # the recipe's own seed and direction chose the rates
+            return on_fresh_tasks(name, recipe, self.scale.seeds)
+        return seeded(name, recipe, [recipe.seed + k for k in range(self.scale.seeds)])
+
+
+def _name(arm: Arm, recipe: Recipe) -> str:
+    return f"{arm[1]}, {schedule.total_steps(recipe):,} steps"

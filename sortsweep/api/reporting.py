@@ -1,7 +1,6 @@
 """`report`: a sweep as one self-contained HTML page."""
 
 import base64
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +35,7 @@ def report(
     runs_folder = RunsFolder.at(runs)
     folder = SweepFolder.find(runs_folder, sweep)
     path = files.output_path(output or folder.path / "report.html")
-    where = [] if Path(runs) == Path(DEFAULT_RUNS) else ["--runs", str(runs)]
-    page = _render(folder, FolderStore(runs_folder.windows), where).encode()
+    page = _render(folder, FolderStore(runs_folder.windows), runs).encode()
     files.write(path, page)
     attached = folder.attach(
         runs_folder, chosen_uri(tracking_uri, runs_folder), {"report.html": page}, listener or Listener()
@@ -45,7 +43,7 @@ def report(
     return {"report": str(path), "attached": attached}
 
 
-def _render(folder: SweepFolder, store: FolderStore, where: list[str]) -> str:
+def _render(folder: SweepFolder, store: FolderStore, runs: StrPath) -> str:
     trials = folder.trials()
     status, confirmation, (best, _) = (
         sweep_status(folder, trials),
@@ -79,7 +77,7 @@ def _render(folder: SweepFolder, store: FolderStore, where: list[str]) -> str:
         searched=list(folder.space.ranges),
         best=best,
         recipe=best and folder.recipe_text(best),
-        commands=[shlex.join(["sortsweep", *command, *where]) for command in commands],
+        commands=[words.show_command(*command, runs=runs) for command in commands],
         pictures=pictures,
         maps=_map_rows(best, store) if best else [],
         confirmation=confirmation,

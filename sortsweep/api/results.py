@@ -7,6 +7,8 @@ from typing import Any
 
 from sortsweep import files
 from sortsweep.config import schedule
+from sortsweep.config.published import PUBLISHED, is_papers_task
+from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.sweep import selection
@@ -15,6 +17,8 @@ from sortsweep.sweep.trial import Trial
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.view import PARENT
 from sortsweep.training.results import flops_by_window
+
+_FINAL_STEPS = 24_000
 
 
 def status(sweep: StrPath | None = None, *, runs: StrPath = DEFAULT_RUNS) -> dict[str, Any]:
@@ -43,6 +47,8 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> dict
         "best": winner.number if winner else None,
         "best_metrics": winner.metrics if winner else None,
         "confirmed": confirmed,
+        "references": _references(folder, confirmed),
+        "final_scale": _final_scale(winner.recipe) if winner else 1,
         "ranking": [trial.number for trial in selection.ranked(trials, objectives)],
         "front": [trial.number for trial in selection.front(trials, objectives)],
         "compute": _compute(trials),
@@ -50,6 +56,25 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> dict
         "mlflow_run_id": ids["runs"].get(PARENT),
         "trials": [trial.summary(ids["runs"].get(str(trial.number))) for trial in trials],
     }
+
+
+def _references(folder: SweepFolder, confirmed: bool) -> dict[str, float | None]:
+    """The accuracies that give the best one a meaning."""
+    task = folder.space.recipe_at({}).task
+    candidates = (folder.confirmation() or {})["candidates"] if confirmed else []
+    return {
+        "chance": 1 / task.length,
+        "control": next((candidate["mean"] for candidate in candidates if candidate["name"] == "control"), None),
+        "published": PUBLISHED["transformer"][-1] if is_papers_task(task) else None,
+    }
+
+
+def _final_scale(recipe: Recipe) -> int:
+    """The `train --scale` to suggest. Only the paper's architecture with SOAP is known to repay a longer run."""
+    model = recipe.model
+    if model.factory or (model.stem, model.head, recipe.training.optimizer) != ("mlp", "vectors", "soap"):
+        return 1
+    return max(round(_FINAL_STEPS / schedule.total_steps(recipe)), 1)
 
 
 def _compute(trials: list[Trial]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sortsweep.api.checking import check_factory, check_memory, describe_cost, expected_cost
+from sortsweep.api.checking import check_code, check_memory, describe_cost, expected_cost
 from sortsweep.config import schedule
 from sortsweep.config.fields import valid_name
 from sortsweep.config.loading import Source, load_recipe
@@ -18,6 +18,7 @@ def train(
     overrides: Overrides = None,
     *,
     scale: float = 1,
+    scale_lr: bool = False,
     device: str | None = None,
     threads: int | None = None,
     name: str | None = None,
@@ -26,7 +27,10 @@ def train(
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
 ) -> dict[str, Any]:
-    """Train, score on the validation and test sets, save the model and log it. Resumes if run again."""
+    """Train, score on the validation and test sets, save the model and log it. Resumes if run again.
+
+    `scale` multiplies the iterations, and with `scale_lr` the rates are changed to suit that length.
+    """
     listener = listener or Listener()
     loaded, warnings = load_recipe(recipe, overrides)
     if not 0 < scale <= 1e6:
@@ -38,6 +42,8 @@ def train(
     except ValueError as error:
         raise BadInput(f"--name: {error}") from None
     loaded, runs_folder = schedule.explicit(loaded, scale), RunsFolder.at(runs)
+    if scale_lr:
+        loaded = schedule.with_rates_times(loaded, scale**schedule.RATE_POWER)
     for warning in warnings:
         listener.warn(warning)
 
@@ -49,7 +55,7 @@ def train(
     runtime = choose_runtime(loaded, device, threads)
     if runtime.device.type == "cpu":
         check_memory([loaded])
-    check_factory([loaded])
+    check_code([loaded])
     where = f"on {runtime.device}" + (f" with {runtime.threads} thread(s)" if runtime.device.type == "cpu" else "")
     listener.say(
         f"Training {name}: {loaded.curriculum.count} windows, {describe_cost(expected_cost([loaded], 1))}, "

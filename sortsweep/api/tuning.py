@@ -1,11 +1,14 @@
 """`tune`: run, resume or extend a sweep."""
 
+import itertools
+import json
 import re
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 from sortsweep.api.checking import (
     EXAMPLES,
-    check_factory,
+    check_code,
     check_memory,
     describe_cost,
     expected_cost,
@@ -13,10 +16,14 @@ from sortsweep.api.checking import (
 )
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.words import show_command, show_path
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.files import exclusively
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.listener import Listener
+
+if TYPE_CHECKING:
+    from sortsweep.sweep.folder import SweepFolder
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
 
@@ -53,7 +60,7 @@ def tune(
     seconds, runs_folder, examples = parse_duration(timeout), RunsFolder.at(runs), loaded.sample(EXAMPLES)
     for warning in loaded.warnings:
         listener.warn(warning)
-    check_factory(examples)
+    check_code(examples)
 
     # Imported only now, so that a bad file is refused at once.
     from sortsweep.api.results import sweep_status
@@ -67,7 +74,8 @@ def tune(
     runs_folder.create()
     folder = SweepFolder(runs_folder.sweeps / str(loaded.sweep.name))
     with exclusively(folder.path, f"the sweep {folder.name!r}"):
-        folder.adopt(loaded)
+        if changes := folder.adopt(loaded):
+            raise BadInput(_refusal(folder, changes, space, as_mapping(overrides), runs))
         listener.log_to(folder.path / "sweep.log")
         session = Session(
             runs_folder, listener, address, chosen_uri(tracking_uri, runs_folder), seconds, reuse, retry_failed
@@ -98,3 +106,21 @@ def tune(
     if known and all(trial.state == "failed" for trial in known):
         raise SortsweepError(f"every trial failed: {next(iter(known)).reason}. Mend the cause, then add --retry-failed")
     return sweep_status(folder)
+
+
+def _refusal(folder: "SweepFolder", changes: list[str], space: Source, sets: dict[str, Any], runs: StrPath) -> str:
+    names = (f"{folder.name}-{number}" for number in itertools.count(2))
+    free = next(name for name in names if not folder.path.with_name(name).exists())
+    new = f"pass name={free!r}"
+    if isinstance(space, str | PathLike):
+        options = [word for key, value in sets.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+        new = show_command("tune", space, *options, "--name", free, runs=runs)
+    lines = [
+        f"the sweep {folder.name!r} was run with a different space:",
+        *(f"  {change}" for change in changes),
+        "To go on with the old sweep:",
+        f"  {show_command('tune', show_path(folder.space_file), runs=runs)}",
+        "To start the new one beside it:",
+        f"  {new}",
+    ]
+    return "\n".join(lines)

@@ -205,6 +205,7 @@ def train(
     context: typer.Context,
     recipe: Annotated[Path, typer.Argument(help="A recipe: a file without ranges.")],
     scale: Annotated[float, typer.Option(help="Multiply the iterations by this.")] = 1,
+    scale_lr: Annotated[bool, typer.Option("--scale-lr", help="Also lower the rates to suit --scale.")] = False,
     device: Device = None,
     threads: Annotated[int | None, typer.Option(help="Default: 1 for a small model, else every core.")] = None,
     name: Annotated[str | None, typer.Option(help="The training's name. Default: the file's.")] = None,
@@ -217,8 +218,8 @@ def train(
     """Train a recipe, score it on the test set, and save the model."""
     terminal = _terminal(context, as_json)
     result = sortsweep.train(
-        recipe, sets, scale=scale, device=device, threads=threads, name=name, tracking_uri=tracking_uri,
-        reuse=not no_reuse, runs=runs, listener=terminal,
+        recipe, sets, scale=scale, scale_lr=scale_lr, device=device, threads=threads, name=name,
+        tracking_uri=tracking_uri, reuse=not no_reuse, runs=runs, listener=terminal,
     )  # fmt: skip
     terminal.result(result, summaries.train(result))
 
@@ -258,9 +259,7 @@ def sort(
 @app.command()
 def reproduce(
     context: typer.Context,
-    scale: Annotated[
-        str, typer.Option(metavar="cpu|paper", help="A reduced setting, or the paper's own (GPUs).")
-    ] = "cpu",
+    scale: Annotated[str, typer.Option(metavar="cpu|paper", help="Small models, or the paper's own (GPUs).")] = "cpu",
     address: Address = None,
     tracking_uri: TrackingUri = None,
     retry_failed: RetryFailed = False,

@@ -1,25 +1,20 @@
 """What each command prints when it is done: the result, then what to do next."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
 from sortsweep.api.checking import describe_cost
 from sortsweep.api.ordering import in_ranking_order
 from sortsweep.cli.tables import leaderboard, table
-from sortsweep.config.words import show, show_duration, show_interval, show_limit
+from sortsweep.config.published import PUBLISHED_FLOPS
+from sortsweep.config.words import show, show_command, show_duration, show_interval, show_limit, show_path
 from sortsweep.folders import DEFAULT_RUNS
 
 Result = dict[str, Any]
 
 
-def _near(path: str) -> str:
-    return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
-
-
 def _next(runs: Path | None, *commands: list[str]) -> list[str]:
-    where = [] if runs in (None, Path(DEFAULT_RUNS)) else ["--runs", str(runs)]
-    return ["", "Next:", *(f"  {shlex.join(['sortsweep', *command, *where])}" for command in commands)]
+    return ["", "Next:", *(f"  {show_command(*command, runs=runs or DEFAULT_RUNS)}" for command in commands)]
 
 
 def _scores(metrics: Result) -> str:
@@ -67,10 +62,27 @@ def status(result: Result, most: int | None = None) -> list[Any]:
     return parts
 
 
+def _meaning(result: Result) -> list[str]:
+    known = result["references"]
+    lines = [f"Accuracy is the share of vectors put in the right place. Chance is {known['chance']:.3g}."]
+    if known["control"] is None:
+        lines.append("What the same training reaches without a curriculum is not known yet: `confirm` measures it.")
+    else:
+        lines.append(f"Without a curriculum, the same training reaches {known['control']:.3f} on fresh seeds.")
+    if known["published"] is not None:
+        lines.append(
+            f"The paper's authors reach {known['published']} without a curriculum, in {PUBLISHED_FLOPS:.0e} FLOPs."
+        )
+    return lines
+
+
 def tune(result: Result, runs: Path) -> list[Any]:
-    name, best_file = result["name"], _near(f"{result['folder']}/best.yaml")
-    commands = [["confirm", name], ["report", name], ["train", best_file]] if result["best"] is not None else []
-    return [*status(result, most=10), *_next(runs, ["ui"], *commands)]
+    name, best_file = result["name"], show_path(f"{result['folder']}/best.yaml")
+    if result["best"] is None:
+        return [*status(result, most=10), *_next(runs, ["ui"])]
+    longer = ["--scale", str(result["final_scale"]), "--scale-lr"] if result["final_scale"] > 1 else []
+    commands = [["ui"], ["confirm", name], ["report", name], ["train", best_file, *longer]]
+    return [*status(result, most=10), *_meaning(result), *_next(runs, *commands)]
 
 
 def best(result: Result, runs: Path) -> list[Any]:
@@ -84,11 +96,13 @@ def best(result: Result, runs: Path) -> list[Any]:
 
 def evaluate(result: Result) -> list[Any]:
     lines = [f"Validation: {_scores(result['metrics'])}", f"Test:       {_scores(result['test'])}"]
-    return lines + ([f"Maps:       {_near(result['heatmap'])}, {_near(result['maps'])}"] if "maps" in result else [])
+    return lines + (
+        [f"Maps:       {show_path(result['heatmap'])}, {show_path(result['maps'])}"] if "maps" in result else []
+    )
 
 
 def train(result: Result) -> list[Any]:
-    model = _near(result["model"])
+    model = show_path(result["model"])
     logged = [f"In MLflow:  {result['mlflow_model_uri']}"] if result["mlflow_model_uri"] else []
     commands = _next(None, ["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"])
     return [*evaluate(result), f"Model:      {model}", *logged, *commands]
@@ -147,6 +161,10 @@ def reproduce(result: Result) -> list[Any]:
         for r in result["by_lambda"]
     ]
     ablation = [[r["name"], f"{r['mean']:.4f}", show_interval(r["interval"])] for r in result["ablation"]]
+    schedules = [
+        [f"{r['steps']:,}", r["schedule"], r["lr"], f"{r['mean']:.4f}", show_interval(r["interval"])]
+        for r in result["schedules"]
+    ]
     return [
         table(["model", "λ", "no curriculum", "after the curriculum", "published, no curriculum"], by_lambda),
         "",
@@ -154,9 +172,10 @@ def reproduce(result: Result) -> list[Any]:
         "",
         table(["ablation", "test accuracy", "95% interval"], ablation),
         "",
+        *([table(["steps", "schedule", "rate", "test accuracy", "95% interval"], schedules), ""] if schedules else []),
         *result["verdicts"],
         "",
-        *(f"Wrote {_near(path)}" for path in result["figures"].values()),
+        *(f"Wrote {show_path(path)}" for path in result["figures"].values()),
     ]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sortsweep.config import cost, schedule
-from sortsweep.config.problems import Problem
+from sortsweep.config.problems import Problem, brief
 from sortsweep.config.schema import COSTS, SPELLINGS, Recipe, Sweep
 
 MAX_MEMORY = 512 * 2**30
@@ -16,6 +16,7 @@ def conflicts(recipe: Recipe) -> list[Problem]:
     return [
         *_task(recipe),
         *_model(recipe),
+        *_optimizer(recipe),
         *_curriculum(recipe),
         *too_large(recipe, MAX_MEMORY, "the limit of"),
     ]
@@ -44,13 +45,27 @@ def _model(recipe: Recipe) -> Iterator[Problem]:
         yield Problem("model.width", cause, involves=("model.heads", "model.body"))
 
 
+def _optimizer(recipe: Recipe) -> Iterator[Problem]:
+    """The arguments that the cost depends on. The others are tried out before training starts."""
+    training = recipe.training
+    counts = {"soap": list(cost.SOAP_DEFAULTS), "muon": ["ns_steps"]}.get(training.optimizer, [])
+    for name, value in training.optimizer_args.items():
+        key = f"training.optimizer_args.{name}"
+        if name in ("lr", "params"):
+            yield Problem(key, "is set by sortsweep. Remove it; the rate is training.lr")
+        elif name in counts and not (type(value) is int and 1 <= value <= 10**12):
+            yield Problem(key, f"needs a whole number from 1 to 1e12, but is {brief(value)}")
+        elif name not in counts and training.optimizer == "soap":
+            yield Problem(key, f"is not an argument of soap, which takes {' and '.join(counts)}")
+
+
 def _curriculum(recipe: Recipe) -> Iterator[Problem]:
     plan = recipe.curriculum
     for listed, generators in SPELLINGS:
         if getattr(plan, listed) is not None and any(getattr(plan, key) is not None for key in generators):
             yield Problem(f"curriculum.{listed}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling")
     written = {f"lambdas.{index}": lam for index, lam in enumerate(plan.lambdas or ())}
-    for key, lam in (written | {"start": plan.start or 0}).items():
+    for key, lam in (written | {"start": plan.start or 0, "end": plan.end or 0}).items():
         if lam > recipe.task.sigma_max:
             cause = f"λ = {lam:g} is above task.sigma_max, {recipe.task.sigma_max:g}. Lower it, or raise sigma_max"
             yield Problem(f"curriculum.{key}", cause, involves=("task.sigma_max",))
@@ -96,4 +111,5 @@ def doubts(recipe: Recipe) -> Iterator[Problem]:
     hardest = min(window.lam for window in schedule.resolve(recipe))
     if hardest > task.sigma_min:
         cause = f"the schedule stops at λ = {hardest:g} and never reaches the target, {task.sigma_min:g}"
-        yield Problem("curriculum.lambdas", cause, involves=("task.sigma_min",))
+        key = "curriculum.lambdas" if recipe.curriculum.end is None else "curriculum.end"
+        yield Problem(key, cause, involves=("task.sigma_min",))

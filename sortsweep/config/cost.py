@@ -1,12 +1,18 @@
 """Parameters, FLOPs and memory of the built-in models, by arithmetic alone."""
 
+import math
+from collections.abc import Sequence
+
 from sortsweep.config.schedule import total_steps
-from sortsweep.config.schema import Recipe
+from sortsweep.config.schema import Recipe, Training
 
 MLP_WIDTH = 32
 KERNEL = 5
 DILATIONS = (1, 2, 4, 8, 16)
 MAP_SIDE = 40
+SOAP_DEFAULTS = {"precondition_frequency": 10, "max_precondition_dim": 4096}
+
+Shape = tuple[int, ...]
 
 
 def _linear_layers(recipe: Recipe) -> list[tuple[int, int, bool]]:
@@ -18,7 +24,7 @@ def _linear_layers(recipe: Recipe) -> list[tuple[int, int, bool]]:
     }[model.stem]
     layer = {
         "transformer": [
-            (width, 3 * width, False),
+            *[(width, width, False)] * 3,
             (width, model.ff_width, True),
             (model.ff_width, width, True),
         ],
@@ -55,9 +61,33 @@ def forward_flops(recipe: Recipe) -> int:
     return 2 * products
 
 
-def step_flops(recipe: Recipe, forward: int | None = None) -> int:
-    """The backward pass counts as two forward passes."""
-    return 3 * recipe.training.batch_size * (forward_flops(recipe) if forward is None else forward)
+def weight_shapes(recipe: Recipe) -> list[Shape]:
+    """Of the parameters with two dimensions or more."""
+    model, half = recipe.model, recipe.model.width // 2
+    convolutions = [(half, half, KERNEL)] * len(DILATIONS) * model.layers if model.body == "cnn" else []
+    return [(outputs, inputs) for inputs, outputs, _ in _linear_layers(recipe)] + convolutions
+
+
+def optimizer_flops(training: Training, shapes: Sequence[Shape]) -> int:
+    """Of the matrix products in one update. Adam has none, and those of a named class are not known."""
+    products = 0.0
+    for shape in shapes:
+        size = math.prod(shape)
+        if training.optimizer == "soap":
+            # For each side: three rotations and the covariance; now and then a product and a QR.
+            settings = SOAP_DEFAULTS | training.optimizer_args
+            sides = [side for side in shape if side <= settings["max_precondition_dim"]]
+            products += sum(4 * size * side + 7 / 3 * side**3 / settings["precondition_frequency"] for side in sides)
+        elif training.optimizer == "muon":
+            short = min(shape[0], size // shape[0])
+            products += training.optimizer_args.get("ns_steps", 5) * (2 * size * short + short**3)
+    return round(2 * products)
+
+
+def step_flops(recipe: Recipe, forward: int | None = None, shapes: Sequence[Shape] | None = None) -> int:
+    """The backward pass counts as two forward passes. A factory's model brings its own `forward` and `shapes`."""
+    passes = 3 * recipe.training.batch_size * (forward_flops(recipe) if forward is None else forward)
+    return passes + optimizer_flops(recipe.training, weight_shapes(recipe) if shapes is None else shapes)
 
 
 def schedule_flops(recipe: Recipe) -> int | None:
@@ -88,10 +118,11 @@ def memory_needs(recipe: Recipe) -> dict[str, int]:
     training, evaluation = recipe.training, recipe.evaluation
     sequence = recipe.task.length * (recipe.task.dim * item_bytes(recipe) + 8)
     built_in = recipe.model.factory is None
+    copies = 12 if training.optimizer == "soap" else 6  # of each weight, with its gradient and the optimiser's state
     return {
         "training.sequences": training.reuse_data * training.sequences * sequence,
         "training.batch_size": training.batch_size * (8 * sequence + built_in * activation_bytes(recipe)),
-        "model.width": built_in * 6 * parameters(recipe) * item_bytes(recipe),
+        "model.width": built_in * copies * parameters(recipe) * item_bytes(recipe),
         "evaluation.validation": 8 * evaluation.validation * sequence,
         "evaluation.test": 8 * evaluation.test * sequence,
         "evaluation.per_pixel": 8 * MAP_SIDE**2 * evaluation.per_pixel * sequence,

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from sortsweep.config.document import MAX_BYTES
-from sortsweep.config.schema import Model
+from sortsweep.config.schema import Recipe
 
 
 def split(factory: str) -> tuple[str, str]:
@@ -40,18 +40,20 @@ def _module_files(module: str) -> list[Path]:
     package = module.partition(".")[0]
     spec = importlib.util.find_spec(package)  # of a top-level name, this imports nothing
     if spec is None:
-        raise ValueError(f"no module `{package}` is installed. Install it, or name a file: my_nets.py:build")
+        raise ValueError(f"no module `{package}` is installed. Install it, or put its folder on PYTHONPATH")
     if spec.submodule_search_locations:
         return sorted(path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*.py"))
     return [Path(spec.origin)] if spec.has_location and spec.origin else []
 
 
-def installed_version(model: Model) -> str | None:
-    """A hash of the whole package of an installed factory, so that an edit to it changes every key."""
-    if model.factory is None or model.source is not None:
-        return None
-    files = _module_files(split(model.factory)[0])
-    return _hash_files(tuple((path, path.stat().st_mtime_ns) for path in files))
+def installed_version(recipe: Recipe) -> str | None:
+    """A hash of the whole packages of an installed factory and optimiser, so that an edit changes every key."""
+    model, optimizer = recipe.model, recipe.training.optimizer
+    named = [model.factory] if model.factory and model.source is None else []
+    if ":" in optimizer and not optimizer.startswith("torch."):  # torch's version is part of the runtime
+        named.append(optimizer)
+    files = [path for name in named for path in _module_files(split(name)[0])]
+    return _hash_files(tuple((path, path.stat().st_mtime_ns) for path in files)) if named else None
 
 
 @cache

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from sortsweep.config.document import parse_number
-from sortsweep.config.problems import brief
+from sortsweep.config.problems import brief, closest
 
 MAX_WINDOWS = 1000
+OPTIMIZERS = ("adam", "adamw", "soap", "muon")
 
 
 def to_number(value: Any) -> int | float:
@@ -55,6 +56,18 @@ def valid_name(name: Any) -> str:
         )
     if not name.strip() or not name.isprintable() or len(name.encode()) > 120:
         raise ValueError(f"{brief(name)} cannot name a folder. Use 1 to 120 printable characters")
+    return name
+
+
+def optimizer_name(name: Any) -> str:
+    if _lowered(name) in OPTIMIZERS:
+        return _lowered(name)
+    if isinstance(name, list):
+        raise ValueError(f"needs one name, not a list. To search over these, write {{values: {brief(name)}}}")
+    if not isinstance(name, str) or not re.fullmatch(r"\w+(\.\w+)*(?<!\.py):\w+", name):
+        guess = closest(str(name), OPTIMIZERS)
+        fix = f"Did you mean {guess}?" if guess else "The class must be installed: torch.optim:SGD, for example"
+        raise ValueError(f"needs {', '.join(OPTIMIZERS)} or package.module:Class, but is {brief(name)}. {fix}")
     return name
 
 

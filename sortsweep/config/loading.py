@@ -14,14 +14,15 @@ from sortsweep.config.fields import valid_name
 from sortsweep.config.overrides import Overrides, apply, as_mapping
 from sortsweep.config.problems import ConfigError, Problem, brief, closest, overlap, render
 from sortsweep.config.ranges import Range, looks_like_range, read_range
-from sortsweep.config.schema import File, Recipe, Sweep
+from sortsweep.config.schema import ARGUMENTS, File, Recipe, Sweep
 from sortsweep.config.space import Params, Space
 
 Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 """A file, or what it would hold."""
 
 _SEARCHABLE = ("model.", "training.", "curriculum.")
-_LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs")
+_LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs", "training.betas")
+_LAMBDAS = ("curriculum.lambdas", "curriculum.start", "curriculum.end")
 _ANCHOR_PREFIXES = ("x-", "_", ".")
 
 
@@ -86,7 +87,7 @@ class _Loader:
             field = None if "." in str(name) else validation.known_keys().get(key)
             if field is None:
                 self.problems.append(validation.unknown_key(key, parent))
-            elif value is None and (validation.is_section(field) or key in ("model.args", "sweep.start_from")):
+            elif value is None and (validation.is_section(field) or key in (*ARGUMENTS, "sweep.start_from")):
                 continue
             elif validation.is_section(field) and isinstance(value, dict):
                 valid[name] = self.read_section(value, key)
@@ -107,7 +108,7 @@ class _Loader:
         children: dict[Any, Any] | None = None
         if key in _LISTS and isinstance(value, list):
             children = dict(enumerate(value))
-        elif key == "model.args" and isinstance(value, dict):
+        elif key in ARGUMENTS and isinstance(value, dict):
             children = value
         if children is None:
             return self.take_range(key, value)
@@ -123,15 +124,11 @@ class _Loader:
         return list(taken.values()) if isinstance(value, list) else taken
 
     def take_range(self, key: str, value: Any) -> Any:
-        is_argument = key.startswith("model.args.")
+        is_argument = validation.is_argument(key)
         try:
             if is_argument:
-                _check_argument(key.removeprefix("model.args."), value)
-            searchable = key.startswith(_SEARCHABLE) and key not in (
-                "model.factory",
-                "model.source",
-                "model.args",
-            )
+                _check_argument(key.split(".", 2)[2], value)
+            searchable = key.startswith(_SEARCHABLE) and key not in ("model.factory", "model.source", *ARGUMENTS)
             if not (looks_like_range(value) or (searchable and isinstance(value, dict) and not is_argument)):
                 return value
             if not searchable:
@@ -159,7 +156,7 @@ class _Loader:
         if found and space.ranges and space.sample(8):
             found = []
         for key, range_ in space.ranges.items():
-            for value in range_.extremes if key.startswith(("curriculum.lambdas", "curriculum.start")) else ():
+            for value in range_.extremes if key.startswith(_LAMBDAS) else ():
                 found += [p for p in checks.conflicts(space.recipe_at({key: value})) if "task.sigma_max" in p.involves]
         return found
 

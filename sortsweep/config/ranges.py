@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sortsweep.config.fields import to_integer, to_number
 from sortsweep.config.problems import brief, closest
-from sortsweep.config.validation import coerce
+from sortsweep.config.validation import coerce, is_argument
 
 OURS = ("values", "min", "max", "step", "log")
 FOREIGN = {"low": "min", "lower": "min", "high": "max", "upper": "max", "q": "step"} | dict.fromkeys(
@@ -151,7 +151,7 @@ def _read_interval(key: str, spec: dict[str, Any]) -> Interval:
     low, high = coerce(key, low), coerce(key, high)
     if isinstance(low, bool):
         raise ValueError("is true or false. Write {values: [true, false]}")
-    untyped_fraction = key.startswith("model.args.") and isinstance(step, float)
+    untyped_fraction = is_argument(key) and isinstance(step, float)
     if isinstance(low, int) and isinstance(high, int) and not untyped_fraction:
         return Interval(low, high, to_integer(step or 1), log)
     return Interval(float(low), float(high), step and float(step), log)

@@ -7,6 +7,29 @@ from fractions import Fraction
 
 from sortsweep.config.schema import PAPER_ITERATIONS, Curriculum, Recipe
 
+RATE_POWER = -0.25
+"""The best peak rate goes as this power of the number of steps; docs/results.md has the measurement."""
+
+
+@dataclass(frozen=True)
+class RatePiece:
+    """A window's piece of a rate curve that rises for `warmup` steps and then decays until step `span`."""
+
+    warmup: int
+    decay: str
+    span: int
+    offset: int = 0
+    """The curve's step at which the window begins."""
+
+    def rate(self, peak: float, step: int) -> float:
+        step += self.offset
+        if step < self.warmup:
+            return peak * (step + 1) / self.warmup
+        done, length = step - self.warmup, self.span - self.warmup
+        if self.decay == "cosine":
+            return peak * (1 + math.cos(math.pi * done / length)) / 2
+        return peak * (1 - done / length) if self.decay == "linear" else peak
+
 
 @dataclass(frozen=True)
 class Window:
@@ -15,6 +38,7 @@ class Window:
     iterations: int
     lr: float
     """The peak learning rate."""
+    piece: RatePiece
 
 
 def apportion(total: int, weights: Sequence[float]) -> list[int]:
@@ -36,13 +60,13 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
 
 def lambdas(recipe: Recipe) -> list[float]:
     """As written: the control's rates follow these, though it draws from the target."""
-    plan, target = recipe.curriculum, recipe.task.sigma_min
+    plan = recipe.curriculum
     if plan.windows is None or plan.start is None or plan.curve is None:
         return list(plan.lambdas or ())
-    last = plan.windows - 1
-    exact = [plan.start * (target / plan.start) ** ((k / last) ** plan.curve) for k in range(last)]
+    last, end = plan.windows - 1, plan.end or recipe.task.sigma_min
+    exact = [plan.start * (end / plan.start) ** ((k / last) ** plan.curve) for k in range(last)]
     # Rounded, so that a generated 0.01 is the written 0.01 and both share their windows.
-    return [*(float(f"{lam:.12g}") for lam in exact), target]
+    return [*(float(f"{lam:.12g}") for lam in exact), end]
 
 
 def iterations(plan: Curriculum) -> list[int]:
@@ -50,15 +74,37 @@ def iterations(plan: Curriculum) -> list[int]:
         return list(plan.iterations)
     if plan.iterations is not None:
         return [plan.iterations] * plan.count
-    weights = [(plan.tilt or 1) ** (k / max(plan.count - 1, 1)) for k in range(plan.count)]
-    return apportion(plan.total_iterations or PAPER_ITERATIONS * plan.count, weights)
+    total, count, last = plan.total_iterations or PAPER_ITERATIONS * plan.count, plan.count, []
+    if plan.last_share is not None and count > 1:
+        count -= 1
+        last = [min(max(round(plan.last_share * total), 1), total - count)]
+    weights = [(plan.tilt or 1) ** (k / max(count - 1, 1)) for k in range(count)]
+    return apportion(total - sum(last), weights) + last
+
+
+def rate_pieces(recipe: Recipe) -> list[RatePiece]:
+    training, iteration = recipe.training, steps_per_iteration(recipe)
+    lengths, pieces = [count * iteration for count in iterations(recipe.curriculum)], []
+    for index, steps in enumerate(lengths):
+        warmup = min(iteration, steps // 10) if training.warmup is None else round(training.warmup * steps)
+        if index and training.lr_schedule != "restart":
+            warmup = 0
+        if training.decay == "constant" or (training.lr_schedule == "hold" and index < len(lengths) - 1):
+            pieces.append(RatePiece(warmup, "constant", steps))  # blind to what follows, so that it can be shared
+        elif training.lr_schedule == "single":
+            pieces.append(
+                RatePiece(pieces[0].warmup if index else warmup, training.decay, sum(lengths), sum(lengths[:index]))
+            )
+        else:
+            pieces.append(RatePiece(warmup, training.decay, steps))
+    return pieces
 
 
 def resolve(recipe: Recipe) -> list[Window]:
     plan, training, written = recipe.curriculum, recipe.training, lambdas(recipe)
     rates = plan.lrs or [training.lr * lam**training.lr_coupling for lam in written]
     drawn = [recipe.task.sigma_min] * plan.count if plan.control else written
-    return [Window(*row) for row in zip(drawn, iterations(plan), rates, strict=True)]
+    return [Window(*row) for row in zip(drawn, iterations(plan), rates, rate_pieces(recipe), strict=True)]
 
 
 def steps_per_iteration(recipe: Recipe) -> int:
@@ -77,3 +123,12 @@ def explicit(recipe: Recipe, scale: float = 1) -> Recipe:
         counts = apportion(max(round(sum(counts) * scale), len(counts)), counts)
     listed = Curriculum(lambdas=lambdas(recipe), iterations=counts, lrs=plan.lrs, control=plan.control)
     return recipe.model_copy(update={"curriculum": listed})
+
+
+def with_rates_times(recipe: Recipe, factor: float) -> Recipe:
+    plan, training = recipe.curriculum, recipe.training
+    if plan.lrs:
+        return recipe.model_copy(
+            update={"curriculum": plan.model_copy(update={"lrs": [lr * factor for lr in plan.lrs]})}
+        )
+    return recipe.model_copy(update={"training": training.model_copy(update={"lr": training.lr * factor})})

@@ -16,16 +16,20 @@ from sortsweep.config.fields import (
     Seed,
     UnitVector,
     between,
+    optimizer_name,
 )
 
 PAPER_LAMBDAS = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
 PAPER_ITERATIONS = 170
 
 SPELLINGS = (
-    ("lambdas", ("windows", "start", "curve")),
-    ("iterations", ("total_iterations", "tilt")),
+    ("lambdas", ("windows", "start", "end", "curve")),
+    ("iterations", ("total_iterations", "tilt", "last_share")),
 )
 """Each explicit key of `curriculum`, with the keys that generate it instead."""
+
+ARGUMENTS = ("model.args", "training.optimizer_args")
+"""The keys that hold keyword arguments of any name."""
 
 ONE, MANY = "<one>", "<many>"
 _BY_SHAPE = Discriminator(lambda value: MANY if isinstance(value, list | tuple) else ONE)
@@ -79,6 +83,10 @@ class Model(Section):
     """The text of the factory's file. Filled in on reading, so that a recipe travels whole."""
 
 
+Beta = Annotated[Number, Field(ge=0, lt=1)]
+Share = Annotated[Number, between(0, 1)]
+
+
 class Training(Section):
     loss: Annotated[Literal["weighted", "rmse"], AnyCase] = "weighted"
     lr: Positive = 5e-4
@@ -89,8 +97,21 @@ class Training(Section):
     """In one iteration."""
     reuse_data: bool = True
     """One fixed set of sequences a window, rather than fresh ones for every step."""
+    optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "adam"
+    """One of OPTIMIZERS, or `package.module:Class`."""
+    optimizer_args: dict[str, Any] = {}
+    """Further keyword arguments of the optimiser."""
+    betas: Annotated[Annotated[list[Beta], Field(min_length=2, max_length=2)] | None, OrNone] = None
+    """Default: the optimiser's own."""
     eps: Positive = 1e-12
-    """Adam's."""
+    weight_decay: Annotated[Number, between(0, 1e6)] = 0.0
+    keep_optimizer: bool = False
+    """Carry the optimiser's state into the next window."""
+    lr_schedule: Annotated[Literal["restart", "single", "hold"], AnyCase] = "restart"
+    """Warm up and decay in each window; once over all of them; or hold the rate, and decay in the last."""
+    warmup: Annotated[Share | None, OrNone] = None
+    """A share of the window that warms up. Default: one iteration, at most a tenth."""
+    decay: Annotated[Literal["cosine", "linear", "constant"], AnyCase] = "cosine"
     clip: Annotated[Positive | None, OrNone] = None
     """The largest gradient norm."""
     compile: Annotated[Literal["auto", "always", "never"], AnyCase, _keyword("always", "never")] = "auto"
@@ -106,12 +127,16 @@ class Curriculum(Section):
     lambdas: Annotated[list[Lambda], PerWindow] | None = None
     windows: Annotated[Count, between(1, MAX_WINDOWS)] | None = None
     start: Lambda | None = None
+    end: Lambda | None = None
+    """The last lambda. Default: the target's."""
     curve: Annotated[Positive, between(1e-3, 1e3)] | None = None
     """Above 1, the schedule lingers in the easy windows."""
     iterations: Iterations | None = None
     total_iterations: Count | None = None
     tilt: Annotated[Positive, between(1e-6, 1e6)] | None = None
     """The last window's share of the total over the first's."""
+    last_share: Annotated[Positive, Field(lt=1)] | None = None
+    """The last window's share of the total; `tilt` then spans the others."""
     lrs: Annotated[list[Positive], PerWindow] | None = None
     """Each window's peak rate, instead of `lr` and `lr_coupling`."""
     control: bool = False
@@ -124,11 +149,11 @@ class Curriculum(Section):
             return data
         given = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         defaults: dict[str, Any] = {}
-        if given.keys() & {"windows", "start", "curve"}:
+        if given.keys() & {"windows", "start", "end", "curve"}:
             defaults |= {"windows": len(PAPER_LAMBDAS), "start": 1.0, "curve": 1.0}
         else:
             defaults["lambdas"] = list(PAPER_LAMBDAS)
-        if given.keys() & {"total_iterations", "tilt"}:
+        if given.keys() & {"total_iterations", "tilt", "last_share"}:
             defaults["tilt"] = 1.0
         else:
             defaults["iterations"] = PAPER_ITERATIONS

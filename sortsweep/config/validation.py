@@ -7,11 +7,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from sortsweep.config.problems import Problem, brief, closest
-from sortsweep.config.schema import MANY, ONE, File
+from sortsweep.config.schema import ARGUMENTS, MANY, ONE, File
 
 _BOUNDS = {
     "greater_than": "above",
     "greater_than_equal": "at least",
+    "less_than": "below",
     "less_than_equal": "at most",
 }
 _SHAPES = {
@@ -40,6 +41,10 @@ def is_section(field: Any) -> bool:
     return isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
 
 
+def is_argument(key: str) -> bool:
+    return key.startswith(tuple(f"{parent}." for parent in ARGUMENTS))
+
+
 @cache
 def _adapter(key: str) -> TypeAdapter[Any]:
     field = known_keys()[key]
@@ -49,13 +54,13 @@ def _adapter(key: str) -> TypeAdapter[Any]:
 
 def coerce(key: str, value: Any) -> Any:
     """`value` as the schema's type for `key`, which may be a list's item. Raises ValueError with the cause."""
-    if key.startswith("model.args."):
+    if is_argument(key):
         return value
     parent = key.rpartition(".")[0]
     try:
         if key in known_keys():
             return _adapter(key).validate_python(value)
-        return _adapter(parent).validate_python([value])[0]
+        return _adapter(parent).validate_python([value, value])[0]  # a pair, since `betas` is one
     except ValidationError as error:
         raise ValueError(_cause(key, error.errors()[0])) from None
 

@@ -1,7 +1,11 @@
 """Values as people read them."""
 
+import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from sortsweep.folders import DEFAULT_RUNS, StrPath
 
 
 def show(value: Any) -> str:
@@ -33,3 +37,13 @@ def show_duration(seconds: float) -> str:
 
 def show_interval(interval: Sequence[float] | None) -> str:
     return "needs two seeds" if interval is None else f"{interval[0]:.4f} to {interval[1]:.4f}"
+
+
+def show_path(path: StrPath) -> str:
+    return str(Path(path).relative_to(Path.cwd()) if Path(path).is_relative_to(Path.cwd()) else path)
+
+
+def show_command(*words: object, runs: StrPath = DEFAULT_RUNS) -> str:
+    """Quoted, so that it runs as printed."""
+    where = [] if Path(runs) == Path(DEFAULT_RUNS) else ["--runs", runs]
+    return shlex.join(map(str, ["sortsweep", *words, *where]))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from sortsweep.config import cost
 from sortsweep.config.schema import Model, Recipe
-from sortsweep.models import factory, heads, stems
+from sortsweep.models import factory, fused, heads, stems
 from sortsweep.models.cnn import build_cnn
 from sortsweep.models.transformer import build_transformer
 from sortsweep.sorting.task import derive_seed
@@ -16,7 +16,7 @@ class Network(nn.Module):
 
     def __init__(self, config: Model, length: int, dim: int) -> None:
         super().__init__()
-        width = config.width
+        width, self.fusable = config.width, fused.covers(config)
         self.stem = stems.mlp(dim, width) if config.stem == "mlp" else stems.Contrast(dim, config.channels, width)
         self.body = build_transformer(config, length) if config.body == "transformer" else build_cnn(config)
         if config.head == "vectors":
@@ -25,6 +25,8 @@ class Network(nn.Module):
             self.head = (heads.Pointer if config.head == "pointer" else heads.Rank)(width, length)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.fusable and inputs.is_cpu and torch.compiler.is_compiling():
+            return fused.forward(self, inputs)
         return self.head(self.body(self.stem(inputs.transpose(0, 1).contiguous())), inputs)
 
 
@@ -45,4 +47,6 @@ def count_parameters(model: nn.Module) -> int:
 def count_step_flops(recipe: Recipe) -> int:
     if not recipe.model.factory:
         return cost.step_flops(recipe)
-    return cost.step_flops(recipe, factory.forward_flops(build_model(recipe), recipe))
+    model = build_model(recipe)
+    shapes = [tuple(weight.shape) for weight in model.parameters() if weight.requires_grad and weight.ndim > 1]
+    return cost.step_flops(recipe, factory.forward_flops(model, recipe), shapes)

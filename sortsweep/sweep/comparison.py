@@ -7,10 +7,16 @@ from typing import Any
 
 from sortsweep.config import schedule
 from sortsweep.config.loading import vary
-from sortsweep.config.schema import PAPER_LAMBDAS, Recipe
+from sortsweep.config.schema import PAPER_LAMBDAS, Recipe, Training
 from sortsweep.errors import SortsweepError
 from sortsweep.sweep.statistics import estimate
 from sortsweep.sweep.trial import Proposal, Trial
+
+ONE_SCHEDULE = {"training.lr_schedule": "single", "training.keep_optimizer": True}
+RESTARTS: dict[str, Any] = {
+    f"training.{key}": getattr(Training(), key) for key in ("lr_schedule", "keep_optimizer", "warmup", "decay")
+}
+"""The paper's way with the rate."""
 
 
 def seeded(name: str, recipe: Recipe, seeds: Sequence[int]) -> list[Proposal]:
@@ -18,6 +24,15 @@ def seeded(name: str, recipe: Recipe, seeds: Sequence[int]) -> list[Proposal]:
     return [
         Proposal(recipe.model_copy(update={"seed": seed}), label=f"{name}, seed {seed}", test_lambdas=target)
         for seed in seeds
+    ]
+
+
+def on_fresh_tasks(name: str, recipe: Recipe, count: int) -> list[Proposal]:
+    """Each with a seed and a hidden direction that follow the recipe's."""
+    direction = recipe.task.direction if isinstance(recipe.task.direction, int) else 0
+    return [
+        seeded(name, vary(recipe, {"task.direction": (direction + k) % 2**63}), [(recipe.seed + k) % 2**63])[0]
+        for k in range(1, count + 1)
     ]
 
 
@@ -59,27 +74,23 @@ def _with_rates(recipe: Recipe, lr: float, coupling: float) -> Recipe:
 
 
 def control_search(recipe: Recipe) -> list[Proposal]:
-    """The recipe's control at its own rates and at five others, since rates tuned for a curriculum may not suit it."""
+    """The recipe's control at its own rates and at others, since rates tuned for a curriculum may not suit it."""
     control = vary(recipe, {"curriculum.control": True})
     lr, coupling = _coupled_rates(recipe)
-    other = 0.0 if coupling else 0.5
-    points = [
-        (lr / 3, coupling),
-        (lr * 3, coupling),
-        (lr, (coupling + other) / 2),
-        (lr, other),
-        (lr / 10, other),
-    ]
-    proposals = [
-        Proposal(_with_rates(control, a, p), label=f"control search, lr {a:.2g}, coupling {p:.2g}") for a, p in points
-    ]
-    return [Proposal(control, label="control search, the winner's rates"), *proposals]
+    if coupling:
+        base, points = control, [(lr / 3, coupling), (lr * 3, coupling), (lr, coupling / 2), (lr, 0), (lr / 10, 0)]
+    else:  # without a restart, the control's windows are one long one
+        base, points = vary(control, ONE_SCHEDULE), [(lr * 2 ** (k / 2), 0) for k in range(-3, 2)]
+    others = {f"lr {a:.2g}, coupling {p:.2g}": _with_rates(base, a, p) for a, p in points}
+    recipes = {"the winner's rates": control} | {name: other for name, other in others.items() if other != control}
+    return [Proposal(found, label=f"control search, {name}") for name, found in recipes.items()]
 
 
 def paper_schedule(recipe: Recipe) -> Recipe:
-    """The paper's nine lambdas in equal shares of the recipe's budget, with the recipe's model and rates.
+    """The paper's nine lambdas in equal shares of the recipe's budget, with the recipe's model and peak rates.
 
-    For another task they are stretched, on a log axis, to end at its target.
+    Each window restarts the optimiser and the rate. For another task the lambdas are stretched, on a log axis,
+    to end at its target.
     """
     task, lambdas = recipe.task, list(PAPER_LAMBDAS)
     start = 1.0 if task.sigma_min < 1 <= task.sigma_max else task.sigma_max
@@ -89,5 +100,5 @@ def paper_schedule(recipe: Recipe) -> Recipe:
     total = max(sum(schedule.iterations(recipe.curriculum)), len(lambdas))
     return vary(
         _with_rates(recipe, *_coupled_rates(recipe)),
-        {"curriculum": {"lambdas": lambdas, "total_iterations": total}},
+        RESTARTS | {"curriculum": {"lambdas": lambdas, "total_iterations": total}},
     )

@@ -80,22 +80,18 @@ class SweepFolder:
     def confirmation(self) -> dict[str, Any] | None:
         return files.read_json(self.confirmation_file) or None
 
-    def adopt(self, space: Space) -> None:
-        """Make `space` this sweep's, unless the sweep has tried a different one."""
+    def adopt(self, space: Space) -> list[str]:
+        """Make `space` this sweep's. If the sweep has tried a different one, return the differences instead."""
         changes = load_space(self.space_file).differences(space) if self.space_file.exists() else {}
         if changes and self.trials():
-            lines = [
-                "  model.source: the factory's file was edited" if key == "model.source" else f"  {key}: {old} -> {new}"
+            return [
+                "model.source: the factory's file was edited" if key == "model.source" else f"{key}: {old} -> {new}"
                 for key, (old, new) in changes.items()
             ]
-            raise BadInput(
-                "\n".join([f"the sweep {self.name!r} was run with a different space:", *lines])
-                + f"\nStart a new one with --name (stored windows are reused), go on with `sortsweep tune "
-                f"{self.space_file}`, or delete the old one with `sortsweep clean --sweep {self.name}`"
-            )
         if changes:
             (self.path / FILE_NAME).unlink(missing_ok=True)  # its objectives may be others
         files.write(self.space_file, to_yaml(space.to_dict(), "The search space as run, defaults filled in."))
+        return []
 
     def winner(self, trials: list[Trial]) -> tuple[Trial | None, bool]:
         """The best trial, and whether `confirm` chose it. A later trial that tops the sweep outdates that."""

@@ -182,7 +182,7 @@ class Session:
         return self._scratch
 
     def _note_code_change(self, study: Study, example: Recipe, more_to_run: bool) -> None:
-        code = "+".join(filter(None, [code_version(), installed_version(example.model)]))
+        code = "+".join(filter(None, [code_version(), installed_version(example)]))
         if study.code not in (None, code) and study.trials:
             self.listener.warn(
                 f"The training code has changed since this last ran ({study.code} to {code}). Finished trials keep "

@@ -16,7 +16,7 @@ from sortsweep.training.results import WindowResult
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import CompileFailed
 from sortsweep.training.store import Record, Store, pack, read_arrays
-from sortsweep.training.window import Diverged, WindowTraining, get_weights, set_weights
+from sortsweep.training.window import OPTIMISER, Diverged, WindowTraining, get_weights, part, set_weights, within
 
 SAVE_SECONDS = 20.0
 """The most training that a kill can lose."""
@@ -78,7 +78,7 @@ class CurriculumRun:
     def _run(self, need_model: bool) -> None:
         self.model = build_model(self.recipe).to(self.runtime.device)
         self.keys = window_keys(self.recipe, self.runtime.identity(), "" if self.share else self.owner)
-        self.results = []
+        self.results, self._kept = [], dict[str, np.ndarray]()
         self.observer.begin(self.keys)
         stored = self._stored_prefix(need_model)
         for position, key in enumerate(self.keys):
@@ -109,6 +109,7 @@ class CurriculumRun:
         weights = read_arrays(self.store, self.keys[position], "weights")
         if weights is not None:
             set_weights(self.model, weights)
+            self._kept = part(OPTIMISER, weights)
         return weights is not None
 
     def _make(self, position: int) -> Record:
@@ -116,6 +117,7 @@ class CurriculumRun:
         if position:
             training = self._train(position)
             step_seconds, curve = training.seconds, training.loss_curve()
+            self._kept = training.stepper.optimiser.state() if self.recipe.training.keep_optimizer else {}
         start = time.perf_counter()
         evaluator = Evaluator(self.recipe, self.model.eval(), self.runtime.device)
         target, maps = evaluator.target()
@@ -135,7 +137,9 @@ class CurriculumRun:
         }
         record = Record(info, maps, *curve)
         if position:
-            self.store.put(self.keys[position], "weights", pack(get_weights(self.model)))
+            self.store.put(
+                self.keys[position], "weights", pack(get_weights(self.model) | within(OPTIMISER, self._kept))
+            )
         record.write(self.store, self.keys[position])  # last: a record says that the window is whole
         return record
 
@@ -144,6 +148,8 @@ class CurriculumRun:
         training = WindowTraining(self.model, self.recipe, self.windows[position - 1], position, self.runtime)
         if (state := read_arrays(self.store, key, "partial")) is not None:
             training.restore(state)
+        elif self._kept:
+            training.stepper.optimiser.restore(self._kept)
         saved = time.monotonic()
 
         def beat() -> None:

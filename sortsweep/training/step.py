@@ -11,7 +11,8 @@ from sortsweep.config.schema import Recipe
 from sortsweep.errors import describe
 from sortsweep.sorting.metrics import squared_loss
 from sortsweep.training.data import Batch
-from sortsweep.training.optimiser import FlatAdam, flatten
+from sortsweep.training.optimisers import build_optimiser
+from sortsweep.training.optimisers.base import flatten
 from sortsweep.training.runtime import Runtime
 
 MICRO_BATCH_BYTES = 2**20
@@ -46,12 +47,15 @@ def micro_batch_size(recipe: Recipe, device: torch.device) -> int:
 class Stepper:
     def __init__(self, model: nn.Module, recipe: Recipe, runtime: Runtime) -> None:
         self.model, self.runtime, self.clip = model.train(), runtime, recipe.training.clip
-        self.optimiser = FlatAdam(model, recipe.training.eps)
+        self.optimiser = build_optimiser(model, recipe.training)
         self.micro_batch = micro_batch_size(recipe, runtime.device)
         self.tiny = torch.finfo(self.optimiser.weights.dtype).tiny
 
     def __call__(self, batch: Batch, lr: float, step: int) -> Tensor:
-        """Update the weights, and return the loss before the update."""
+        """Update the weights, and return the loss before the update. `step` counts the optimiser's, from 0."""
+        return self.optimiser.step(lambda: self._loss_and_gradient(batch), lr, step)
+
+    def _loss_and_gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         if len(batch.inputs) <= self.micro_batch:
             squared, gradient = self._gradient(*batch)
         else:
@@ -65,8 +69,7 @@ class Stepper:
         divisor = (2 * loss).clamp_(min=self.tiny)  # d loss = d squared / (2 loss)
         if self.clip is not None:
             divisor = torch.maximum(divisor, torch.linalg.vector_norm(gradient) / self.clip)
-        self.optimiser.update(gradient.div_(divisor), lr, step)
-        return loss
+        return loss, gradient.div_(divisor)
 
     def _gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
         if not self.runtime.compiled:

@@ -7,18 +7,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from sortsweep.config.schedule import Window, steps_per_iteration
+from sortsweep.config.schedule import Window, iterations, steps_per_iteration
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.sorting.task import derive_seed
 from sortsweep.training.data import WindowData
-from sortsweep.training.optimiser import learning_rate
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
 from sortsweep.training.store import Arrays
 
 LOSS_POINTS = 20
 BEAT_SECONDS = 0.5
+OPTIMISER = "optimiser/"
+"""Begins the names of the optimiser's arrays, where they are stored with the weights."""
 
 
 class Diverged(SortsweepError):
@@ -30,14 +31,19 @@ def get_weights(model: nn.Module) -> Arrays:
 
 
 def set_weights(model: nn.Module, weights: Arrays) -> None:
-    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    model.load_state_dict(
+        {name: torch.tensor(array) for name, array in weights.items() if not name.startswith(OPTIMISER)}
+    )
 
 
 class WindowTraining:
-    """The optimiser starts afresh, and the data depends on the seed and the window's position alone."""
+    """The data depends on the seed and the window's position alone."""
 
     def __init__(self, model: nn.Module, recipe: Recipe, window: Window, position: int, runtime: Runtime) -> None:
         self.model, self.recipe, self.window, self.position = model, recipe, window, position
+        earlier = iterations(recipe.curriculum)[: position - 1] if recipe.training.keep_optimizer else []
+        self.earlier_steps = sum(earlier) * steps_per_iteration(recipe)
+        """That the optimiser has taken."""
         self.device = runtime.device
         self.steps = window.iterations * steps_per_iteration(recipe)
         self.step = 0
@@ -50,14 +56,14 @@ class WindowTraining:
     def run(self, beat: Callable[[], None]) -> None:
         """Train to the window's end. `beat` is called between steps, about twice a second."""
         batches = WindowData(self.recipe, self.window.lam, self.position, self.device).batches(self.step)
-        iteration_steps, sums = steps_per_iteration(self.recipe), self.loss_sums.unbind()
+        sums = self.loss_sums.unbind()
         while self.step < self.steps:
             start = time.perf_counter()
             while self.step < self.steps:
                 if self.recipe.model.factory:
                     self._seed_dropout()
-                lr = learning_rate(self.window.lr, self.step, self.steps, iteration_steps)
-                sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, self.step))
+                lr = self.window.piece.rate(self.window.lr, self.step)
+                sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, self.earlier_steps + self.step))
                 self.step += 1
                 if time.perf_counter() - start >= BEAT_SECONDS:
                     break
@@ -83,18 +89,22 @@ class WindowTraining:
         ends = np.minimum(np.arange(1, len(self.loss_sums) + 1) * self.thinning, self.steps)
         return ends, self.loss_sums.cpu().numpy() / np.diff(ends, prepend=0)
 
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        optimiser = self.stepper.optimiser
-        return {"mean": optimiser.mean, "variance": optimiser.variance, "loss_sums": self.loss_sums}
-
     def state(self) -> Arrays:
         """All that is needed to go on from here, to the bit."""
-        weights = {f"model/{name}": array for name, array in get_weights(self.model).items()}
-        tensors = {name: tensor.cpu().numpy() for name, tensor in self._tensors().items()}
-        return weights | tensors | {"step": np.array([self.step]), "seconds": np.array([self.seconds])}
+        progress = {"loss_sums": self.loss_sums.cpu().numpy(), "step": np.array([self.step])}
+        arrays = within("model/", get_weights(self.model)) | within(OPTIMISER, self.stepper.optimiser.state())
+        return arrays | progress | {"seconds": np.array([self.seconds])}
 
     def restore(self, state: Arrays) -> None:
-        set_weights(self.model, {name[6:]: array for name, array in state.items() if name.startswith("model/")})
-        for name, tensor in self._tensors().items():
-            tensor.copy_(torch.tensor(state[name]))
+        set_weights(self.model, part("model/", state))
+        self.stepper.optimiser.restore(part(OPTIMISER, state))
+        self.loss_sums.copy_(torch.tensor(state["loss_sums"]))
         self.step, self.seconds = int(state["step"][0]), float(state["seconds"][0])
+
+
+def within(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def part(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

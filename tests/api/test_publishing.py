@@ -10,7 +10,7 @@ from support import ROOT, TINY, trained
 
 import sortsweep
 from benchmarks import audit
-from sortsweep.api.experiments import Experiments
+from sortsweep.api.experiments import CONTROL, RESTARTS, SINGLE, Experiments
 from sortsweep.api.results import to_csv
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
@@ -40,6 +40,11 @@ def test_confirm_and_its_report(ray_cluster, runs):
         assert candidate["mean"] == statistics.fmean(candidate["accuracies"])
     best = sortsweep.best(name, runs=runs)
     assert (f"trial {best['trial']}", best["confirmed"]) == (winner["name"], True)
+    assert sortsweep.status(name, runs=runs)["references"] == {
+        "chance": 0.25,
+        "control": control["mean"],
+        "published": None,
+    }
 
     stored = audit.finished_windows(runs)
     assert sortsweep.confirm(name, top=2, seeds=2, runs=runs) == result
@@ -66,7 +71,22 @@ def test_the_paper_scale_is_the_papers_setting():
     assert experiments.published["transformer"][-1] == 0.728
 
 
-@pytest.mark.parametrize("scale", ["cpu", pytest.param("paper", marks=pytest.mark.slow)])
+def test_the_cpu_scale_compares_schedules_fairly_on_the_papers_task():
+    experiments = Experiments("cpu")
+    arms = experiments.arms()
+    assert all((r.task, r.model.stem, r.model.head) == (Recipe().task, "mlp", "vectors") for r in arms.values())
+    assert len({(budget, schedule.total_steps(recipe)) for (budget, _), recipe in arms.items()}) == 2
+    assert schedule.lambdas(arms[1, RESTARTS]) == list(PAPER_LAMBDAS)
+    assert {window.lam for window in schedule.resolve(arms[1, CONTROL])} == {1e-4}
+    chose = {(p.recipe.seed, p.recipe.task.direction) for arm in experiments.rate_search().values() for p in arm}
+    report = {(p.recipe.seed, p.recipe.task.direction) for arm in experiments.schedules(arms).values() for p in arm}
+    assert (chose, report) == ({(0, 0)}, {(k, k) for k in range(1, 6)})
+    small, _ = load_recipe(ROOT / "recipes/paper_small.yaml")
+    assert schedule.explicit(small) in [proposal.recipe for proposal in experiments.rate_search()[1, SINGLE]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scale", ["cpu", "paper"])
 def test_reproduce_draws_every_figure(ray_cluster, runs, scale):
     shrunk = {
         "model": {"width": 4, "layers": 1, "ff_width": 4},
@@ -76,8 +96,18 @@ def test_reproduce_draws_every_figure(ray_cluster, runs, scale):
         "evaluation": TINY["evaluation"],
     }
     result = sortsweep.reproduce(scale, shrunk, runs=runs)
-    assert set(result["figures"]) == {"figure_2", "figure_4", "figure_5", "figure_6", "ablation"}
+    assert set(result["figures"]) == {
+        "figure_2",
+        "figure_4",
+        "figure_5",
+        "figure_6",
+        "ablation",
+        *["schedules"] * (scale == "cpu"),
+    }
     assert all(Path(path).read_bytes().startswith(b"\x89PNG") for path in result["figures"].values())
-    assert [len(arm["accuracies"]) for arm in result["ablation"]] == [3] * 4
+    assert [len(arm["accuracies"]) for arm in result["ablation"]] == [5 if scale == "cpu" else 3] * 4
     assert len({arm["flops"] for arm in result["ablation"]}) == 1
-    assert (result["by_lambda"][0]["published"] is None) == (scale == "cpu")
+    assert result["by_lambda"][0]["published"] == 0.994
+    assert [len(arm["accuracies"]) for arm in result["schedules"]] == [5] * 6 * (scale == "cpu")
+    for arm in result["schedules"]:
+        assert arm["lr"] == max(arm["rate_search"], key=lambda tried: tried["validation"])["lr"]

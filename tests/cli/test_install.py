@@ -23,6 +23,6 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
     )
     assert run("env/bin/python", "-c", "import sortsweep; print(sortsweep.__file__)").startswith(str(tmp_path))
     run("env/bin/sortsweep", "init")
-    short = ["--trials", "1", "--set", "training.sequences=128"]
+    short = ["--trials", "1", "--set", "training.sequences=128", "--set", "training.compile=never"]
     assert "1 complete" in run("env/bin/sortsweep", "tune", "search_spaces/lambda.yaml", *short)
     assert "Wrote" in run("env/bin/sortsweep", "report", "lambda")

@@ -17,6 +17,7 @@ from driving import RATES, cli, finish, space_file, start, states
 
 import sortsweep
 from benchmarks import audit
+from sortsweep.config.schedule import RATE_POWER
 from sortsweep.errors import BadInput
 from sortsweep.folders import RunsFolder
 from sortsweep.tracking.database import open_database
@@ -46,6 +47,7 @@ def test_tune_tells_the_cost_the_result_and_what_comes_next(sweep):
     assert re.match(r"Sweep first: 4 trials, about 480 steps and \S+ FLOPs", sweep.err)
     assert all(line.startswith(("Sweep", "Starting", "Running", "trial", "first:")) for line in sweep.err.splitlines())
     assert f"Best: trial {sweep.status['best']}" in sweep.out
+    assert "Chance is 0.25" in sweep.out
     assert "sortsweep train runs/sweeps/first/best.yaml" in sweep.out
     audit.check_mlflow(sweep.runs, "first")
 
@@ -112,6 +114,9 @@ def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_pa
     longer = sortsweep.train(tmp_path / "best.yaml", scale=2, runs=runs)
     assert [window["iterations"] for window in longer["windows"]] == [20] * 3
     assert longer["model"] != trained["model"]
+    gentler = as_json("train", tmp_path / "best.yaml", "--scale", 2, "--scale-lr", "--runs", runs)["windows"][0]
+    assert longer["windows"][0]["lr"] == trained["windows"][0]["lr"]
+    assert (gentler["iterations"], gentler["lr"]) == (20, pytest.approx(longer["windows"][0]["lr"] * 2**RATE_POWER))
 
 
 def test_the_uis_links_in_a_browser(sweep):

@@ -39,7 +39,8 @@ def test_an_empty_recipe_is_the_papers(file):
         ),
         "training": dict(
             loss="weighted", lr=5e-4, lr_coupling=0, batch_size=1000, sequences=500_000, reuse_data=True, eps=1e-12,
-            clip=None, compile="auto",
+            clip=None, compile="auto", optimizer="adam", optimizer_args={}, betas=None, weight_decay=0,
+            keep_optimizer=False, lr_schedule="restart", warmup=None, decay="cosine",
         ),
         "curriculum": dict(lambdas=[1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4], iterations=170, control=False),
         "evaluation": dict(validation=2000, test=10_000, per_pixel=4, seed=0),
@@ -91,6 +92,14 @@ def test_spellings_read_as_the_clean_file(file, content):
         ("curriculum:\n  start: {values: [1, 9]}", "2: curriculum.start: λ = 9 is above", "Lower"),
         ("curriculum:\n  lambdas: [1, 1e-4]\n  iterations: [1]", "3: curriculum.iterations: has 1 values", "each"),
         ("curriculum:\n  lambdas: [1]\n  windows: 2", "2: curriculum.lambdas: cannot stand beside", "Keep one"),
+        ("curriculum:\n  end: 9", "2: curriculum.end: λ = 9 is above", "Lower"),
+        ("curriculum:\n  last_share: 1", "2: curriculum.last_share: must be below 1", "is 1"),
+        ("training:\n  optimizer: saop", "2: training.optimizer: needs adam", "Did you mean soap"),
+        ("training:\n  optimizer: opt.py:Mine", "2: training.optimizer: needs adam", "must be installed"),
+        ("training:\n  optimizer: [adam, soap]", "2: training.optimizer: needs one name", "{values: "),
+        ("training:\n  betas: [0.9, 1]", "2: training.betas.1: must be below 1", "is 1"),
+        ("training:\n  optimizer_args: {lr: 1}", "2: training.optimizer_args.lr: is set by", "training.lr"),
+        ("training:\n  optimizer: soap\n  optimizer_args: {f: 1}", "3: training.optimizer_args.f: is not", "takes"),
         ("training:\n  lr: .nan", "2: training.lr", "finite"),
         ("sweep:\n  name: ../up", "2: sweep.name: '../up' is a path", "--runs"),
         ("task:\n  dim: {values: [2, 3]}", "2: task.dim: cannot be a range", "fixed"),
@@ -147,6 +156,18 @@ def test_a_ranges_type_comes_from_the_schema():
     assert [ranges["training.batch_size"].at(k) for k in range(3)] == [1, 2, 3]
     stepped = load_space({"training": {"lr_coupling": {"min": 0.5, "max": 0.9, "step": 0.1}}})
     assert [stepped.point(k)["training.lr_coupling"] for k in range(stepped.size)] == [0.5, 0.6, 0.7, 0.8, 0.9]
+
+
+def test_the_optimiser_is_searchable():
+    training = {
+        "optimizer": {"values": ["Adam", "torch.optim:SGD"]},
+        "betas": [{"values": [0.8, 0.9]}, 0.95],
+        "optimizer_args": {"momentum": {"min": 0, "max": 1, "step": 0.5}},
+    }
+    space = load_space({"training": training})
+    last = space.recipe_at(space.point(space.size - 1)).training
+    assert (space.size, space.recipe_at({}).training.optimizer) == (12, "adam")
+    assert (last.optimizer, last.betas, last.optimizer_args) == ("torch.optim:SGD", [0.9, 0.95], {"momentum": 1})
 
 
 def test_only_a_different_search_is_a_difference(file):

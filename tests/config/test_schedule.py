@@ -16,6 +16,57 @@ def test_generated_lambdas():
     assert [w.lam for w in windows(windows=1)] == [1e-4]
 
 
+def test_generated_lambdas_may_end_below_the_target():
+    assert [w.lam for w in windows(windows=3, end=1e-6)] == [1, 1e-3, 1e-6]
+    assert {w.lam for w in windows(windows=3, end=1e-6, control=True)} == {1e-4}
+
+
+def test_the_last_windows_share():
+    def shares(**plan):
+        return [w.iterations for w in windows(total_iterations=60, **plan)]
+
+    assert shares(windows=4, last_share=0.5) == [10, 10, 10, 30]
+    assert shares(windows=3, last_share=0.5, tilt=2) == [10, 20, 30]
+    assert [shares(windows=3, last_share=share) for share in (0.999, 0.001)] == [[1, 1, 58], [30, 29, 1]]
+    assert shares(windows=1, last_share=0.5) == [60]
+
+
+def rates(iterations, **training):
+    """Of every step, at a peak of 2; an iteration is four steps."""
+    changes = {f"training.{key}": value for key, value in ({"lr": 2} | training).items()}
+    recipe = tiny(changes | {"curriculum": {"windows": len(iterations), "iterations": iterations}})
+    return [w.piece.rate(w.lr, step) for w in schedule.resolve(recipe) for step in range(4 * w.iterations)]
+
+
+def test_warm_up_lasts_an_iteration_and_at_most_a_tenth():
+    curve = rates([26])
+    assert curve[:5] == [0.5, 1, 1.5, 2, 2]
+    assert curve[54] == pytest.approx(1)
+    assert 0 < curve[-1] < 1e-3
+    assert rates([5])[:3] == [1, 2, 2]
+
+
+def test_the_three_rate_schedules():
+    def linear(lr_schedule):
+        return rates([1, 1, 1], lr_schedule=lr_schedule, warmup=0.5, decay="linear")
+
+    assert linear("restart") == [1, 2, 2, 1] * 3
+    assert linear("single") == pytest.approx([1, 2, *(k / 5 for k in range(10, 0, -1))])
+    assert linear("hold") == [1, *[2] * 8, 1.5, 1, 0.5]
+    assert rates([1, 1], warmup=0, decay="constant") == [2] * 8
+    assert rates([1], warmup=1) == [0.5, 1, 1.5, 2]
+
+
+def test_one_schedule_over_several_windows_is_one_long_windows():
+    assert rates([10, 3, 13], lr_schedule="single") == rates([26])
+
+
+def test_rates_are_scaled_in_either_spelling():
+    for recipe in (tiny({"training.lr_coupling": 0.5}), tiny({"curriculum.lrs": [3, 2, 1]})):
+        halved = schedule.resolve(schedule.with_rates_times(recipe, 0.5))
+        assert [2 * w.lr for w in halved] == [w.lr for w in schedule.resolve(recipe)]
+
+
 def test_tilted_shares():
     assert [w.iterations for w in windows(windows=3, total_iterations=70, tilt=4)] == [10, 20, 40]
     assert [w.iterations for w in windows(windows=3, total_iterations=5, tilt=1e6)] == [1, 1, 3]

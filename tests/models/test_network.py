@@ -7,7 +7,7 @@ from torch.nn import functional
 from benchmarks.textbook import Textbook
 from sortsweep.config import cost
 from sortsweep.config.loading import load_recipe
-from sortsweep.models import factory
+from sortsweep.models import factory, fused
 from sortsweep.models.cnn import DilatedConvolution
 from sortsweep.models.network import build_model, count_parameters
 from sortsweep.models.transformer import Layer
@@ -83,3 +83,12 @@ def test_weights_depend_on_the_seed_and_not_on_the_hidden_direction():
 
     assert torch.equal(weights({}), weights({"task.direction": 3}))
     assert not torch.equal(weights({}), weights({"seed": 3}))
+
+
+def test_the_fused_transformer_computes_the_same():
+    recipe = tiny({"model": {"width": 8, "layers": 2, "heads": 2}, "task.dtype": "float64"})
+    model, generator = build_model(recipe), torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data.normal_(generator=generator)
+    assert fused.covers(recipe.model)
+    torch.testing.assert_close(fused.forward(model, randn(5, 4, 3)), model(randn(5, 4, 3)))

@@ -2,11 +2,12 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
-from driving import states
+from driving import cli, space_file, states
 from released.record import ARRAY, BASE, FINISHED
 
 import sortsweep
@@ -63,6 +64,16 @@ def test_the_interrupted_sweep_goes_on(ray_cluster, released_runs):
     assert states(status) == ["complete"]
     audit.check_mlflow(released_runs, "interrupted")
     audit.check_scores(released_runs, "interrupted")
+
+
+def test_a_new_space_under_an_old_sweeps_name_gets_two_commands_that_work(released_runs, tmp_path):
+    path = space_file(tmp_path / "finished.yaml", {})
+    _, err = cli("tune", path, "--set", "training.optimizer=soap", "--runs", released_runs, status=2)
+    old, new = (shlex.split(line)[1:] for line in err.splitlines() if line.startswith("  sortsweep tune"))
+    assert json.loads(cli(*old, "--json")[0])["counts"]["pruned"] == 1
+    started = json.loads(cli(*new, "--json")[0])
+    assert (started["name"], states(started)) == ("finished-2", ["complete"])
+    assert sortsweep.best("finished-2", runs=released_runs)["recipe"]["training"]["optimizer"] == "soap"
 
 
 def test_its_model_sorts_and_scores_as_it_did(released_runs, tmp_path):

@@ -37,6 +37,7 @@ def test_functions_and_their_arguments(function):
     assert all(parameter[2] != "required" for parameter in now if parameter not in old)
 
 
+@pytest.mark.slow
 def test_json_fields(ray_cluster, released_runs, tmp_path):
     found = record.training_results(released_runs) | record.results(released_runs, tmp_path)
     found["reproduce"] = sortsweep.reproduce("cpu", record.SHRUNK, runs=released_runs)

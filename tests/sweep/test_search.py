@@ -125,6 +125,16 @@ def test_intervals_are_students():
     assert paired_difference([1.1, 4.9, 9.1], [1, 5, 9])["within_noise"]
 
 
+def test_baselines_of_a_winner_with_one_rate_schedule():
+    winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
+    paper = comparison.paper_schedule(winner).training
+    assert (paper.lr_schedule, paper.keep_optimizer, paper.decay) == ("restart", False, "cosine")
+    controls = [proposal.recipe for proposal in comparison.control_search(winner)]
+    assert all(control.curriculum.control for control in controls)
+    assert [control.training.lr_schedule for control in controls] == ["hold"] + ["single"] * 5
+    assert len({control.training.lr for control in controls}) == 5
+
+
 def test_the_papers_schedule_is_stretched_to_another_target():
     lambdas = comparison.paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
     assert lambdas == pytest.approx([1, 0.09, 0.01, 9e-4, 1e-4, 9e-6, 1e-6, 9e-8, 1e-8])

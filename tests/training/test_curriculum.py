@@ -10,6 +10,11 @@ from sortsweep.training.window import Diverged
 DROPOUT = (
     "from torch import nn\ndef build(n, d):\n    return nn.Sequential(nn.Linear(d, d), nn.Dropout(), nn.BatchNorm1d(n))"
 )
+KEPT = {"training.keep_optimizer": True, "training.lr_schedule": "hold", "model.body": "cnn"}
+OPTIMISERS = [
+    KEPT | {"training.optimizer": name}
+    for name in ("adamw", "soap", "muon", "torch.optim:RMSprop", "pytorch_optimizer:SOAP")
+] + [KEPT | {"training.optimizer": "torch.optim:LBFGS", "training.optimizer_args": {"max_iter": 2}}]
 
 
 def assert_same(a, b):
@@ -41,6 +46,21 @@ def test_a_shared_prefix_gives_the_result_of_training_from_scratch(architecture,
     assert_same(second, trained(other))
 
 
+@pytest.mark.parametrize("optimiser", OPTIMISERS, ids=named)
+def test_a_kept_optimiser_is_shared_with_its_window(optimiser):
+    store, other = MemoryStore(), tiny(optimiser | {"curriculum.iterations": [2, 2, 3]})
+    trained(tiny(optimiser), store, owner="first")
+    second = trained(other, store, owner="second")
+    assert reused(second) == [True, True, False]
+    assert_same(second, trained(other))
+    restarted = trained(tiny(optimiser | {"curriculum.iterations": [2, 2, 3], "training.keep_optimizer": False}))
+    assert [a.metrics == b.metrics for a, b in zip(second.results, restarted.results, strict=True)] == [
+        True,
+        False,
+        False,
+    ]
+
+
 def test_sharing_can_be_turned_off():
     store = MemoryStore()
     first = trained(tiny(), store, owner="first")
@@ -65,7 +85,8 @@ class Steps(Observer):
 
 
 @pytest.mark.parametrize(
-    "overrides", [{}, {"training.reuse_data": True}, {"model": {"factory": "nets.py:build", "source": DROPOUT}}]
+    "overrides",
+    [{}, {"training.reuse_data": True}, {"model": {"factory": "nets.py:build", "source": DROPOUT}}, *OPTIMISERS],
 )
 @pytest.mark.parametrize(("error", "first_step"), [(None, 14), (MemoryError, 13)])
 def test_a_window_goes_on_from_where_it_was_saved(monkeypatch, overrides, error, first_step):

@@ -1,6 +1,7 @@
 import random
 import shutil
 
+import pytest
 from support import ROOT, tiny
 
 from sortsweep.config.validation import is_section, known_keys
@@ -35,11 +36,21 @@ VALUES = {
     "training.batch_size": [8, 16],
     "training.sequences": [32, 64],
     "training.reuse_data": [False, True],
+    "training.optimizer": ["adam", "torch.optim:Adam"],
+    "training.optimizer_args": [{}, {"amsgrad": True}],
+    "training.betas": [None, [0.8, 0.9]],
+    "training.weight_decay": [0, 0.1],
+    "training.keep_optimizer": [False, True],
+    "training.lr_schedule": ["restart", "single"],
+    "training.warmup": [0.2, 0.5],
+    "training.decay": ["cosine", "linear"],
     "training.eps": [1e-8, 1e-9],
     "training.clip": [None, 1],
     "training.compile": ["never", "always"],
     "curriculum.windows": [3, 4],
     "curriculum.start": [1, 2],
+    "curriculum.end": [1e-4, 1e-5],
+    "curriculum.last_share": [0.3, 0.6],
     "curriculum.curve": [1, 2],
     "curriculum.total_iterations": [30, 40],
     "curriculum.tilt": [1, 2],
@@ -78,18 +89,25 @@ def test_keys_follow_the_windows_and_not_their_spelling():
     assert same == [True, True, False, False]
 
 
+@pytest.mark.parametrize(("lr_schedule", "shared"), [("restart", 3), ("hold", 3), ("single", 1)])
+def test_a_longer_last_window_changes_the_others_only_under_a_single_decay(lr_schedule, shared):
+    short, long = (keys({"training.lr_schedule": lr_schedule, "curriculum.iterations": [2, 2, n]}) for n in (2, 9))
+    assert len(set(short) & set(long)) == shared
+
+
 def test_the_runtime_is_in_the_key():
     runtimes = [Runtime(CPU), Runtime(CPU, 2), Runtime(CPU, 1, True), Runtime(type(CPU)("cuda"))]
     assert len({window_keys(tiny(), runtime.identity())[-1] for runtime in runtimes}) == 4
 
 
-def test_an_edit_to_an_installed_factory_changes_the_key(tmp_path, monkeypatch):
+@pytest.mark.parametrize("key", ["model.factory", "training.optimizer"])
+def test_an_edit_to_installed_code_changes_the_key(tmp_path, monkeypatch, key):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "nets_package").mkdir()
     (tmp_path / "nets_package/__init__.py").touch()
-    before = keys({"model.factory": "nets_package.models:build"})
+    before = keys({key: "nets_package.models:build"})
     (tmp_path / "nets_package/helpers.py").write_text("WIDTH = 3")
-    assert keys({"model.factory": "nets_package.models:build"})[-1] != before[-1]
+    assert keys({key: "nets_package.models:build"})[-1] != before[-1]
 
 
 def test_the_code_version_sees_code_and_not_comments(tmp_path):

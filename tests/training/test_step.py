@@ -14,7 +14,6 @@ from sortsweep.config.schema import Recipe
 from sortsweep.models.network import build_model
 from sortsweep.sorting.task import CPU
 from sortsweep.training.data import WindowData
-from sortsweep.training.optimiser import learning_rate
 from sortsweep.training.runtime import Runtime, choose_runtime, should_compile
 from sortsweep.training.step import Stepper
 
@@ -35,14 +34,6 @@ def test_steps_equal_torchs_adam_and_clipping(clip, micro_batch):
     torch.testing.assert_close([*stepper.model.parameters()], [*model.parameters()], atol=1e-5, rtol=0)
 
 
-def test_warm_up_lasts_an_iteration_and_at_most_a_tenth():
-    rates = [learning_rate(2, step, 104, iteration_steps=4) for step in range(104)]
-    assert rates[:5] == [0.5, 1, 1.5, 2, 2]
-    assert rates[54] == pytest.approx(1)
-    assert 0 < rates[-1] < 1e-3
-    assert [learning_rate(2, step, 20, iteration_steps=20) for step in range(3)] == [1, 2, 2]
-
-
 class Devices(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -55,10 +46,11 @@ class Devices(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=named)
-@pytest.mark.parametrize(("reuse", "loss"), [(False, "weighted"), (True, "rmse")])
-def test_no_step_touches_the_cpu_or_waits_for_the_device(architecture, reuse, loss):
+@pytest.mark.parametrize(("reuse", "loss", "optimizer"), [(False, "weighted", "soap"), (True, "rmse", "adam")])
+def test_no_step_touches_the_cpu_or_waits_for_the_device(architecture, reuse, loss, optimizer):
     """A tensor on the meta device has no values, so reading one, which is a sync, raises."""
-    recipe, meta = tiny(architecture | {"training.reuse_data": reuse, "training.loss": loss}), torch.device("meta")
+    training = {"training.reuse_data": reuse, "training.loss": loss, "training.optimizer": optimizer}
+    recipe, meta = tiny(architecture | training), torch.device("meta")
     stepper, data = Stepper(build_model(recipe).to(meta), recipe, Runtime(meta)), WindowData(recipe, 1, 1, meta)
     data.chunk_steps, data.chunk_size = 1, data.batch_size
     with Devices() as devices:
@@ -99,8 +91,9 @@ def test_auto_compiles_only_long_runs_on_a_gpu():
 
 
 @pytest.mark.slow
-def test_a_compiled_step_agrees_with_an_eager_one():
-    recipe = tiny({"task.dtype": "float64"})
+@pytest.mark.parametrize("model", [{}, {"model.stem": "mlp", "model.head": "vectors", "model.norm": "post"}])
+def test_a_compiled_step_agrees_with_an_eager_one(model):
+    recipe = tiny({"task.dtype": "float64"} | model)
     steppers = [Stepper(build_model(recipe), recipe, replace(Runtime(CPU), compiled=c)) for c in (False, True)]
     for step, batch in enumerate(itertools.islice(WindowData(recipe, 1, 1, CPU).batches(), 3)):
         torch.testing.assert_close(*(stepper(batch, 0.01, step) for stepper in steppers))
