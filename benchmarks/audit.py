@@ -9,7 +9,7 @@ import psutil
 import sortsweep
 from benchmarks.common import NoStore
 from sortsweep.folders import RunsFolder
-from sortsweep.sweep.folder import SweepFolder
+from sortsweep.search.folder import SweepFolder
 from sortsweep.tracking.database import open_database
 
 _MARK = "SORTSWEEP_AUDIT_MARK"

@@ -1,12 +1,16 @@
 """What several benchmarks need. Imports nothing heavy."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+from sortsweep.host import QUIET_MLFLOW
+
 ROOT = Path(__file__).parent.parent
+os.environ.update(QUIET_MLFLOW | os.environ)  # benchmarks and tests also call MLflow themselves
 
 
 class NoStore:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from benchmarks.common import ROOT
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder
-from sortsweep.sweep.folder import SweepFolder
-from sortsweep.sweep.pruning import RULES, Curve, Rule
+from sortsweep.search.folder import SweepFolder
+from sortsweep.search.pruning import RULES, Curve, Rule
 
 CURVES = ROOT / "benchmarks/curves.json"
 Recorded = Sequence[Sequence[Sequence[float]]]

@@ -15,9 +15,9 @@ from sortsweep.config.loading import load_recipe, load_space, vary
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.config.words import show_interval
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder
+from sortsweep.jobs.session import Session
 from sortsweep.listener import Listener
-from sortsweep.sweep.comparison import on_fresh_tasks, seeded, summarise
-from sortsweep.sweep.session import Session
+from sortsweep.search.comparison import on_fresh_tasks, seeded, summarise
 
 
 def recipe_of(file: Path, runs: Path) -> Recipe:
@@ -35,8 +35,8 @@ def measure(name: str, recipe: Recipe, session: Session, fresh: int | None) -> N
     }
     if fresh:
         groups = {"fresh seeds and directions": on_fresh_tasks(name, recipe, fresh)}
-    with session.open(session.runs.root / "results" / name, f"results/{name}") as ledger:
-        trials = session.run_list(ledger, [proposal for group in groups.values() for proposal in group], Sweep(), name)
+    with session.open(session.runs.root / "results" / name, f"results/{name}"):
+        trials = session.run_list([proposal for group in groups.values() for proposal in group], Sweep(), name)
     for label, proposals in groups.items():
         group = [trial for trial in trials if trial.proposal in proposals]
         found = summarise(label, group)

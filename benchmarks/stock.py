@@ -8,10 +8,11 @@ import optuna
 
 from benchmarks.common import ROOT
 from sortsweep.config.loading import load_space
+from sortsweep.engine import cluster
 from sortsweep.files import digest, locked
 from sortsweep.folders import RunsFolder
-from sortsweep.sweep import cluster
-from sortsweep.tracking.database import open_database, sqlite_uri
+from sortsweep.store.sqlite import sqlite_uri
+from sortsweep.tracking.database import open_database
 
 SPACE = load_space(ROOT / "search_spaces/schedule_tree.yaml")
 CHOICES = {key: list(range_.extremes) for key, range_ in SPACE.ranges.items()}
@@ -19,22 +20,20 @@ POINTS = [SPACE.point(index) for index in range(SPACE.trials)]
 
 
 def train(params: dict[str, Any], runs: RunsFolder) -> float:
+    from sortsweep.store.windows import FolderStore
     from sortsweep.tracking.experiment import Experiment
     from sortsweep.tracking.view import RunView
-    from sortsweep.training.curriculum import CurriculumRun, Observer
+    from sortsweep.training.curriculum import CurriculumRun
     from sortsweep.training.runtime import choose_runtime
-    from sortsweep.training.store import FolderStore
 
     recipe, name = SPACE.recipe_at(params), digest(params)
     experiment = Experiment(runs, None, "stock", name)
 
-    class Logger(Observer):
-        def window_done(self, result: object) -> None:
-            state = "complete" if len(run.results) == len(run.windows) else "running"
-            experiment.show(RunView(name, name, state, recipe, params, run.keys[0], run.results))
-
-    run = CurriculumRun(recipe, choose_runtime(recipe, "cpu", 1), FolderStore(runs.windows), Logger(), name, False)
-    return run.run()[-1].metrics["accuracy"]
+    run = CurriculumRun(recipe, choose_runtime(recipe, "cpu", 1), FolderStore(runs.windows), None, name, False)
+    for window in run.each_window():
+        state = "complete" if window.number == len(run.windows) else "running"
+        experiment.show(RunView(name, name, state, recipe, params, run.keys[0], run.results))
+    return window.metrics["accuracy"]
 
 
 def create_experiment(runs: RunsFolder) -> None:

@@ -33,7 +33,7 @@ def measure(runs: Path) -> None:
     end, status = time.time(), run_json("status", "lambda", "--runs", runs)
     log = (runs / "sweeps/lambda/sweep.log").read_text()
     workers = int(re.findall(r"Running (\d+) at a time", log)[0])
-    first = datetime.fromisoformat(re.findall(r"(?m)^(\S+ \S+) .* runs on ", log)[0]).timestamp()
+    first = datetime.fromisoformat(re.findall(r"(?m)^(\S+ \S+) .* Running \d+ at a time", log)[0]).timestamp()
     trained = run_json("train", runs / "sweeps/lambda/best.yaml", "--runs", runs)
     print(f"lambda.yaml: {status['counts']} in {end - start:.0f} s and {peak / 1e9:.2f} GB")
     share = status["compute"]["step_seconds"] / workers / (end - first)

@@ -29,7 +29,6 @@ training:
   keep_optimizer: true
   lr: {min: 3e-3, max: 1e-2, log: true}
   lr_schedule: {values: [restart, single, hold]}   # decay in each window (the paper's), over all, or in the last
-  decay: linear
   batch_size: 128
   sequences: 6400                                  # so an iteration is 50 steps
   reuse_data: false

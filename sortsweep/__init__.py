@@ -3,36 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from sortsweep.api.checking import check
-    from sortsweep.api.cleaning import clean
-    from sortsweep.api.confirming import confirm
-    from sortsweep.api.inference import evaluate, load_model, sort
-    from sortsweep.api.reporting import report
-    from sortsweep.api.reproducing import reproduce
-    from sortsweep.api.results import best, status
-    from sortsweep.api.shipped import init
-    from sortsweep.api.training import train
-    from sortsweep.api.tuning import tune
-
-# Imported on first use: torch, Ray and MLflow take seconds, and most commands need none or one of them.
-_HOMES = {
-    "best": "results",
-    "check": "checking",
-    "clean": "cleaning",
-    "confirm": "confirming",
-    "evaluate": "inference",
-    "init": "shipped",
-    "load_model": "inference",
-    "report": "reporting",
-    "reproduce": "reproducing",
-    "sort": "inference",
-    "status": "results",
-    "train": "training",
-    "tune": "tuning",
-}
+    from sortsweep.api.best import best
+    from sortsweep.api.check import check
+    from sortsweep.api.clean import clean
+    from sortsweep.api.confirm import confirm
+    from sortsweep.api.evaluate import evaluate
+    from sortsweep.api.init import init
+    from sortsweep.api.load_model import load_model
+    from sortsweep.api.report import report
+    from sortsweep.api.reproduce import reproduce
+    from sortsweep.api.sort import sort
+    from sortsweep.api.status import status
+    from sortsweep.api.train import train
+    from sortsweep.api.tune import tune
 
 __all__ = [
     "best",
@@ -52,6 +38,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Imported on first use: torch, Ray and MLflow take seconds, and most commands need none or one of them."""
+    if name not in __all__:
         raise AttributeError(f"module 'sortsweep' has no attribute {name!r}")
-    return getattr(import_module(f"sortsweep.api.{_HOMES[name]}"), name)
+    return getattr(import_module(f"sortsweep.api.{name}"), name)

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+from sortsweep.results import TrialSummary
 
 logger = logging.getLogger("sortsweep")
 
@@ -17,7 +18,7 @@ class Listener:
     def warn(self, message: str) -> None:
         logger.warning(message)
 
-    def progress(self, label: str, done: float, leaders: Sequence[dict[str, Any]] = ()) -> None:
+    def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
         """`done` runs from 0 to 1; `leaders` are the best trials so far, as `status` gives them."""
 
     def log_to(self, path: Path) -> None:

@@ -12,7 +12,7 @@ if importlib.util.find_spec("hypothesis"):
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAY_ADDRESS", None)
-importlib.import_module("sortsweep.tracking")  # turns MLflow's telemetry off before any test imports it
+importlib.import_module("benchmarks.common")  # turns MLflow's telemetry off before any test imports it
 
 
 def pytest_runtest_setup(item):
@@ -48,7 +48,8 @@ def runs(tmp_path, empty_runs):
 @pytest.fixture(scope="module")
 def ray_cluster():
     """One private cluster for a module's sweeps."""
-    from sortsweep.sweep import cluster
+    from sortsweep.engine import cluster
+    from sortsweep.host import environment
 
-    with cluster.environment({"CUDA_VISIBLE_DEVICES": ""}), cluster.connect(None):
+    with environment({"CUDA_VISIBLE_DEVICES": ""}), cluster.connect(None):
         yield

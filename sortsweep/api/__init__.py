@@ -1,1 +1,1 @@
-"""The jobs behind the commands. `sortsweep` exports them lazily."""
+"""One file for each command."""

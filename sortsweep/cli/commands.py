@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -26,6 +26,7 @@ from sortsweep.cli.options import (
 )
 from sortsweep.cli.terminal import Terminal
 from sortsweep.errors import BadInput
+from sortsweep.results import UiResult
 
 app = typer.Typer(
     help="Find a training curriculum for networks that learn to sort continuous vectors.",
@@ -114,16 +115,17 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show a sweep's leaderboard; without a name, the sweeps."""
-    from sortsweep.api.results import to_csv
+    from sortsweep.reports.table import to_csv
 
     terminal = _terminal(context, as_json)
     if as_csv and as_json:
         raise BadInput("--csv and --json cannot both be the output. Keep one")
-    result = sortsweep.status(sweep, runs=runs)
     if as_csv:
-        terminal.write(to_csv(result))
+        terminal.write(to_csv(sortsweep.status(sweep, runs=runs)))
+    elif sweep is None:
+        terminal.result(listed := sortsweep.status(runs=runs), summaries.sweeps(listed))
     else:
-        terminal.result(result, summaries.sweeps(result) if sweep is None else summaries.status(result))
+        terminal.result(result := sortsweep.status(sweep, runs=runs), summaries.status(result))
 
 
 @app.command()
@@ -135,11 +137,11 @@ def ui(
     as_json: Json = False,
 ) -> None:
     """Serve MLflow's UI, with links to a sweep (by default the newest)."""
-    from sortsweep.api.browsing import browse
+    from sortsweep.api.ui import ui as browse
 
     terminal = _terminal(context, as_json)
 
-    def ready(result: dict[str, Any]) -> None:
+    def ready(result: UiResult) -> None:
         terminal.result(result, summaries.ui(result, port))
         terminal.as_json = False  # the one document has been printed
 
@@ -207,7 +209,7 @@ def train(
     scale: Annotated[float, typer.Option(help="Multiply the iterations by this.")] = 1,
     scale_lr: Annotated[bool, typer.Option("--scale-lr", help="Also lower the rates to suit --scale.")] = False,
     device: Device = None,
-    threads: Annotated[int | None, typer.Option(help="Default: 1 for a small model, else every core.")] = None,
+    threads: Annotated[int | None, typer.Option(help="Default: 1, as in a trial.")] = None,
     name: Annotated[str | None, typer.Option(help="The training's name. Default: the file's.")] = None,
     tracking_uri: TrackingUri = None,
     no_reuse: NoReuse = False,
@@ -286,7 +288,7 @@ def clean(
     """Free stored weights, except those of best and unfinished trials."""
     terminal = _terminal(context, as_json)
     if sweep is not None and not yes:
-        found = sortsweep.status(sweep, runs=runs)
+        found = sortsweep.status(sweep, runs=runs)  # with --yes, a damaged sweep can be deleted too
         terminal.say(
             f"Delete the sweep {found['name']}, its {len(found['trials'])} trials and their MLflow runs? [y/N]"
         )

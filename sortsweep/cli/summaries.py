@@ -1,29 +1,28 @@
 """What each command prints when it is done: the result, then what to do next."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sortsweep.api.checking import describe_cost
-from sortsweep.api.ordering import in_ranking_order
+from sortsweep import results
 from sortsweep.cli.tables import leaderboard, table
 from sortsweep.config.published import PUBLISHED_FLOPS
 from sortsweep.config.words import show, show_command, show_duration, show_interval, show_limit, show_path
 from sortsweep.folders import DEFAULT_RUNS
-
-Result = dict[str, Any]
+from sortsweep.jobs.preflight import describe_cost
 
 
 def _next(runs: Path | None, *commands: list[str]) -> list[str]:
     return ["", "Next:", *(f"  {show_command(*command, runs=runs or DEFAULT_RUNS)}" for command in commands)]
 
 
-def _scores(metrics: Result) -> str:
+def _scores(metrics: Mapping[str, Any]) -> str:
     limit = f", precision limit {show_limit(metrics)}" if "precision_limit" in metrics else ""
     saturated = " (saturated)" if metrics.get("precision_saturated") else ""
     return f"accuracy {metrics['accuracy']:.4f}, error {metrics['error']:.4f}{limit}{saturated}"
 
 
-def sweeps(result: Result) -> list[Any]:
+def sweeps(result: results.Sweeps) -> list[Any]:
     rows = [
         [
             sweep["name"],
@@ -33,13 +32,14 @@ def sweeps(result: Result) -> list[Any]:
         ]
         for sweep in result["sweeps"]
     ]
-    return [table(["sweep", "trials", "", "best accuracy"], rows) if rows else "No sweeps yet. Run `sortsweep tune`."]
+    listed = [table(["sweep", "trials", "", "best accuracy"], rows)] if rows else []
+    return [*listed, *_unreadable(result["unreadable"])] or ["No sweeps yet. Run `sortsweep tune`."]
 
 
-def status(result: Result, most: int | None = None) -> list[Any]:
+def status(result: results.Status, most: int | None = None) -> list[Any]:
     counts = ", ".join(f"{count} {state}" for state, count in result["counts"].items() if count) or "no trials yet"
     parts = [
-        leaderboard(in_ranking_order(result)[:most], interrupted=not result["running"]),
+        leaderboard(results.in_ranking_order(result)[:most], interrupted=not result["running"]),
         "",
         f"Sweep {result['name']}: {counts if result['running'] else counts.replace('running', 'paused')}.",
     ]
@@ -54,7 +54,7 @@ def status(result: Result, most: int | None = None) -> list[Any]:
         parts.append(
             f"Pareto front: trials {show(result['front'])}. `best --max-flops` and `--min-accuracy` pick from it."
         )
-    if result["best"] is not None:
+    if result["best_metrics"] is not None:
         parts.append(
             f"{'Confirmed best' if result['confirmed'] else 'Best'}: "
             f"trial {result['best']}, {_scores(result['best_metrics'])}."
@@ -62,7 +62,7 @@ def status(result: Result, most: int | None = None) -> list[Any]:
     return parts
 
 
-def _meaning(result: Result) -> list[str]:
+def _meaning(result: results.Status) -> list[str]:
     known = result["references"]
     lines = [f"Accuracy is the share of vectors put in the right place. Chance is {known['chance']:.3g}."]
     if known["control"] is None:
@@ -76,7 +76,7 @@ def _meaning(result: Result) -> list[str]:
     return lines
 
 
-def tune(result: Result, runs: Path) -> list[Any]:
+def tune(result: results.Status, runs: Path) -> list[Any]:
     name, best_file = result["name"], show_path(f"{result['folder']}/best.yaml")
     if result["best"] is None:
         return [*status(result, most=10), *_next(runs, ["ui"])]
@@ -85,7 +85,7 @@ def tune(result: Result, runs: Path) -> list[Any]:
     return [*status(result, most=10), *_meaning(result), *_next(runs, *commands)]
 
 
-def best(result: Result, runs: Path) -> list[Any]:
+def best(result: results.BestResult, runs: Path) -> list[Any]:
     if result["file"] is None:
         return [result["yaml"].rstrip()]
     line = (
@@ -94,21 +94,26 @@ def best(result: Result, runs: Path) -> list[Any]:
     return [f"{line}: {_scores(result['metrics'])}.", *_next(runs, ["train", result["file"]])]
 
 
-def evaluate(result: Result) -> list[Any]:
-    lines = [f"Validation: {_scores(result['metrics'])}", f"Test:       {_scores(result['test'])}"]
-    return lines + (
-        [f"Maps:       {show_path(result['heatmap'])}, {show_path(result['maps'])}"] if "maps" in result else []
-    )
+def _scored(result: results.Scored) -> list[str]:
+    return [f"Validation: {_scores(result['metrics'])}", f"Test:       {_scores(result['test'])}"]
 
 
-def train(result: Result) -> list[Any]:
+def _unreadable(sweeps: dict[str, str]) -> list[str]:
+    return [f"warning: {name} is left out: {cause}" for name, cause in sweeps.items()]
+
+
+def evaluate(result: results.EvaluateResult) -> list[Any]:
+    return [*_scored(result), f"Maps:       {show_path(result['heatmap'])}, {show_path(result['maps'])}"]
+
+
+def train(result: results.TrainResult) -> list[Any]:
     model = show_path(result["model"])
     logged = [f"In MLflow:  {result['mlflow_model_uri']}"] if result["mlflow_model_uri"] else []
     commands = _next(None, ["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"])
-    return [*evaluate(result), f"Model:      {model}", *logged, *commands]
+    return [*_scored(result), f"Model:      {model}", *logged, *commands]
 
 
-def check(result: Result, file: Path) -> list[Any]:
+def check(result: results.CheckResult, file: Path) -> list[Any]:
     parts: list[Any] = [f"warning: {warning}" for warning in result["warnings"]]
     if result["searched"]:
         sweep, points = (
@@ -122,7 +127,7 @@ def check(result: Result, file: Path) -> list[Any]:
             f"about {describe_cost(result['cost'])}.",
         ]
     else:
-        rows = [[number, *window.values()] for number, window in enumerate(result["windows"], 1)]
+        rows = [[number, *window.values()] for number, window in enumerate(result["windows"] or [], 1)]
         parts += [
             f"{file} is a valid recipe: {describe_cost(result['cost'])}.",
             table(["window", "λ", "iterations", "peak rate"], rows),
@@ -136,7 +141,7 @@ def check(result: Result, file: Path) -> list[Any]:
     return parts
 
 
-def confirm(result: Result, runs: Path) -> list[Any]:
+def confirm(result: results.Confirmation, runs: Path) -> list[Any]:
     rows = [
         [
             c["name"],
@@ -155,7 +160,7 @@ def confirm(result: Result, runs: Path) -> list[Any]:
     ]
 
 
-def reproduce(result: Result) -> list[Any]:
+def reproduce(result: results.ReproduceResult) -> list[Any]:
     by_lambda = [
         [r["body"], r["lambda"], f"{r['alone']:.3f}", f"{r['after_curriculum']:.3f}", r["published"]]
         for r in result["by_lambda"]
@@ -179,20 +184,22 @@ def reproduce(result: Result) -> list[Any]:
     ]
 
 
-def clean(result: Result) -> list[Any]:
+def clean(result: results.CleanResult) -> list[Any]:
     freed = f"Freed {result['bytes_freed'] / 1e6:.1f} MB"
     if result["deleted_sweep"]:
         return [
             f"Deleted the sweep {result['deleted_sweep']} "
-            f"and {result['windows_freed']} windows that were its alone. {freed}."
+            f"and {result['windows_freed']} windows that were its alone. {freed}.",
+            *_unreadable(result["unreadable"]),
         ]
     return [
         f"{freed}: the weights of {result['windows_freed']} windows. "
-        f"Kept {result['windows_kept']} for best and unfinished trials."
+        f"Kept {result['windows_kept']} for best and unfinished trials.",
+        *_unreadable(result["unreadable"]),
     ]
 
 
-def ui(result: Result, wanted_port: int) -> list[Any]:
+def ui(result: results.UiResult, wanted_port: int) -> list[Any]:
     titles = {
         "trials": "Trials, best first",
         "charts": "Their curves, window by window",
@@ -209,6 +216,6 @@ def ui(result: Result, wanted_port: int) -> list[Any]:
     return lines
 
 
-def init(result: Result, folder: Path) -> list[Any]:
+def init(result: results.InitResult, folder: Path) -> list[Any]:
     lines = [f"Wrote {path}" for path in result["copied"]] + [f"Kept  {path}" for path in result["kept"]]
     return [*lines, *_next(None, ["tune", str(folder / "search_spaces/lambda.yaml")])]

@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 
 from sortsweep.config.words import show, show_limit, show_params
+from sortsweep.results import TrialSummary
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = False) -> Table:
@@ -20,7 +21,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = F
     return found
 
 
-def leaderboard(trials: Sequence[dict[str, Any]], brief: bool = False, interrupted: bool = False) -> Table:
+def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted: bool = False) -> Table:
     rows = []
     for trial in trials:
         metrics, state = trial["metrics"], trial["state"]

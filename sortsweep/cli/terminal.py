@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,6 +18,7 @@ from sortsweep.cli import tables
 from sortsweep.cli.pace import Pace
 from sortsweep.config.words import show_duration
 from sortsweep.listener import Listener
+from sortsweep.results import TrialSummary
 
 _PLAIN_SECONDS = 30
 """Between progress lines where there is no terminal."""
@@ -64,7 +65,7 @@ class Terminal(Listener):
         except OSError:  # a closed terminal or a full disk must not end a sweep
             self.err.quiet = True
 
-    def progress(self, label: str, done: float, leaders: Sequence[dict[str, Any]] = ()) -> None:
+    def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
         left = self._pace.seconds_left(done, time.monotonic())
         text = f"{label}, {done:.0%}" + ("" if left is None else f", about {show_duration(left)} left")
         if not self.err.is_terminal:
@@ -90,7 +91,7 @@ class Terminal(Listener):
             self._live.stop()
             self._live = None
 
-    def result(self, data: dict[str, Any], parts: Sequence[Any]) -> None:
+    def result(self, data: Mapping[str, object], parts: Sequence[Any]) -> None:
         """`data` with --json; otherwise `parts`, which are lines of text and tables."""
         self._end_progress()
         if self.as_json:

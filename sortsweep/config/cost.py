@@ -65,7 +65,7 @@ def weight_shapes(recipe: Recipe) -> list[Shape]:
     """Of the parameters with two dimensions or more."""
     model, half = recipe.model, recipe.model.width // 2
     convolutions = [(half, half, KERNEL)] * len(DILATIONS) * model.layers if model.body == "cnn" else []
-    return [(outputs, inputs) for inputs, outputs, _ in _linear_layers(recipe)] + convolutions
+    return [*((outputs, inputs) for inputs, outputs, _ in _linear_layers(recipe)), *convolutions]
 
 
 def optimizer_flops(training: Training, shapes: Sequence[Shape]) -> int:

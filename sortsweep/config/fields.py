@@ -6,11 +6,20 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from sortsweep.config.document import parse_number
 from sortsweep.config.problems import brief, closest
 
 MAX_WINDOWS = 1000
 OPTIMIZERS = ("adam", "adamw", "soap", "muon")
+_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?", re.ASCII)
+
+
+def parse_number(text: str) -> int | float | None:
+    """`1e-4`, `1E-4`, `500_000` and the like; None for anything else."""
+    text = text.strip().replace("\u2212", "-")
+    if len(text) > 100 or not _NUMBER.fullmatch(text):
+        return None
+    text = text.replace("_", "")
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
 def to_number(value: Any) -> int | float:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.config import checks, factory, tree, validation
-from sortsweep.config.document import Document, parse, read_text
+from sortsweep.config.document import ANCHOR_PREFIXES, Document, parse, read_text
 from sortsweep.config.fields import valid_name
 from sortsweep.config.overrides import Overrides, apply, as_mapping
 from sortsweep.config.problems import ConfigError, Problem, brief, closest, overlap, render
 from sortsweep.config.ranges import Range, looks_like_range, read_range
 from sortsweep.config.schema import ARGUMENTS, File, Recipe, Sweep
 from sortsweep.config.space import Params, Space
+from sortsweep.results import Tree
 
 Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 """A file, or what it would hold."""
@@ -23,7 +24,6 @@ Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 _SEARCHABLE = ("model.", "training.", "curriculum.")
 _LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs", "training.betas")
 _LAMBDAS = ("curriculum.lambdas", "curriculum.start", "curriculum.end")
-_ANCHOR_PREFIXES = ("x-", "_", ".")
 
 
 def load_space(source: Source, overrides: Overrides = None) -> Space:
@@ -60,7 +60,7 @@ class _Loader:
         self.ranges: dict[str, Range] = {}
 
     def load(self, allow_ranges: bool) -> Space:
-        given = {k: v for k, v in self.document.data.items() if not str(k).startswith(_ANCHOR_PREFIXES)}
+        given = {k: v for k, v in self.document.data.items() if not str(k).startswith(ANCHOR_PREFIXES)}
         data = self.read_section(given, "")
         self.read_factory(data.get("model", {}))
         file = File.model_validate(data)
@@ -79,7 +79,7 @@ class _Loader:
         doubts = {doubt.key: doubt for recipe in space.sample(8) for doubt in checks.doubts(recipe)}
         return replace(space, warnings=render(self.label, doubts.values(), self.document.lines))
 
-    def read_section(self, section: dict[str, Any], parent: str) -> dict[str, Any]:
+    def read_section(self, section: Tree, parent: str) -> Tree:
         """The section's valid keys, each range replaced by one of its values."""
         valid = {}
         for name, value in section.items():
@@ -139,7 +139,7 @@ class _Loader:
             raise
         return self.ranges[key].extremes[0]
 
-    def read_factory(self, model: dict[str, Any]) -> None:
+    def read_factory(self, model: Tree) -> None:
         if (named := validation.coerce("model.factory", model.get("factory"))) is None:
             model.pop("source", None)
             return

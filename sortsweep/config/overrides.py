@@ -7,6 +7,7 @@ from sortsweep.config import tree
 from sortsweep.config.document import Document, parse
 from sortsweep.config.problems import OVERRIDE, ConfigError, Problem, overlap
 from sortsweep.config.schema import PAPER_LAMBDAS, SPELLINGS, Task
+from sortsweep.results import Tree
 
 Overrides = Mapping[str, Any] | Iterable[str] | None
 """Values by dotted key, or `key=value` texts whose values are YAML."""
@@ -14,7 +15,7 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 _DEFAULT_LISTS = {"curriculum.lambdas": PAPER_LAMBDAS, "task.mu": Task().mu}
 
 
-def as_mapping(overrides: Overrides) -> dict[str, Any]:
+def as_mapping(overrides: Overrides) -> Tree:
     if overrides is None or isinstance(overrides, Mapping):
         return dict(overrides or {})
     values, problems = {}, []

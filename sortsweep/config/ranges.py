@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from sortsweep.config.fields import to_integer, to_number
 from sortsweep.config.problems import brief, closest
 from sortsweep.config.validation import coerce, is_argument
+from sortsweep.results import Tree
 
 OURS = ("values", "min", "max", "step", "log")
 FOREIGN = {"low": "min", "lower": "min", "high": "max", "upper": "max", "q": "step"} | dict.fromkeys(
@@ -40,7 +41,7 @@ class Choice:
     def __contains__(self, value: Any) -> bool:
         return value in self.values
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Tree:
         return {"values": list(self.values)}
 
 
@@ -82,7 +83,7 @@ class Interval:
     def __contains__(self, value: Any) -> bool:
         return isinstance(value, int | float) and self.low <= value <= self.high and self.snap(value) == value
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Tree:
         stepped = self.step is not None and not (isinstance(self.step, int) and self.step == 1)
         optional = {"step": self.step if stepped else None, "log": self.log}
         return {"min": self.low, "max": self.high} | {key: value for key, value in optional.items() if value}
@@ -95,7 +96,7 @@ def looks_like_range(value: Any) -> bool:
     return isinstance(value, dict) and bool(value.keys() & {"values", "min", "max", "low", "distribution"})
 
 
-def read_range(key: str, spec: dict[str, Any]) -> Range:
+def read_range(key: str, spec: Tree) -> Range:
     """Raises ValueError with the cause and the fix."""
     if spec.keys() & {*FOREIGN, *FOREIGN_KINDS}:
         raise ValueError(f"is another tool's spelling of a range. Write {_translate(spec)}")
@@ -113,7 +114,7 @@ def read_range(key: str, spec: dict[str, Any]) -> Range:
 _FORMS = "Write {values: [a, b]} or {min: a, max: b}, the latter with `step` or `log` if you like"
 
 
-def _translate(spec: dict[str, Any]) -> str:
+def _translate(spec: Tree) -> str:
     if "value" in spec:
         return f"the value alone: {brief(spec['value'])}"
     ours = {FOREIGN.get(name, name): value for name, value in spec.items() if name not in FOREIGN_KINDS}
@@ -133,7 +134,7 @@ def _read_choice(key: str, values: Any) -> Choice:
     return Choice(tuple({json.dumps(value, sort_keys=True): value for value in coerced}.values()))
 
 
-def _read_interval(key: str, spec: dict[str, Any]) -> Interval:
+def _read_interval(key: str, spec: Tree) -> Interval:
     low, high = to_number(spec["min"]), to_number(spec["max"])
     step = None if spec.get("step") is None else to_number(spec["step"])
     try:

@@ -18,6 +18,7 @@ from sortsweep.config.fields import (
     between,
     optimizer_name,
 )
+from sortsweep.results import Tree
 
 PAPER_LAMBDAS = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
 PAPER_ITERATIONS = 170
@@ -77,7 +78,7 @@ class Model(Section):
     """Of the contrast stem."""
     factory: Annotated[str | None, OrNone] = None
     """`my_nets.py:build` or `package.module:build`; replaces all the keys above."""
-    args: dict[str, Any] = {}
+    args: Tree = {}
     """The factory's keyword arguments."""
     source: str | None = None
     """The text of the factory's file. Filled in on reading, so that a recipe travels whole."""
@@ -99,7 +100,7 @@ class Training(Section):
     """One fixed set of sequences a window, rather than fresh ones for every step."""
     optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "adam"
     """One of OPTIMIZERS, or `package.module:Class`."""
-    optimizer_args: dict[str, Any] = {}
+    optimizer_args: Tree = {}
     """Further keyword arguments of the optimiser."""
     betas: Annotated[Annotated[list[Beta], Field(min_length=2, max_length=2)] | None, OrNone] = None
     """Default: the optimiser's own."""
@@ -148,7 +149,7 @@ class Curriculum(Section):
         if not isinstance(data, dict):
             return data
         given = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
-        defaults: dict[str, Any] = {}
+        defaults: Tree = {}
         if given.keys() & {"windows", "start", "end", "curve"}:
             defaults |= {"windows": len(PAPER_LAMBDAS), "start": 1.0, "curve": 1.0}
         else:
@@ -185,7 +186,7 @@ class Recipe(Section):
     curriculum: Curriculum = Curriculum()
     evaluation: Evaluation = Evaluation()
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Tree:
         """Every key, except those of a spelling or a factory that is not in use."""
         data = self.model_dump()
         data["curriculum"] = self.curriculum.model_dump(exclude_none=True)
@@ -221,7 +222,7 @@ class Sweep(Section):
     pruning: Annotated[Literal["none", "asha", "median", "hopeless"], AnyCase, _keyword("hopeless", "none")] = "none"
     seed: Seed = 0
     """The sampler's."""
-    start_from: list[dict[str, Any]] = []
+    start_from: list[Tree] = []
     """Points to try first; what a point leaves out is sampled."""
     resources: Resources = Resources()
     stall_seconds: Positive = 900.0

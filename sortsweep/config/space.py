@@ -10,18 +10,19 @@ from typing import Any
 from sortsweep.config import checks, tree
 from sortsweep.config.ranges import Range
 from sortsweep.config.schema import Recipe, Sweep
+from sortsweep.results import Tree
 
 DEFAULT_TRIALS = 20
 _FREE_TO_CHANGE = {"name", "trials", "resources", "stall_seconds"}
 
-Params = dict[str, Any]
+Params = Tree
 """A point of a space: one value for each searched key."""
 
 
 @dataclass(frozen=True)
 class Space:
     sweep: Sweep
-    base: dict[str, Any]
+    base: Tree
     """A whole recipe, in which each searched key holds one of its values."""
     ranges: dict[str, Range]
     warnings: list[str] = field(default_factory=list)
@@ -35,6 +36,10 @@ class Space:
     @property
     def trials(self) -> int:
         return self.sweep.trials or (self.sweep.sampler == "grid" and self.size) or DEFAULT_TRIALS
+
+    @property
+    def possible_trials(self) -> int:
+        return min(self.trials, self.size or self.trials)
 
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         data = copy.deepcopy(self.base)
@@ -68,7 +73,7 @@ class Space:
                 break
         return found
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Tree:
         """As a file would spell it, defaults filled in."""
         data = self.recipe_at({}).to_dict()
         for key, range_ in self.ranges.items():

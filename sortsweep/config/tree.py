@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sortsweep.results import Tree
+
 
 def _index(container: Any, part: str) -> Any:
     if isinstance(container, dict):
@@ -13,7 +15,7 @@ def _index(container: Any, part: str) -> Any:
     raise KeyError(f"there is no `{part}` in {size}")
 
 
-def put(data: dict[str, Any], key: str, value: Any) -> None:
+def put(data: Tree, key: str, value: Any) -> None:
     *parents, last = key.split(".")
     node: Any = data
     for part in parents:
@@ -24,9 +26,9 @@ def put(data: dict[str, Any], key: str, value: Any) -> None:
     node[_index(node, last)] = value
 
 
-def flatten(data: Mapping[str, Any], prefix: str = "", keep: frozenset[str] = frozenset()) -> dict[str, Any]:
+def flatten(data: Mapping[str, Any], prefix: str = "", keep: frozenset[str] = frozenset()) -> Tree:
     """Leaves by dotted key. Lists stay whole, as do the mappings named in `keep`."""
-    flat: dict[str, Any] = {}
+    flat: Tree = {}
     for name, value in data.items():
         key = f"{prefix}{name}"
         nested = isinstance(value, Mapping) and value and key not in keep

@@ -8,8 +8,6 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
-from sortsweep.config.document import parse_number
-
 
 def to_yaml(data: Mapping[str, Any], comment: str = "") -> str:
     yaml, text = YAML(), io.StringIO()
@@ -34,5 +32,5 @@ def _styled(value: Any, depth: int) -> Any:
         return value
     if depth == 2 and "\n" in value and value[0].strip() and value.replace("\n", "").isprintable():
         return LiteralScalarString(value)
-    plain = value.isidentifier() and value.lower() not in ("null", "true", "false") and parse_number(value) is None
+    plain = value.isidentifier() and value.lower() not in ("null", "true", "false")
     return value if plain else DoubleQuotedScalarString(value)

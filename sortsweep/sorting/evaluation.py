@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from sortsweep.config import cost
 from sortsweep.config.schema import Recipe, Task
+from sortsweep.results import Scores, TargetScores, TestScores
 from sortsweep.sorting import metrics
 from sortsweep.sorting.maps import Maps, axes
 from sortsweep.sorting.task import CPU, Sampler, Sequences, seeded
@@ -18,14 +18,14 @@ Predictor = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Scores:
+class EachScore:
     """One value for each sequence, in float64 on the CPU."""
 
     accuracy: Tensor
     error: Tensor
     unweighted_error: Tensor
 
-    def summary(self) -> dict[str, float]:
+    def summary(self) -> Scores:
         return {"accuracy": self.accuracy.mean().item(), "error": metrics.root_mean_square(self.error).item()}
 
 
@@ -34,6 +34,13 @@ def batch_size(recipe: Recipe, device: torch.device) -> int:
     n = recipe.task.length
     values = (2**17 if device.type == "cpu" else 2**24) // (n * max(recipe.model.width, recipe.task.dim, n))
     return recipe.training.batch_size if recipe.model.factory else max(values, 1)
+
+
+def detailed_test(evaluator: "Evaluator", lam: float) -> TestScores:
+    """With the quantiles of single sequences, for box plots."""
+    scores, box = evaluator.test(lam), torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95], dtype=torch.float64)
+    accuracy, error = scores.accuracy.quantile(box).tolist(), scores.error.quantile(box).tolist()
+    return {"lambda": lam, **scores.summary(), "accuracy_quantiles": accuracy, "error_quantiles": error}
 
 
 # The fixed sets are drawn on the CPU, so that every device is scored on the same sequences.
@@ -57,11 +64,11 @@ class Evaluator:
         self.recipe, self.predictor, self.device = recipe, predictor, device
         self._task = recipe.task.model_dump_json()
 
-    def validation(self, lam: float | None = None) -> Scores:
+    def validation(self, lam: float | None = None) -> EachScore:
         """On the window down to `lam`; by default the target."""
         return self._on_window("validation", lam, self.recipe.evaluation.validation)
 
-    def test(self, lam: float | None = None) -> Scores:
+    def test(self, lam: float | None = None) -> EachScore:
         return self._on_window("test", lam, self.recipe.evaluation.test)
 
     def maps(self) -> Maps:
@@ -75,21 +82,18 @@ class Evaluator:
             accuracy=scores.accuracy.view(shape).mean(2).numpy(),
         )
 
-    def target(self) -> tuple[dict[str, Any], Maps]:
+    def target(self) -> tuple[TargetScores, Maps]:
         """What trials are ranked by, and the maps behind the precision limit."""
         maps = self.maps()
         limit, saturated = maps.precision_limit()
-        return self.validation().summary() | {
-            "precision_limit": limit,
-            "precision_saturated": saturated,
-        }, maps
+        return {**self.validation().summary(), "precision_limit": limit, "precision_saturated": saturated}, maps
 
-    def _on_window(self, purpose: str, lam: float | None, count: int) -> Scores:
+    def _on_window(self, purpose: str, lam: float | None, count: int) -> EachScore:
         lam = lam or self.recipe.task.sigma_min
         return self.score(_window_set(self._task, purpose, self.recipe.evaluation.seed, lam, count))
 
     @torch.no_grad()
-    def score(self, sequences: Sequences) -> Scores:
+    def score(self, sequences: Sequences) -> EachScore:
         size, parts = batch_size(self.recipe, self.device), []
         for start in range(0, len(sequences), size):
             batch = sequences[start : start + size].to(self.device)
@@ -97,4 +101,4 @@ class Evaluator:
             predictions = self.predictor(batch.inputs.clone())  # the sets are cached: a model may not edit them
             measures = (metrics.accuracy, metrics.weighted_error, metrics.sequence_error)
             parts.append(torch.stack([measure(predictions, targets).double() for measure in measures]))
-        return Scores(*torch.cat(parts, dim=1).cpu())
+        return EachScore(*torch.cat(parts, dim=1).cpu())

@@ -7,10 +7,11 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from sortsweep import files
+from sortsweep import files, internals
 from sortsweep.folders import RunsFolder
+from sortsweep.store.sqlite import sqlite_uri
 
 _PATH_COLUMNS = {
     "experiments": "artifact_location",
@@ -18,13 +19,6 @@ _PATH_COLUMNS = {
     "logged_models": "artifact_location",
     "model_versions": "storage_location",
 }
-
-
-def sqlite_uri(path: Path) -> str:
-    import sqlalchemy
-
-    quoted = f"sqlite:///{quote(str(path))}"
-    return quoted if sqlalchemy.make_url(quoted).database == str(path) else f"sqlite:///{path}"  # before 2.1
 
 
 def chosen_uri(option: str | None, runs: RunsFolder) -> str | None:
@@ -44,10 +38,7 @@ def without_password(uri: str) -> str:
 
 def open_database(runs: RunsFolder) -> str:
     """Create the database or adapt it to where the folder is now, and return its URI."""
-    from mlflow.tracking._tracking_service import utils
-
-    # MLflow remembers each run's artifact folder by the run's id, which a copy of the runs folder shares.
-    getattr(utils, "_artifact_repos_cache", {}).clear()
+    internals.forget_artifact_folders()
     with files.locked(runs.root / ".mlflow.lock"):
         if not runs.database.exists():
             _create(runs)
@@ -56,13 +47,11 @@ def open_database(runs: RunsFolder) -> str:
 
 
 def _create(runs: RunsFolder) -> None:
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
     # A kill during the migrations leaves a database that never opens, so it is built elsewhere;
     # in memory where possible, since each of their hundreds of commits waits for the disk.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
         built = Path(folder) / "mlflow.db"
-        SqlAlchemyStore(sqlite_uri(built), runs.artifacts.as_uri()).engine.dispose()
+        internals.create_mlflow_schema(sqlite_uri(built), runs.artifacts.as_uri())
         with files.replacing(runs.database) as scratch:
             shutil.copyfile(built, scratch)
 

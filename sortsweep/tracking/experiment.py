@@ -18,11 +18,11 @@ from sortsweep.config import schedule, tree
 from sortsweep.config.schema import Recipe
 from sortsweep.config.writing import to_yaml
 from sortsweep.folders import RunsFolder
+from sortsweep.store.results import WindowResult
+from sortsweep.store.windows import FolderStore, Record
 from sortsweep.tracking.database import open_database
 from sortsweep.tracking.images import window_files
 from sortsweep.tracking.view import GROUP_TAG, RunView
-from sortsweep.training.results import WindowResult
-from sortsweep.training.store import FolderStore, Record
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # the others: KILLED
 _MAIN_KEYS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")

@@ -6,9 +6,9 @@ import uuid
 import numpy as np
 from PIL import Image
 
-from sortsweep.plots.heatmap import heatmap
+from sortsweep.reports.heatmap import heatmap
 from sortsweep.sorting.maps import Maps
-from sortsweep.training.results import WindowResult
+from sortsweep.store.results import WindowResult
 
 
 def map_files(maps: Maps, picture: Image.Image) -> dict[str, bytes]:

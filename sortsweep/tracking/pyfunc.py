@@ -1,6 +1,7 @@
 """A trained model as an MLflow `pyfunc`. It holds the safetensors file and no pickle."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> 
     return _Predictor(read_model(Path(data_path), bool((model_config or {}).get("allow_factory"))))
 
 
-def log_model(experiment: Experiment, run_id: str, path: Path, scores: dict[str, float]) -> str:
+def log_model(experiment: Experiment, run_id: str, path: Path, scores: Mapping[str, Any]) -> str:
     """Log the model and its test scores, once. Returns the URI for `mlflow.pyfunc.load_model`."""
     import mlflow.pyfunc
     from mlflow.entities import LoggedModelOutput, Metric

@@ -5,8 +5,9 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sortsweep import files
 from sortsweep.errors import describe
@@ -22,9 +23,17 @@ RETRY_SECONDS = 15.0
 logger = logging.getLogger(__name__)
 
 
-def read_ids(folder: Path) -> dict[str, Any]:
-    """`uri` (None for the runs folder's own), `experiment`, and `runs` by their views' ids."""
-    return {"uri": None, "experiment": None, "runs": {}} | files.read_json(folder / "mlflow.json")
+@dataclass(frozen=True)
+class Ids:
+    uri: str | None = None
+    """None for the runs folder's own database."""
+    experiment: str | None = None
+    runs: dict[str, str] = field(default_factory=dict)
+    """By their views' ids."""
+
+
+def read_ids(folder: Path) -> Ids:
+    return Ids(**files.read_json(folder / "mlflow.json"))
 
 
 class Recorder:
@@ -92,7 +101,7 @@ class Recorder:
             if self.ids != saved and (not self._stale or time.monotonic() - saved_at > 2):
                 saved, saved_at = dict(self.ids), time.monotonic()
                 uri = self.uri and without_password(self.uri)
-                files.write_json(self.folder / "mlflow.json", {"uri": uri, "experiment": experiment.id, "runs": saved})
+                files.write_json(self.folder / "mlflow.json", vars(Ids(uri, experiment.id, saved)))
         for job in self._last_jobs:
             job(experiment)
 

@@ -14,6 +14,7 @@ from urllib.parse import quote, urlencode
 
 from sortsweep.errors import SortsweepError
 from sortsweep.folders import RunsFolder
+from sortsweep.host import QUIET_MLFLOW
 from sortsweep.tracking.database import open_database
 from sortsweep.tracking.view import GROUP_TAG
 
@@ -56,7 +57,7 @@ def serve(arguments: list[str], port: int, log: Path) -> Iterator[subprocess.Pop
         "--workers",
         "1",
     ]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = QUIET_MLFLOW | os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with log.open("wb") as output:
         server = subprocess.Popen(
             [sys.executable, "-c", _GUARD, *command],

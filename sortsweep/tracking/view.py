@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sortsweep.config.schema import Recipe
-from sortsweep.training.results import WindowResult
+from sortsweep.search.trial import Trial
+from sortsweep.store.results import WindowResult
 
 GROUP_TAG = "sortsweep.group"
 """Marks the runs of one sweep or one final training."""
@@ -23,3 +24,12 @@ class RunView:
     untrained_key: str | None = None
     windows: Sequence[WindowResult] = ()
     reason: str | None = None
+
+    @classmethod
+    def of(cls, trial: Trial, interrupted: bool = False) -> "RunView":
+        state = "interrupted" if interrupted and trial.state == "running" else trial.state
+        # The UI hides metric columns at first, so the score goes into the name.
+        ending = f"{trial.metrics['accuracy']:.4f}" if state == "complete" else state
+        name = trial.name if state == "running" else f"{trial.name} · {ending}"
+        untrained, params = next(iter(trial.keys), None), trial.proposal.params
+        return cls(str(trial.number), name, state, trial.recipe, params, untrained, tuple(trial.windows), trial.reason)

@@ -1,22 +1,20 @@
 """A whole curriculum: take each window from the store, or train it and put it there."""
 
-import math
 import time
+from collections.abc import Generator
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
-from sortsweep.models.network import build_model, count_parameters, count_step_flops
-from sortsweep.sorting.evaluation import Evaluator
-from sortsweep.training.keys import window_keys
-from sortsweep.training.results import WindowResult
+from sortsweep.models.network import build_model
+from sortsweep.store.keys import window_keys
+from sortsweep.store.results import WindowResult
+from sortsweep.store.windows import Record, Store, pack, read_arrays
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import CompileFailed
-from sortsweep.training.store import Record, Store, pack, read_arrays
-from sortsweep.training.window import OPTIMISER, Diverged, WindowTraining, get_weights, part, set_weights, within
+from sortsweep.training.window import Parent, WindowTraining, score, train_window
 
 SAVE_SECONDS = 20.0
 """The most training that a kill can lose."""
@@ -39,9 +37,6 @@ class Observer:
         """`steps` of the schedule are done. Return whether to go on."""
         return True
 
-    def window_done(self, result: WindowResult) -> None:
-        """Comes for reused windows too."""
-
     def note(self, message: str) -> None:
         """Something that the user should know."""
 
@@ -63,122 +58,91 @@ class CurriculumRun:
         self.windows = schedule.resolve(recipe)
         self.results: list[WindowResult] = []
 
-    def run(self, need_model: bool = True) -> list[WindowResult]:
-        """Afterwards `model` holds the final weights, unless they were not needed and all windows were stored."""
+    def run(self) -> list[WindowResult]:
+        for _ in self.each_window():
+            pass
+        return self.results
+
+    def each_window(self, need_model: bool = True) -> Generator[WindowResult, None, None]:
+        """Reused ones too. With the last, `model` holds the final weights, if they are needed."""
         devices = [self.runtime.device] if self.runtime.device.type == "cuda" else []
         with self.runtime.active(), torch.random.fork_rng(devices=devices):
             try:
-                self._run(need_model)
+                yield from self._each_window(need_model)
             except CompileFailed as error:
                 self.observer.note(f"torch.compile failed, so training runs without it ({error})")
                 self.runtime = replace(self.runtime, compiled=False)
-                self._run(need_model)
-        return self.results
+                yield from self._each_window(need_model)
 
-    def _run(self, need_model: bool) -> None:
+    def _each_window(self, need_model: bool) -> Generator[WindowResult, None, None]:
         self.model = build_model(self.recipe).to(self.runtime.device)
+        self.parent, self.results = Parent(self.recipe, self.runtime, self.model), []
         self.keys = window_keys(self.recipe, self.runtime.identity(), "" if self.share else self.owner)
-        self.results, self._kept = [], dict[str, np.ndarray]()
         self.observer.begin(self.keys)
+        if Record.read(self.store, self.keys[0]) is None:  # too quick to be worth a claim
+            score(self.parent, None).write(self.store, self.keys[0])
         stored = self._stored_prefix(need_model)
-        for position, key in enumerate(self.keys):
-            if position < len(stored):
-                record = stored[position]
+        for position, key in enumerate(self.keys[1:], 1):
+            if position <= len(stored):
+                record = stored[position - 1]
             else:
                 self.observer.claim(key)
                 found = Record.read(self.store, key)
-                record = found if found and self._load_weights(position) else self._make(position)
-            if position:
-                self._report(position, record)
+                record = found if found and self._load(position) else self._train(position)
+            self.results.append(self._result(position, record))
+            yield self.results[-1]
 
     def _stored_prefix(self, need_model: bool) -> list[Record]:
-        """The records up to the last window from which training can go on; its weights are loaded."""
+        """The records up to the last window from which training can go on, which becomes the parent."""
         records: list[Record] = []
-        for key in self.keys:
+        for key in self.keys[1:]:
             if (record := Record.read(self.store, key)) is None:
                 break
             records.append(record)
-        if len(records) < len(self.keys) or need_model:
-            while records and not self._load_weights(len(records) - 1):
+        if len(records) < len(self.windows) or need_model:
+            while records and not self._load(len(records)):
                 records.pop()
         return records
 
-    def _load_weights(self, position: int) -> bool:
-        if position == 0:
-            return True  # as built
-        weights = read_arrays(self.store, self.keys[position], "weights")
-        if weights is not None:
-            set_weights(self.model, weights)
-            self._kept = part(OPTIMISER, weights)
-        return weights is not None
+    def _steps(self, position: int) -> int:
+        return sum(w.iterations for w in self.windows[:position]) * schedule.steps_per_iteration(self.recipe)
 
-    def _make(self, position: int) -> Record:
-        step_seconds, curve = 0.0, (np.zeros(0, dtype=np.int64), np.zeros(0))
-        if position:
-            training = self._train(position)
-            step_seconds, curve = training.seconds, training.loss_curve()
-            self._kept = training.stepper.optimiser.state() if self.recipe.training.keep_optimizer else {}
-        start = time.perf_counter()
-        evaluator = Evaluator(self.recipe, self.model.eval(), self.runtime.device)
-        target, maps = evaluator.target()
-        window = {name: target[name] for name in ("accuracy", "error")}
-        if position and (lam := self.windows[position - 1].lam) != self.recipe.task.sigma_min:
-            window = evaluator.validation(lam).summary()
-        if not math.isfinite(target["error"] + window["error"]):
-            raise Diverged(f"diverged (NaN) in the predictions after window {position}")
-        info = {
-            "target": target,
-            "window": window,
-            "parameters": count_parameters(self.model),
-            "step_flops": count_step_flops(self.recipe),
-            "step_seconds": step_seconds,
-            "seconds": step_seconds + time.perf_counter() - start,
-            "trained_by": self.owner,
-        }
-        record = Record(info, maps, *curve)
-        if position:
-            self.store.put(
-                self.keys[position], "weights", pack(get_weights(self.model) | within(OPTIMISER, self._kept))
-            )
-        record.write(self.store, self.keys[position])  # last: a record says that the window is whole
-        return record
+    def _load(self, position: int) -> bool:
+        if (arrays := read_arrays(self.store, self.keys[position], "weights")) is not None:
+            self.parent = self.parent.loading(arrays, position, self._steps(position))
+        return arrays is not None
 
-    def _train(self, position: int) -> WindowTraining:
-        key, before = self.keys[position], self.results[-1].steps if self.results else 0
-        training = WindowTraining(self.model, self.recipe, self.windows[position - 1], position, self.runtime)
-        if (state := read_arrays(self.store, key, "partial")) is not None:
-            training.restore(state)
-        elif self._kept:
-            training.stepper.optimiser.restore(self._kept)
-        saved = time.monotonic()
+    def _train(self, position: int) -> Record:
+        key, saved = self.keys[position], time.monotonic()
 
-        def beat() -> None:
+        def beat(training: WindowTraining) -> None:
             nonlocal saved
-            go_on = self.observer.beat(before + training.step)
+            go_on = self.observer.beat(self.parent.steps + training.step)
             if not go_on or time.monotonic() - saved >= SAVE_SECONDS:
                 self.store.put(key, "partial", pack(training.state()))
                 saved = time.monotonic()
             if not go_on:
                 raise Paused
 
-        training.run(beat)
-        return training
+        partial = read_arrays(self.store, key, "partial")
+        self.parent, record = train_window(self.parent, self.windows[position - 1], partial, beat)
+        record = replace(record, trained_by=self.owner)
+        self.store.put(key, "weights", pack(self.parent.arrays()))
+        record.write(self.store, key)  # last: a record says that the window is whole
+        return record
 
-    def _report(self, position: int, record: Record) -> None:
-        window, info = self.windows[position - 1], record.info
-        steps = sum(w.iterations for w in self.windows[:position]) * schedule.steps_per_iteration(self.recipe)
-        result = WindowResult(
+    def _result(self, position: int, record: Record) -> WindowResult:
+        window, steps = self.windows[position - 1], self._steps(position)
+        return WindowResult(
             number=position,
             key=self.keys[position],
             lam=window.lam,
             lr=window.lr,
             iterations=window.iterations,
             steps=steps,
-            metrics=info["target"] | {"parameters": info["parameters"], "flops": steps * info["step_flops"]},
-            window=info["window"],
-            seconds=info["seconds"],
-            step_seconds=info["step_seconds"],
-            reused=info["trained_by"] != self.owner,
+            metrics={**record.target, "parameters": record.parameters, "flops": steps * record.step_flops},
+            window=record.window,
+            seconds=record.seconds,
+            step_seconds=record.step_seconds,
+            reused=record.trained_by != self.owner,
         )
-        self.results.append(result)
-        self.observer.window_done(result)

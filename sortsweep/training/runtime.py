@@ -1,6 +1,5 @@
 """Where and how a recipe is trained. All of it can change a result's last bits."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 from sortsweep.config import cost, schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
+from sortsweep.results import RuntimeIdentity
 
 # Where `training.compile: auto` expects to repay the minute or so that compiling takes. A GPU saves launches
 # on every step. On a CPU no run is long enough: `benchmarks/step.py` finds the compiled step no faster.
@@ -23,7 +23,7 @@ class Runtime:
     threads: int = 1
     compiled: bool = False
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> RuntimeIdentity:
         threads = self.threads if self.device.type == "cpu" else None
         return {
             "device": self.device.type,
@@ -64,12 +64,13 @@ def pick_device(name: str | None = None) -> torch.device:
     return torch.device(str(name).lower())
 
 
-def choose_runtime(recipe: Recipe, device: str | None = None, threads: int | None = None) -> Runtime:
-    """By default a small model or a factory's gets one thread, as in a trial, and a large one every core."""
+def threads_for(recipe: Recipe, cores: float = 1) -> int:
+    """For a trial and a final training alike, since they share windows only on equal threads."""
+    return 1 if cost.is_small(recipe) else max(int(cores), 1)
+
+
+def choose_runtime(recipe: Recipe, device: str | None = None, threads: int = 1) -> Runtime:
     chosen = pick_device(device)
-    if threads is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = 1 if cost.is_small(recipe) or recipe.model.factory else cores
     return Runtime(chosen, threads, should_compile(recipe, chosen))
 
 

@@ -1,82 +1,135 @@
-"""Training through one window."""
+"""A window is a step from a parent: `train_window`, which every command that trains comes down to."""
 
+import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import nn
 
-from sortsweep.config.schedule import Window, iterations, steps_per_iteration
+from sortsweep.config.schedule import Window, steps_per_iteration
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
+from sortsweep.models.network import count_parameters, count_step_flops
+from sortsweep.results import Scores
+from sortsweep.sorting.evaluation import Evaluator
 from sortsweep.sorting.task import derive_seed
+from sortsweep.store.windows import Arrays, Record
 from sortsweep.training.data import WindowData
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
-from sortsweep.training.store import Arrays
 
 LOSS_POINTS = 20
 BEAT_SECONDS = 0.5
-OPTIMISER = "optimiser/"
-"""Begins the names of the optimiser's arrays, where they are stored with the weights."""
+_OPTIMISER, _PROGRESS = "optimiser/", "progress/"
+"""Begin the names of the arrays that are stored beside the weights."""
 
 
 class Diverged(SortsweepError):
     """The loss or the weights are no longer finite."""
 
 
-def get_weights(model: nn.Module) -> Arrays:
-    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in model.state_dict().items()}
+@dataclass(frozen=True)
+class Parent:
+    """A model after `position` windows and `steps` steps, with the optimiser's state if that is kept."""
+
+    recipe: Recipe
+    runtime: Runtime
+    model: nn.Module
+    position: int = 0
+    steps: int = 0
+    optimiser: Arrays = field(default_factory=dict)
+
+    def arrays(self) -> Arrays:
+        weights = {name: tensor.detach().cpu().numpy().copy() for name, tensor in self.model.state_dict().items()}
+        return weights | {_OPTIMISER + name: array for name, array in self.optimiser.items()}
+
+    def loading(self, arrays: Arrays, position: int, steps: int) -> "Parent":
+        self.model.load_state_dict({name: torch.tensor(arrays[name]) for name in self.model.state_dict()})
+        state = {name.removeprefix(_OPTIMISER): a for name, a in arrays.items() if name.startswith(_OPTIMISER)}
+        return replace(self, position=position, steps=steps, optimiser=state)
 
 
-def set_weights(model: nn.Module, weights: Arrays) -> None:
-    model.load_state_dict(
-        {name: torch.tensor(array) for name, array in weights.items() if not name.startswith(OPTIMISER)}
+def train_window(
+    parent: Parent,
+    window: Window,
+    partial: Arrays | None = None,
+    beat: Callable[["WindowTraining"], None] = lambda training: None,
+) -> tuple[Parent, Record]:
+    """The next parent, which takes over the model, and its scores.
+
+    `beat` is called between steps, about twice a second. A `state()` taken there can come back as `partial`.
+    """
+    training = WindowTraining(parent, window, partial)
+    training.run(beat)
+    kept = training.stepper.optimiser.state() if parent.recipe.training.keep_optimizer else {}
+    child = replace(parent, position=parent.position + 1, steps=parent.steps + training.steps, optimiser=kept)
+    record, (ends, losses) = score(child, window.lam), training.loss_curve()
+    seconds = training.seconds
+    return child, replace(
+        record, loss_steps=ends, losses=losses, step_seconds=seconds, seconds=record.seconds + seconds
     )
+
+
+def score(parent: Parent, lam: float | None) -> Record:
+    """On the target, and on the window down to `lam`."""
+    start, recipe = time.perf_counter(), parent.recipe
+    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
+    target, maps = evaluator.target()
+    window = Scores(accuracy=target["accuracy"], error=target["error"])
+    if lam not in (None, recipe.task.sigma_min):
+        window = evaluator.validation(lam).summary()
+    if not math.isfinite(target["error"] + window["error"]):
+        raise Diverged(f"diverged (NaN) in the predictions after window {parent.position}")
+    costs = count_parameters(parent.model), count_step_flops(recipe)
+    return Record(target, window, *costs, seconds=time.perf_counter() - start, maps=maps)
 
 
 class WindowTraining:
     """The data depends on the seed and the window's position alone."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, window: Window, position: int, runtime: Runtime) -> None:
-        self.model, self.recipe, self.window, self.position = model, recipe, window, position
-        earlier = iterations(recipe.curriculum)[: position - 1] if recipe.training.keep_optimizer else []
-        self.earlier_steps = sum(earlier) * steps_per_iteration(recipe)
-        """That the optimiser has taken."""
-        self.device = runtime.device
-        self.steps = window.iterations * steps_per_iteration(recipe)
-        self.step = 0
+    def __init__(self, parent: Parent, window: Window, partial: Arrays | None) -> None:
+        if partial is not None:
+            parent = parent.loading(partial, parent.position, parent.steps)
+        self.parent, self.recipe, self.window, self.position = parent, parent.recipe, window, parent.position + 1
+        self.steps, self.step = window.iterations * steps_per_iteration(self.recipe), 0
         self.seconds = 0.0
         """Spent in training steps, drawing their data included."""
-        self.stepper = Stepper(model, recipe, runtime)
+        self.stepper = Stepper(parent.model, self.recipe, parent.runtime)
         self.thinning = -(-self.steps // LOSS_POINTS)
         self.loss_sums = self.stepper.optimiser.weights.new_zeros(-(-self.steps // self.thinning))
+        if parent.optimiser:
+            self.stepper.optimiser.restore(parent.optimiser)
+        if partial is not None:
+            self.loss_sums.copy_(torch.tensor(partial[f"{_PROGRESS}loss_sums"]))
+            self.step, self.seconds = int(partial[f"{_PROGRESS}step"][0]), float(partial[f"{_PROGRESS}seconds"][0])
 
-    def run(self, beat: Callable[[], None]) -> None:
-        """Train to the window's end. `beat` is called between steps, about twice a second."""
-        batches = WindowData(self.recipe, self.window.lam, self.position, self.device).batches(self.step)
-        sums = self.loss_sums.unbind()
+    def run(self, beat: Callable[["WindowTraining"], None]) -> None:
+        batches = WindowData(self.recipe, self.window.lam, self.position, self.parent.runtime.device).batches(self.step)
+        sums, earlier = self.loss_sums.unbind(), self.parent.steps if self.recipe.training.keep_optimizer else 0
         while self.step < self.steps:
             start = time.perf_counter()
             while self.step < self.steps:
-                if self.recipe.model.factory:
-                    self._seed_dropout()
+                if self.recipe.model.factory or ":" in self.recipe.training.optimizer:
+                    self._seed_users_code()
                 lr = self.window.piece.rate(self.window.lr, self.step)
-                sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, self.earlier_steps + self.step))
+                sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, earlier + self.step))
                 self.step += 1
                 if time.perf_counter() - start >= BEAT_SECONDS:
                     break
             self._check_finite()
             self.seconds += time.perf_counter() - start
             if self.step < self.steps:
-                beat()
+                beat(self)
         self.stepper.optimiser.release()
 
-    def _seed_dropout(self) -> None:
+    def _seed_users_code(self) -> None:
+        """It may draw random numbers, as dropout does."""
         seed = derive_seed("step", self.recipe.seed, self.position, self.step)
         torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
+        if self.parent.runtime.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
 
     def _check_finite(self) -> None:
@@ -91,20 +144,6 @@ class WindowTraining:
 
     def state(self) -> Arrays:
         """All that is needed to go on from here, to the bit."""
-        progress = {"loss_sums": self.loss_sums.cpu().numpy(), "step": np.array([self.step])}
-        arrays = within("model/", get_weights(self.model)) | within(OPTIMISER, self.stepper.optimiser.state())
-        return arrays | progress | {"seconds": np.array([self.seconds])}
-
-    def restore(self, state: Arrays) -> None:
-        set_weights(self.model, part("model/", state))
-        self.stepper.optimiser.restore(part(OPTIMISER, state))
-        self.loss_sums.copy_(torch.tensor(state["loss_sums"]))
-        self.step, self.seconds = int(state["step"][0]), float(state["seconds"][0])
-
-
-def within(prefix: str, arrays: Arrays) -> Arrays:
-    return {prefix + name: array for name, array in arrays.items()}
-
-
-def part(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        progress = {"loss_sums": self.loss_sums.cpu().numpy(), "step": [self.step], "seconds": [self.seconds]}
+        arrays = replace(self.parent, optimiser=self.stepper.optimiser.state()).arrays()
+        return arrays | {_PROGRESS + name: np.array(value) for name, value in progress.items()}

@@ -5,7 +5,7 @@ import pytest
 from support import tiny
 
 import sortsweep
-from sortsweep.api import inference
+from sortsweep.api import sort as sorting
 from sortsweep.errors import BadInput
 from sortsweep.models.network import build_model
 from sortsweep.models.saved import save_model
@@ -43,7 +43,7 @@ def test_any_layout_of_real_numbers(model, change):
     ],
 )
 def test_a_wrong_array_is_named_and_the_output_is_kept(model, monkeypatch, array, cause):
-    monkeypatch.setattr(inference, "_CHUNK_VALUES", 24)
+    monkeypatch.setattr(sorting, "_CHUNK_VALUES", 24)
     before = sort(model, ARRAY)
     with pytest.raises(BadInput, match=cause):
         sort(model, array)
@@ -51,7 +51,7 @@ def test_a_wrong_array_is_named_and_the_output_is_kept(model, monkeypatch, array
 
 
 def test_a_large_array_is_streamed(model, monkeypatch):
-    monkeypatch.setattr(inference, "_CHUNK_VALUES", 2**14)
+    monkeypatch.setattr(sorting, "_CHUNK_VALUES", 2**14)
     large, path = np.tile(ARRAY, (20_000, 1, 1)), model.parent / "large.npy"
     np.save(path, large)
     expected = np.tile(sort(model, ARRAY), (20_000, 1, 1))

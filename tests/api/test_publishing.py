@@ -10,11 +10,11 @@ from support import ROOT, TINY, trained
 
 import sortsweep
 from benchmarks import audit
-from sortsweep.api.experiments import CONTROL, RESTARTS, SINGLE, Experiments
-from sortsweep.api.results import to_csv
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.schema import PAPER_LAMBDAS, Recipe
+from sortsweep.paper.experiments import CONTROL, RESTARTS, SINGLE, Experiments
+from sortsweep.reports.table import to_csv
 from sortsweep.sorting.evaluation import Evaluator
 
 

@@ -2,16 +2,20 @@
 
 import shutil
 
+import optuna
 import pytest
 from driving import RATES, faulty, space, states
 from mlflow import MlflowClient
-from support import ROOT, TINY, Heard
+from support import ROOT, TINY, Heard, tiny
 
 import sortsweep
 from benchmarks import audit
-from sortsweep.api.tuning import parse_duration
+from sortsweep.api.tune import parse_duration
+from sortsweep.config import cost
 from sortsweep.errors import BadInput
 from sortsweep.folders import RunsFolder
+from sortsweep.search.study import read_trials
+from sortsweep.store.sqlite import sqlite_uri
 from sortsweep.tracking.database import open_database
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -74,10 +78,6 @@ def test_the_front_of_two_objectives(runs):
 
 
 def test_pruning_is_recorded_and_goes_on_after_a_resume(runs):
-    import optuna
-
-    from sortsweep.tracking.database import sqlite_uri
-
     rates = [0.02, 0.021, 0.022, 1e-9]
     pruned = space(
         {
@@ -135,6 +135,32 @@ def test_resources_that_do_not_exist_are_an_error(runs, resources):
         with pytest.raises(BadInput, match="no node has them"):
             sortsweep.tune(space({"sweep.resources": resources}), runs=runs)
     assert len(client(runs).search_runs(["1"])) == 1  # starts without a trial share one parent run
+
+
+def test_a_tune_callback_and_optuna_see_each_window(runs):
+    from ray.tune import Callback
+
+    class Seen(Callback):
+        def on_trial_result(self, iteration, trials, trial, result, **info):
+            self.rows.append((trial.config["training.lr"], result["window"], result["lambda"], result["accuracy"]))
+
+    seen = Seen()
+    seen.rows = []
+    sortsweep.tune(space(RATES), trials=2, runs=runs, callbacks=[seen])
+    trials = read_trials(runs / "sweeps/sweep")
+    expected = [(t.recipe.training.lr, w.number, w.lam, w.metrics["accuracy"]) for t in trials for w in t.windows]
+    assert (sorted(seen.rows), len(expected)) == (sorted(expected), 6)
+    told = optuna.load_study(study_name=None, storage=sqlite_uri(runs / "sweeps/sweep/study.db")).trials
+    assert [t.intermediate_values for t in told] == [
+        {w.number: w.metrics["accuracy"] for w in t.windows} for t in trials
+    ]
+
+
+def test_train_takes_a_large_models_windows_from_the_sweep(runs):
+    large = {"model.width": 512, "model.ff_width": 512, "training.batch_size": 64, "curriculum.windows": 1}
+    assert not cost.is_small(tiny(large))
+    sortsweep.tune(space(large), runs=runs)
+    assert sortsweep.train(runs / "sweeps/sweep/best.yaml", device="cpu", runs=runs)["windows"][0]["reused"]
 
 
 def test_durations():

@@ -53,6 +53,7 @@ def test_an_empty_recipe_is_the_papers(file):
         *(CLEAN.replace("0.0001", number) for number in ("1e-4", "1E-4", "1.0e-4", '"1e-4"', ".0001")),
         *(CLEAN.replace("500000", count) for count in ("500_000", "5e5", "500000.0")),
         CLEAN.replace("cnn", "CNN"),
+        CLEAN.replace(": ", ":\t").replace("\n", "\t# why\n\t\n"),
         CLEAN.replace("\n", "\r\n"),
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
         f"# été\n{CLEAN}".encode("cp1252"),
@@ -72,7 +73,7 @@ def test_spellings_read_as_the_clean_file(file, content):
         ("model:\n  widht: 3", "2: model.widht: unknown key", "`width`"),
         ("lr: 3", "1: lr: unknown key", "under `training:`"),
         ("model:\n  width: 8\n  width: 16", "3: model.width: is given twice", "line 2"),
-        ("model:\n\twidth: 8", "2: width: is indented with a tab", "spaces"),
+        ("model:\n\twidth: 8", "2: is indented with a tab", "spaces"),
         ("model:\n  width:\xa08\n  heads: 2", "2: holds a non-breaking", "plain"),
         ("model:\n\xa0\xa0width: 8", "2: holds a non-breaking", "plain"),
         ("task:\n\u2003\u2003seed: 8", "2: holds a non-breaking", "plain"),
@@ -100,6 +101,10 @@ def test_spellings_read_as_the_clean_file(file, content):
         ("training:\n  betas: [0.9, 1]", "2: training.betas.1: must be below 1", "is 1"),
         ("training:\n  optimizer_args: {lr: 1}", "2: training.optimizer_args.lr: is set by", "training.lr"),
         ("training:\n  optimizer: soap\n  optimizer_args: {f: 1}", "3: training.optimizer_args.f: is not", "takes"),
+        ("sweep:\n  name: été".encode("cp1252"), "2: sweep.name: holds a character that cannot", "UTF-8"),
+        ("seed: 1 # λ\nsweep:\n  name: é".encode() + b"\xff", "3: sweep.name: holds a character", "UTF-8"),
+        ("seed: &a [*a]", "1: is nested deeper", "20 levels"),
+        ("seed: 1\n---\nseed: 2", "3: holds a second document", "Remove"),
         ("training:\n  lr: .nan", "2: training.lr", "finite"),
         ("sweep:\n  name: ../up", "2: sweep.name: '../up' is a path", "--runs"),
         ("task:\n  dim: {values: [2, 3]}", "2: task.dim: cannot be a range", "fixed"),
@@ -118,6 +123,10 @@ def test_a_mistake_gets_file_line_key_cause_and_fix(file, content, start, fix):
     message = refusal(path)
     assert message.startswith(f"{path}:{start}")
     assert fix in message
+
+
+def test_one_bad_byte_in_a_comment_garbles_nothing_else(file):
+    assert load_space(file("sweep: {name: été}  # ".encode() + b"\xe9")).sweep.name == "été"
 
 
 def test_all_mistakes_come_at_once(file):

@@ -9,9 +9,9 @@ import sortsweep
 from benchmarks import audit
 from benchmarks.soak import soak
 from sortsweep.config.loading import load_recipe
+from sortsweep.engine import cluster
 from sortsweep.folders import RunsFolder
 from sortsweep.interrupts import Interrupts
-from sortsweep.sweep import cluster
 from sortsweep.tracking import ui
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,9 @@ from driving import RATES, cli, faulty, finish, space_file, start, states, wait_
 from support import ROOT
 
 from benchmarks import audit
-from sortsweep.sweep import cluster
+from sortsweep import internals
+from sortsweep.engine import cluster
+from sortsweep.host import environment
 from sortsweep.tracking import ui
 
 pytestmark = pytest.mark.slow
@@ -20,23 +22,18 @@ def nodes():
     """A cluster without any node yet. Commands started meanwhile inherit its token and its private HOME."""
     with cluster.scratch_folder() as scratch:
         private = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(scratch)} | cluster.private_home(scratch)
-        with cluster.environment(cluster.QUIET | cluster.LOOPBACK_ONLY | private):
-            from ray._private import ray_constants
-            from ray._raylet import AuthenticationTokenLoader
+        with environment(cluster.QUIET | cluster.LOOPBACK_ONLY | private), internals.ray_on_loopback():
             from ray.cluster_utils import Cluster
 
-            ray_constants.ENABLE_RAY_CLUSTER = False
-            AuthenticationTokenLoader.instance().reset_cache()
             made = Cluster()
             try:
                 yield made
             finally:
                 made.shutdown()
-                AuthenticationTokenLoader.instance().reset_cache()
 
 
 def add(nodes, name, env=None, **resources):
-    with cluster.environment({"NODE_NAME": name} | (env or {})):
+    with environment({"NODE_NAME": name} | (env or {})):
         return nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **{"num_cpus": 1} | resources)
 
 

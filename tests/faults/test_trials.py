@@ -8,8 +8,8 @@ from support import Heard
 import sortsweep
 from benchmarks import audit
 from sortsweep.errors import SortsweepError
-from sortsweep.sweep.study import Study
-from sortsweep.tracking.database import sqlite_uri
+from sortsweep.search.study import Study
+from sortsweep.store.sqlite import sqlite_uri
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

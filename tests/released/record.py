@@ -134,7 +134,7 @@ def pack(runs):
 
 
 def main(folder):
-    from sortsweep.sweep.cluster import connect
+    from sortsweep.engine.cluster import connect
 
     runs = folder / "runs"
     with connect(None), tempfile.TemporaryDirectory() as scratch:

@@ -93,3 +93,16 @@ def test_cleaning_keeps_its_results(released_runs):
     assert sortsweep.clean(runs=released_runs)["windows_freed"] > 0
     assert holds(sortsweep.status("finished", runs=released_runs)["trials"], STORED["status of a sweep"]["trials"])
     assert sortsweep.clean("interrupted", runs=released_runs)["deleted_sweep"] == "interrupted"
+
+
+@pytest.mark.parametrize("damaged", ["study.db", "space.yaml"])
+def test_one_unreadable_sweep_does_not_break_the_others(released_runs, damaged):
+    (released_runs / "sweeps/interrupted" / damaged).write_text("[")
+    listed = sortsweep.status(runs=released_runs)
+    assert [sweep["name"] for sweep in listed["sweeps"]] == ["finished"]
+    assert damaged in listed["unreadable"]["interrupted"]
+    cleaned = sortsweep.clean(runs=released_runs)
+    assert (cleaned["windows_freed"] > 0, list(cleaned["unreadable"])) == (True, ["interrupted"])
+    assert any(released_runs.glob("windows/*/*.partial"))  # it may be the damaged sweep's
+    sortsweep.clean("interrupted", runs=released_runs)
+    assert sortsweep.status(runs=released_runs)["unreadable"] == {}

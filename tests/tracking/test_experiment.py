@@ -4,10 +4,11 @@ import pytest
 from support import tiny, trained
 
 from sortsweep.folders import RunsFolder
-from sortsweep.tracking.database import chosen_uri, open_database, sqlite_uri, without_password
+from sortsweep.store.sqlite import sqlite_uri
+from sortsweep.store.windows import FolderStore
+from sortsweep.tracking.database import chosen_uri, open_database, without_password
 from sortsweep.tracking.experiment import Experiment
 from sortsweep.tracking.view import RunView
-from sortsweep.training.store import FolderStore
 
 
 class Killed(BaseException):

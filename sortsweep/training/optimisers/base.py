@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sortsweep.config.schema import Training
-from sortsweep.training.store import Arrays
+from sortsweep.store.windows import Arrays
 
 Differentiate = Callable[[], tuple[Tensor, Tensor]]
 """The loss at the current weights, and its gradient as one vector in the order of `parameters`."""

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from sortsweep.config.schema import Training
+from sortsweep.store.windows import Arrays
 from sortsweep.training.optimisers.base import Differentiate, Optimiser
-from sortsweep.training.store import Arrays
 
 _TORCHS = {"adam": "torch.optim:Adam", "adamw": "torch.optim:AdamW"}
 

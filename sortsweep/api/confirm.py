@@ -1,0 +1,102 @@
+"""`confirm`: is the winner more than luck, and more than its baselines?"""
+
+import statistics
+from collections.abc import Sequence
+
+from sortsweep import files
+from sortsweep.config import schedule
+from sortsweep.config.schema import Recipe
+from sortsweep.errors import BadInput, SortsweepError
+from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.host import borrowed
+from sortsweep.jobs.session import Session
+from sortsweep.listener import Listener
+from sortsweep.results import Candidate, Confirmation
+from sortsweep.search import comparison, selection
+from sortsweep.search.folder import SweepFolder
+from sortsweep.search.intervals import paired_difference, verdict
+from sortsweep.search.trial import Trial
+from sortsweep.tracking.parent import attach
+
+
+@borrowed()
+def confirm(
+    sweep: StrPath,
+    *,
+    top: int = 3,
+    seeds: int = 5,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+    retry_failed: bool = False,
+    runs: StrPath = DEFAULT_RUNS,
+    listener: Listener | None = None,
+) -> Confirmation:
+    """Retrain the `top` trials on fresh seeds, beside the winner's control and the paper's schedule."""
+    if not (1 <= top <= 1000 and 1 <= seeds <= 1000):
+        raise BadInput(f"--top and --seeds must be from 1 to 1000, but are {top} and {seeds}")
+    runs_folder, listener = RunsFolder.at(runs), listener or Listener()
+    folder = SweepFolder.find(runs_folder, sweep)
+    session = Session(runs_folder, listener, address, tracking_uri, retry_failed)
+    with folder.exclusively():
+        trials = folder.trials()
+        leaders = selection.ranked(trials, folder.space.sweep.objectives)[:top]
+        if not leaders:
+            raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
+        listener.log_to(folder.path / "sweep.log")
+        listener.say(
+            f"Confirming {len(leaders)} trials and 2 baselines on {seeds} seeds, with a short search for the control."
+        )
+        with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm"):
+            fresh = [(leaders[0].recipe.seed + k) % 2**63 for k in range(1, seeds + 1)]
+            result = _compare(session, folder, leaders, fresh)
+            files.write_json(folder.confirmation_file, result)
+            folder.write_best(trials)
+        attach(folder, {"best.yaml": folder.best_file.read_bytes()}, runs_folder, tracking_uri, listener)
+    return result
+
+
+def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds: list[int]) -> Confirmation:
+    sweep = folder.space.sweep
+
+    def retrain(recipes: dict[str, Recipe], label: str) -> dict[str, list[Trial]]:
+        proposals = [p for name, recipe in recipes.items() for p in comparison.seeded(name, recipe, seeds)]
+        trials = session.run_list(proposals, sweep, label)
+        return {name: trials[k * len(seeds) : (k + 1) * len(seeds)] for k, name in enumerate(recipes)}
+
+    def loss(trials: Sequence[Trial]) -> float:
+        """By the sweep's own objective, on the validation set."""
+        sign = -1 if selection.direction(sweep.score) == "maximize" else 1
+        return sign * statistics.fmean((selection.told(trial, [sweep.score]) or [0])[0] for trial in trials)
+
+    results = retrain({leader.name: leader.recipe for leader in leaders}, "leaders")
+    leaders = sorted(leaders, key=lambda leader: loss(results[leader.name]))
+    winner = leaders[0]
+    searched = session.run_list(comparison.control_search(winner.recipe), sweep, "control search")
+    control = min(searched, key=lambda trial: loss([trial])).recipe
+    results |= retrain({"control": control, "paper schedule": comparison.paper_schedule(winner.recipe)}, "baselines")
+
+    candidates: list[Candidate] = []
+    for name in [*(leader.name for leader in leaders), "control", "paper schedule"]:
+        found, recipe = comparison.summarise(name, results[name]), schedule.explicit(results[name][0].recipe)
+        difference = paired_difference(candidates[0]["accuracies"], found["accuracies"]) if candidates else None
+        candidates.append({**found, "difference": difference, "recipe": recipe.to_dict()})
+    return {
+        "sweep": folder.name,
+        "winner": winner.number,
+        "trials": [leader.number for leader in leaders],
+        "seeds": seeds,
+        "candidates": candidates,
+        "control_search": [
+            {"name": trial.name, "validation": None if trial.diverged else trial.metrics["accuracy"]}
+            for trial in searched
+        ],
+        "verdicts": [
+            f"The winner is {winner.name}, by mean validation {sweep.score}. Paired differences in test accuracy:",
+            *(verdict(f"{winner.name} minus {c['name']}", c["difference"]) for c in candidates if c["difference"]),
+            *(
+                f"{c['name']} diverged on {c['diverged']} seeds, which count as chance."
+                for c in candidates
+                if c["diverged"]
+            ),
+        ],
+    }

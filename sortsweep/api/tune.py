@@ -1,0 +1,112 @@
+"""`tune`: run, resume or extend a sweep."""
+
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from sortsweep.config.loading import Source, load_space
+from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.words import show_command, show_path
+from sortsweep.errors import BadInput, SortsweepError
+from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.host import borrowed
+from sortsweep.jobs.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
+from sortsweep.listener import Listener
+from sortsweep.results import Status, Tree
+
+if TYPE_CHECKING:
+    from sortsweep.search.folder import SweepFolder
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
+
+
+def parse_duration(duration: str | float | None) -> float | None:
+    """Seconds, from `2h`, `1h30m`, `90s` or a number of seconds."""
+    if duration is None:
+        return None
+    text, part = str(duration).lower().replace(" ", ""), r"(\d+(?:\.\d+)?)(min|[dhms]|$)"
+    seconds = sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(part, text))
+    if not seconds or re.sub(part, "", text) or re.search(r"[a-z][\d.]+$", text):
+        raise BadInput(f"--timeout needs a duration such as 2h, 1h30m or 90s, but is {duration!r}")
+    return seconds
+
+
+@borrowed()
+def tune(
+    space: Source,
+    overrides: Overrides = None,
+    *,
+    trials: int | None = None,
+    name: str | None = None,
+    timeout: str | float | None = None,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+    retry_failed: bool = False,
+    reuse: bool = True,
+    runs: StrPath = DEFAULT_RUNS,
+    listener: Listener | None = None,
+    callbacks: Sequence[Any] = (),
+) -> Status:
+    """Bring the sweep to `trials` trials in all, and return its `status`. `callbacks` are Ray Tune's."""
+    listener = listener or Listener()
+    options = {key: value for key, value in {"sweep.trials": trials, "sweep.name": name}.items() if value is not None}
+    loaded = load_space(space, as_mapping(overrides) | options)
+    seconds, runs_folder, examples = parse_duration(timeout), RunsFolder.at(runs), loaded.sample(EXAMPLES)
+    for warning in loaded.warnings:
+        listener.warn(warning)
+    check_code(examples)
+
+    # Imported only now, so that a bad file is refused at once.
+    from sortsweep.api.status import sweep_status
+    from sortsweep.jobs.session import Session
+    from sortsweep.search.folder import SweepFolder
+    from sortsweep.search.proposers import SearchProposer
+    from sortsweep.tracking.parent import attachments
+
+    if not address:
+        check_memory(examples)
+    session = Session(runs_folder, listener, address, tracking_uri, retry_failed, seconds, reuse, callbacks)
+    runs_folder.create()
+    folder = SweepFolder(runs_folder.sweeps / str(loaded.sweep.name))
+    with folder.exclusively():
+        if changes := folder.adopt(loaded):
+            raise BadInput(_refusal(folder, changes, space, as_mapping(overrides), runs))
+        listener.log_to(folder.path / "sweep.log")
+        with session, session.open(folder.path, folder.name, loaded.sweep.objectives) as study:
+            known = study.trials.values()
+            session.attachments = lambda: attachments(folder, list(known))
+            finished = sum(trial.state != "running" for trial in known)
+            if (left := loaded.possible_trials - finished) > 0:
+                so_far, cost = f" ({finished} already finished)" if finished else "", expected_cost(examples, left)
+                listener.say(f"Sweep {folder.name}: {left} trials{so_far}, about {describe_cost(cost)}.")
+            proposer = SearchProposer(loaded, study)
+            session.run(proposer, loaded.sweep, examples, folder.name, lambda: folder.write_best(list(known)))
+            folder.write_best(list(known))
+    if session.timed_out:
+        listener.say("Time is up. Unfinished trials are saved: the same command goes on with them.")
+    elif len(known) < loaded.trials:
+        listener.say(f"The space is used up: all {len(known)} points that can be built have been tried.")
+    if known and all(trial.state == "failed" for trial in known):
+        raise SortsweepError(f"every trial failed: {next(iter(known)).reason}. Mend the cause, then add --retry-failed")
+    return sweep_status(folder)
+
+
+def _refusal(folder: "SweepFolder", changes: list[str], space: Source, sets: Tree, runs: StrPath) -> str:
+    names = (f"{folder.name}-{number}" for number in itertools.count(2))
+    free = next(name for name in names if not folder.path.with_name(name).exists())
+    new = f"pass name={free!r}, as --name does"
+    if isinstance(space, str | PathLike):
+        options = [word for key, value in sets.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+        new = show_command("tune", space, *options, "--name", free, runs=runs)
+    lines = [
+        f"the sweep {folder.name!r} was run with a different space:",
+        *(f"  {change}" for change in changes),
+        "To go on with the old sweep:",
+        f"  {show_command('tune', show_path(folder.space_file), runs=runs)}",
+        "To start the new one beside it:",
+        f"  {new}",
+    ]
+    return "\n".join(lines)

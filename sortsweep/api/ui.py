@@ -1,0 +1,48 @@
+"""`ui`: MLflow's UI, with links to a sweep."""
+
+from collections.abc import Callable
+
+from sortsweep.errors import BadInput, SortsweepError
+from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.host import borrowed
+from sortsweep.results import UiResult
+from sortsweep.search.folder import SweepFolder
+from sortsweep.search.study import Study
+from sortsweep.tracking.recorder import read_ids
+from sortsweep.tracking.ui import HOST, free_port, links, serve_runs
+
+
+@borrowed()
+def ui(
+    ready: Callable[[UiResult], None],
+    sweep: StrPath | None = None,
+    *,
+    port: int = 5000,
+    runs: StrPath = DEFAULT_RUNS,
+) -> None:
+    """Serve until interrupted. `ready` gets the address and the links once they work."""
+    runs_folder = RunsFolder.at(runs)
+    folder = SweepFolder.find(runs_folder, sweep) if sweep else next(iter(SweepFolder.all(runs_folder)), None)
+    elsewhere = read_ids(folder.path).uri if folder else None
+    if elsewhere and elsewhere.startswith("http"):
+        ready(_addresses(elsewhere, folder))
+        return
+    if elsewhere:
+        raise BadInput(f"this sweep is logged to {elsewhere}. Run `mlflow server --backend-store-uri` on that")
+    if folder is None and not runs_folder.database.exists():
+        raise BadInput(f"nothing has been run in {runs_folder.root}. Run `sortsweep tune` first, or pass --runs")
+    port = free_port(port)
+    with serve_runs(runs_folder, port) as server:
+        ready({**_addresses(f"http://{HOST}:{port}", folder), "serving": True, "port": port})
+        server.wait()
+    raise SortsweepError(f"MLflow's server stopped. Its log is {runs_folder.root / 'ui.log'}")
+
+
+def _addresses(url: str, folder: SweepFolder | None) -> UiResult:
+    if folder is None or (ids := read_ids(folder.path)).experiment is None:
+        return {"url": url, "sweep": None, "links": {}, "serving": False}
+    with Study(folder.path) as study:
+        winner, _ = folder.winner(list(study.trials.values()))
+    best_run = ids.runs.get(str(winner.number)) if winner else None
+    found = links(url, ids.experiment, study.uid, folder.space.sweep.score, best_run)
+    return {"url": url, "sweep": folder.name, "links": found, "serving": False}

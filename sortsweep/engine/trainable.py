@@ -1,0 +1,111 @@
+"""What Tune runs: one full curriculum, with a report after each window."""
+
+import gc
+import os
+import socket
+import time
+from collections.abc import Generator
+from contextlib import closing
+from typing import TypeVar
+
+import ray
+import torch
+from ray import tune
+from ray.actor import ActorProxy
+
+from sortsweep.engine.job import Failure, Job, SweepFailed, require_version, version
+from sortsweep.engine.store import WindowStore
+from sortsweep.errors import SortsweepError, describe
+from sortsweep.sorting.evaluation import Evaluator, detailed_test
+from sortsweep.store.windows import Kind
+from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
+from sortsweep.training.runtime import choose_runtime, threads_for
+from sortsweep.training.window import Diverged
+
+_POLL_SECONDS = 0.1
+T = TypeVar("T")
+
+
+def run_trial(job: Job, store: ActorProxy[WindowStore]) -> None:
+    try:
+        with closing(_results(job, _Remote(store, job.number))) as results:
+            for result in results:
+                tune.report(result)  # in a pruned trial, this raises SystemExit
+    finally:
+        if torch.cuda.is_initialized():  # this worker is reused, and its GPU may be shared
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
+def _results(job: Job, remote: "_Remote") -> Generator[dict[str, object], None, None]:
+    try:
+        require_version(host := socket.gethostname(), version(), job.version)
+        if job.home:
+            os.environ["HOME"] = job.home
+        recipe, placement = job.recipe, job.placement
+        runtime = choose_runtime(recipe, "auto" if placement.gpus else "cpu", threads_for(recipe, placement.cpus))
+        if placement.gpus and runtime.device.type == "cpu":
+            remote.note(f"Ray offers a GPU on {host}, but torch {torch.__version__} sees none: using the CPU")
+        run = CurriculumRun(recipe, runtime, remote, remote, job.owner, job.share)
+        for window in run.each_window(need_model=bool(job.test_lambdas)):
+            result: dict[str, object] = {"window": window.number, "lambda": window.lam, "lr": window.lr}
+            if job.test_lambdas and window.number == len(run.windows):
+                evaluator = Evaluator(recipe, run.model.eval(), runtime.device)
+                result["tests"] = [detailed_test(evaluator, lam) for lam in job.test_lambdas]
+            yield {**result, "steps": window.steps, **window.metrics, "record": window}
+    except Paused:
+        pass
+    except (Exception, SystemExit) as error:
+        _wait(remote.store.fail.remote(job.number, failure := _failure(error)))
+        raise SortsweepError(failure.reason) from error
+
+
+def _failure(error: BaseException) -> Failure:
+    if isinstance(error, SweepFailed | Diverged):
+        return Failure("diverged" if isinstance(error, Diverged) else "sweep", str(error))
+    if _is_out_of_memory(error):
+        return Failure("out of memory", f"out of memory ({describe(error)})")
+    return Failure("error", describe(error))
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    words = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return any(word in str(error) for word in words) or bool(error.__cause__ and _is_out_of_memory(error.__cause__))
+
+
+def _wait(call: "ray.ObjectRef[T]") -> T:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayError as error:
+        raise SweepFailed(describe(getattr(error, "cause", None) or error)) from None
+
+
+class _Remote(Observer):
+    """The store actor, as the store and the observer of one curriculum."""
+
+    def __init__(self, store: ActorProxy[WindowStore], trial: int) -> None:
+        self.store, self.trial = store, trial
+
+    def begin(self, keys: list[str]) -> None:
+        _wait(self.store.begin.remote(self.trial, keys, ray.get_runtime_context().current_actor))
+
+    def get(self, key: str, kind: Kind) -> bytes | None:
+        return _wait(self.store.get.remote(self.trial, key, kind))
+
+    def put(self, key: str, kind: Kind, content: bytes) -> None:
+        _wait(self.store.put.remote(self.trial, key, kind, content))
+
+    def claim(self, key: str) -> None:
+        while self.beat(0):
+            if _wait(self.store.claim.remote(self.trial, key)):
+                return
+            time.sleep(_POLL_SECONDS)
+        raise Paused
+
+    def beat(self, steps: int) -> bool:
+        return _wait(self.store.beat.remote(self.trial, steps))
+
+    def note(self, message: str) -> None:
+        _wait(self.store.note.remote(self.trial, message))

@@ -1,0 +1,162 @@
+"""Running a study to its end: the cluster, the ledger and MLflow, started and stopped in order."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from sortsweep.config import cost, schedule
+from sortsweep.config.factory import installed_version
+from sortsweep.config.schema import Recipe, Sweep
+from sortsweep.engine import cluster
+from sortsweep.engine.placement import place
+from sortsweep.folders import RunsFolder
+from sortsweep.interrupts import Interrupts
+from sortsweep.listener import Listener
+from sortsweep.search import comparison, selection
+from sortsweep.search.ledger import Ledger
+from sortsweep.search.proposers import ListProposer, Proposer
+from sortsweep.search.study import Study
+from sortsweep.search.trial import Proposal, Trial
+from sortsweep.store.version import code_version
+from sortsweep.tracking.database import chosen_uri
+from sortsweep.tracking.recorder import Recorder
+from sortsweep.tracking.view import PARENT, RunView
+
+_PATIENCE_SECONDS = 20
+"""How long an interrupted run waits for MLflow."""
+
+
+@dataclass
+class Session:
+    """It has one study open at a time. Ray starts only when there is work for it, and then serves them all."""
+
+    runs: RunsFolder
+    listener: Listener
+    address: str | None = None
+    tracking_uri: str | None = None
+    retry_failed: bool = False
+    timeout: float | None = None
+    share: bool = True
+    callbacks: Sequence[Any] = ()
+    attachments: Callable[[], dict[str, bytes]] = dict
+    """The parent run's artifacts, asked for when a study is closed."""
+
+    def __post_init__(self) -> None:
+        self.tracking_uri, self.timed_out = chosen_uri(self.tracking_uri, self.runs), False
+        self._stack = ExitStack()
+        self._scratch: Path | None = None
+        if self.address:
+            cluster.check_address(self.address)
+
+    def __enter__(self) -> Self:
+        self._deadline = time.monotonic() + (self.timeout or math.inf)
+        self._interrupts = self._stack.enter_context(Interrupts())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @contextmanager
+    def open(self, folder: Path, name: str, objectives: Sequence[str] = ("accuracy",)) -> Iterator[Study]:
+        """The study in `folder`, whose lock the caller holds. `name` is also its experiment's."""
+        with Study.create(folder, name, objectives) as self.study:
+            self._recorder = Recorder(self.runs, self.tracking_uri, name, self.study.uid, folder, self.listener)
+            self._recorder.show(RunView(PARENT, name, "running"))
+            for trial in self.study.trials.values():
+                self._recorder.show(RunView.of(trial, interrupted=True))
+            if self.tracking_uri is None:  # a server's credentials may lie in HOME, which changes while Ray starts
+                self._recorder.start()
+            state = "failed"
+            try:
+                yield self.study
+                state = "interrupted" if self.timed_out else "complete"
+            except KeyboardInterrupt:
+                state = "interrupted"
+                raise
+            finally:
+                for trial in (trial for trial in self.study.trials.values() if trial.state == "running"):
+                    self._recorder.show(RunView.of(trial, interrupted=True))
+                self._recorder.show(RunView(PARENT, name, state))
+                self._recorder.close(
+                    lambda experiment: experiment.attach(PARENT, self.attachments()),
+                    patience=_PATIENCE_SECONDS if self._interrupts.requested else None,
+                )
+
+    def run_list(self, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Trial]:
+        """The trial of each proposal, run if need be. `sweep` gives the resources."""
+        unpruned = sweep.model_copy(update={"pruning": "none"})
+        self.run(ListProposer(proposals, self.study), unpruned, [proposal.recipe for proposal in proposals], label)
+        trials = [next(t for t in self.study.trials.values() if t.proposal == proposal) for proposal in proposals]
+        comparison.require_results(trials)
+        return trials
+
+    def run(
+        self,
+        proposer: Proposer,
+        sweep: Sweep,
+        examples: Sequence[Recipe],
+        label: str,
+        finished: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`examples` are typical of the trials to come. `finished` is called as each ends."""
+
+        def changed(trial: Trial) -> None:
+            self._recorder.show(RunView.of(trial))
+            if trial.state != "running":
+                finished()
+
+        def tick(steps: dict[int, int]) -> None:
+            self.timed_out = time.monotonic() > self._deadline and ledger.left() > 0
+            if self.timed_out or self._interrupts.requested:
+                ledger.stop()
+            trials = ledger.trials()
+            done, total = sum(trial.state != "running" for trial in trials), len(trials) + proposer.remaining()
+            begun = sum(steps.get(t.number, 0) / schedule.total_steps(t.recipe) for t in trials if t.state == "running")
+            leaders = [trial.summary() for trial in selection.ranked(trials, self.study.objectives)[:5]]
+            self.listener.progress(f"{label}: {done} of {total} trials", (done + begun) / max(total, 1), leaders)
+
+        for trial in list(self.study.trials.values()):
+            if self.retry_failed and trial.state == "failed" and proposer.wants(trial):
+                self.study.add(trial.proposal, proposer.ranges, retry_of=trial)
+        ledger = Ledger(self.study, proposer, sweep, self.listener, changed)
+        self._note_code_change(examples[0], more_to_run=ledger.left() > 0)
+        if not ledger.left():
+            return
+        scratch = self._connect()
+        self._recorder.start()
+        from sortsweep.engine import launch, store, tuner  # Ray, which `_connect` imports with its settings
+
+        placement = place(sweep.resources, cluster.nodes(), small=all(map(cost.is_small, examples)))
+        slots, home = placement.slots(cluster.nodes()), None if self.address else os.environ.get("HOME")
+        device = f"{placement.gpus:g} GPU each" if placement.gpus else "on the CPU"
+        self.listener.say(f"Running {min(slots, ledger.left())} at a time, {device}.")
+        with store.serving(self.runs.windows, sweep.stall_seconds) as actor:
+            tuner.run(launch.Launch(ledger, actor, placement, self.share, home, tick, slots), scratch, self.callbacks)
+        if self._interrupts.requested:
+            raise KeyboardInterrupt
+        if ledger.error:
+            raise ledger.error
+        tick({})
+
+    def _connect(self) -> Path:
+        if self._scratch is None and not self._interrupts.requested:
+            self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
+            self._scratch = self._stack.enter_context(cluster.connect(self.address))
+        if self._scratch is None or self._interrupts.requested:
+            raise KeyboardInterrupt
+        return self._scratch
+
+    def _note_code_change(self, example: Recipe, more_to_run: bool) -> None:
+        study, code = self.study, "+".join(filter(None, [code_version(), installed_version(example)]))
+        if study.code not in (None, code) and study.trials:
+            self.listener.warn(
+                f"The training code has changed since this last ran ({study.code} to {code}). Finished trials keep "
+                "their scores, which may no longer compare or replay exactly; unfinished ones start again."
+            )
+        if study.code != code and more_to_run:
+            study.set_code(code)

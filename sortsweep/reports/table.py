@@ -1,0 +1,29 @@
+"""A status as CSV."""
+
+import csv
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+
+def to_csv(found: Mapping[str, Any]) -> str:
+    """A `status` as a table: one row a trial, or one a sweep."""
+    rows = []
+    for item in found.get("trials", found.get("sweeps", [])):
+        row = {key: value for key, value in item.items() if not isinstance(value, dict)}
+        for nested in ("metrics", "best_metrics", "counts", "params"):
+            row |= item.get(nested) or {}
+        rows.append({key: _cell(value) for key, value in row.items()})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}) or ["number"], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return json.dumps(value) if isinstance(value, list | dict) else value

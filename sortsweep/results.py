@@ -1,0 +1,278 @@
+"""What the commands return, and print with `--json`. `docs/commands.md` explains the fields."""
+
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
+
+Tree = dict[str, Any]
+"""A recipe, a space or a part of one, as a file spells it."""
+
+
+class Scores(TypedDict):
+    accuracy: float
+    error: float
+
+
+class TargetScores(Scores):
+    precision_limit: float | None
+    precision_saturated: bool
+
+
+class Metrics(TargetScores):
+    parameters: int
+    flops: int
+
+
+Lambda = TypedDict("Lambda", {"lambda": float})
+
+
+class TestScores(Scores, Lambda):
+    accuracy_quantiles: list[float]
+    error_quantiles: list[float]
+
+
+class PlannedWindow(Lambda):
+    iterations: int
+    lr: float
+
+
+class TrainedWindow(PlannedWindow):
+    number: int
+    key: str
+    steps: int
+    metrics: Metrics
+    window: Scores
+    seconds: float
+    step_seconds: float
+    reused: bool
+
+
+class Cost(TypedDict):
+    trials: int
+    steps: int
+    flops: float | None
+
+
+class TimeEstimate(TypedDict):
+    device: str
+    parallel: int
+    flops: float
+    hours: float
+
+
+class CheckResult(TypedDict):
+    config: Tree
+    searched: list[str]
+    ranges: dict[str, Tree]
+    points: int | None
+    warnings: list[str]
+    cost: Cost
+    windows: list[PlannedWindow] | None
+    estimate: NotRequired[TimeEstimate]
+
+
+class TrialSummary(TypedDict):
+    number: int
+    name: str
+    state: str
+    reason: str | None
+    params: Tree
+    metrics: Mapping[str, Any]
+    """`Metrics`; before the first window's end, each is None."""
+    mlflow_run_id: str | None
+    windows_planned: int
+    windows_trained: int
+    windows_reused: int
+
+
+class Compute(TypedDict):
+    windows_trained: int
+    windows_reused: int
+    flops_trained: int
+    flops_reused: int
+    flops_pruned: int
+    step_seconds: float
+
+
+class References(TypedDict):
+    chance: float
+    control: float | None
+    published: float | None
+
+
+class BriefStatus(TypedDict):
+    name: str
+    running: bool
+    target_trials: int
+    counts: dict[str, int]
+    best: int | None
+    best_metrics: Metrics | None
+
+
+class Status(BriefStatus):
+    folder: str
+    objectives: list[str]
+    confirmed: bool
+    references: References
+    final_scale: int
+    ranking: list[int]
+    front: list[int]
+    compute: Compute
+    mlflow_experiment_id: str | None
+    mlflow_run_id: str | None
+    trials: list[TrialSummary]
+
+
+class Sweeps(TypedDict):
+    sweeps: list[BriefStatus]
+    unreadable: dict[str, str]
+
+
+class BestResult(TypedDict):
+    trial: int
+    confirmed: bool
+    metrics: Metrics
+    recipe: Tree
+    yaml: str
+    file: str | None
+
+
+class Mean(TypedDict):
+    mean: float
+    interval: list[float] | None
+
+
+class Difference(Mean):
+    within_noise: bool
+
+
+class OverSeeds(Mean):
+    name: str
+    accuracies: list[float]
+    validation: float
+    precision_limits: list[float | None]
+    diverged: int
+    flops: int
+
+
+class Candidate(OverSeeds):
+    difference: Difference | None
+    recipe: Tree
+
+
+class ControlTried(TypedDict):
+    name: str
+    validation: float | None
+
+
+class Confirmation(TypedDict):
+    sweep: str
+    winner: int
+    trials: list[int]
+    seeds: list[int]
+    candidates: list[Candidate]
+    control_search: list[ControlTried]
+    verdicts: list[str]
+
+
+class RuntimeIdentity(TypedDict):
+    device: str
+    threads: int | None
+    compiled: bool
+    torch: str
+
+
+class Scored(TypedDict):
+    metrics: Metrics
+    test: Scores
+
+
+class Trained(Scored):
+    name: str
+    windows: list[TrainedWindow]
+    runtime: RuntimeIdentity
+
+
+class TrainResult(Trained):
+    model: str
+    mlflow_run_id: str | None
+    mlflow_model_uri: str | None
+
+
+class EvaluateResult(Scored):
+    heatmap: str
+    maps: str
+
+
+class SortResult(TypedDict):
+    output: str
+    shape: list[int]
+    dtype: str
+
+
+class ReportResult(TypedDict):
+    report: str
+    attached: bool
+
+
+class InitResult(TypedDict):
+    copied: list[str]
+    kept: list[str]
+
+
+class CleanResult(TypedDict):
+    deleted_sweep: str | None
+    windows_freed: int
+    windows_kept: int
+    bytes_freed: int
+    unreadable: dict[str, str]
+
+
+class UiResult(TypedDict):
+    url: str
+    sweep: str | None
+    links: dict[str, str]
+    serving: bool
+    port: NotRequired[int]
+
+
+class LambdaRow(Lambda):
+    body: str
+    alone: float
+    after_curriculum: float
+    published: float | None
+
+
+class RateTried(TypedDict):
+    lr: float
+    validation: float
+
+
+class ScheduleRow(OverSeeds):
+    schedule: str
+    steps: int
+    lr: float
+    rate_search: list[RateTried]
+    recipe: Tree
+
+
+class Findings(TypedDict):
+    scale: str
+    recipe: Tree
+    by_lambda: list[LambdaRow]
+    tests: dict[str, dict[str, list[TestScores]]]
+    reference: Scored
+    curriculum: dict[str, Metrics]
+    ablation: list[OverSeeds]
+    schedules: list[ScheduleRow]
+    effects: dict[str, Difference]
+    verdicts: list[str]
+
+
+class ReproduceResult(Findings):
+    figures: dict[str, str]
+
+
+def in_ranking_order(status: Status) -> list[TrialSummary]:
+    """The complete trials, best first, then the others by number."""
+    place = {number: index for index, number in enumerate(status["ranking"])}
+    return sorted(status["trials"], key=lambda trial: (place.get(trial["number"], len(place)), trial["number"]))

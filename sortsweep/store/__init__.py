@@ -1,0 +1,1 @@
+"""Stored windows and their keys. Imports no torch."""

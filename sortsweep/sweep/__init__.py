@@ -1,1 +1,0 @@
-"""Trials: proposed by Optuna, run by Ray Tune, recorded by the driver."""

@@ -1,0 +1,114 @@
+"""Proposing and ranking trials, with a real study and made-up scores."""
+
+import math
+import statistics
+
+import pytest
+from support import TINY, tiny
+
+from sortsweep.config.loading import load_space
+from sortsweep.search import comparison, pruning, selection
+from sortsweep.search.intervals import estimate, paired_difference
+from sortsweep.search.proposers import SearchProposer
+from sortsweep.search.study import Study
+from sortsweep.search.trial import Proposal, Trial
+from sortsweep.store.results import WindowResult
+
+
+def window(**metrics):
+    return WindowResult(1, "", 1, 1, 1, 1, {"accuracy": 0.5, "flops": 1} | metrics, {}, 0, 0, False)
+
+
+def search(folder, overrides, trials, score=lambda params: 0.5):
+    space = load_space(TINY, overrides | {"sweep.trials": trials})
+    with Study.create(folder, "search", space.sweep.objectives) as study:
+        proposer = SearchProposer(space, study)
+        while proposal := proposer.propose():
+            trial = study.add(proposal, space.ranges)
+            study.add_window(trial, window(accuracy=score(proposal.params)))
+            study.finish(trial, "complete")
+            proposer.tell(trial)
+        return [trial.proposal.params for trial in study.trials.values()]
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+def test_a_finite_space_is_covered_once_across_restarts(tmp_path, sampler):
+    finite = {"curriculum.lambdas": {"values": [[1, 1e-4], [1e-4]]}, "training.clip": {"values": [None, 1]}}
+    finite |= {"training.lr_coupling": {"min": 0.1, "max": 0.3, "step": 0.1}, "sweep.sampler": sampler}
+    search(tmp_path, finite, 5)
+    points = search(tmp_path, finite, 99)
+    assert len(points) == len(set(map(str, points))) == 12
+
+
+def test_start_points_come_first_and_only_once(tmp_path):
+    space = {"training.lr": {"min": 0.1, "max": 1}, "model.layers": {"min": 1, "max": 999}}
+    space["sweep.start_from"] = [{"model.layers": 77}]
+    search(tmp_path, space, 2)
+    points = search(tmp_path, space, 4)
+    assert [point["model.layers"] == 77 for point in points] == [True, False, False, False]
+    assert len({point["training.lr"] for point in points}) == 4
+
+
+def test_tpe_learns_from_the_trials_before_a_restart(tmp_path):
+    def score(params):
+        return -abs(math.log10(params["training.lr"]) + 2)
+
+    space = {"training.lr": {"min": 1e-8, "max": 1, "log": True}}
+    for trials in range(10, 26):
+        points = search(tmp_path, space, trials, score)
+    assert statistics.median(map(score, points[10:])) > -1  # at random, -2
+
+
+def trial(number, state="complete", **metrics):
+    return Trial(number, Proposal(tiny()), state, windows=[window(**metrics)])
+
+
+def test_only_complete_trials_win():
+    trials = [
+        trial(k, state, accuracy=1 - k / 10) for k, state in enumerate(["running", "pruned", "failed", "complete"])
+    ]
+    assert selection.pick(trials, ["accuracy"]).number == 3
+
+
+def test_a_missing_precision_limit_is_worst_and_accuracy_breaks_ties():
+    limits = [(None, 1.0), (1e-3, 0.99), (5e-6, 0.95), (5e-6, 0.96)]
+    trials = [trial(k, precision_limit=limit, accuracy=accuracy) for k, (limit, accuracy) in enumerate(limits)]
+    assert [found.number for found in selection.ranked(trials, ["precision_limit"])] == [3, 2, 1, 0]
+
+
+def test_picking_from_the_front():
+    trials = [trial(k, accuracy=a, flops=f) for k, (a, f) in enumerate([(0.9, 9), (0.8, 5), (0.7, 6), (0.5, 1)])]
+    objectives = ["flops", "accuracy"]
+    assert [found.number for found in selection.front(trials, objectives)] == [0, 1, 3]
+    assert selection.pick(trials, objectives, max_flops=8).number == 1
+    assert selection.pick(trials, objectives, min_accuracy=0.6).number == 1
+
+
+def test_the_safe_rule_spares_a_slow_starter_that_asha_cuts():
+    spent = [0.25, 0.5, 0.75, 1]
+    others = [pruning.Curve(spent, [0.5, 0.7, 0.9, 0.98], True)] * 3
+    slow, dead = (pruning.Curve(spent[:2], scores, False) for scores in ([0.4, 0.6], [0.1, 0.1]))
+    assert [rule(slow, others) for rule in (pruning.asha, pruning.median, pruning.hopeless)] == [True, True, False]
+    assert all(rule(dead, others) and not rule(dead, []) for rule in pruning.RULES.values())
+
+
+def test_intervals_are_students():
+    assert estimate([1, 2, 3, 4, 5])["interval"] == pytest.approx([3 - 1.9632, 3 + 1.9632], abs=1e-4)
+    assert estimate([1])["interval"] is None
+    assert not paired_difference([1.1, 5.11, 9.09], [1, 5, 9])["within_noise"]
+    assert paired_difference([1.1, 4.9, 9.1], [1, 5, 9])["within_noise"]
+
+
+def test_baselines_of_a_winner_with_one_rate_schedule():
+    winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
+    paper = comparison.paper_schedule(winner).training
+    assert (paper.lr_schedule, paper.keep_optimizer, paper.decay) == ("restart", False, "cosine")
+    controls = [proposal.recipe for proposal in comparison.control_search(winner)]
+    assert all(control.curriculum.control for control in controls)
+    assert [control.training.lr_schedule for control in controls] == ["hold"] + ["single"] * 5
+    assert len({control.training.lr for control in controls}) == 5
+
+
+def test_the_papers_schedule_is_stretched_to_another_target():
+    lambdas = comparison.paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
+    assert lambdas == pytest.approx([1, 0.09, 0.01, 9e-4, 1e-4, 9e-6, 1e-6, 9e-8, 1e-8])
