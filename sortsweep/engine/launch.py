@@ -98,12 +98,12 @@ class Pruner(FIFOScheduler):
             if result["window"] == 1:
                 self.launch.look()  # for its keys
             self.launch.ledger.window_done(ours, result["record"], result.get("tests", []))
-        return self.STOP if ours.state == "pruned" or self.launch.ledger.error else self.CONTINUE
+        return self.STOP if ours.state == "pruned" or self.launch.ledger.stopped_at else self.CONTINUE
 
 
 class Watcher(tune.Callback):
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.last = launch, 0.0
+        self.launch, self.last, self.steps = launch, 0.0, dict[int, int]()
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         with self.launch.recording():
@@ -137,8 +137,9 @@ class Watcher(tune.Callback):
             return
         self.last = time.monotonic()
         with launch.recording():
-            started = any(trial.status == "RUNNING" for trial in trials)  # until then, the store may not be up either
-            launch.tick({number: progress.steps for number, progress in launch.look().items()} if started else {})
+            launch.tick(self.steps)  # first, so that the store hears of a stop at once
+            if any(trial.status == "RUNNING" for trial in trials):  # until then, the store may not be up either
+                self.steps = {number: progress.steps for number, progress in launch.look().items()}
             launch.slots = launch.placement.slots(nodes())
             if not launch.slots:
                 raise SortsweepError("the cluster has lost every node that could run a trial")
