@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from sortsweep.config.schema import PAPER_ITERATIONS, Curriculum, Recipe
 
-RATE_POWER = -0.25
+RATE_POWER = -0.3
 """The best peak rate goes as this power of the number of steps; docs/results.md has the measurement."""
 
 

@@ -1,0 +1,21 @@
+# paper_small.yaml on eight times the data: four times the steps, at twice the batch. docs/results.md has its scores.
+# Cost: 2.9e13 FLOPs; about 15 minutes on one core. Without a C++ compiler, twice as long.
+model: {width: 32, layers: 4, heads: 8, ff_width: 32}
+
+training:
+  optimizer: soap
+  betas: [0.9, 0.9]
+  keep_optimizer: true
+  lr: 4e-3
+  lr_schedule: single
+  batch_size: 256
+  sequences: 12800
+  reuse_data: false
+  clip: 1
+  compile: always
+
+curriculum:
+  windows: 3
+  start: 3
+  total_iterations: 1440   # of 50 steps each
+  last_share: 0.93
