@@ -13,7 +13,7 @@ from sortsweep.errors import BadInput
 from sortsweep.results import RuntimeIdentity
 
 # Where `training.compile: auto` expects to repay the minute or so that compiling takes. A GPU saves launches
-# on every step. On a CPU no run is long enough: `benchmarks/step.py` finds the compiled step no faster.
+# on every step. On a CPU only the models of `models/fused.py` gain much, and their files ask for it.
 COMPILE_GPU_STEPS = 20_000
 
 

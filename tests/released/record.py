@@ -134,10 +134,8 @@ def pack(runs):
 
 
 def main(folder):
-    from sortsweep.engine.cluster import connect
-
     runs = folder / "runs"
-    with connect(None), tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         for trials in (3, 4):
             sortsweep.tune(BASE, FINISHED, trials=trials, runs=runs)
         with suppress(KeyboardInterrupt):
