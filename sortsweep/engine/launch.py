@@ -33,6 +33,7 @@ class Launch:
     placement: Placement
     share: bool
     home: str | None
+    should_stop: Callable[[], bool]
     tick: Callable[[dict[int, int]], None]
     """Is told the steps that running trials have done, about twice a second."""
     slots: int
@@ -103,7 +104,7 @@ class Pruner(FIFOScheduler):
 
 class Watcher(tune.Callback):
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.last, self.steps = launch, 0.0, dict[int, int]()
+        self.launch, self.last = launch, 0.0
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         with self.launch.recording():
@@ -133,13 +134,14 @@ class Watcher(tune.Callback):
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         launch, ledger = self.launch, self.launch.ledger
-        if time.monotonic() - self.last < _TICK_SECONDS:
+        if not ledger.stopped_at and launch.should_stop():
+            ledger.stop()
+        elif time.monotonic() - self.last < _TICK_SECONDS:
             return
         self.last = time.monotonic()
         with launch.recording():
-            launch.tick(self.steps)  # first, so that the store hears of a stop at once
-            if any(trial.status == "RUNNING" for trial in trials):  # until then, the store may not be up either
-                self.steps = {number: progress.steps for number, progress in launch.look().items()}
+            started = any(trial.status == "RUNNING" for trial in trials)  # until then, the store may not be up either
+            launch.tick({number: progress.steps for number, progress in launch.look().items()} if started else {})
             launch.slots = launch.placement.slots(nodes())
             if not launch.slots:
                 raise SortsweepError("the cluster has lost every node that could run a trial")

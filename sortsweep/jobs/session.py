@@ -110,10 +110,10 @@ class Session:
             if trial.state != "running":
                 finished()
 
+        def should_stop() -> bool:
+            return time.monotonic() > self._deadline or self._interrupts.requested
+
         def tick(steps: dict[int, int]) -> None:
-            self.timed_out = time.monotonic() > self._deadline and ledger.left() > 0
-            if self.timed_out or self._interrupts.requested:
-                ledger.stop()
             trials = ledger.trials()
             done, total = sum(trial.state != "running" for trial in trials), len(trials) + proposer.remaining()
             begun = sum(steps.get(t.number, 0) / schedule.total_steps(t.recipe) for t in trials if t.state == "running")
@@ -129,19 +129,22 @@ class Session:
             return
         scratch = self._connect()
         self._recorder.start()
-        from sortsweep.engine import launch, store, tuner  # Ray, which `_connect` imports with its settings
+        from sortsweep.engine import store, tuner  # Ray, which `_connect` imports with its settings
+        from sortsweep.engine.launch import Launch
 
         placement = place(sweep.resources, cluster.nodes(), small=all(map(cost.is_small, examples)))
         slots, home = placement.slots(cluster.nodes()), None if self.address else os.environ.get("HOME")
         device = f"{placement.gpus:g} GPU each" if placement.gpus else "on the CPU"
         self.listener.say(f"Running {min(slots, ledger.left())} at a time, {device}.")
         with store.serving(self.runs.windows, sweep.stall_seconds) as actor:
-            tuner.run(launch.Launch(ledger, actor, placement, self.share, home, tick, slots), scratch, self.callbacks)
+            launch = Launch(ledger, actor, placement, self.share, home, should_stop, tick, slots)
+            tuner.run(launch, scratch, self.callbacks)
         if self._interrupts.requested:
             raise KeyboardInterrupt
         if ledger.error:
             raise ledger.error
         tick({})
+        self.timed_out = should_stop() and ledger.left() > 0
 
     def _connect(self) -> Path:
         if self._scratch is None and not self._interrupts.requested:

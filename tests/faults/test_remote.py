@@ -33,7 +33,7 @@ def nodes():
 
 
 def add(nodes, name, env=None, **resources):
-    with environment({"NODE_NAME": name} | (env or {})):
+    with environment({"NODE_NAME": name, "RAY_worker_niceness": "0"} | (env or {})):
         return nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **{"num_cpus": 1} | resources)
 
 
