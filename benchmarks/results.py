@@ -1,8 +1,7 @@
-"""The tables of docs/results.md: each file on five seeds, for three other hidden directions, and as its control.
+"""A table of docs/results.md: each file on five seeds, for three other hidden directions, and as its control.
 
     python -m benchmarks.results recipes/fast.yaml benchmarks/spaces/linear.yaml
 
-With `--fresh N`, each file on N pairs of a fresh seed and a fresh direction instead.
 A search space is tuned first. Like a sweep, this goes on where it stopped.
 """
 
@@ -17,7 +16,7 @@ from sortsweep.config.words import show_interval
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder
 from sortsweep.jobs.session import Session
 from sortsweep.listener import Listener
-from sortsweep.search.comparison import on_fresh_tasks, seeded, summarise
+from sortsweep.search.comparison import seeded, summarise
 
 
 def recipe_of(file: Path, runs: Path) -> Recipe:
@@ -26,15 +25,13 @@ def recipe_of(file: Path, runs: Path) -> Recipe:
     return load_recipe(sortsweep.best(sortsweep.tune(file, runs=runs)["name"], runs=runs)["recipe"])[0]
 
 
-def measure(name: str, recipe: Recipe, session: Session, fresh: int | None) -> None:
+def measure(name: str, recipe: Recipe, session: Session) -> None:
     """No seed here is the one that the search used."""
     groups = {
         "seeds": seeded(name, recipe, range(1, 6)),
         "directions": [seeded(f"direction {k}", vary(recipe, {"task.direction": k}), [5 + k])[0] for k in (1, 2, 3)],
         "control": seeded("control", vary(recipe, {"curriculum.control": True}), (1, 2)),
     }
-    if fresh:
-        groups = {"fresh seeds and directions": on_fresh_tasks(name, recipe, fresh)}
     with session.open(session.runs.root / "results" / name, f"results/{name}"):
         trials = session.run_list([proposal for group in groups.values() for proposal in group], Sweep(), name)
     for label, proposals in groups.items():
@@ -53,10 +50,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--runs", type=Path, default=DEFAULT_RUNS)
-    parser.add_argument("--fresh", type=int, metavar="N")
     options = parser.parse_args()
     recipes = {file.stem: recipe_of(file, options.runs) for file in options.files}
     with Session(RunsFolder.at(options.runs), Listener()) as session:
         session.runs.create()
         for name, recipe in recipes.items():
-            measure(name, recipe, session, options.fresh)
+            measure(name, recipe, session)

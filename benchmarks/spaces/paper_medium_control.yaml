@@ -1,6 +1,7 @@
 # The fair control of recipes/paper_medium.yaml, on the first seed and direction of those that it is scored on.
 sweep:
   sampler: grid
+  start_from: [{training.lr: 3e-3}]
 seed: 1
 task: {direction: 1}
 model: {width: 32, layers: 4, heads: 8, ff_width: 32}

@@ -1,6 +1,6 @@
 # Short trials over the optimiser and the schedule. They set the ranges of lambda.yaml and paper_small.yaml.
 sweep:
-  trials: 22
+  trials: 14
   start_from:
     - {training.lr: 7e-3, training.betas.0: 0.8, training.betas.1: 0.9, training.weight_decay: 0.03,
        training.lr_schedule: single, training.decay: linear, curriculum.windows: 6, curriculum.start: 3,

@@ -171,7 +171,10 @@ def reproduce(result: results.ReproduceResult) -> list[Any]:
         for r in result["schedules"]
     ]
     return [
-        table(["model", "λ", "no curriculum", "after the curriculum", "published, no curriculum"], by_lambda),
+        table(
+            ["model", "λ", "no curriculum", "after the curriculum", "published, no curriculum (interpolated)"],
+            by_lambda,
+        ),
         "",
         f"The reference run (the target alone, RMSE): test accuracy {result['reference']['test']['accuracy']:.3f}.",
         "",

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sortsweep.config import schedule
+from sortsweep.config.published import PUBLISHED
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.paper.experiments import BODIES, CONTROL, RESTARTS, SINGLE, Arm, Experiments, arm_name
@@ -85,7 +86,7 @@ def _schedules(experiments: Experiments, tuned: dict[Arm, Recipe], trials: Trial
 
 
 def figures(experiments: Experiments, trials: Trials, result: Findings, store: FolderStore) -> dict[str, bytes]:
-    tests, published = result["tests"], experiments.published
+    tests, published = result["tests"], PUBLISHED if experiments.published else None
     alone, taught = trials(experiments.reference(), experiments.curriculum("transformer"))
     reference = [("the target alone, RMSE", maps, None) for _, maps, _ in window_maps(alone, store, 1)]
     windows = window_maps(taught, store, 9)

@@ -18,7 +18,7 @@ def by_lambda(
     published: Mapping[str, Sequence[float]] | None = None,
 ) -> Figure:
     """`tests` has, for each body, the scores on each window. Boxes show the Transformer's single sequences."""
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
     figure.suptitle(title)
     for axes, metric in zip(figure.subplots(1, 2), ("error", "accuracy"), strict=True):
         for body, rows in tests.items():
@@ -26,7 +26,8 @@ def by_lambda(
             lambdas = np.array([row["lambda"] for row in rows])
             axes.plot(lambdas, [row[metric] for row in rows], "o-", color=colour, label=label)
             if published and metric == "accuracy":
-                axes.plot(lambdas, published[body], "x--", color=colour, label=f"{label}, published (no curriculum)")
+                theirs = np.geomspace(1, 1e-4, len(published[body]))
+                axes.plot(theirs, published[body], "x--", color=colour, label=f"{label}, published (no curriculum)")
             if body == "transformer":
                 boxes = [dict(zip(_BOX, row[f"{metric}_quantiles"], strict=True)) for row in rows]
                 line = {"color": colour, "alpha": 0.5}
@@ -43,5 +44,6 @@ def by_lambda(
         axes.set_ylim(0, 1.02 if metric == "accuracy" else None)
         axes.invert_xaxis()
         axes.grid(alpha=0.3)
-    axes.legend(loc="lower left", title="boxes: 5, 25, 50, 75, 95%", title_fontsize="small")
+    boxed = "boxes: 5, 25, 50, 75, 95%"
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, title=boxed, frameon=False)
     return figure
