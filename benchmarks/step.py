@@ -79,12 +79,12 @@ def small_model(device: str, repeats: int) -> None:
 
 def optimisers(device: str, repeats: int) -> None:
     changes: dict[str, dict[str, object]] = {
-        "soap, compiled": {},
-        "soap": {"training.compile": "never"},
-        "adam": {"training.compile": "never", "training.optimizer": "adam"},
+        "soap": {},
+        "soap, not compiled": {"training.compile": "never"},
+        "adam": {"training.optimizer": "adam"},
     }
     if importlib.util.find_spec("pytorch_optimizer"):
-        changes["pytorch-optimizer's SOAP"] = changes["soap"] | {"training.optimizer": "pytorch_optimizer:SOAP"}
+        changes["pytorch-optimizer's SOAP"] = {"training.optimizer": "pytorch_optimizer:SOAP"}
     recipes = {name: load_recipe(ROOT / "recipes/paper_small.yaml", change)[0] for name, change in changes.items()}
     runtimes = {name: choose_runtime(recipe, device, 1) for name, recipe in recipes.items()}
     with runtimes["soap"].active():

@@ -1,6 +1,6 @@
 # The paper's Transformer on the paper's full task, but small, and trained with SOAP under one rate schedule.
 # From benchmarks/spaces/paper_small.yaml; docs/results.md has its scores.
-# Cost: 3.8e12 FLOPs; under 3 minutes on one core. Without a C++ compiler, twice as long.
+# Cost: 3.8e12 FLOPs; about 3 minutes on one core. Without a C++ compiler, twice as long.
 model: {width: 32, layers: 4, heads: 8, ff_width: 32}
 
 training:
