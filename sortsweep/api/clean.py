@@ -29,7 +29,8 @@ def clean(sweep: StrPath | None = None, *, runs: StrPath = DEFAULT_RUNS) -> Clea
     runs_folder = RunsFolder.at(runs)
     if sweep is not None:
         return _delete(runs_folder, SweepFolder.find(runs_folder, sweep))
-    # Listed first: a trial records its keys before it stores anything, so a file seen now is accounted for.
+    # Listed first, so that a running trial's keys are known by the time that they are read. Only a first window that
+    # ends within the driver's half-second tick can slip through, and its weights are then trained again if needed.
     stored = [path for kind in ("weights", "partial") for path in runs_folder.windows.glob(f"*/*.{kind}")]
     uses = _uses(runs_folder)
     # What an unreadable sweep needs is not known, so then only windows known to be others' go.

@@ -18,7 +18,7 @@ _MARK = "SORTSWEEP_CLUSTER"
 def guarding() -> Iterator[dict[str, str]]:
     """Yields variables. Processes started with them, and their descendants, are ended on leaving or on dying."""
     mark = uuid.uuid4().hex
-    # -P: this file's neighbours would hide modules of the standard library.
+    # -P: keeps this file's neighbours off the import path.
     with subprocess.Popen([sys.executable, "-P", __file__, mark], stdin=subprocess.PIPE, start_new_session=True):
         yield {_MARK: mark, "SPT_NOENV": "1"}  # or Ray's process titles would overwrite the mark
 
