@@ -11,10 +11,12 @@ sweep: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not gpu"
+	$(BIN)/pytest -m gpu
 
 test-all: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not gpu"
+	$(BIN)/pytest -m gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sortsweep.api.check import check
     from sortsweep.api.clean import clean
     from sortsweep.api.confirm import confirm
+    from sortsweep.api.doctor import doctor
     from sortsweep.api.evaluate import evaluate
     from sortsweep.api.init import init
     from sortsweep.api.load_model import load_model
@@ -25,6 +26,7 @@ __all__ = [
     "check",
     "clean",
     "confirm",
+    "doctor",
     "evaluate",
     "init",
     "load_model",

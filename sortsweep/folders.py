@@ -24,6 +24,8 @@ class RunsFolder:
         return folder
 
     def create(self) -> None:
+        if {"runtime_resources", "working_dir_files"} <= set(self.root.parts):
+            raise BadInput(f"Ray deletes {self.root} after its job. Pass --runs with a folder that lasts")
         if not (self.root / "format.json").exists():
             files.write_json(self.root / "format.json", {})
 

@@ -1,11 +1,15 @@
 """Borrowing the caller's process, and giving it back as it was."""
 
+import logging
 import os
 import signal
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sortsweep.errors import without_password
 
 QUIET_MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -31,6 +35,26 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
+def _logging_no_password() -> Iterator[None]:
+    """Libraries log the tracking URI as it is, through handlers of their own."""
+    factory = logging.getLogRecordFactory()
+
+    def record(*arguments: Any, **options: Any) -> logging.LogRecord:
+        made = factory(*arguments, **options)
+        with suppress(TypeError, ValueError):  # logging itself reports arguments that do not fit
+            made.msg, made.args = without_password(made.getMessage()), ()
+        if made.exc_info:
+            made.exc_text = without_password(logging.Formatter().formatException(made.exc_info))
+        return made
+
+    logging.setLogRecordFactory(record)
+    try:
+        yield
+    finally:
+        logging.setLogRecordFactory(factory)
+
+
+@contextmanager
 def borrowed() -> Iterator[None]:
     """Around a command. It sets MLflow's variables, and undoes that and what the libraries change."""
     variables = dict(os.environ)
@@ -38,7 +62,7 @@ def borrowed() -> Iterator[None]:
     handlers = {number: signal.getsignal(number) for number in signal.Signals if in_charge}
     os.environ.update(QUIET_MLFLOW | variables)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _logging_no_password():
             yield
     finally:
         for name in os.environ.keys() - variables.keys():

@@ -1,16 +1,19 @@
 """Every use of a private name of Ray or MLflow. `tests/test_internals.py` names the one that an upgrade moves."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from sortsweep.errors import without_password
+
 NAMES = {
-    "ray._private.utils": ["set_sigterm_handler"],
+    "ray._private.utils": ["set_sigterm_handler", "get_entrypoint_name"],
     "ray._private.ray_constants": ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "ENABLE_RAY_CLUSTER"],
     "ray._raylet": ["AuthenticationTokenLoader"],
     "mlflow.tracking._tracking_service.utils": ["_artifact_repos_cache"],
+    "mlflow.store.db.utils": ["_get_latest_schema_revision", "_upgrade_db"],
     "mlflow.store.tracking.sqlalchemy_store": ["SqlAlchemyStore"],
 }
 
@@ -43,6 +46,12 @@ def ray_leaves_sigterm() -> Iterator[None]:
         yield
 
 
+def ray_sees_no_password() -> AbstractContextManager[None]:
+    """Ray keeps the driver's command line in its logs and its dashboard."""
+    command = without_password(_get("get_entrypoint_name")())
+    return _replaced("get_entrypoint_name", lambda: command)
+
+
 @contextmanager
 def ray_on_loopback() -> Iterator[None]:
     """With the token that the environment holds now. Ray fixed both on import, which may be long ago."""
@@ -66,3 +75,11 @@ def forget_artifact_folders() -> None:
 
 def create_mlflow_schema(uri: str, artifacts: str) -> None:
     _get("SqlAlchemyStore")(uri, artifacts).engine.dispose()
+
+
+def mlflow_schema_revision() -> str:
+    return str(_get("_get_latest_schema_revision")())
+
+
+def upgrade_mlflow_schema(engine: Any) -> None:
+    _get("_upgrade_db")(engine)

@@ -235,6 +235,53 @@ class UiResult(TypedDict):
     port: NotRequired[int]
 
 
+class Gpu(TypedDict):
+    name: str
+    memory: int
+
+
+class Machine(TypedDict):
+    """What a node's own probe found."""
+
+    host: str
+    cores: int
+    memory: int
+    gpus: list[Gpu]
+    fault: str | None
+    """Why torch cannot use the GPUs that it counts."""
+    versions: dict[str, str]
+
+
+class Placed(TypedDict):
+    model: str
+    device: str
+    cpus: float
+    gpus: float
+    slots: int
+
+
+class Check(TypedDict):
+    name: str
+    ok: bool
+    finding: str
+
+
+class StepTime(TypedDict):
+    model: str
+    eager_seconds: float
+    captured_seconds: float | None
+
+
+class DoctorResult(TypedDict):
+    ok: bool
+    device: str | None
+    versions: dict[str, str]
+    machines: list[Machine]
+    placements: list[Placed]
+    checks: list[Check]
+    steps: list[StepTime]
+
+
 class LambdaRow(Lambda):
     body: str
     alone: float

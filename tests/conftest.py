@@ -15,12 +15,18 @@ os.environ.pop("RAY_ADDRESS", None)
 importlib.import_module("benchmarks.common")  # turns MLflow's telemetry off before any test imports it
 
 
+def pytest_configure(config):
+    """A process cannot hide CUDA and show it again, so the tests marked `gpu` have a run of their own."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+        if not torch.cuda.device_count():
+            pytest.skip("needs a CUDA device, and `pytest -m gpu`")
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +55,6 @@ def runs(tmp_path, empty_runs):
 def ray_cluster():
     """One private cluster for a module's sweeps."""
     from sortsweep.engine import cluster
-    from sortsweep.host import environment
 
-    with environment({"CUDA_VISIBLE_DEVICES": ""}), cluster.connect(None):
+    with cluster.connect(None):
         yield

@@ -3,6 +3,7 @@
 from benchmarks.common import ROOT as ROOT
 from sortsweep.config.loading import load_recipe
 from sortsweep.listener import Listener
+from sortsweep.store.windows import MemoryStore
 from sortsweep.training.curriculum import CurriculumRun
 from sortsweep.training.runtime import choose_runtime
 
@@ -27,14 +28,6 @@ def tiny(overrides=None):
 
 def named(overrides):
     return "-".join(map(str, overrides.values()))
-
-
-class MemoryStore(dict):
-    def get(self, key, kind):
-        return super().get((key, kind))
-
-    def put(self, key, kind, content):
-        self[key, kind] = content
 
 
 def trained(recipe, store=None, device="cpu", **options):

@@ -28,5 +28,5 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
         from sortsweep.jobs.timing import estimate_time
 
         preflight.check_code(examples)
-        result["estimate"] = estimate_time(examples, space.possible_trials, space.sweep.resources)
+        result["estimate"] = estimate_time(examples, space.possible_trials, space.sweep)
     return result

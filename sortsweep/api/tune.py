@@ -66,9 +66,9 @@ def tune(
     from sortsweep.search.proposers import SearchProposer
     from sortsweep.tracking.parent import attachments
 
-    if not address:
-        check_memory(examples)
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed, seconds, reuse, callbacks)
+    if not session.address:
+        check_memory(examples)
     runs_folder.create()
     folder = SweepFolder(runs_folder.sweeps / str(loaded.sweep.name))
     with folder.exclusively():

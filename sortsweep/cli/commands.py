@@ -83,6 +83,15 @@ def check(
 
 
 @app.command()
+def doctor(context: typer.Context, device: Device = None, address: Address = None, as_json: Json = False) -> None:
+    """Check that this machine is ready, and time a step."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.doctor(device=device, address=address, listener=terminal)
+    terminal.result(result, summaries.doctor(result))
+    raise typer.Exit(0 if result["ok"] else 1)
+
+
+@app.command()
 def tune(
     context: typer.Context,
     space: Annotated[Path, typer.Argument(help="A search space.")],

@@ -4,11 +4,12 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from typing import Any
 
 from sortsweep.cli.commands import app
 from sortsweep.cli.terminal import Terminal
-from sortsweep.errors import SortsweepError, describe, is_full_disk
+from sortsweep.errors import SortsweepError, describe, is_full_disk, without_password
 
 
 def _explain(error: BaseException, terminal: Terminal) -> int:
@@ -20,7 +21,7 @@ def _explain(error: BaseException, terminal: Terminal) -> int:
         return 1
     if is_full_disk(error) or isinstance(error, OSError):
         return terminal.fail(describe(error), 1)
-    logging.getLogger("sortsweep").error("unexpected error", exc_info=error)
+    logging.getLogger("sortsweep").error(without_password("".join(traceback.format_exception(error))))
     return terminal.fail(describe(error) + (f"\nThe traceback is in {terminal.log}" if terminal.log else ""), 1)
 
 

@@ -141,6 +141,20 @@ def check(result: results.CheckResult, file: Path) -> list[Any]:
     return parts
 
 
+def doctor(result: results.DoctorResult) -> list[Any]:
+    from sortsweep.training.checkup import show_check, show_time
+
+    lines = [", ".join(f"{name} {version}" for name, version in result["versions"].items())]
+    for machine in result["machines"]:
+        gpus = ", ".join(f"{gpu['name']} ({gpu['memory'] / 2**30:.0f} GiB)" for gpu in machine["gpus"]) or "no GPU"
+        lines.append(f"{machine['host']}: {machine['cores']} cores, {machine['memory'] / 2**30:.0f} GiB, {gpus}")
+    for found in result["placements"]:
+        where = f"{found['gpus']:g} GPU each" if found["gpus"] else "on the CPU"
+        lines.append(f"Trials of the {found['model']} model: room for {found['slots']}, {where}")
+    verdict = f"Ready to train on {result['device']}." if result["ok"] else "Not ready."
+    return [*lines, "", *map(show_check, result["checks"]), "", *map(show_time, result["steps"]), verdict]
+
+
 def confirm(result: results.Confirmation, runs: Path) -> list[Any]:
     rows = [
         [

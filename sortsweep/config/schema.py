@@ -224,6 +224,8 @@ class Sweep(Section):
     """The sampler's."""
     start_from: list[Tree] = []
     """Points to try first; what a point leaves out is sampled."""
+    parallel: Annotated[Count | None, OrNone] = None
+    """The most trials at once. Default: all that fit, but under TPE a quarter of the trials, or 4."""
     resources: Resources = Resources()
     stall_seconds: Positive = 900.0
     """A worker that is silent for this long counts as hung."""

@@ -13,7 +13,7 @@ from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.results import Tree
 
 DEFAULT_TRIALS = 20
-_FREE_TO_CHANGE = {"name", "trials", "resources", "stall_seconds"}
+_FREE_TO_CHANGE = {"name", "trials", "parallel", "resources", "stall_seconds"}
 
 Params = Tree
 """A point of a space: one value for each searched key."""

@@ -8,17 +8,19 @@ import site
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from sortsweep import files, internals
-from sortsweep.engine import job
+from sortsweep.config.schema import Resources
+from sortsweep.engine import job, probe
 from sortsweep.engine.guard import guarding
-from sortsweep.engine.placement import Node
+from sortsweep.engine.placement import Nodes
 from sortsweep.errors import BadInput, SortsweepError, describe
 from sortsweep.host import environment
+from sortsweep.results import Machine
 
 _PREFIX = "sortsweep-"
 _MAX_TEMP_BYTES = 43  # socket paths beneath it are limited
@@ -65,14 +67,12 @@ def connect(address: str | None) -> Iterator[Path]:
         import ray
 
         if not ray.is_initialized():
-            with internals.ray_leaves_sigterm():
+            with internals.ray_leaves_sigterm(), internals.ray_sees_no_password():
                 if address:
                     stack.callback(ray.shutdown)
                     _join(address)
                 else:
                     stack.enter_context(_private_cluster(scratch))
-        if address:
-            _check_versions()
         yield scratch
 
 
@@ -87,6 +87,7 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
             with environment(private_home(scratch) | mark | priority):
                 ray.init(
                     address="local",
+                    num_cpus=probe.usable_cores(),
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.WARNING,
@@ -98,33 +99,36 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
             ray.shutdown()
 
 
-def nodes() -> list[Node]:
+def nodes() -> dict[str, dict[str, float]]:
     import ray
 
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
-def _check_versions() -> None:
-    """Refuse a cluster with another sortsweep, or none, before any trial starts."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    def ask() -> str:  # nested, so that it travels by value
-        try:
-            from sortsweep.engine.job import version
-
-            return version()
-        except ImportError as error:
-            return f"no sortsweep, or another ({error})"
-
-    workers = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in workers]
-    answers = ray.get([ray.remote(ask).options(num_cpus=0, scheduling_strategy=place).remote() for place in places])
-    for node, answer in zip(workers, answers, strict=True):
-        job.require_version(node["NodeManagerHostname"], answer, job.version())
+def survey(resources: Resources) -> tuple[Nodes, dict[str, Machine]]:
+    """What Ray offers, and what the nodes that have CPUs for trials say themselves."""
+    offers = nodes()
+    machines = probe.survey({node: offer for node, offer in offers.items() if offer.get("CPU")}, resources.gpus != 0)
+    for machine in machines.values():
+        ours = {"sortsweep": probe.versions()["sortsweep"]}  # the driver's torch trains nothing
+        job.require_versions(machine["host"], machine["versions"], ours, "the driver")
+    return offers, machines
 
 
-def check_address(address: str) -> None:
+def chosen_address(option: str | None, warn: Callable[[str], None]) -> str | None:
+    """Of the cluster to join; None for a private one. `ray job submit` sets the variable."""
+    address = option or os.environ.get("RAY_ADDRESS") or "local"
+    if not option and "://" in address:
+        warn(
+            "RAY_ADDRESS is a URL, so it is ignored. To use that cluster, run on one of its nodes, or `ray job submit`"
+        )
+    elif address != "local":
+        _check_address(address)
+        return address
+    return None
+
+
+def _check_address(address: str) -> None:
     """Ray itself would retry a wrong address for minutes."""
     if address == "auto":
         return
@@ -133,11 +137,12 @@ def check_address(address: str) -> None:
         if "://" in address or not place.hostname or not place.port:
             raise ValueError
     except ValueError:
-        raise BadInput(f"--address needs the head node's HOST:PORT, or auto, but is {address!r}") from None
+        raise BadInput(f"--address or RAY_ADDRESS needs the head's HOST:PORT, auto or local, not {address!r}") from None
     try:
         socket.create_connection((place.hostname, place.port), timeout=10).close()
     except OSError as error:
-        raise SortsweepError(f"no Ray cluster answers at {address}: {error}") from error
+        way_on = "`--address local` starts one on this machine"
+        raise SortsweepError(f"no Ray cluster answers at {address}: {error}. {way_on}") from error
 
 
 def _join(address: str) -> None:

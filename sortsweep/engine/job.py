@@ -1,17 +1,11 @@
 """What a worker is told, and how it fails. Imports neither Ray nor torch."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Literal
 
-from sortsweep import __version__
 from sortsweep.config.schema import Recipe
-from sortsweep.engine.placement import Placement
 from sortsweep.errors import SortsweepError
-from sortsweep.store.version import code_version
-
-
-def version() -> str:
-    return f"sortsweep {__version__} (training code {code_version()})"
 
 
 @dataclass(frozen=True)
@@ -23,11 +17,13 @@ class Job:
     owner: str
     """Marks the windows that it trains."""
     share: bool
-    placement: Placement
+    cpus: float
+    gpus: float
+    device: str
+    versions: dict[str, str]
     test_lambdas: tuple[float, ...]
     home: str | None
     """The user's HOME, where the cluster was started under a private one."""
-    version: str = field(default_factory=version)
 
     def __repr__(self) -> str:
         return f"Job({self.number})"
@@ -43,6 +39,8 @@ class SweepFailed(SortsweepError):
     """No fault of the trial's, which can go on once the cause is mended."""
 
 
-def require_version(host: str, theirs: str, ours: str) -> None:
-    if theirs != ours:
-        raise SweepFailed(f"the worker on {host} has {theirs}, but this is {ours}. Install the same one on every node")
+def require_versions(host: str, found: Mapping[str, str], wanted: Mapping[str, str], other: str) -> None:
+    for name, version in wanted.items():
+        if found[name] != version:
+            cause = f"the worker on {host} has {name} {found[name]}, but {other} has {version}"
+            raise SweepFailed(f"{cause}. Install the same one on every node")

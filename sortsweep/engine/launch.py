@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from sortsweep.engine.cluster import nodes
+from sortsweep.engine.growth import Demand
 from sortsweep.engine.job import Job
 from sortsweep.engine.placement import Placement
 from sortsweep.engine.store import Progress, WindowStore
@@ -36,7 +37,12 @@ class Launch:
     should_stop: Callable[[], bool]
     tick: Callable[[dict[int, int]], None]
     """Is told the steps that running trials have done, about twice a second."""
-    slots: int
+    parallel: int
+    """The most trials at once."""
+    demand: Demand | None
+    """For more nodes, on a cluster that was joined."""
+    slots: int = 1
+    had_room: float = field(default_factory=time.monotonic)
     running: dict[str, Trial] = field(default_factory=dict)
     """By Tune's id."""
     crowded_out: set[int] = field(default_factory=set)
@@ -46,9 +52,21 @@ class Launch:
         """Tune pickles its searcher, scheduler and callbacks. The study is the record, so there is nothing to keep."""
 
     def job(self, trial: Trial) -> Job:
-        placement = replace(self.placement, gpus=1) if trial.number in self.crowded_out else self.placement
-        owner = f"{self.ledger.study.uid}/{trial.number}"
-        return Job(trial.number, trial.recipe, owner, self.share, placement, trial.proposal.test_lambdas, self.home)
+        placed, owner = self.placement, f"{self.ledger.study.uid}/{trial.number}"
+        gpus = 1 if trial.number in self.crowded_out else placed.gpus
+        where = (placed.cpus, gpus, placed.device, placed.versions)
+        return Job(trial.number, trial.recipe, owner, self.share, *where, trial.proposal.test_lambdas, self.home)
+
+    def follow_cluster(self) -> None:
+        """Nodes come and go. With none left, one trial waits for an autoscaler to replace them."""
+        room, wanted = self.placement.slots(nodes()), min(self.parallel, self.ledger.left())
+        self.slots = max(min(room, self.parallel), 1)
+        if self.demand:
+            self.demand.ask_for(0 if self.ledger.stopped_at else wanted - max(room, 1))
+        if room:
+            self.had_room = time.monotonic()
+        elif time.monotonic() - self.had_room > self.ledger.sweep.stall_seconds:
+            raise SortsweepError("the cluster has lost every node that could run a trial")
 
     def look(self) -> dict[int, Progress]:
         found = ray.get(self.store.watch.remote(self.ledger.stopped_at is not None))
@@ -120,7 +138,7 @@ class Watcher(tune.Callback):
                 ledger.worker_lost(ours, progress.hung, progress.saved)
             elif failure.kind == "sweep":
                 raise SortsweepError(failure.reason)
-            elif failure.kind == "out of memory" and 0 < launch.job(ours).placement.gpus < 1:
+            elif failure.kind == "out of memory" and 0 < launch.job(ours).gpus < 1:
                 launch.crowded_out.add(ours.number)
                 ledger.postpone(ours, "ran out of memory on a shared GPU, and will run again alone")
             else:
@@ -142,8 +160,6 @@ class Watcher(tune.Callback):
         with launch.recording():
             started = any(trial.status == "RUNNING" for trial in trials)  # until then, the store may not be up either
             launch.tick({number: progress.steps for number, progress in launch.look().items()} if started else {})
-            launch.slots = launch.placement.slots(nodes())
-            if not launch.slots:
-                raise SortsweepError("the cluster has lost every node that could run a trial")
+            launch.follow_cluster()
         if ledger.stopped_at and self.last - ledger.stopped_at > _SAVE_SECONDS:
             raise TimeoutError

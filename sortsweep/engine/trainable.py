@@ -13,13 +13,14 @@ import torch
 from ray import tune
 from ray.actor import ActorProxy
 
-from sortsweep.engine.job import Failure, Job, SweepFailed, require_version, version
+from sortsweep.engine.job import Failure, Job, SweepFailed, require_versions
+from sortsweep.engine.probe import versions
 from sortsweep.engine.store import WindowStore
-from sortsweep.errors import SortsweepError, describe
+from sortsweep.errors import SortsweepError, describe, is_out_of_memory
 from sortsweep.sorting.evaluation import Evaluator, detailed_test
 from sortsweep.store.windows import Kind
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
-from sortsweep.training.runtime import choose_runtime, threads_for
+from sortsweep.training.runtime import Runtime, choose_runtime, threads_for
 from sortsweep.training.window import Diverged
 
 _POLL_SECONDS = 0.1
@@ -39,13 +40,10 @@ def run_trial(job: Job, store: ActorProxy[WindowStore]) -> None:
 
 def _results(job: Job, remote: "_Remote") -> Generator[dict[str, object], None, None]:
     try:
-        require_version(host := socket.gethostname(), version(), job.version)
+        require_versions(socket.gethostname(), versions(), job.versions, "the sweep")
         if job.home:
             os.environ["HOME"] = job.home
-        recipe, placement = job.recipe, job.placement
-        runtime = choose_runtime(recipe, "auto" if placement.gpus else "cpu", threads_for(recipe, placement.cpus))
-        if placement.gpus and runtime.device.type == "cpu":
-            remote.note(f"Ray offers a GPU on {host}, but torch {torch.__version__} sees none: using the CPU")
+        recipe, runtime = job.recipe, _runtime(job)
         run = CurriculumRun(recipe, runtime, remote, remote, job.owner, job.share)
         for window in run.each_window(need_model=bool(job.test_lambdas)):
             result: dict[str, object] = {"window": window.number, "lambda": window.lam, "lr": window.lr}
@@ -63,16 +61,18 @@ def _results(job: Job, remote: "_Remote") -> Generator[dict[str, object], None, 
 def _failure(error: BaseException) -> Failure:
     if isinstance(error, SweepFailed | Diverged):
         return Failure("diverged" if isinstance(error, Diverged) else "sweep", str(error))
-    if _is_out_of_memory(error):
+    if is_out_of_memory(error):
         return Failure("out of memory", f"out of memory ({describe(error)})")
     return Failure("error", describe(error))
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        return True
-    words = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
-    return any(word in str(error) for word in words) or bool(error.__cause__ and _is_out_of_memory(error.__cause__))
+def _runtime(job: Job) -> Runtime:
+    try:
+        return choose_runtime(job.recipe, job.device, threads_for(job.recipe, job.cpus))
+    except SortsweepError as error:
+        if is_out_of_memory(error):
+            raise
+        raise SweepFailed(f"the worker on {socket.gethostname()} cannot use its GPU: {error}") from error
 
 
 def _wait(call: "ray.ObjectRef[T]") -> T:

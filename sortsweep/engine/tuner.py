@@ -29,7 +29,7 @@ def curriculum(config: dict[str, Any], store: Any) -> None:
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    return tune.PlacementGroupFactory([{"CPU": config["job"].placement.cpus, "GPU": config["job"].placement.gpus}])
+    return tune.PlacementGroupFactory([{"CPU": config["job"].cpus, "GPU": config["job"].gpus}])
 
 
 def run(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback]) -> None:

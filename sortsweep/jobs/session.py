@@ -11,9 +11,9 @@ from typing import Any, Self
 
 from sortsweep.config import cost, schedule
 from sortsweep.config.factory import installed_version
-from sortsweep.config.schema import Recipe, Sweep
+from sortsweep.config.schema import Recipe, Resources, Sweep
 from sortsweep.engine import cluster
-from sortsweep.engine.placement import place
+from sortsweep.engine.placement import NoRoom, Placement, place
 from sortsweep.folders import RunsFolder
 from sortsweep.interrupts import Interrupts
 from sortsweep.listener import Listener
@@ -50,8 +50,7 @@ class Session:
         self.tracking_uri, self.timed_out = chosen_uri(self.tracking_uri, self.runs), False
         self._stack = ExitStack()
         self._scratch: Path | None = None
-        if self.address:
-            cluster.check_address(self.address)
+        self.address = cluster.chosen_address(self.address, self.listener.warn)
 
     def __enter__(self) -> Self:
         self._deadline = time.monotonic() + (self.timeout or math.inf)
@@ -130,21 +129,52 @@ class Session:
         scratch = self._connect()
         self._recorder.start()
         from sortsweep.engine import store, tuner  # Ray, which `_connect` imports with its settings
+        from sortsweep.engine.growth import Demand
         from sortsweep.engine.launch import Launch
 
-        placement = place(sweep.resources, cluster.nodes(), small=all(map(cost.is_small, examples)))
-        slots, home = placement.slots(cluster.nodes()), None if self.address else os.environ.get("HOME")
-        device = f"{placement.gpus:g} GPU each" if placement.gpus else "on the CPU"
-        self.listener.say(f"Running {min(slots, ledger.left())} at a time, {device}.")
+        placement = self._place(sweep.resources, all(map(cost.is_small, examples)))
+        parallel = self._parallel(sweep, proposer, placement, ledger.left())
+        home = None if self.address else os.environ.get("HOME")
+        demand = Demand(placement.cpus, placement.gpus) if self.address else None
         with store.serving(self.runs.windows, sweep.stall_seconds) as actor:
-            launch = Launch(ledger, actor, placement, self.share, home, should_stop, tick, slots)
+            launch = Launch(ledger, actor, placement, self.share, home, should_stop, tick, parallel, demand)
+            launch.follow_cluster()
             tuner.run(launch, scratch, self.callbacks)
+        if demand:
+            demand.ask_for(0)
         if self._interrupts.requested:
             raise KeyboardInterrupt
         if ledger.error:
             raise ledger.error
         tick({})
         self.timed_out = should_stop() and ledger.left() > 0
+
+    def _place(self, resources: Resources, small: bool) -> Placement:
+        from sortsweep.engine.growth import Demand
+
+        try:
+            placement = place(resources, *cluster.survey(resources), small)
+        except NoRoom:
+            if not self.address:
+                raise
+            self.listener.say("No node has room for a trial. Waiting to see whether an autoscaler adds one...")
+            gpus = 0 if resources.gpus == "auto" else resources.gpus
+            if not Demand(resources.cpus, gpus).wait_for_one(lambda: self._interrupts.requested):
+                raise
+            placement = place(resources, *cluster.survey(resources), small)
+        for note in placement.notes:
+            self.listener.warn(note)
+        return placement
+
+    def _parallel(self, sweep: Sweep, proposer: Proposer, placement: Placement, left: int) -> int:
+        parallel, room = sweep.parallel or proposer.parallel, min(placement.slots(cluster.nodes()), left)
+        self.listener.say(f"Running {min(room, parallel)} at a time, {placement}.")
+        if parallel < room and sweep.parallel is None:
+            self.listener.say(
+                f"There is room for {room}, but TPE learns only from finished trials. "
+                f"To use it all, add --set sweep.parallel={room}"
+            )
+        return parallel
 
     def _connect(self) -> Path:
         if self._scratch is None and not self._interrupts.requested:

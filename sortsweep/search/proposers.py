@@ -23,6 +23,8 @@ _LISTABLE = 10**6
 
 class Proposer(Protocol):
     ranges: Mapping[str, Range]
+    parallel: int
+    """How many trials it can propose before a result without losing much."""
 
     def remaining(self) -> int:
         """How many more it will propose, at most."""
@@ -41,6 +43,7 @@ class ListProposer:
     def __init__(self, proposals: Iterable[Proposal], study: Study) -> None:
         self.ranges: Mapping[str, Range] = {}
         self._all = list(proposals)
+        self.parallel = len(self._all)
         known = [trial.proposal for trial in study.trials.values()]
         self._left = [proposal for proposal in self._all if proposal not in known]
 
@@ -68,6 +71,8 @@ class SearchProposer:
         self.space, self.study = space, study
         self.ranges: Mapping[str, Range] = space.ranges
         self.used_up = False
+        learns = space.sweep.sampler == "tpe" and space.trials < (space.size or math.inf)
+        self.parallel = max(space.trials // 4, 4) if learns else space.trials
         self._distributions = distributions(space.ranges)
         self._copy = new_study(study.objectives)
         self._open: dict[str, optuna.Trial] = {}

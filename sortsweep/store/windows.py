@@ -31,6 +31,17 @@ class Store(Protocol):
     def put(self, key: str, kind: Kind, content: bytes) -> None: ...
 
 
+class MemoryStore:
+    def __init__(self) -> None:
+        self.entries: dict[tuple[str, Kind], bytes] = {}
+
+    def get(self, key: str, kind: Kind) -> bytes | None:
+        return self.entries.get((key, kind))
+
+    def put(self, key: str, kind: Kind, content: bytes) -> None:
+        self.entries[key, kind] = content
+
+
 class FolderStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder

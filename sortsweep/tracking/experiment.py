@@ -4,10 +4,11 @@ MLflow is a view of the study and the window store. Every method here may be rep
 point without doubling a run, a metric row or an image; that is also how MLflow catches up after an outage.
 """
 
+import logging
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from sortsweep.config import schedule, tree
 from sortsweep.config.schema import Recipe
 from sortsweep.config.writing import to_yaml
+from sortsweep.errors import describe
 from sortsweep.folders import RunsFolder
 from sortsweep.store.results import WindowResult
 from sortsweep.store.windows import FolderStore, Record
@@ -27,7 +29,11 @@ from sortsweep.tracking.view import GROUP_TAG, RunView
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # the others: KILLED
 _MAIN_KEYS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")
 _PICTURES_KEPT = 64
+_FILES_RETRY_SECONDS = 60
 _ID, _STATE, _FIRST, _SHOWN = (f"sortsweep.{name}" for name in ("id", "state", "first_window", "shown"))
+_NO_FILES = "sortsweep.files_missing"
+Warn = Callable[[str], None]
+logger = logging.getLogger("sortsweep")
 
 
 @dataclass
@@ -48,8 +54,8 @@ class _Known:
 class Experiment:
     """The runs of one `group` (a sweep, or a training) in the experiment `name`."""
 
-    def __init__(self, runs: RunsFolder, uri: str | None, name: str, group: str) -> None:
-        self.uri = uri or open_database(runs)
+    def __init__(self, runs: RunsFolder, uri: str | None, name: str, group: str, warn: Warn = logger.warning) -> None:
+        self.uri, self.warn, self._no_files_until = uri or open_database(runs, warn), warn, 0.0
         self.client = MlflowClient(self.uri)
         self.store, self.group = FolderStore(runs.windows), group
         local = self.uri.startswith("sqlite:")  # no server chooses for it, and MLflow would take ./mlruns
@@ -83,12 +89,14 @@ class Experiment:
             self._discard(run)  # it began again, with other training code or on another device
             run = None
         run = run or self._create(view, parent)
+        if _NO_FILES in run.tags and time.monotonic() >= self._no_files_until:
+            self._upload_again(run, view)
         shown, status = f"{view.name}; {view.state}; {len(view.windows)}", _STATUS.get(view.state, "KILLED")
         if run.tags.get(_SHOWN) == shown and run.status == status:
             return run.run_id
         self._revive(run)
         if _SHOWN not in run.tags and view.recipe:
-            self._describe(run.run_id, view.recipe, view.params)
+            self._describe(run, view.recipe, view.params)
         if run.windows is None:
             run.windows = len(self.client.get_metric_history(run.run_id, "window/lambda"))
         for window in view.windows[run.windows :]:
@@ -128,32 +136,57 @@ class Experiment:
         self.client.delete_tag(run.run_id, GROUP_TAG)
         self.client.delete_run(run.run_id)
 
-    def _describe(self, run_id: str, recipe: Recipe, searched: Mapping[str, object]) -> None:
+    def _describe(self, run: _Known, recipe: Recipe, searched: Mapping[str, object]) -> None:
         listed = schedule.explicit(recipe).to_dict()
         values = tree.flatten(listed) | tree.flatten(recipe.to_dict())
         # The UI prints every param above a run's heatmap, so the whole recipe would push it out of sight.
         chosen = searched or {key: values[key] for key in _MAIN_KEYS if key in values}
         params = [Param(key, str(value)[:6000]) for key, value in chosen.items()]
         tags = [RunTag(f"recipe.{key}", str(value)[:5000]) for key, value in values.items() if key != "model.source"]
-        self._upload(run_id, {"recipe.yaml": to_yaml(listed).encode()})
-        self.client.log_batch(run_id, params=params, tags=tags)
+        self._offer(run, _recipe_file(recipe))
+        self.client.log_batch(run.run_id, params=params, tags=tags)
 
-    def _stored(self, key: str, window: WindowResult | None) -> tuple[Record | None, dict[str, bytes]]:
+    def _stored(self, key: str, window: WindowResult | None) -> dict[str, bytes]:
         """A window that has been lost from the store still has its scores logged."""
         if (record := Record.read(self.store, key)) is None:
-            return None, {}
+            return {}
         self._pictures[key] = self._pictures.pop(key, {}) or window_files(record.maps, window)
         if len(self._pictures) > _PICTURES_KEPT:
             del self._pictures[next(iter(self._pictures))]
-        return record, self._pictures[key]
+        return self._pictures[key]
+
+    def _window_files(self, view: RunView, window: WindowResult) -> dict[str, bytes]:
+        untrained = self._stored(view.untrained_key, None) if view.untrained_key and window.number == 1 else {}
+        return self._stored(window.key, window) | untrained
+
+    def _offer(self, run: _Known, content: Mapping[str, bytes]) -> None:
+        """The artifact store is another service than the scores', and may fail alone."""
+        try:
+            if time.monotonic() >= self._no_files_until:
+                return self._upload(run.run_id, content)
+        except Exception as error:
+            place = self.client.get_run(run.run_id).info.artifact_uri.rsplit("/", 2)[0]  # raises if all is down
+            self._no_files_until = time.monotonic() + _FILES_RETRY_SECONDS
+            self.warn(
+                f"MLflow gets the scores, but no heatmaps or other files, which go to {place} ({describe(error)}). "
+                "Once that is mended, the same command logs them"
+            )
+        if _NO_FILES not in run.tags:
+            self._log(run, {_NO_FILES: "true"})
+
+    def _upload_again(self, run: _Known, view: RunView) -> None:
+        self._revive(run)
+        self._offer(run, _recipe_file(view.recipe) if view.recipe else {})
+        for window in view.windows:
+            self._offer(run, self._window_files(view, window))
+        if time.monotonic() >= self._no_files_until:
+            self.client.delete_tag(run.run_id, _NO_FILES)
+            del run.tags[_NO_FILES]
 
     def _log_window(self, run: _Known, view: RunView, window: WindowResult) -> None:
-        record, content = self._stored(window.key, window)
-        tags = {}
-        if window.number == 1:
-            content = content | (self._stored(view.untrained_key, None)[1] if view.untrained_key else {})
-            tags = {_FIRST: window.key, "mlflow.loggedImages": "True"}
-        self._upload(run.run_id, content)
+        tags = {_FIRST: window.key, "mlflow.loggedImages": "True"} if window.number == 1 else {}
+        record = Record.read(self.store, window.key)
+        self._offer(run, self._window_files(view, window))
         values = {
             "window/lambda": window.lam,
             "window/lr": window.lr,
@@ -184,3 +217,7 @@ class Experiment:
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(data)
             self.client.log_artifacts(run_id, folder)
+
+
+def _recipe_file(recipe: Recipe) -> dict[str, bytes]:
+    return {"recipe.yaml": to_yaml(schedule.explicit(recipe).to_dict()).encode()}

@@ -1,12 +1,12 @@
 """The artifacts of a sweep's parent run."""
 
-from sortsweep.errors import describe
+from sortsweep.errors import describe, without_password
 from sortsweep.folders import RunsFolder
 from sortsweep.listener import Listener
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Trial
-from sortsweep.tracking.database import chosen_uri, without_password
+from sortsweep.tracking.database import chosen_uri
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.view import PARENT
 
@@ -33,6 +33,6 @@ def attach(
         with Study(folder.path) as study:
             Experiment(runs, uri if same_server else ids.uri, folder.name, study.uid).attach(PARENT, content)
     except Exception as error:
-        listener.warn(f"Cannot attach {', '.join(content)} in MLflow: {without_password(describe(error))}")
+        listener.warn(f"Cannot attach {', '.join(content)} in MLflow: {describe(error)}")
         return False
     return True

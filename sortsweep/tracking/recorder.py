@@ -6,14 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sortsweep import files
-from sortsweep.errors import describe
+from sortsweep.errors import describe, without_password
 from sortsweep.folders import RunsFolder
 from sortsweep.listener import Listener
-from sortsweep.tracking.database import without_password
 from sortsweep.tracking.view import PARENT, RunView
 
 if TYPE_CHECKING:
@@ -32,6 +32,10 @@ class Ids:
     """By their views' ids."""
 
 
+class Reopen(Exception):
+    pass
+
+
 def read_ids(folder: Path) -> Ids:
     return Ids(**files.read_json(folder / "mlflow.json"))
 
@@ -45,7 +49,9 @@ class Recorder:
         self.runs, self.uri, self.name, self.group = runs, uri, name, group
         self.folder, self.listener = folder, listener
         self.ids: dict[str, str] = {}
+        self._warn = cache(listener.warn)  # each is told once
         self._failed_at = -math.inf
+        self._failed: set[str] = set()
         self._views: dict[str, RunView] = {}
         self._stale: dict[str, None] = {}  # an ordered set
         self._last_jobs: list[Callable[[Experiment], None]] = []
@@ -81,6 +87,10 @@ class Recorder:
                 self._keep_up()
                 self._caught_up = True
                 return
+            except Reopen:  # which reads what MLflow holds, and restores the experiment if it was deleted
+                logger.warning("MLflow failed", exc_info=True)
+                with self._changed:
+                    self._stale = dict.fromkeys(self._views)
             except Exception as error:
                 self._recover(error)
                 last_tries -= self._closing
@@ -88,7 +98,7 @@ class Recorder:
     def _keep_up(self) -> None:
         from sortsweep.tracking.experiment import Experiment  # seconds, so here in the background
 
-        experiment = Experiment(self.runs, self.uri, self.name, self.group)
+        experiment = Experiment(self.runs, self.uri, self.name, self.group, self._warn)
         saved, saved_at = None, 0.0
         while True:
             with self._changed:
@@ -97,16 +107,36 @@ class Recorder:
                     break
                 view = self._views[next(iter(self._stale))]
                 del self._stale[view.id]
-            self.ids[view.id] = experiment.show(view, None if view.id == PARENT else self.ids.get(PARENT))
+            self._show(experiment, view)
             if self.ids != saved and (not self._stale or time.monotonic() - saved_at > 2):
                 saved, saved_at = dict(self.ids), time.monotonic()
                 uri = self.uri and without_password(self.uri)
                 files.write_json(self.folder / "mlflow.json", vars(Ids(uri, experiment.id, saved)))
         for job in self._last_jobs:
-            job(experiment)
+            try:
+                job(experiment)
+            except Exception as error:
+                self._refused(experiment, "the final files", error)
+
+    def _show(self, experiment: "Experiment", view: RunView) -> None:
+        name = view.name.partition(" · ")[0]
+        try:
+            self.ids[view.id] = experiment.show(view, None if view.id == PARENT else self.ids.get(PARENT))
+            self._failed.discard(name)
+        except Exception as error:
+            self._refused(experiment, name, error)
+
+    def _refused(self, experiment: "Experiment", what: str, error: Exception) -> None:
+        """What fails twice while MLflow itself answers is left out, so that it holds up nothing else."""
+        if what not in self._failed:
+            self._failed.add(what)
+            raise Reopen from error
+        if experiment.client.get_experiment(experiment.id).lifecycle_stage == "deleted":
+            raise Reopen from error
+        self._warn(f"Cannot log {what} to MLflow: {describe(error)}")
 
     def _recover(self, error: Exception) -> None:
-        """Opening the experiment again restores it if it was deleted, so a first failure is retried at once."""
+        """A first failure is retried at once."""
         logger.warning("MLflow failed", exc_info=error)
         was_working = time.monotonic() - self._failed_at > 10 * RETRY_SECONDS
         self._failed_at = time.monotonic()
@@ -117,5 +147,5 @@ class Recorder:
             if not self._warned:
                 self._warned = True
                 place = without_password(self.uri) if self.uri else self.runs.database
-                self.listener.warn(f"Cannot log to MLflow at {place}: {without_password(describe(error))}")
+                self.listener.warn(f"Cannot log to MLflow at {place}: {describe(error)}")
             self._changed.wait_for(lambda: self._closing, RETRY_SECONDS)

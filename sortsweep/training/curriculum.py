@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator
 from dataclasses import replace
+from functools import cache
 
 import torch
 
@@ -26,6 +27,8 @@ class Paused(Exception):
 
 class Observer:
     """Follows a curriculum. Any method may raise to end it."""
+
+    beat_seconds = 0.5
 
     def begin(self, keys: list[str]) -> None:
         """The keys of the untrained model and of each window. Comes again if compiling fails."""
@@ -57,6 +60,7 @@ class CurriculumRun:
         self.owner, self.share = owner, share
         self.windows = schedule.resolve(recipe)
         self.results: list[WindowResult] = []
+        self._note = cache(self.observer.note)  # each is told once
 
     def run(self) -> list[WindowResult]:
         for _ in self.each_window():
@@ -124,8 +128,8 @@ class CurriculumRun:
             if not go_on:
                 raise Paused
 
-        partial = read_arrays(self.store, key, "partial")
-        self.parent, record = train_window(self.parent, self.windows[position - 1], partial, beat)
+        window, partial = self.windows[position - 1], read_arrays(self.store, key, "partial")
+        self.parent, record = train_window(self.parent, window, partial, beat, self._note, self.observer.beat_seconds)
         record = replace(record, trained_by=self.owner)
         self.store.put(key, "weights", pack(self.parent.arrays()))
         record.write(self.store, key)  # last: a record says that the window is whole

@@ -1,7 +1,7 @@
 """Where and how a recipe is trained. All of it can change a result's last bits."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,11 @@ import torch
 
 from sortsweep.config import cost, schedule
 from sortsweep.config.schema import Recipe
-from sortsweep.errors import BadInput
 from sortsweep.results import RuntimeIdentity
+from sortsweep.training.devices import pick_device
 
-# Where `training.compile: auto` expects to repay the minute or so that compiling takes. A GPU saves launches
-# on every step. On a CPU only the models of `models/fused.py` gain much, and their files ask for it.
+# Where `training.compile: auto` expects to repay the minute or so that compiling takes. On a GPU it fuses
+# kernels. On a CPU only the models of `models/fused.py` gain much, and their files ask for it.
 COMPILE_GPU_STEPS = 20_000
 
 
@@ -22,6 +22,8 @@ class Runtime:
     device: torch.device
     threads: int = 1
     compiled: bool = False
+    captured: bool = False
+    """Replay steps as CUDA graphs. Not part of the identity: a graph is used only if it gives the same bits."""
 
     def identity(self) -> RuntimeIdentity:
         threads = self.threads if self.device.type == "cpu" else None
@@ -37,31 +39,21 @@ class Runtime:
         """Set the thread count and full precision, and give the caller's settings back."""
         # TF32 resolves 0.008 near 10, and neighbouring scores can be 3e-5 apart.
         backends: Any = torch.backends
-        flags = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
-        threads, precisions = torch.get_num_threads(), [flag.fp32_precision for flag in flags]
-        torch.set_num_threads(self.threads)
-        # Freeing one large block makes glibc keep freed memory; otherwise each step faults its pages in anew.
-        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
-        for flag in flags:
-            flag.fp32_precision = "ieee"
-        try:
-            with torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False):
-                yield
-        finally:
-            torch.set_num_threads(threads)
-            for flag, precision in zip(flags, precisions, strict=True):
-                flag.fp32_precision = precision
-
-
-def pick_device(name: str | None = None) -> torch.device:
-    if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = str(name).lower().partition(":")
-    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
-        raise BadInput(f"--device needs auto, cpu, cuda or cuda:N, but is {name!r}")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise BadInput(f"--device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
-    return torch.device(str(name).lower())
+        cudnn, mkldnn = backends.cudnn, backends.mkldnn
+        flags = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
+        settings = [(flag, "fp32_precision", "ieee") for flag in flags]
+        with ExitStack() as stack:
+            for owner, name, value in [*settings, (cudnn, "deterministic", True), (cudnn, "benchmark", False)]:
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(self.threads)
+            # Freeing one large block makes glibc keep freed memory; otherwise each step faults its pages in anew.
+            torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+            if self.device.type == "cuda":
+                stack.enter_context(torch.cuda.device(self.device))
+            stack.enter_context(torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False))
+            yield
 
 
 def threads_for(recipe: Recipe, cores: float = 1) -> int:
@@ -71,7 +63,7 @@ def threads_for(recipe: Recipe, cores: float = 1) -> int:
 
 def choose_runtime(recipe: Recipe, device: str | None = None, threads: int = 1) -> Runtime:
     chosen = pick_device(device)
-    return Runtime(chosen, threads, should_compile(recipe, chosen))
+    return Runtime(chosen, threads, should_compile(recipe, chosen), captured=chosen.type == "cuda")
 
 
 def should_compile(recipe: Recipe, device: torch.device) -> bool:

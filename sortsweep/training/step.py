@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from sortsweep.config import cost
 from sortsweep.config.schema import Recipe
-from sortsweep.errors import describe
+from sortsweep.errors import describe, is_out_of_memory
 from sortsweep.sorting.metrics import squared_loss
+from sortsweep.training.capture import Captured, Function
 from sortsweep.training.data import Batch
 from sortsweep.training.optimisers import build_optimiser
-from sortsweep.training.optimisers.base import flatten
+from sortsweep.training.optimisers.base import Capturable, flatten
 from sortsweep.training.runtime import Runtime
 
 MICRO_BATCH_BYTES = 2**20
@@ -29,9 +30,8 @@ def _forward(model: nn.Module, inputs: Tensor, targets: Tensor, scales: Tensor) 
 
 @cache
 def _compiled_forward(cuda: bool) -> Callable[..., Tensor]:
-    # A reused worker meets many shapes; at dynamo's default limit it would fall back to eager unannounced.
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
-    return torch.compile(_forward, dynamic=False, options={"compile_threads": 1, "triton.cudagraphs": cuda})
+    # Not with the compiler's own CUDA graphs, which belong to one thread: each trial has another.
+    return torch.compile(_forward, dynamic=False, options={"compile_threads": 1, "deterministic": cuda})
 
 
 def micro_batch_size(recipe: Recipe, device: torch.device) -> int:
@@ -45,18 +45,29 @@ def micro_batch_size(recipe: Recipe, device: torch.device) -> int:
 
 
 class Stepper:
-    def __init__(self, model: nn.Module, recipe: Recipe, runtime: Runtime) -> None:
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, runtime: Runtime, note: Callable[[str], None] = lambda message: None
+    ) -> None:
         self.model, self.runtime, self.clip = model.train(), runtime, recipe.training.clip
-        self.optimiser = build_optimiser(model, recipe.training)
-        self.micro_batch = micro_batch_size(recipe, runtime.device)
-        self.tiny = torch.finfo(self.optimiser.weights.dtype).tiny
+        self.optimiser = optimiser = build_optimiser(model, recipe.training)
+        self.micro_batch, self.foreign = micro_batch_size(recipe, runtime.device), recipe.model.factory is not None
+        self.tiny = torch.finfo(optimiser.weights.dtype).tiny
+        self.differentiate: Function = self._loss_and_gradient
+        if runtime.compiled:
+            # A reused worker meets many shapes, and at the default limit (of each thread) would turn eager.
+            torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
+        if runtime.captured:
+            self.differentiate = Captured(self.differentiate, lambda: [optimiser.weights, *model.buffers()], note)
+        if runtime.captured and isinstance(optimiser, Capturable):
+            state = [optimiser.weights, *optimiser.tensors.values()]
+            optimiser.update = Captured(optimiser.update, lambda: state, note)
 
     def __call__(self, batch: Batch, lr: float, step: int) -> Tensor:
         """Update the weights, and return the loss before the update. `step` counts the optimiser's, from 0."""
-        return self.optimiser.step(lambda: self._loss_and_gradient(batch), lr, step)
+        return self.optimiser.step(lambda: self.differentiate(*batch), lr, step)
 
-    def _loss_and_gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        if len(batch.inputs) <= self.micro_batch:
+    def _loss_and_gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        if len(batch[0]) <= self.micro_batch:
             squared, gradient = self._gradient(*batch)
         else:
             first, *others = zip(*(tensor.split(self.micro_batch) for tensor in batch), strict=True)
@@ -75,13 +86,14 @@ class Stepper:
         if not self.runtime.compiled:
             return self._differentiate(_forward(self.model, *batch))
         try:
-            torch.compiler.cudagraph_mark_step_begin()
             return self._differentiate(_compiled_forward(self.runtime.device.type == "cuda")(self.model, *batch))
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # a fault of the model's own comes up again without the compiler
+        except torch._dynamo.exc.TorchDynamoException as error:  # the compiler's, not those of the code that it made
+            if is_out_of_memory(error):
+                raise
             raise CompileFailed(describe(error)) from error
 
     def _differentiate(self, squared: Tensor) -> tuple[Tensor, Tensor]:
         gradients = torch.autograd.grad(squared, self.optimiser.parameters, materialize_grads=True)
+        if self.foreign:
+            self.optimiser.reattach()
         return squared.detach(), flatten(gradients)

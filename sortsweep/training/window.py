@@ -22,7 +22,6 @@ from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
 
 LOSS_POINTS = 20
-BEAT_SECONDS = 0.5
 _OPTIMISER, _PROGRESS = "optimiser/", "progress/"
 """Begin the names of the arrays that are stored beside the weights."""
 
@@ -57,13 +56,15 @@ def train_window(
     window: Window,
     partial: Arrays | None = None,
     beat: Callable[["WindowTraining"], None] = lambda training: None,
+    note: Callable[[str], None] = lambda message: None,
+    beat_seconds: float = 0.5,
 ) -> tuple[Parent, Record]:
     """The next parent, which takes over the model, and its scores.
 
-    `beat` is called between steps, about twice a second. A `state()` taken there can come back as `partial`.
+    `beat` is called between steps, every `beat_seconds`. A `state()` taken there can come back as `partial`.
     """
-    training = WindowTraining(parent, window, partial)
-    training.run(beat)
+    training = WindowTraining(parent, window, partial, note)
+    training.run(beat, beat_seconds)
     kept = training.stepper.optimiser.state() if parent.recipe.training.keep_optimizer else {}
     child = replace(parent, position=parent.position + 1, steps=parent.steps + training.steps, optimiser=kept)
     record, (ends, losses) = score(child, window.lam), training.loss_curve()
@@ -90,14 +91,14 @@ def score(parent: Parent, lam: float | None) -> Record:
 class WindowTraining:
     """The data depends on the seed and the window's position alone."""
 
-    def __init__(self, parent: Parent, window: Window, partial: Arrays | None) -> None:
+    def __init__(self, parent: Parent, window: Window, partial: Arrays | None, note: Callable[[str], None]) -> None:
         if partial is not None:
             parent = parent.loading(partial, parent.position, parent.steps)
         self.parent, self.recipe, self.window, self.position = parent, parent.recipe, window, parent.position + 1
         self.steps, self.step = window.iterations * steps_per_iteration(self.recipe), 0
         self.seconds = 0.0
         """Spent in training steps, drawing their data included."""
-        self.stepper = Stepper(parent.model, self.recipe, parent.runtime)
+        self.stepper = Stepper(parent.model, self.recipe, parent.runtime, note)
         self.thinning = -(-self.steps // LOSS_POINTS)
         self.loss_sums = self.stepper.optimiser.weights.new_zeros(-(-self.steps // self.thinning))
         if parent.optimiser:
@@ -106,7 +107,7 @@ class WindowTraining:
             self.loss_sums.copy_(torch.tensor(partial[f"{_PROGRESS}loss_sums"]))
             self.step, self.seconds = int(partial[f"{_PROGRESS}step"][0]), float(partial[f"{_PROGRESS}seconds"][0])
 
-    def run(self, beat: Callable[["WindowTraining"], None]) -> None:
+    def run(self, beat: Callable[["WindowTraining"], None], beat_seconds: float) -> None:
         batches = WindowData(self.recipe, self.window.lam, self.position, self.parent.runtime.device).batches(self.step)
         sums, earlier = self.loss_sums.unbind(), self.parent.steps if self.recipe.training.keep_optimizer else 0
         while self.step < self.steps:
@@ -117,7 +118,7 @@ class WindowTraining:
                 lr = self.window.piece.rate(self.window.lr, self.step)
                 sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, earlier + self.step))
                 self.step += 1
-                if time.perf_counter() - start >= BEAT_SECONDS:
+                if time.perf_counter() - start >= beat_seconds:
                     break
             self._check_finite()
             self.seconds += time.perf_counter() - start

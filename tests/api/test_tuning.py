@@ -174,3 +174,19 @@ def test_an_estimate_grows_with_the_work():
     small, large = (sortsweep.check(TINY, {"curriculum.iterations": n}, estimate=True)["estimate"] for n in (1, 10**6))
     assert large["flops"] == 10**6 * small["flops"] == sortsweep.check(TINY)["cost"]["flops"] * 500_000
     assert large["hours"] > small["hours"] > 0
+
+
+def test_parallel_caps_the_trials_and_tpe_holds_slots_back(runs):
+    from ray.tune import Callback
+
+    class Crowd(Callback):
+        most = 0
+
+        def on_trial_start(self, iteration, trials, trial, **info):
+            self.most = max(self.most, sum(other.status in ("RUNNING", "PENDING") for other in trials))
+
+    crowd, heard, roomy = Crowd(), Heard(), space(RATES | {"sweep.resources.cpus": 0.1})
+    sortsweep.tune(roomy, {"sweep.parallel": 1}, trials=3, runs=runs, callbacks=[crowd])
+    assert crowd.most == 1
+    sortsweep.tune(roomy, trials=12, timeout=0.1, runs=runs, listener=heard)
+    assert "Running 4 at a time" in heard.text and "--set sweep.parallel=9" in heard.text

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from browsing import browser, check_links
 from driving import RATES, cli, finish, space_file, start, states
 
 import sortsweep
@@ -36,7 +37,7 @@ def sweep(tmp_path_factory):
     space_file(home / "first.yaml", RATES | {"sweep.trials": 4, "curriculum.iterations": 10})
     traced = shutil.which("strace") and not subprocess.run([*TRACE, home / "calls", "true"]).returncode
     prefix = [*TRACE, home / "calls"] if traced else []
-    out, err = cli("tune", "first.yaml", cwd=home, env=mark | {"CUDA_VISIBLE_DEVICES": ""}, prefix=prefix)
+    out, err = cli("tune", "first.yaml", cwd=home, env=mark, prefix=prefix)
     status = as_json("status", "first", cwd=home)
     left = audit.marked_processes(mark)
     return SimpleNamespace(home=home, runs=home / "runs", out=out, err=err, status=status, traced=traced, left=left)
@@ -120,43 +121,14 @@ def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_pa
 
 
 def test_the_uis_links_in_a_browser(sweep):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on PATH")
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    with socket.create_server(("127.0.0.1", 0)) as busy, sync_playwright() as playwright:
+    with socket.create_server(("127.0.0.1", 0)) as busy, browser() as chromium:
         port, mark = busy.getsockname()[1], audit.new_mark()
         in_the_background = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")  # as after a script's `&`
         process = start("ui", "--port", port, "--json", cwd=sweep.home, env=mark, prefix=in_the_background)
         try:
             shown = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
             assert shown["port"] != port
-            browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-
-            def visit(link):
-                page = browser.new_page(viewport={"width": 1500, "height": 1600})
-                page.route(lambda url: not url.startswith(shown["url"]), lambda route: route.abort())
-                page.goto(shown["links"][link])
-                return page
-
-            names = visit("trials").locator(".ag-row a", has_text=re.compile(r"^trial"))
-            expect(names).to_have_count(4)
-            from_the_top = sorted(names.all(), key=lambda name: name.bounding_box()["y"])
-            assert [int(name.inner_text().split()[1]) for name in from_the_top] == sweep.status["ranking"]
-            expect(visit("charts").get_by_text("cost/flops").first).to_be_visible()
-
-            page, before = visit("heatmaps"), ""
-            page.get_by_placeholder("Search metric charts").fill("heatmap")
-            for step in range(4):
-                expect(page.get_by_role("spinbutton")).to_have_value(str(step))
-                picture = page.locator("img[src^='blob:']").first
-                expect(picture).not_to_have_attribute("src", before)
-                expect(picture).to_have_js_property("naturalWidth", 800)
-                expect(picture).to_be_in_viewport(ratio=0.4)  # the maps fill its top 45%
-                before = picture.get_attribute("src")
-                page.get_by_role("slider").press("ArrowRight")
+            check_links(chromium, shown, sweep.status)
         finally:
             process.send_signal(signal.SIGINT)
             finish(process, 130)

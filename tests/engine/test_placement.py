@@ -1,9 +1,49 @@
+import pytest
+
 from sortsweep.config.schema import Resources
-from sortsweep.engine.placement import place
+from sortsweep.engine.placement import NoRoom, place
+from sortsweep.errors import SortsweepError
+
+
+def node(cpus, offered=0, usable=None, cores=None, torch="2.13.0", fault=None):
+    """What Ray offers, and what the probe finds."""
+    gpus = [{"name": "a GPU", "memory": 2**34}] * (offered if usable is None else usable)
+    found = {"host": f"{cpus}-core", "cores": cores or cpus, "gpus": gpus, "fault": fault, "versions": {"torch": torch}}
+    return {"CPU": cpus} | ({"GPU": offered} if offered else {}), found
+
+
+def placed(*nodes, small=True, **resources):
+    offers, machines = ({str(k): pair[side] for k, pair in enumerate(nodes)} for side in (0, 1))
+    placement = place(Resources(**resources), offers, machines, small)
+    return placement.slots(offers), str(placement), *placement.notes
 
 
 def test_automatic_gpus():
-    box = [{"CPU": 16, "GPU": 2}]
-    assert [place(Resources(), box, small).slots(box) for small in (True, False)] == [8, 2]
-    assert place(Resources(), [{"CPU": 3, "GPU": 1}], True).slots([{"CPU": 3, "GPU": 1}]) == 3
-    assert place(Resources(), [{"CPU": 2}], True).gpus == 0
+    assert placed(node(16, 2)) == (8, "0.25 GPU each")
+    assert placed(node(16, 2), small=False) == (2, "1 GPU each")
+    assert placed(node(3, 1)) == (3, "0.3333 GPU each")
+    assert placed(node(2)) == (2, "on the CPU")
+
+
+def test_only_usable_cores_count():
+    assert placed(node(64, cores=3)) == (3, "on the CPU")
+    assert placed(node(64, 1, cores=2)) == (2, "0.5 GPU each")
+
+
+def test_a_macs_gpu_is_not_reported_as_used():
+    slots, where, note = placed(node(8, 1, usable=0))
+    assert (slots, where) == (8, "on the CPU")
+    assert "has no CUDA device" in note
+
+
+def test_a_head_without_a_gpu_may_have_another_torch():
+    assert placed(node(4, torch="2.13.0+cpu"), node(8, 1), small=False) == (1, "1 GPU each")
+    with pytest.raises(SortsweepError, match=r"8-core has torch 2\.13\.0, but 4-core has 2\.13\.0\+cpu"):
+        placed(node(4, torch="2.13.0+cpu"), node(8, 1), gpus=0)
+
+
+def test_a_gpu_that_cannot_be_used_stops_the_sweep():
+    with pytest.raises(SortsweepError, match="on 8-core, the driver is too old"):
+        placed(node(8, 1, usable=0, fault="the driver is too old"))
+    with pytest.raises(NoRoom):
+        placed(node(8), gpus=1)

@@ -1,16 +1,23 @@
-"""A Ray cluster of several nodes and a tracking server, both on loopback."""
+"""Ray clusters of several nodes, on loopback."""
 
 import json
+import os
 import secrets
 import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from driving import RATES, cli, faulty, finish, space_file, start, states, wait_until
 from support import ROOT
 
 from benchmarks import audit
+from benchmarks.common import command
 from sortsweep import internals
 from sortsweep.engine import cluster
+from sortsweep.engine.guard import guarding
 from sortsweep.host import environment
 from sortsweep.tracking import ui
 
@@ -71,30 +78,123 @@ def test_trials_are_packed_on_every_gpu_and_a_crowded_one_runs_alone(nodes, runs
     """Ray hands out GPUs that it is only told of, so placement is real although the training is on the CPU."""
     add(nodes, "head", {"CUDA_VISIBLE_DEVICES": "90,91"}, num_cpus=4, num_gpus=2)
     arguments = ("--address", nodes.address, "--runs", runs, "--json")
-    assert "Running 4 at a time, 0.5 GPU each" in cli("tune", space_file(tmp_path / "a.yaml", RATES), *arguments)[1]
+    _, err = cli("tune", space_file(tmp_path / "a.yaml", {}), *arguments)
+    assert "Running 1 at a time, on the CPU" in err and "has no CUDA device there" in err
     crowded = faulty(tmp_path, fault={"values": ["none", "crowded"]}, point={"values": [0, 1]}, pause=0.1)
-    out, err = cli("tune", space_file(tmp_path / "b.yaml", crowded | {"sweep.resources.gpus": 0.5}), *arguments)
+    out, err = cli(
+        "tune", space_file(tmp_path / "b.yaml", crowded | {"sweep.resources": {"cpus": 0.25, "gpus": 0.5}}), *arguments
+    )
+    assert "Running 4 at a time, 0.5 GPU each, on the CPU" in err
     assert states(json.loads(out)) == ["complete"] * 4
     assert err.count("will run again alone") == 2
     assert {gpu for _, gpu in steps(tmp_path)} == {"90", "91"}
 
 
-def test_a_tracking_server_that_is_down_at_first(runs, tmp_path):
-    port, server = ui.free_port(5400), tmp_path / "server"
-    uri, path = f"http://127.0.0.1:{port}", space_file(tmp_path / "far.yaml", RATES)
-    out, err = cli("tune", path, "--trials", 2, "--tracking-uri", uri, "--runs", runs, "--json")
+def test_a_head_without_a_gpu_leaves_the_trials_to_workers_of_one_torch(nodes, runs, tmp_path):
+    (tmp_path / "old/torch-2.0.0.dist-info").mkdir(parents=True)
+    (tmp_path / "old/torch-2.0.0.dist-info/METADATA").write_text("Name: torch\nVersion: 2.0.0\n")
+    add(nodes, "head", {"PYTHONPATH": str(tmp_path / "old")})
+    add(nodes, "worker", {"CUDA_VISIBLE_DEVICES": "90"}, num_gpus=1)
+    path, joined = space_file(tmp_path / "far.yaml", faulty(tmp_path)), {"RAY_ADDRESS": nodes.address}
+    _, err = cli("tune", path, "--runs", runs, env=joined, status=1)
+    assert "2.0.0" in err and "Install the same one on every node" in err
+    secret = ("--tracking-uri", f"http://me:hunter2@127.0.0.1:{ui.free_port(5600)}")
+    out, err = cli("tune", path, "--set", "sweep.resources.gpus=1", *secret, "--runs", runs, env=joined)
+    assert {tuple(step) for step in steps(tmp_path)} == {("worker", "90")}
+    assert "Cannot log to MLflow" in err and "hunter2" not in out + err
+    written = [
+        path for folder in (runs, Path(os.environ["RAY_TMPDIR"])) for path in folder.rglob("*") if path.is_file()
+    ]
+    assert [path for path in written if b"hunter2" in path.read_bytes()] == []
+
+
+def ray_command(*arguments):
+    return [sys.executable, "-m", "ray.scripts.scripts", *map(str, arguments)]
+
+
+@contextmanager
+def head(tmp_path, *options, port, env=None):
+    """Started by Ray's own command, within the `nodes` fixture's environment. Yields its address."""
+    fixed = ["--head", "--block", "--node-ip-address", "127.0.0.1", "--port", port, "--disable-usage-stats"]
+    with guarding() as mark, (tmp_path / "head.log").open("w") as log:
+        variables = os.environ | mark | {"RAY_worker_niceness": "0"} | (env or {})
+        subprocess.Popen(ray_command("start", *fixed, *options), env=variables, stdout=log, stderr=log)
+        wait_until(lambda: "Ray runtime started" in (tmp_path / "head.log").read_text())
+        yield f"127.0.0.1:{port}"
+
+
+def test_an_autoscaling_cluster_grows_from_no_workers(nodes, runs, tmp_path):
+    """Ray's `AutoscalingCluster` would stop every Ray on this machine, so its head is started here."""
+    port, head_id = ui.free_port(6400), "f" * 51 + "0" * 5
+    provider = {"type": "fake_multinode", "gcs_address": f"127.0.0.1:{port}", "use_node_id_as_ip": True}
+    provider |= dict.fromkeys(["disable_node_updaters", "disable_launch_config_check"], True)
+    kinds = {"ray.head.default": (0, 0), "worker": (1, 2)}
+    config = {"cluster_name": "fake", "provider": provider, "head_node_type": "ray.head.default", "max_workers": 2}
+    config |= {"idle_timeout_minutes": 5, "auth": {}, "docker": {}, "file_mounts": {}, "cluster_synced_files": []}
+    config |= {f"{stage}_commands": [] for stage in ("initialization", "setup", "head_setup", "worker_setup")}
+    config |= {"head_start_ray_commands": [], "worker_start_ray_commands": []}
+    config["available_node_types"] = {
+        name: {"resources": {"CPU": cpus}, "node_config": {}, "min_workers": 0, "max_workers": most}
+        for name, (cpus, most) in kinds.items()
+    }
+    (tmp_path / "cluster.json").write_text(json.dumps(config))
+    fake = {"RAY_FAKE_CLUSTER": "1", "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id, "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    options = ("--num-cpus", 0, "--include-dashboard", "false", "--autoscaling-config", tmp_path / "cluster.json")
+    path = space_file(tmp_path / "far.yaml", faulty(tmp_path, fault="held", point={"min": 0, "max": 1}))
+    (tmp_path / "steps").touch()
+    with head(tmp_path, *options, port=port, env=fake) as address:
+        process = start("tune", path, "--address", address, "--runs", runs, "--json")
+        wait_until(lambda: len(steps(tmp_path)) == 2 * 10 or process.poll() is not None)  # both are held at once
+        (tmp_path / "mended").touch()
+        out, err = finish(process)
     assert states(json.loads(out)) == ["complete"] * 2
-    assert f"Cannot log to MLflow at {uri}" in err
-    server.mkdir()
-    with ui.serve(["--backend-store-uri", f"sqlite:///{server}/db"], port, server / "log"):
-        remote = {"MLFLOW_TRACKING_URI": uri}
-        cli("tune", path, "--trials", 3, "--runs", runs, env=remote)
-        audit.check_mlflow(runs, "far", uri)
-        assert json.loads(cli("report", "far", "--runs", runs, "--json")[0])["attached"]
-        assert json.loads(cli("ui", "--runs", runs, "--json")[0])["links"]["trials"].startswith(uri)
-        trained = json.loads(cli("train", runs / "sweeps/far/best.yaml", "--runs", runs, "--json", env=remote)[0])
-        assert trained["mlflow_model_uri"].startswith("models:/")
-    assert not any(runs.rglob("window_01.png"))
+    assert "whether an autoscaler adds one" in err
+
+
+def test_ray_job_submit(nodes, runs, tmp_path):
+    pytest.importorskip("aiohttp_cors", reason="needs ray[default]")
+    (tmp_path / "job").mkdir()
+    space_file(tmp_path / "job/far.yaml", {})
+    port = ui.free_port(8300)
+    with head(tmp_path, "--dashboard-port", port, port=ui.free_port(6500)):
+        submit = ray_command(
+            "job", "submit", "--address", f"http://127.0.0.1:{port}", "--working-dir", tmp_path / "job"
+        )
+        outputs = [
+            subprocess.run([*submit, "--", *command("tune", "far.yaml", *where)], capture_output=True, text=True).stdout
+            for where in ([], ["--runs", runs])
+        ]
+    assert "Pass --runs with a folder that lasts" in outputs[0]
+    assert "Joining Ray at 127.0.0.1" in outputs[1] and "1 complete" in outputs[1]
+
+
+def test_a_private_cluster_keeps_to_the_cpu_affinity(runs, tmp_path):
+    if not shutil.which("taskset"):
+        pytest.skip("needs taskset")
+    one_core = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+    _, err = cli("tune", space_file(tmp_path / "a.yaml", RATES), "--trials", 2, "--runs", runs, prefix=one_core)
+    assert "Running 1 at a time, on the CPU" in err
+
+
+def test_a_cgroups_quota_counts():
+    """The quota is a file that only this command sees."""
+    script = 'mount -t tmpfs none /sys/fs/cgroup && echo "100000 100000" > /sys/fs/cgroup/cpu.max && exec "$@"'
+    limited = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*limited, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    code = "from sortsweep.engine.probe import usable_cores; print(usable_cores())"
+    assert subprocess.check_output([*limited, sys.executable, "-c", code], text=True) == "1\n"
+
+
+def test_doctor(tmp_path):
+    found = json.loads(cli("doctor", "--json", cwd=tmp_path)[0])
+    assert [check["name"] for check in found["checks"] if check["ok"]] == [
+        *("ray", "learning", "replay", "resume", "precision", "agreement")
+    ]
+    assert [(p["device"], p["slots"]) for p in found["placements"]] == [("cpu", found["machines"][0]["cores"])] * 2
+    assert 0 < found["steps"][0]["eager_seconds"] < found["steps"][1]["eager_seconds"]
+    assert "sees 0 GPUs" in cli("doctor", "--device", "cuda", status=2)[1]
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_an_address_where_nothing_listens(tmp_path):

@@ -1,13 +1,25 @@
 import itertools
+import logging
+import shutil
+import site
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
-from support import tiny, trained
+from mlflow import MlflowClient
+from support import TINY, Heard, tiny, trained
 
+import sortsweep
+from sortsweep.errors import BadInput, SortsweepError, without_password
 from sortsweep.folders import RunsFolder
 from sortsweep.store.sqlite import sqlite_uri
 from sortsweep.store.windows import FolderStore
-from sortsweep.tracking.database import chosen_uri, open_database, without_password
+from sortsweep.tracking.database import chosen_uri, open_database
 from sortsweep.tracking.experiment import Experiment
+from sortsweep.tracking.recorder import Recorder
 from sortsweep.tracking.view import RunView
 
 
@@ -66,3 +78,88 @@ def test_a_kill_between_any_two_calls_doubles_nothing(runs):
 @pytest.mark.parametrize("uri", ["https://me:p@ss@host/x", "https://me@host/x", "https://host/x"])
 def test_no_password_is_shown_or_stored(uri):
     assert without_password(uri) == "https://host/x"
+
+
+@pytest.mark.parametrize("uri", ["nosuch://me:hunter2@127.0.0.1/x", "nosuch://127.0.0.1/x?user=me&password=hunter2"])
+def test_no_password_reaches_a_log(runs, caplog, uri):
+    heard = Heard()
+    with caplog.at_level(logging.INFO):
+        sortsweep.train(TINY, tracking_uri=uri, runs=runs, listener=heard)
+    assert "nosuch://" in caplog.text and "nosuch://" in heard.text
+    assert "hunter2" not in caplog.text + heard.text
+
+
+@pytest.mark.parametrize(
+    ("uri", "advice"),
+    [("https://me:hun/ter2@host", "%2F"), ("file:./mlruns", "sqlite:///"), ("mlruns", "no longer takes a file store")],
+)
+def test_a_uri_that_cannot_work_is_refused(runs, uri, advice):
+    with pytest.raises(BadInput, match=advice) as refusal:
+        chosen_uri(uri, RunsFolder.at(runs))
+    assert "ter2" not in str(refusal.value)
+
+
+def test_scores_are_logged_where_files_cannot_be_and_the_files_follow(runs, tmp_path):
+    client, heard = MlflowClient(open_database(RunsFolder.at(runs))), Heard()
+    (tmp_path / "bucket").touch()  # a file, so nothing can be written beneath it
+    client.create_experiment("sortsweep/train", (tmp_path / "bucket/root").as_uri())
+    run_id = sortsweep.train(TINY, runs=runs, listener=heard)["mlflow_run_id"]
+    assert heard.text.count("no heatmaps or other files") == 1 and "bucket/root" in heard.text
+    assert (client.get_run(run_id).info.status, len(client.get_metric_history(run_id, "window/lr"))) == ("FINISHED", 3)
+    assert "test/accuracy" in client.get_run(run_id).data.metrics
+    (tmp_path / "bucket").unlink()
+    assert sortsweep.train(TINY, runs=runs)["mlflow_model_uri"]
+    assert (len(client.list_artifacts(run_id, "images")), len(client.get_metric_history(run_id, "window/lr"))) == (8, 3)
+    assert "sortsweep.files_missing" not in client.get_run(run_id).data.tags
+
+
+def test_a_run_that_mlflow_refuses_holds_up_no_other(runs):
+    folder, heard = RunsFolder.at(runs), Heard()
+    view = RunView("0", "odd", "complete", tiny(), {"not a [key]": 1}, None, trained(tiny()).results)
+    recorder = Recorder(folder, None, "both", "group", runs, heard)
+    recorder.show(view)
+    recorder.show(replace(view, id="1", name="plain", params={}))
+    recorder.close()
+    assert heard.text.startswith("Cannot log odd to MLflow")
+    assert len(MlflowClient(open_database(folder)).get_metric_history(recorder.ids["1"], "window/lr")) == 3
+
+
+def test_an_older_mlflows_database_is_backed_up_and_migrated(tmp_path):
+    import sqlalchemy
+    from alembic import command
+    from alembic.script import ScriptDirectory
+    from mlflow.store.db import utils
+    from mlflow.store.tracking.dbmodels.initial_models import Base
+
+    folder, heard = RunsFolder.at(tmp_path), Heard()
+    config = utils._get_alembic_config(sqlite_uri(folder.database))
+    older = list(ScriptDirectory.from_config(config).walk_revisions())[3].revision
+    Base.metadata.create_all(sqlalchemy.create_engine(sqlite_uri(folder.database)))
+    command.upgrade(config, older)
+    with closing(sqlite3.connect(folder.database)) as database, database:
+        database.execute("INSERT INTO experiments (name, lifecycle_stage) VALUES ('mine', 'active')")
+    assert MlflowClient(open_database(folder, heard.warn)).get_experiment_by_name("mine")
+    assert f"kept as mlflow.{older}.db" in heard.text
+    with closing(sqlite3.connect(tmp_path / f"mlflow.{older}.db")) as backup:
+        assert backup.execute("SELECT * FROM alembic_version").fetchall() == [(older,)]
+
+    with closing(sqlite3.connect(folder.database)) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = 'fffff'")
+    newer = folder.database.read_bytes()
+    with pytest.raises(SortsweepError, match="If a newer MLflow wrote it"):
+        open_database(folder)
+    assert folder.database.read_bytes() == newer
+
+
+def test_a_logged_model_loads_where_sortsweep_is_not_installed(runs, tmp_path):
+    sortsweep.train(TINY, runs=runs)
+    model = shutil.copytree(next(runs.rglob("MLmodel")).parent, tmp_path / "model")
+    assert "sortsweep" not in (model / "requirements.txt").read_text()
+    code = f"""
+import importlib.util, sys
+sys.path += {site.getsitepackages()}
+assert not getattr(importlib.util.find_spec("sortsweep"), "origin", None)
+import mlflow.pyfunc
+print(mlflow.pyfunc.load_model("model").predict([[1.0] * 3] * 4).shape)
+"""
+    assert subprocess.check_output([sys.executable, "-I", "-S", "-c", code], cwd=tmp_path, text=True) == "(4, 3)\n"

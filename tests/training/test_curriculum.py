@@ -1,9 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from support import ARCHITECTURES, ROOT, MemoryStore, fresh_metrics, named, tiny, trained
 
 from sortsweep.config.loading import load_recipe
-from sortsweep.training import curriculum, step, window
+from sortsweep.training import curriculum, step
 from sortsweep.training.curriculum import Observer, Paused
 from sortsweep.training.window import Diverged
 
@@ -90,7 +92,7 @@ class Steps(Observer):
 )
 @pytest.mark.parametrize(("error", "first_step"), [(None, 14), (MemoryError, 13)])
 def test_a_window_goes_on_from_where_it_was_saved(monkeypatch, overrides, error, first_step):
-    monkeypatch.setattr(window, "BEAT_SECONDS", 0)
+    monkeypatch.setattr(Observer, "beat_seconds", 0)
     monkeypatch.setattr(curriculum, "SAVE_SECONDS", 0 if error else 1e9)
     recipe, store, resumed = tiny(overrides), MemoryStore(), Steps()
     with pytest.raises(error or Paused):
@@ -104,7 +106,7 @@ def test_a_window_goes_on_from_where_it_was_saved(monkeypatch, overrides, error,
 def test_a_damaged_window_is_trained_again(kind, damage):
     store = MemoryStore()
     first = trained(tiny(), store, owner="first")
-    store[first.keys[-1], kind] = damage(store[first.keys[-1], kind])
+    store.entries[first.keys[-1], kind] = damage(store.entries[first.keys[-1], kind])
     second = trained(tiny(), store, owner="second")
     assert reused(second) == [True, True, False]
     assert_same(first, second)
@@ -123,3 +125,25 @@ def test_training_goes_on_where_nothing_compiles(monkeypatch):
     observer = Steps()
     assert_same(trained(tiny({"training.compile": "always"}), observer=observer), trained(tiny()))
     assert "torch.compile failed" in observer.notes[0]
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("a device-side assert")])
+def test_an_error_in_compiled_code_is_not_taken_for_the_compilers(monkeypatch, error):
+    def failing(*inputs):
+        raise error
+
+    monkeypatch.setattr(step, "_compiled_forward", lambda _: torch.compile(step._forward, backend=lambda *_: failing))
+    with pytest.raises(type(error), match=str(error)):
+        trained(tiny({"training.compile": "always"}))
+
+
+def test_every_thread_may_compile_many_shapes(monkeypatch):
+    """Tune runs each trial in a new thread."""
+
+    def limit():
+        trained(tiny({"training.compile": "always"}))
+        return torch._dynamo.config.recompile_limit
+
+    monkeypatch.setattr(step, "_compiled_forward", lambda _: step._forward)
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        assert [pool.submit(limit).result() for pool in (first, second)] == [10_000] * 2

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 import torch
-from support import ARCHITECTURES, ROOT, MemoryStore, named, tiny, trained
+from support import ARCHITECTURES, ROOT, TINY, Heard, MemoryStore, named, tiny, trained
 
 from sortsweep.config.loading import load_recipe
 from sortsweep.models.network import build_model
@@ -52,3 +52,13 @@ def test_it_learns(mode):
     run = trained(load_recipe(ROOT / "recipes/quick.yaml", {"training.compile": mode})[0], device="cuda")
     assert run.runtime.compiled == (mode == "always")
     assert run.results[-1].metrics["accuracy"] > 0.9
+
+
+def test_a_sweep_trains_on_the_gpu_and_train_reuses_it(runs):
+    import sortsweep
+
+    heard = Heard()
+    status = sortsweep.tune(TINY, {"training.lr": {"values": [0.01, 0.02]}}, runs=runs, listener=heard)
+    assert (status["counts"]["complete"], "GPU each." in heard.text, "eagerly" in heard.text) == (2, True, False)
+    final = sortsweep.train(runs / "sweeps/sweep/best.yaml", runs=runs)
+    assert (final["runtime"]["device"], final["windows"][-1]["reused"]) == ("cuda", True)

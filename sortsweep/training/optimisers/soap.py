@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sortsweep.config.cost import SOAP_DEFAULTS, Shape
 from sortsweep.config.schema import Training
-from sortsweep.training.optimisers.base import Differentiate, Optimiser
+from sortsweep.training.optimisers.base import Capturable, Differentiate
 
 
 class Stack:
@@ -56,7 +56,7 @@ class Stack:
             self.of(variance).copy_(self.of(variance).gather(axis, order.view(along).expand(self.shape)))
 
 
-class Soap(Optimiser):
+class Soap(Capturable):
     """Biases and norms are not rotated, and so get Adam."""
 
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
@@ -68,30 +68,35 @@ class Soap(Optimiser):
             start = stack.span.stop
             if len(shape) > 1:
                 self.stacks.append(stack)
-        self.mean, self.variance = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
-        self.tensors = {"mean": self.mean, "variance": self.variance}
+        self.betas = training.betas or (0.95, 0.95)
         for index, stack in enumerate(self.stacks):
             self.tensors |= {f"covariance.{index}.{axis}": tensor for axis, tensor in stack.covariances.items()}
             self.tensors |= {f"basis.{index}.{axis}": tensor for axis, tensor in stack.bases.items()}
 
     def step(self, differentiate: Differentiate, lr: float, count: int) -> Tensor:
-        loss, gradient = differentiate()
-        beta_1, beta_2 = self.training.betas or (0.95, 0.95)
-        if count:  # the first gradient only gives the bases
-            self.mean.lerp_(gradient, 1 - beta_1)
-            self.variance.lerp_(self._rotated(gradient).square_(), 1 - beta_2)
-            update = self._rotated(self.mean).div_(self.variance.sqrt().add_(self.training.eps))
-            size = self.bounded(lr * math.sqrt(1 - beta_2**count) / (1 - beta_1**count))
-            self.weights.sub_(self._rotated(update, back=True), alpha=size)
-            if self.training.weight_decay:
-                self.weights.mul_(1 - lr * self.training.weight_decay)
+        (beta_1, beta_2), (loss, gradient) = self.betas, differentiate()
+        if count:
+            self._set(lr * math.sqrt(1 - beta_2**count) / (1 - beta_1**count), self.training.eps, lr)
+            self.update(gradient)
         for stack in self.stacks:
-            stack.observe(gradient, beta_2)
-            if count == 0:
+            if count == 0:  # the first gradient only gives the bases
+                stack.observe(gradient, beta_2)
                 stack.first_bases()
             elif count % self.frequency == 0:
                 stack.refresh_bases(self.variance)
         return loss
+
+    def _update(self, gradient: Tensor) -> tuple[()]:
+        beta_1, beta_2 = self.betas
+        self.mean.lerp_(gradient, 1 - beta_1)
+        self.variance.lerp_(self._rotated(gradient).square_(), 1 - beta_2)
+        update = self._rotated(self.mean).div_(self.variance.sqrt().add_(self.eps))
+        self.weights.addcmul_(self._rotated(update, back=True), self.size)
+        if self.training.weight_decay:
+            self.weights.mul_(self.shrink)
+        for stack in self.stacks:
+            stack.observe(gradient, beta_2)
+        return ()
 
     def _rotated(self, flat: Tensor, back: bool = False) -> Tensor:
         rotated = flat.clone()
