@@ -10,6 +10,7 @@ import sortsweep
 from benchmarks.common import NoStore
 from sortsweep.folders import RunsFolder
 from sortsweep.search.folder import SweepFolder
+from sortsweep.search.trial import Trial
 from sortsweep.tracking.database import open_database
 
 _MARK = "SORTSWEEP_AUDIT_MARK"
@@ -29,6 +30,10 @@ def survivors(mark: dict[str, str], patience: float) -> list[psutil.Process]:
     return marked_processes(mark)
 
 
+def _jobs(runs: Path, name: str) -> list[Trial]:
+    return [job for trial in SweepFolder.find(RunsFolder.at(runs), name).trials() for job in trial.jobs]
+
+
 def check_mlflow(runs: Path, name: str, uri: str | None = None) -> None:
     """One parent, one run a trial, none running, and each window's rows and pictures exactly once."""
     from mlflow import MlflowClient
@@ -36,10 +41,11 @@ def check_mlflow(runs: Path, name: str, uri: str | None = None) -> None:
     status, folder = sortsweep.status(name, runs=runs), RunsFolder.at(runs)
     client = MlflowClient(uri or open_database(folder))
     logged = {run.info.run_id: run for run in client.search_runs([status["mlflow_experiment_id"]])}
-    assert set(logged) == {status["mlflow_run_id"], *(trial["mlflow_run_id"] for trial in status["trials"])}
+    run_ids = [seed["mlflow_run_id"] for trial in status["trials"] for seed in trial["seeds"]]
+    assert set(logged) == {status["mlflow_run_id"], *run_ids}
     assert logged[status["mlflow_run_id"]].info.status == "FINISHED"
-    for trial, summary in zip(SweepFolder.find(folder, name).trials(), status["trials"], strict=True):
-        run_id, steps = summary["mlflow_run_id"], list(range(1, len(trial.windows) + 1))
+    for trial, run_id in zip(_jobs(runs, name), run_ids, strict=True):
+        steps = list(range(1, len(trial.windows) + 1))
         run = logged[run_id]
         assert run.info.status == {"complete": "FINISHED", "failed": "FAILED", "pruned": "KILLED"}[trial.state]
         assert run.data.tags["mlflow.parentRunId"] == status["mlflow_run_id"]
@@ -59,7 +65,7 @@ def check_scores(runs: Path, name: str) -> None:
     from sortsweep.training.curriculum import CurriculumRun
     from sortsweep.training.runtime import choose_runtime
 
-    for trial in SweepFolder.find(RunsFolder.at(runs), name).trials():
+    for trial in _jobs(runs, name):
         if trial.state == "complete":
             fresh = CurriculumRun(trial.recipe, choose_runtime(trial.recipe, threads=1), NoStore()).run()
             assert [window.metrics for window in trial.windows] == [window.metrics for window in fresh], trial.name

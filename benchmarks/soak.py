@@ -47,6 +47,8 @@ def soak(runs: Path, kills: int, trials: int, seed: int, longest: float) -> None
     assert stamps.items() <= audit.finished_windows(runs).items(), "a finished window was trained again"
     assert [trial["state"] for trial in status["trials"]] == ["complete"] * trials
     assert len({str(trial["params"]) for trial in status["trials"]}) == trials
+    seeds = {trial["number"]: [seed["seed"] for seed in trial["seeds"]] for trial in status["trials"]}
+    assert seeds[status["best"]] == [0, 1] and all(found in ([0], [0, 1]) for found in seeds.values())
     audit.check_mlflow(runs, "soak")
     audit.check_scores(runs, "soak")
     print(f"Passed: {dict(sent)}; {trials} trials, {status['compute']['windows_trained']} windows.")

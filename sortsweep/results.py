@@ -70,6 +70,27 @@ class CheckResult(TypedDict):
     estimate: NotRequired[TimeEstimate]
 
 
+class SeedSummary(TypedDict):
+    seed: int
+    state: str
+    metrics: Mapping[str, Any]
+    mlflow_run_id: str | None
+
+
+class Fresh(TypedDict):
+    """What `confirm` found on the validation set."""
+
+    seeds: int
+    metrics: Metrics
+
+
+class Edge(TypedDict):
+    key: str
+    end: str
+    range: Tree
+    wider: Tree
+
+
 class TrialSummary(TypedDict):
     number: int
     name: str
@@ -77,7 +98,10 @@ class TrialSummary(TypedDict):
     reason: str | None
     params: Tree
     metrics: Mapping[str, Any]
-    """`Metrics`; before the first window's end, each is None."""
+    """`Metrics`, the mean over its seeds; before the first window's end, each is None."""
+    unfinished: bool
+    seeds: list[SeedSummary]
+    fresh: Fresh | None
     mlflow_run_id: str | None
     windows_planned: int
     windows_trained: int
@@ -106,12 +130,15 @@ class BriefStatus(TypedDict):
     counts: dict[str, int]
     best: int | None
     best_metrics: Metrics | None
+    best_fresh: Fresh | None
 
 
 class Status(BriefStatus):
     folder: str
     objectives: list[str]
     confirmed: bool
+    newer_than_confirmation: list[int]
+    edges: list[Edge]
     references: References
     final_scale: int
     ranking: list[int]
@@ -130,7 +157,10 @@ class Sweeps(TypedDict):
 class BestResult(TypedDict):
     trial: int
     confirmed: bool
-    metrics: Metrics
+    metrics: Mapping[str, Any]
+    unfinished: bool
+    seeds: list[SeedSummary]
+    fresh: Fresh | None
     recipe: Tree
     yaml: str
     file: str | None
@@ -168,6 +198,8 @@ class Confirmation(TypedDict):
     sweep: str
     winner: int
     trials: list[int]
+    chosen_among: NotRequired[list[int]]
+    """The trials that were complete. Version 0.1 did not record them."""
     seeds: list[int]
     candidates: list[Candidate]
     control_search: list[ControlTried]
@@ -323,3 +355,10 @@ def in_ranking_order(status: Status) -> list[TrialSummary]:
     """The complete trials, best first, then the others by number."""
     place = {number: index for index, number in enumerate(status["ranking"])}
     return sorted(status["trials"], key=lambda trial: (place.get(trial["number"], len(place)), trial["number"]))
+
+
+def believed(trial: TrialSummary | BestResult) -> tuple[Mapping[str, Any], str]:
+    """Its best known metrics, and what they rest on."""
+    if trial["fresh"]:
+        return trial["fresh"]["metrics"], f"{trial['fresh']['seeds']} fresh"
+    return trial["metrics"], str(sum(seed["metrics"]["accuracy"] is not None for seed in trial["seeds"]))

@@ -1,7 +1,6 @@
 """`best`: a sweep's winner as a recipe."""
 
 from sortsweep import files
-from sortsweep.config import schedule
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.results import BestResult
@@ -32,14 +31,17 @@ def best(
         raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `sortsweep status {folder.name}`")
     else:
         chosen = _within(folder, trials, max_flops, min_accuracy) if limited else winner
-    text = folder.recipe_text(chosen)
+    text, summary = folder.recipe_text(chosen), chosen.summary()
     if output is not None:
         files.write(files.output_path(output), text)
     return {
         "trial": chosen.number,
         "confirmed": confirmed and chosen is winner,
-        "metrics": chosen.metrics,
-        "recipe": schedule.explicit(chosen.recipe).to_dict(),
+        "metrics": summary["metrics"],
+        "unfinished": summary["unfinished"],
+        "seeds": summary["seeds"],
+        "fresh": summary["fresh"],
+        "recipe": chosen.schedule.to_dict(),
         "yaml": text,
         "file": None if output is None else str(output),
     }
@@ -49,14 +51,12 @@ def _by_number(trials: list[Trial], number: int) -> Trial:
     found = next((trial for trial in trials if trial.number == number), None)
     if found is None:
         raise BadInput(f"--trial: there is no trial {number} among the sweep's {len(trials)}")
-    if found.state != "complete":
-        raise BadInput(f"--trial: trial {number} is {found.state}, not complete. Its MLflow run has its recipe.yaml")
     return found
 
 
 def _within(folder: SweepFolder, trials: list[Trial], max_flops: float | None, min_accuracy: float | None) -> Trial:
     if (found := selection.pick(trials, folder.space.sweep.objectives, max_flops, min_accuracy)) is None:
         front = selection.front(trials, ["accuracy", "flops"])
-        offers = ", ".join(f"{trial.metrics['accuracy']:.4f} at {trial.metrics['flops']:.3g} FLOPs" for trial in front)
+        offers = ", ".join(f"{t.believed['accuracy']:.4f} at {t.believed['flops']:.3g} FLOPs" for t in front)
         raise BadInput(f"no finished trial is within these limits. The front has {offers}")
     return found

@@ -3,6 +3,7 @@
 from sortsweep.config import schedule
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
+from sortsweep.errors import BadInput
 from sortsweep.host import borrowed
 from sortsweep.jobs import preflight
 from sortsweep.results import CheckResult
@@ -12,6 +13,8 @@ from sortsweep.results import CheckResult
 def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) -> CheckResult:
     """Validate a search space or a recipe. Only `estimate` imports torch, or runs code that it names."""
     space = load_space(file, overrides)
+    if unbuildable := space.unbuildable_starts():
+        raise BadInput("\n".join(unbuildable))
     examples = space.sample(preflight.EXAMPLES)
     preflight.check_installed(examples)
     windows = [] if space.ranges else schedule.resolve(examples[0])

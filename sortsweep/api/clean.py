@@ -57,16 +57,18 @@ def _uses(runs: RunsFolder) -> _Uses:
     uses, sweeps = _Uses(), {folder.path: folder for folder in SweepFolder.all(runs)}
     for path in (path.parent for root in (runs.sweeps, runs.reproductions) for path in root.rglob(FILE_NAME)):
         try:
-            trials = read_trials(path)
-            kept = [trial for trial in trials if trial.state == "running"]
-            if folder := sweeps.get(path):
+            folder = sweeps.get(path)
+            trials = folder.trials() if folder else read_trials(path)
+            jobs = [job for trial in trials for job in trial.jobs]
+            kept = [job for job in jobs if job.state == "running"]
+            if folder:
                 kept += filter(
                     None, [folder.winner(trials)[0], *selection.front(trials, folder.space.sweep.objectives)]
                 )
         except SortsweepError as error:
             uses.unreadable[path.name] = str(error)
             continue
-        uses.known |= {key for trial in trials for key in trial.keys}
+        uses.known |= {key for job in jobs for key in job.keys}
         uses.needed |= {key for trial in kept for key in trial.keys}
     for path in runs.trained.glob("*/training.json"):
         uses.known.update(keys := files.read_json(path)["keys"])
@@ -97,7 +99,7 @@ def _delete(runs: RunsFolder, folder: SweepFolder) -> CleanResult:
     with folder.exclusively():
         for study in (folder.path, folder.confirmation_folder):
             with suppress(SortsweepError):  # a damaged sweep can be deleted too
-                keys |= {key for trial in read_trials(study) for key in trial.keys}
+                keys |= {key for trial in read_trials(study) for job in trial.jobs for key in job.keys}
             if (ids := read_ids(study)).experiment and ids.uri is None and runs.database.exists():
                 from sortsweep.tracking.removal import remove_experiment
 

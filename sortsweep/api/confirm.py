@@ -15,6 +15,7 @@ from sortsweep.results import Candidate, Confirmation
 from sortsweep.search import comparison, selection
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.intervals import paired_difference, verdict
+from sortsweep.search.study import read_trials
 from sortsweep.search.trial import Trial
 from sortsweep.tracking.parent import attach
 
@@ -38,17 +39,16 @@ def confirm(
     folder = SweepFolder.find(runs_folder, sweep)
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed)
     with folder.exclusively():
-        trials = folder.trials()
+        trials = read_trials(folder.path)
         leaders = selection.ranked(trials, folder.space.sweep.objectives)[:top]
         if not leaders:
             raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
         listener.log_to(folder.path / "sweep.log")
-        listener.say(
-            f"Confirming {len(leaders)} trials and 2 baselines on {seeds} seeds, with a short search for the control."
-        )
+        listener.say(f"Confirming {len(leaders)} trials and 3 baselines on {seeds} seeds, after a search for rates.")
         with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm"):
-            fresh = [(leaders[0].recipe.seed + k) % 2**63 for k in range(1, seeds + 1)]
-            result = _compare(session, folder, leaders, fresh)
+            first = leaders[0].recipe.seed + max(len(trial.jobs) for trial in trials)
+            result = _compare(session, folder, leaders, [(first + k) % 2**63 for k in range(seeds)])
+            result["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
             files.write_json(folder.confirmation_file, result)
             folder.write_best(trials)
         attach(folder, {"best.yaml": folder.best_file.read_bytes()}, runs_folder, tracking_uri, listener)
@@ -65,15 +65,22 @@ def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds:
 
     def loss(trials: Sequence[Trial]) -> float:
         """By the sweep's own objective, on the validation set."""
-        sign = -1 if selection.direction(sweep.score) == "maximize" else 1
-        return sign * statistics.fmean((selection.told(trial, [sweep.score]) or [0])[0] for trial in trials)
+        return statistics.fmean(selection.loss(trial.metrics, sweep.score) for trial in trials)
 
-    results = retrain({leader.name: leader.recipe for leader in leaders}, "leaders")
+    results = retrain({leader.name: leader.schedule for leader in leaders}, "leaders")
     leaders = sorted(leaders, key=lambda leader: loss(results[leader.name]))
     winner = leaders[0]
-    searched = session.run_list(comparison.control_search(winner.recipe), sweep, "control search")
-    control = min(searched, key=lambda trial: loss([trial])).recipe
-    results |= retrain({"control": control, "paper schedule": comparison.paper_schedule(winner.recipe)}, "baselines")
+    kinds = comparison.control_search(winner.schedule)
+    searched = session.run_list([proposal for kind in kinds.values() for proposal in kind], sweep, "control search")
+    controls = {
+        f"control, {name}": min((t for t in searched if t.proposal in kind), key=lambda t: loss([t])).recipe
+        for name, kind in kinds.items()
+    }
+    results |= retrain(controls | {"paper schedule": comparison.paper_schedule(winner.schedule)}, "baselines")
+    # Between the kinds, one seed would choose by luck.
+    fair, weaker = sorted(controls, key=lambda name: loss(results[name]))
+    results["control"] = results[fair]
+    means = [statistics.fmean(map(comparison.validation, results[name])) for name in (fair, weaker)]
 
     candidates: list[Candidate] = []
     for name in [*(leader.name for leader in leaders), "control", "paper schedule"]:
@@ -93,6 +100,8 @@ def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds:
         "verdicts": [
             f"The winner is {winner.name}, by mean validation {sweep.score}. Paired differences in test accuracy:",
             *(verdict(f"{winner.name} minus {c['name']}", c["difference"]) for c in candidates if c["difference"]),
+            f"The control has {fair.partition(', ')[2]}, with a validation accuracy of {means[0]:.4f}. "
+            f"With {weaker.partition(', ')[2]} it has {means[1]:.4f}.",
             *(
                 f"{c['name']} diverged on {c['diverged']} seeds, which count as chance."
                 for c in candidates

@@ -8,7 +8,8 @@ from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.results import BriefStatus, Compute, References, Status, Sweeps
-from sortsweep.search import selection
+from sortsweep.search import selection, standing
+from sortsweep.search.edges import edges
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.trial import State, Trial
 from sortsweep.store.results import flops_by_window
@@ -45,26 +46,30 @@ def _briefly(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
         "counts": {state: sum(trial.state == state for trial in trials) for state in get_args(State)},
         "best": winner.number if winner else None,
         "best_metrics": winner.metrics if winner else None,
+        "best_fresh": winner.confirmed if winner else None,
     }
 
 
 def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Status:
     trials = folder.trials() if trials is None else trials
     objectives, ids = folder.space.sweep.objectives, read_ids(folder.path)
-    winner, confirmed = folder.winner(trials)
+    (winner, confirmed), confirmation = folder.winner(trials), folder.confirmation()
+    newer = standing.newer(trials, confirmation, folder.space.sweep) if confirmation else []
     return {
         **_briefly(folder, trials),
         "folder": str(folder.path),
         "objectives": objectives,
         "confirmed": confirmed,
+        "newer_than_confirmation": [trial.number for trial in newer],
+        "edges": edges(folder.space, trials),
         "references": _references(folder, confirmed),
-        "final_scale": _final_scale(winner.recipe) if winner else 1,
+        "final_scale": _final_scale(winner.schedule) if winner else 1,
         "ranking": [trial.number for trial in selection.ranked(trials, objectives)],
         "front": [trial.number for trial in selection.front(trials, objectives)],
-        "compute": _compute(trials),
+        "compute": _compute([job for trial in trials for job in trial.jobs]),
         "mlflow_experiment_id": ids.experiment,
         "mlflow_run_id": ids.runs.get(PARENT),
-        "trials": [trial.summary(ids.runs.get(str(trial.number))) for trial in trials],
+        "trials": [trial.summary(ids.runs) for trial in trials],
     }
 
 

@@ -69,15 +69,17 @@ def tune(
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed, seconds, reuse, callbacks)
     if not session.address:
         check_memory(examples)
-    runs_folder.create()
     folder = SweepFolder(runs_folder.sweeps / str(loaded.sweep.name))
+    if (unbuildable := loaded.unbuildable_starts()) and not folder.trials():  # a sweep that has begun goes on
+        raise BadInput("\n".join(unbuildable))
+    runs_folder.create()
     with folder.exclusively():
         if changes := folder.adopt(loaded):
             raise BadInput(_refusal(folder, changes, space, as_mapping(overrides), runs))
         listener.log_to(folder.path / "sweep.log")
         with session, session.open(folder.path, folder.name, loaded.sweep.objectives) as study:
             known = study.trials.values()
-            session.attachments = lambda: attachments(folder, list(known))
+            session.attachments = lambda: attachments(folder)
             finished = sum(trial.state != "running" for trial in known)
             if (left := loaded.possible_trials - finished) > 0:
                 so_far, cost = f" ({finished} already finished)" if finished else "", expected_cost(examples, left)
@@ -88,7 +90,7 @@ def tune(
     if session.timed_out:
         listener.say("Time is up. Unfinished trials are saved: the same command goes on with them.")
     elif len(known) < loaded.trials:
-        listener.say(f"The space is used up: all {len(known)} points that can be built have been tried.")
+        listener.say(f"The space is used up: all {len(known)} different trainings in it have been tried.")
     if known and all(trial.state == "failed" for trial in known):
         raise SortsweepError(f"every trial failed: {next(iter(known)).reason}. Mend the cause, then add --retry-failed")
     return sweep_status(folder)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep import results
-from sortsweep.cli.tables import leaderboard, table
+from sortsweep.cli.tables import UNFINISHED, leaderboard, table
 from sortsweep.config.published import PUBLISHED_FLOPS
-from sortsweep.config.words import show, show_command, show_duration, show_interval, show_limit, show_path
+from sortsweep.config.words import show, show_command, show_duration, show_edge, show_interval, show_limit, show_path
 from sortsweep.folders import DEFAULT_RUNS
 from sortsweep.jobs.preflight import describe_cost
 
@@ -22,13 +22,26 @@ def _scores(metrics: Mapping[str, Any]) -> str:
     return f"accuracy {metrics['accuracy']:.4f}, error {metrics['error']:.4f}{limit}{saturated}"
 
 
+def _best_of(sweep: results.BriefStatus) -> str | None:
+    if fresh := sweep["best_fresh"]:
+        return f"{fresh['metrics']['accuracy']:.4f} (trial {sweep['best']}, confirmed)"
+    return sweep["best_metrics"] and f"{sweep['best_metrics']['accuracy']:.4f} (trial {sweep['best']})"
+
+
+def _believed(trial: results.TrialSummary | results.BestResult) -> str:
+    metrics, seeds = results.believed(trial)
+    if trial["unfinished"]:
+        return "it is unfinished, and has no final score"
+    return f"{_scores(metrics)}, on {seeds} seed{'s' * (seeds.split()[0] != '1')}"
+
+
 def sweeps(result: results.Sweeps) -> list[Any]:
     rows = [
         [
             sweep["name"],
             f"{sum(sweep['counts'].values()) - sweep['counts']['running']}/{sweep['target_trials']}",
             "running" if sweep["running"] else "",
-            sweep["best_metrics"] and f"{sweep['best_metrics']['accuracy']:.4f} (trial {sweep['best']})",
+            _best_of(sweep),
         ]
         for sweep in result["sweeps"]
     ]
@@ -38,8 +51,10 @@ def sweeps(result: results.Sweeps) -> list[Any]:
 
 def status(result: results.Status, most: int | None = None) -> list[Any]:
     counts = ", ".join(f"{count} {state}" for state, count in result["counts"].items() if count) or "no trials yet"
+    shown = results.in_ranking_order(result)[:most]
     parts = [
-        leaderboard(results.in_ranking_order(result)[:most], interrupted=not result["running"]),
+        leaderboard(shown, interrupted=not result["running"]),
+        *[f"{UNFINISHED} Unfinished: its score after the windows that it ran."] * any(t["unfinished"] for t in shown),
         "",
         f"Sweep {result['name']}: {counts if result['running'] else counts.replace('running', 'paused')}.",
     ]
@@ -54,12 +69,13 @@ def status(result: results.Status, most: int | None = None) -> list[Any]:
         parts.append(
             f"Pareto front: trials {show(result['front'])}. `best --max-flops` and `--min-accuracy` pick from it."
         )
-    if result["best_metrics"] is not None:
+    if result["best"] is not None:
         parts.append(
-            f"{'Confirmed best' if result['confirmed'] else 'Best'}: "
-            f"trial {result['best']}, {_scores(result['best_metrics'])}."
+            f"{'Confirmed best' if result['confirmed'] else 'Best'}: {shown[0]['name']}, {_believed(shown[0])}."
         )
-    return parts
+    if newer := result["newer_than_confirmation"]:
+        parts.append(f"The confirmation is older than {len(newer)} of the trials. Run `confirm` again to include them.")
+    return parts + [show_edge(edge) for edge in result["edges"]]
 
 
 def _meaning(result: results.Status) -> list[str]:
@@ -91,7 +107,7 @@ def best(result: results.BestResult, runs: Path) -> list[Any]:
     line = (
         f"Wrote trial {result['trial']}{', the confirmed winner,' if result['confirmed'] else ''} to {result['file']}"
     )
-    return [f"{line}: {_scores(result['metrics'])}.", *_next(runs, ["train", result["file"]])]
+    return [f"{line}: {_believed(result)}.", *_next(runs, ["train", result["file"]])]
 
 
 def _scored(result: results.Scored) -> list[str]:

@@ -7,7 +7,9 @@ from rich import box
 from rich.table import Table
 
 from sortsweep.config.words import show, show_limit, show_params
-from sortsweep.results import TrialSummary
+from sortsweep.results import TrialSummary, believed
+
+UNFINISHED = "*"
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = False) -> Table:
@@ -24,18 +26,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = F
 def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted: bool = False) -> Table:
     rows = []
     for trial in trials:
-        metrics, state = trial["metrics"], trial["state"]
-        scored = metrics["accuracy"] is not None
-        scores = (
-            [f"{metrics['accuracy']:.4f}", metrics["error"], show_limit(metrics), f"{metrics['flops']:.1e}"]
-            if scored
-            else [None] * 4
-        )
+        (metrics, seeds), state = believed(trial), trial["state"]
+        scores: list[Any] = [None] * 5
+        if metrics["accuracy"] is not None:
+            accuracy = f"{metrics['accuracy']:.4f}{UNFINISHED * trial['unfinished']}"
+            seeds = "" if trial["unfinished"] else seeds
+            scores = [accuracy, seeds, metrics["error"], show_limit(metrics), f"{metrics['flops']:.1e}"]
         windows = f"{trial['windows_trained'] + trial['windows_reused']}/{trial['windows_planned']}"
         text = show_params(trial["params"]) or trial["name"]
         if state == "failed":
             text = f"{trial['reason']}; {text}"
         state = "paused" if interrupted and state == "running" else state
         rows.append([trial["number"], *scores] if brief else [trial["number"], state, *scores, windows, text])
-    scores = ["accuracy", "error", "limit", "FLOPs"]
+    scores = ["accuracy", "seeds", "error", "limit", "FLOPs"]
     return table(["trial", *scores] if brief else ["trial", "state", *scores, "windows", "params"], rows, brief)

@@ -69,7 +69,7 @@ def _curriculum(recipe: Recipe) -> Iterator[Problem]:
         if lam > recipe.task.sigma_max:
             cause = f"λ = {lam:g} is above task.sigma_max, {recipe.task.sigma_max:g}. Lower it, or raise sigma_max"
             yield Problem(f"curriculum.{key}", cause, involves=("task.sigma_max",))
-    for key in ("iterations", "lrs"):
+    for key in ("iterations", "lrs", "planned"):
         values = getattr(plan, key)
         if isinstance(values, list) and len(values) != plan.count:
             cause = f"has {len(values)} values for {plan.count} windows. Give one for each window"
@@ -79,6 +79,9 @@ def _curriculum(recipe: Recipe) -> Iterator[Problem]:
     if plan.total_iterations is not None and plan.total_iterations < plan.count:
         cause = f"{plan.total_iterations} is too few for {plan.count} windows. Each needs at least 1"
         yield Problem("curriculum.total_iterations", cause, involves=_COUNT_KEYS)
+    elif plan.planned and any(a < b for a, b in zip(plan.planned, schedule.iterations(plan), strict=False)):
+        cause = "is below a window's iterations. Raise it, or set it to null"
+        yield Problem("curriculum.planned", cause, involves=("curriculum.iterations",))
 
 
 def too_large(recipe: Recipe, limit: int, whose: str) -> Iterator[Problem]:

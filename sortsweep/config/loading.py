@@ -58,6 +58,7 @@ class _Loader:
         self.overridden = apply(self.document, copy.deepcopy(as_mapping(overrides)))
         self.problems = self.document.problems
         self.ranges: dict[str, Range] = {}
+        self.doubts: list[Problem] = []
 
     def load(self, allow_ranges: bool) -> Space:
         given = {k: v for k, v in self.document.data.items() if not str(k).startswith(ANCHOR_PREFIXES)}
@@ -77,7 +78,7 @@ class _Loader:
         if self.problems:
             raise ConfigError(self.label, self.problems, self.document.lines)
         doubts = {doubt.key: doubt for recipe in space.sample(8) for doubt in checks.doubts(recipe)}
-        return replace(space, warnings=render(self.label, doubts.values(), self.document.lines))
+        return replace(space, warnings=render(self.label, [*self.doubts, *doubts.values()], self.document.lines))
 
     def read_section(self, section: Tree, parent: str) -> Tree:
         """The section's valid keys, each range replaced by one of its values."""
@@ -188,8 +189,12 @@ class _Loader:
                     raise ValueError(f"{brief(value)} is outside {space.ranges[key].to_dict()}. Widen the range")
                 point[key] = value
             except ValueError as error:
-                if not overridden and not any(overlap(key, other) for other in broken):
-                    self.problems.append(Problem(f"sweep.start_from.{index}.{key}", str(error)))
+                place = f"sweep.start_from.{index}.{key}"
+                if overridden and key not in space.ranges:
+                    self.doubts.append(Problem(place, "is left out, since --set fixes the key"))
+                elif not any(overlap(key, other) for other in broken):
+                    way_on = ", or add --set 'sweep.start_from=[]'" if overridden else ""
+                    self.problems.append(Problem(place, f"{error}{way_on}"))
         return point
 
 

@@ -39,6 +39,8 @@ class Window:
     lr: float
     """The peak learning rate."""
     piece: RatePiece
+    advance_at: float | None = None
+    """The accuracy on the window itself at which it ends early."""
 
 
 def apportion(total: int, weights: Sequence[float]) -> list[int]:
@@ -83,8 +85,8 @@ def iterations(plan: Curriculum) -> list[int]:
 
 
 def rate_pieces(recipe: Recipe) -> list[RatePiece]:
-    training, iteration = recipe.training, steps_per_iteration(recipe)
-    lengths, pieces = [count * iteration for count in iterations(recipe.curriculum)], []
+    plan, training, iteration = recipe.curriculum, recipe.training, steps_per_iteration(recipe)
+    lengths, pieces = [count * iteration for count in plan.planned or iterations(plan)], []
     for index, steps in enumerate(lengths):
         warmup = min(iteration, steps // 10) if training.warmup is None else round(training.warmup * steps)
         if index and training.lr_schedule != "restart":
@@ -104,7 +106,8 @@ def resolve(recipe: Recipe) -> list[Window]:
     plan, training, written = recipe.curriculum, recipe.training, lambdas(recipe)
     rates = plan.lrs or [training.lr * lam**training.lr_coupling for lam in written]
     drawn = [recipe.task.sigma_min] * plan.count if plan.control else written
-    return [Window(*row) for row in zip(drawn, iterations(plan), rates, rate_pieces(recipe), strict=True)]
+    thresholds = [plan.advance_at] * (plan.count - 1) + [None]
+    return [Window(*row) for row in zip(drawn, iterations(plan), rates, rate_pieces(recipe), thresholds, strict=True)]
 
 
 def steps_per_iteration(recipe: Recipe) -> int:
@@ -121,7 +124,17 @@ def explicit(recipe: Recipe, scale: float = 1) -> Recipe:
     counts = iterations(plan)
     if scale != 1:
         counts = apportion(max(round(sum(counts) * scale), len(counts)), counts)
-    listed = Curriculum(lambdas=lambdas(recipe), iterations=counts, lrs=plan.lrs, control=plan.control)
+    planned = plan.planned and [max(round(old * scale), new) for old, new in zip(plan.planned, counts, strict=True)]
+    kept = plan.model_dump(include={"lrs", "control", "advance_at"})
+    listed = Curriculum(lambdas=lambdas(recipe), iterations=counts, planned=planned, **kept)
+    return recipe.model_copy(update={"curriculum": listed})
+
+
+def as_run(recipe: Recipe, counts: Sequence[int]) -> Recipe:
+    """The explicit recipe that replays a training whose windows took `counts` iterations."""
+    plan = explicit(recipe).curriculum
+    planned = plan.planned or (None if list(counts) == plan.iterations else plan.iterations)
+    listed = plan.model_copy(update={"iterations": list(counts), "planned": planned, "advance_at": None})
     return recipe.model_copy(update={"curriculum": listed})
 
 

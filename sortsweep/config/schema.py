@@ -140,6 +140,10 @@ class Curriculum(Section):
     """The last window's share of the total; `tilt` then spans the others."""
     lrs: Annotated[list[Positive], PerWindow] | None = None
     """Each window's peak rate, instead of `lr` and `lr_coupling`."""
+    advance_at: Annotated[Annotated[Positive, Field(le=1)] | None, OrNone] = None
+    """Leave a window, other than the last, once its own accuracy reaches this."""
+    planned: Annotated[list[Count], PerWindow] | None = None
+    """The iterations that the rate curve is laid out for, where `iterations` end windows sooner."""
     control: bool = False
     """Keep the windows, budgets and rates, but draw every window from the target."""
 
@@ -222,6 +226,8 @@ class Sweep(Section):
     pruning: Annotated[Literal["none", "asha", "median", "hopeless"], AnyCase, _keyword("hopeless", "none")] = "none"
     seed: Seed = 0
     """The sampler's."""
+    seeds: Annotated[Count, between(1, 1000)] = 1
+    """The most training seeds a trial gets. Only those that could still win get more than one."""
     start_from: list[Tree] = []
     """Points to try first; what a point leaves out is sampled."""
     parallel: Annotated[Count | None, OrNone] = None

@@ -13,7 +13,7 @@ from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.results import Tree
 
 DEFAULT_TRIALS = 20
-_FREE_TO_CHANGE = {"name", "trials", "parallel", "resources", "stall_seconds"}
+_FREE_TO_CHANGE = {"name", "trials", "seeds", "parallel", "resources", "stall_seconds"}
 
 Params = Tree
 """A point of a space: one value for each searched key."""
@@ -47,8 +47,14 @@ class Space:
             tree.put(data, key, value)
         return Recipe.model_validate(data)
 
-    def can_build(self, params: Params) -> bool:
-        return not checks.conflicts(self.recipe_at(params))
+    def unbuildable_starts(self) -> list[str]:
+        """Why points of `sweep.start_from` cannot be built, whatever is sampled for the keys that they leave out."""
+        rng, found = random.Random(0), []
+        for index, point in enumerate(self.sweep.start_from):
+            tries = ({key: r.draw(rng) for key, r in self.ranges.items()} | point for _ in range(200))
+            if all(conflicts := checks.conflicts(self.recipe_at(params)) for params in tries):
+                found.append(f"sweep.start_from.{index} cannot be built: {conflicts[0]}")
+        return found
 
     def point(self, index: int) -> Params:
         """The `index`-th point of a finite space."""

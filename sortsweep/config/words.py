@@ -1,5 +1,6 @@
 """Values as people read them."""
 
+import json
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -37,6 +38,11 @@ def show_duration(seconds: float) -> str:
 
 def show_interval(interval: Sequence[float] | None) -> str:
     return "needs two seeds" if interval is None else f"{interval[0]:.4f} to {interval[1]:.4f}"
+
+
+def show_edge(edge: Mapping[str, Any]) -> str:
+    wider = json.dumps(edge["wider"]).replace('"', "")
+    return f"The best trials have {edge['key']} at the {edge['end']} end of its range. Try {wider}"
 
 
 def show_path(path: StrPath) -> str:

@@ -71,7 +71,7 @@ class Launch:
     def look(self) -> dict[int, Progress]:
         found = ray.get(self.store.watch.remote(self.ledger.stopped_at is not None))
         for number, progress in found.items():
-            self.ledger.heard(self.ledger.study.trials[number], progress.keys, progress.notes)
+            self.ledger.heard(self.ledger.study.jobs[number], progress.keys, progress.notes)
         return found
 
     @contextmanager
@@ -94,7 +94,7 @@ class StudySearcher(Searcher):
             # No sooner than a worker is free, since a trial that is proposed early learns nothing from those before it.
             if len(launch.running) < launch.slots and (trial := launch.ledger.next_trial()) is not None:
                 launch.running[trial_id] = trial
-                return trial.proposal.params | {"job": launch.job(trial)}
+                return trial.proposal.params | {"seed": trial.recipe.seed, "job": launch.job(trial)}
         return None if launch.running else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:

@@ -93,7 +93,9 @@ class FinalTraining(Observer):
                 self._window_done(window)
         with self.runtime.active():
             test = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device).test().summary()
-        saved.save_model(self.folder / saved.FILE_NAME, curriculum.model, self.recipe)
+        as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
+        files.write(self.folder / "recipe.yaml", to_yaml(as_run.to_dict()))
+        saved.save_model(self.folder / saved.FILE_NAME, curriculum.model, as_run)
         result: Trained = {
             "name": self.folder.name,
             "metrics": self.windows[-1].metrics,

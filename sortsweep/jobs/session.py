@@ -66,7 +66,7 @@ class Session:
         with Study.create(folder, name, objectives) as self.study:
             self._recorder = Recorder(self.runs, self.tracking_uri, name, self.study.uid, folder, self.listener)
             self._recorder.show(RunView(PARENT, name, "running"))
-            for trial in self.study.trials.values():
+            for trial in self.study.jobs.values():
                 self._recorder.show(RunView.of(trial, interrupted=True))
             if self.tracking_uri is None:  # a server's credentials may lie in HOME, which changes while Ray starts
                 self._recorder.start()
@@ -78,7 +78,7 @@ class Session:
                 state = "interrupted"
                 raise
             finally:
-                for trial in (trial for trial in self.study.trials.values() if trial.state == "running"):
+                for trial in (trial for trial in self.study.jobs.values() if trial.state == "running"):
                     self._recorder.show(RunView.of(trial, interrupted=True))
                 self._recorder.show(RunView(PARENT, name, state))
                 self._recorder.close(
@@ -88,7 +88,7 @@ class Session:
 
     def run_list(self, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Trial]:
         """The trial of each proposal, run if need be. `sweep` gives the resources."""
-        unpruned = sweep.model_copy(update={"pruning": "none"})
+        unpruned = sweep.model_copy(update={"pruning": "none", "seeds": 1})
         self.run(ListProposer(proposals, self.study), unpruned, [proposal.recipe for proposal in proposals], label)
         trials = [next(t for t in self.study.trials.values() if t.proposal == proposal) for proposal in proposals]
         comparison.require_results(trials)
@@ -116,10 +116,12 @@ class Session:
             trials = ledger.trials()
             done, total = sum(trial.state != "running" for trial in trials), len(trials) + proposer.remaining()
             begun = sum(steps.get(t.number, 0) / schedule.total_steps(t.recipe) for t in trials if t.state == "running")
-            leaders = [trial.summary() for trial in selection.ranked(trials, self.study.objectives)[:5]]
-            self.listener.progress(f"{label}: {done} of {total} trials", (done + begun) / max(total, 1), leaders)
+            firsts = (trial for trial in trials if trial.proposal.repeats is None)
+            leaders = [trial.summary() for trial in selection.ranked(firsts, self.study.objectives)[:5]]
+            unit = "trials" if sweep.seeds == 1 else "trainings"
+            self.listener.progress(f"{label}: {done} of {total} {unit}", (done + begun) / max(total, 1), leaders)
 
-        for trial in list(self.study.trials.values()):
+        for trial in list(self.study.jobs.values()):
             if self.retry_failed and trial.state == "failed" and proposer.wants(trial):
                 self.study.add(trial.proposal, proposer.ranges, retry_of=trial)
         ledger = Ledger(self.study, proposer, sweep, self.listener, changed)

@@ -12,7 +12,7 @@ from sortsweep.store.windows import Record, Store
 
 def _curve(trial: Trial) -> plots.TrialCurve:
     lambdas, flops = [w.lam for w in trial.windows], [float(w.metrics["flops"]) for w in trial.windows]
-    return plots.TrialCurve(trial.number, trial.state == "complete", trial.metrics["accuracy"], lambdas, flops)
+    return plots.TrialCurve(trial.number, trial.state == "complete", trial.believed["accuracy"], lambdas, flops)
 
 
 def sweep_figures(trials: Sequence[Trial], best: Trial | None) -> dict[str, bytes]:

@@ -11,7 +11,7 @@ from sortsweep.folders import StrPath
 from sortsweep.reports import figures
 from sortsweep.reports import sweep as plots
 from sortsweep.reports.heatmap import maps_figure
-from sortsweep.results import Status, in_ranking_order
+from sortsweep.results import Status, believed, in_ranking_order
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.importances import importances
 from sortsweep.search.trial import Trial
@@ -39,6 +39,7 @@ def render(folder: SweepFolder, trials: list[Trial], status: Status, store: Fold
     )
     environment.filters |= {
         "png": lambda content: f"data:image/png;base64,{base64.b64encode(content).decode()}",
+        "believed": believed,
         "show": words.show,
         "limit": words.show_limit,
         "interval": words.show_interval,

@@ -11,9 +11,13 @@ def to_csv(found: Mapping[str, Any]) -> str:
     """A `status` as a table: one row a trial, or one a sweep."""
     rows = []
     for item in found.get("trials", found.get("sweeps", [])):
-        row = {key: value for key, value in item.items() if not isinstance(value, dict)}
+        row = {key: value for key, value in item.items() if not isinstance(value, dict) and "fresh" not in key}
         for nested in ("metrics", "best_metrics", "counts", "params"):
             row |= item.get(nested) or {}
+        if fresh := item.get("fresh") or item.get("best_fresh"):
+            row |= fresh["metrics"] | {"fresh_seeds": fresh["seeds"]}
+        if "seeds" in row:
+            row["seeds"] = sum(seed["metrics"]["accuracy"] is not None for seed in row["seeds"])
         rows.append({key: _cell(value) for key, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list({key: None for row in rows for key in row}) or ["number"], lineterminator="\n")

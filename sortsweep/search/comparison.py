@@ -19,10 +19,14 @@ RESTARTS: Tree = {
 """The paper's way with the rate."""
 
 
+def seed_label(name: str, seed: int) -> str:
+    return f"{name}, seed {seed}"
+
+
 def seeded(name: str, recipe: Recipe, seeds: Sequence[int]) -> list[Proposal]:
     target = (recipe.task.sigma_min,)
     return [
-        Proposal(recipe.model_copy(update={"seed": seed}), label=f"{name}, seed {seed}", test_lambdas=target)
+        Proposal(recipe.model_copy(update={"seed": seed}), label=seed_label(name, seed), test_lambdas=target)
         for seed in seeds
     ]
 
@@ -44,19 +48,18 @@ def require_results(trials: Sequence[Trial]) -> None:
 
 
 def validation(trial: Trial) -> float:
-    return 1 / trial.recipe.task.length if trial.diverged else trial.metrics["accuracy"]
+    return trial.metrics["accuracy"]
 
 
 def summarise(name: str, trials: Sequence[Trial]) -> OverSeeds:
-    """One recipe over its seeds. A diverged seed scores chance: leaving it out would flatter the recipe."""
-    chance = 1 / trials[0].recipe.task.length
-    accuracies = [chance if trial.diverged else trial.tests[-1]["accuracy"] for trial in trials]
+    """One recipe over its seeds. One that diverged scores chance."""
+    accuracies = [validation(trial) if trial.diverged else trial.tests[-1]["accuracy"] for trial in trials]
     return {
         "name": name,
         "accuracies": accuracies,
-        **estimate(accuracies),
+        **estimate(accuracies, 0, 1),
         "validation": statistics.fmean(map(validation, trials)),
-        "precision_limits": [None if trial.diverged else trial.metrics["precision_limit"] for trial in trials],
+        "precision_limits": [trial.metrics["precision_limit"] for trial in trials],
         "diverged": sum(trial.diverged for trial in trials),
         "flops": max((trial.metrics["flops"] for trial in trials if trial.windows), default=0),
     }
@@ -76,17 +79,25 @@ def _with_rates(recipe: Recipe, lr: float, coupling: float) -> Recipe:
     return vary(recipe, {"curriculum.lrs": None, "training.lr": lr, "training.lr_coupling": coupling})
 
 
-def control_search(recipe: Recipe) -> list[Proposal]:
-    """The recipe's control at its own rates and at others, since rates tuned for a curriculum may not suit it."""
-    control = vary(recipe, {"curriculum.control": True})
-    lr, coupling = _coupled_rates(recipe)
+def control_search(recipe: Recipe) -> dict[str, list[Proposal]]:
+    """The two kinds of control, each at three rates, since those tuned for a curriculum may not suit it."""
+    same, (lr, coupling) = vary(recipe, {"curriculum.control": True}), _coupled_rates(recipe)
+    total = sum(schedule.iterations(recipe.curriculum))
+    long = vary(same, {"curriculum": {"lambdas": [recipe.task.sigma_min], "iterations": total, "control": True}})
     if coupling:
-        base, points = control, [(lr / 3, coupling), (lr * 3, coupling), (lr, coupling / 2), (lr, 0), (lr / 10, 0)]
-    else:  # without a restart, the control's windows are one long one
-        base, points = vary(control, ONE_SCHEDULE), [(lr * 2 ** (k / 2), 0) for k in range(-3, 2)]
-    others = {f"lr {a:.2g}, coupling {p:.2g}": _with_rates(base, a, p) for a, p in points}
-    recipes = {"the winner's rates": control} | {name: other for name, other in others.items() if other != control}
-    return [Proposal(found, label=f"control search, {name}") for name, found in recipes.items()]
+        rates = [window.lr for window in schedule.resolve(recipe)]
+        others, alone = [(lr, coupling / 2), (lr / 10, 0)], [rates[0], math.sqrt(rates[0] * rates[-1]), rates[-1]]
+    else:
+        others, alone = [(lr / 2, 0), (lr * 1.5, 0)], [lr, lr / 2, lr * 1.5]
+    kinds = {
+        "the same windows": {"the winner's rates": same}
+        | {f"lr {a:.2g}, coupling {p:.2g}": _with_rates(same, a, p) for a, p in others},
+        "one long window": {f"lr {a:.2g}": _with_rates(long, a, 0) for a in alone},
+    }
+    return {
+        kind: [Proposal(found, label=f"control search, {kind}, {name}") for name, found in recipes.items()]
+        for kind, recipes in kinds.items()
+    }
 
 
 def paper_schedule(recipe: Recipe) -> Recipe:

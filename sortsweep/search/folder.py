@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 from sortsweep import files
-from sortsweep.config import schedule
 from sortsweep.config.fields import valid_name
 from sortsweep.config.loading import load_space
 from sortsweep.config.problems import closest
@@ -15,7 +14,7 @@ from sortsweep.config.writing import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.folders import RunsFolder, StrPath
 from sortsweep.results import Confirmation
-from sortsweep.search import selection
+from sortsweep.search import selection, standing
 from sortsweep.search.study import FILE_NAME, read_trials
 from sortsweep.search.trial import Trial
 
@@ -75,10 +74,18 @@ class SweepFolder:
         return files.is_locked(self.path / files.LOCK_NAME)
 
     def trials(self) -> list[Trial]:
-        return read_trials(self.path)
+        return self._confirmed(read_trials(self.path))
+
+    def _confirmed(self, trials: list[Trial]) -> list[Trial]:
+        if (confirmation := self.confirmation()) is None:
+            return trials
+        return standing.with_fresh_seeds(trials, confirmation, read_trials(self.confirmation_folder), self.space.sweep)
 
     def confirmation(self) -> Confirmation | None:
-        return files.read_json(self.confirmation_file) or None
+        found = files.read_json(self.confirmation_file)
+        for candidate in found.get("candidates", []):  # 0.1 did not cut intervals
+            candidate["interval"] = candidate["interval"] and [min(max(end, 0), 1) for end in candidate["interval"]]
+        return found or None
 
     def adopt(self, space: Space) -> list[str]:
         """Make `space` this sweep's. If the sweep has tried a different one, return the differences instead."""
@@ -94,18 +101,20 @@ class SweepFolder:
         return []
 
     def winner(self, trials: list[Trial]) -> tuple[Trial | None, bool]:
-        """The best trial, and whether `confirm` chose it. A later trial that tops the sweep outdates that."""
+        """The best trial, and whether it won on fresh seeds."""
         leader = selection.pick(trials, self.space.sweep.objectives)
-        confirmation = self.confirmation()
-        if leader and confirmation and leader.number in confirmation["trials"]:
-            confirmed = next((trial for trial in trials if trial.number == confirmation["winner"]), None)
-            return confirmed or leader, confirmed is not None
-        return leader, False
+        return leader, bool(leader and leader.fresh)
 
     def recipe_text(self, trial: Trial) -> str:
-        comment = f"Trial {trial.number} of the sweep {self.name}: validation accuracy {trial.metrics['accuracy']:.4f}."
-        return to_yaml(schedule.explicit(trial.recipe).to_dict(), comment)
+        comment = f"Trial {trial.number} of the sweep {self.name}: "
+        if trial.state != "complete":
+            comment += f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows."
+        else:
+            seeds = f"{len(trial.fresh)} fresh seeds" if trial.fresh else f"{len(trial.outcomes)} seed(s)"
+            comment += f"validation accuracy {trial.believed['accuracy']:.4f} on {seeds}."
+        return to_yaml(trial.schedule.to_dict(), comment)
 
     def write_best(self, trials: list[Trial]) -> None:
-        if (trial := self.winner(trials)[0]) is not None:
+        """`trials` are as the study has them."""
+        if (trial := self.winner(self._confirmed(trials))[0]) is not None:
             files.write(self.best_file, self.recipe_text(trial))

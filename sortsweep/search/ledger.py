@@ -35,7 +35,7 @@ class Ledger:
         self._notes: set[str] = set()
 
     def trials(self) -> list[Trial]:
-        return [trial for trial in self.study.trials.values() if self.proposer.wants(trial)]
+        return [trial for trial in self.study.jobs.values() if self.proposer.wants(trial)]
 
     def left(self) -> int:
         return sum(trial.state == "running" for trial in self.trials()) + self.proposer.remaining()
@@ -67,7 +67,7 @@ class Ledger:
         if window.number > len(trial.windows):
             self.study.add_window(trial, window)
             self.changed(trial)
-        rule = self.sweep.pruning
+        rule = self.sweep.pruning if trial.proposal.repeats is None else "none"
         if window.number == trial.recipe.curriculum.count:
             self.finish(trial, "complete", tests=tests)
         elif window.number == len(trial.windows) and pruning.should_prune(rule, trial, self.study.trials.values()):
@@ -94,7 +94,11 @@ class Ledger:
         self.proposer.tell(trial)
         self.changed(trial)
         result = f"accuracy {trial.metrics['accuracy']:.4f}" if state == "complete" else trial.reason
-        self.listener.say(f"{trial.name}: {result}  {show_params(trial.proposal.params)}".rstrip())
+        more = show_params(trial.proposal.params)
+        if trial.proposal.repeats is not None:
+            self.changed(first := self.study.trials[trial.proposal.repeats])
+            more = f"(mean {first.metrics['accuracy']:.4f} of {len(first.outcomes)} seeds)"
+        self.listener.say(f"{trial.name}: {result}  {more}".rstrip())
         if state == "failed":
             self._failures.append(trial)
             self._give_up_if_nothing_works()

@@ -10,9 +10,11 @@ from typing import Protocol
 import optuna
 from optuna.trial import TrialState
 
+from sortsweep.config import checks
+from sortsweep.config.identity import training_identity
 from sortsweep.config.ranges import Range
 from sortsweep.config.space import Params, Space
-from sortsweep.search import selection
+from sortsweep.search import racing, selection
 from sortsweep.search.distributions import decode, distributions, encode
 from sortsweep.search.study import Study, new_study, optuna_state
 from sortsweep.search.trial import Proposal, Trial
@@ -63,7 +65,7 @@ class ListProposer:
 class SearchProposer:
     """Optuna's samplers, asked through an in-memory copy of the study.
 
-    Repeated points and those that cannot be built are turned down in the copy, so they cost no trial and
+    Points that repeat a training and those that cannot be built are turned down in the copy, so they cost no trial and
     leave no trace in the record.
     """
 
@@ -74,22 +76,37 @@ class SearchProposer:
         learns = space.sweep.sampler == "tpe" and space.trials < (space.size or math.inf)
         self.parallel = max(space.trials // 4, 4) if learns else space.trials
         self._distributions = distributions(space.ranges)
-        self._copy = new_study(study.objectives)
         self._open: dict[str, optuna.Trial] = {}
-        self._seen = {_identity(trial.proposal.params) for trial in study.trials.values()}
+        self._seen = {training_identity(trial.recipe) for trial in study.trials.values()}
         started = {trial.proposal.start_from for trial in study.trials.values()}
         self._starts = [index for index in range(len(space.sweep.start_from)) if index not in started]
         self._grid = self._shuffled_grid()
         self._replayed = False
 
     def remaining(self) -> int:
+        return self._new_trials() + len(self._contenders())
+
+    def _new_trials(self) -> int:
         return 0 if self.used_up else max(self.space.possible_trials - len(self.study.trials), 0)
+
+    def _contenders(self) -> list[Trial]:
+        """The race waits for a third of the trials, since early leaders seldom last."""
+        if self.space.sweep.seeds == 1 or self._new_trials() > 2 / 3 * self.space.possible_trials:
+            return []
+        return racing.contenders(self.study.trials.values(), self.space.sweep)
 
     def wants(self, trial: Trial) -> bool:
         return True
 
     def propose(self) -> Proposal | None:
-        if not self.remaining():
+        """A contender gets one seed at a time, until there is nothing else for a worker to do."""
+        idle = [trial for trial in self._contenders() if all(job.state != "running" for job in trial.jobs)]
+        if not idle and (proposal := self._new_point()) is not None:
+            return proposal
+        return next(map(racing.next_seed, idle or self._contenders()[:1]), None)
+
+    def _new_point(self) -> Proposal | None:
+        if not self._new_trials():
             return None
         if not self._replayed:
             self._replay()
@@ -104,7 +121,9 @@ class SearchProposer:
         return None if params is None else Proposal(self.space.recipe_at(params), params)
 
     def tell(self, trial: Trial) -> None:
-        if (asked := self._open.pop(_identity(trial.proposal.params), None)) is None:
+        if trial.proposal.repeats is not None:  # a mean has changed, and Optuna cannot be told twice
+            self._replayed = False
+        if not self._replayed or (asked := self._open.pop(_identity(trial.proposal.params), None)) is None:
             return
         state, values = optuna_state(trial), selection.told(trial, self.study.objectives)
         if state == TrialState.PRUNED and values:
@@ -112,7 +131,7 @@ class SearchProposer:
         self._copy.tell(asked, values if state == TrialState.COMPLETE else None, state)
 
     def _replay(self) -> None:
-        self._replayed = True
+        self._replayed, self._copy, self._open = True, new_study(self.study.objectives), {}
         self._copy.sampler = optuna.samplers.RandomSampler()
         for trial in self.study.trials.values():
             self._keep(trial.proposal.params, self._ask(trial.proposal.params))
@@ -147,10 +166,11 @@ class SearchProposer:
             return self._copy.ask(self._distributions)
 
     def _is_new(self, params: Params) -> bool:
-        return _identity(params) not in self._seen and self.space.can_build(params)
+        recipe = self.space.recipe_at(params)
+        return not checks.conflicts(recipe) and training_identity(recipe) not in self._seen
 
     def _keep(self, params: Params, asked: optuna.Trial) -> None:
-        self._seen.add(_identity(params))
+        self._seen.add(training_identity(self.space.recipe_at(params)))
         self._open[_identity(params)] = asked
 
     def _shuffled_grid(self) -> Iterator[Params]:

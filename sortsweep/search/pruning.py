@@ -63,8 +63,8 @@ def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.1, lag: flo
     spent = curve.spent[-1]
     if len(complete) < 2 or spent < after:
         return False
-    earlier = [leader.by(spent - lag) or leader.scores[0] for leader in complete[:2]]
-    return curve.scores[-1] < min(earlier) - margin
+    earlier = [leader.by(spent - lag) for leader in complete[:2]]
+    return all(score is not None and curve.scores[-1] < score - margin for score in earlier)
 
 
 def _below_median(curve: Curve, scores: Iterable[float | None]) -> bool:

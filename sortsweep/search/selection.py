@@ -7,8 +7,6 @@ from typing import Any, Literal
 from sortsweep.config.schema import COSTS
 from sortsweep.search.trial import Trial
 
-WORST = {"accuracy": 0.0, "error": 1e30, "precision_limit": 1e3, "flops": 1e30, "parameters": 1e30}
-
 
 def direction(objective: str) -> Literal["maximize", "minimize"]:
     return "maximize" if objective == "accuracy" else "minimize"
@@ -24,21 +22,27 @@ def value(metrics: Mapping[str, Any], objective: str) -> float:
 
 
 def told(trial: Trial, objectives: Sequence[str]) -> list[float] | None:
-    """A finished trial's values. A divergence is the worst score: a failure would teach the sampler nothing."""
-    if trial.diverged:
-        return [WORST[objective] for objective in objectives]
-    return [value(trial.metrics, objective) for objective in objectives] if trial.state != "failed" else None
+    """A finished trial's values. A divergence is chance at no saving: a failure would teach the sampler nothing."""
+    if trial.state == "failed" and not trial.diverged:
+        return None
+    return [1e30 if trial.diverged and name in COSTS else value(trial.metrics, name) for name in objectives]
+
+
+def loss(metrics: Mapping[str, Any], objective: str) -> float:
+    """Lower is better."""
+    return value(metrics, objective) * (-1 if direction(objective) == "maximize" else 1)
 
 
 def _losses(trial: Trial, objectives: Sequence[str]) -> tuple[float, ...]:
-    return tuple(value(trial.metrics, name) * (-1 if direction(name) == "maximize" else 1) for name in objectives)
+    metrics = trial.believed
+    return tuple(loss(metrics, name) for name in objectives)
 
 
 def ranked(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
     """The complete trials, best first: by score before cost, then by accuracy, FLOPs and number."""
     order = [*sorted(objectives, key=lambda name: name in COSTS), "accuracy", "flops"]
     complete = (trial for trial in trials if trial.state == "complete")
-    return sorted(complete, key=lambda trial: (_losses(trial, order), trial.number))
+    return sorted(complete, key=lambda trial: (trial.tier, _losses(trial, order), trial.number))
 
 
 def front(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
@@ -46,6 +50,8 @@ def front(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
     kept: list[tuple[Trial, tuple[float, ...]]] = []
     for trial in ranked(trials, objectives):  # in this order, a trial can be beaten only by an earlier one
         mine = _losses(trial, objectives)
+        if len(objectives) == 1 and kept:
+            break
         if not any(all(a <= b for a, b in zip(theirs, mine, strict=True)) for _, theirs in kept):
             kept.append((trial, mine))
     return [trial for trial, _ in kept]
@@ -61,10 +67,10 @@ def pick(
     allowed = [
         trial
         for trial in ranked(trials, objectives)
-        if trial.metrics["flops"] <= (math.inf if max_flops is None else max_flops)
-        and trial.metrics["accuracy"] >= (min_accuracy or 0)
+        if trial.believed["flops"] <= (math.inf if max_flops is None else max_flops)
+        and trial.believed["accuracy"] >= (min_accuracy or 0)
     ]
     if min_accuracy is not None:
         cost = next((name for name in objectives if name in COSTS), "flops")
-        allowed.sort(key=lambda trial: value(trial.metrics, cost))
+        allowed.sort(key=lambda trial: value(trial.believed, cost))
     return allowed[0] if allowed else None

@@ -44,7 +44,10 @@ def _storage(path: Path, exists: bool = True) -> RDBStorage:
 
 
 class Study:
-    """`trials` is read once and then kept current by the one driver that holds the sweep's lock."""
+    """It is read once, and then kept current by the one driver that holds the sweep's lock.
+
+    `jobs` are the `trials` and their repeats on other seeds. Each attempt at a job is one of Optuna's trials.
+    """
 
     def __init__(self, folder: Path) -> None:
         try:
@@ -59,9 +62,19 @@ class Study:
         self.objectives: list[str] = study.user_attrs["objectives"]
         self.code: str | None = study.user_attrs.get("code")
         # A retry comes later, and replaces its first attempt.
-        self.trials = {trial.number: trial for trial in map(_read, stored)}
+        self.jobs = {trial.number: trial for trial in map(_read, stored)}
+        self.trials: dict[int, Trial] = {}
+        for job in self.jobs.values():
+            self._link(job)
         self._attempts = {frozen.user_attrs["number"]: frozen.number for frozen in stored}
-        self._next_number = len(stored)
+        self._rows = len(stored)
+
+    def _link(self, job: Trial) -> None:
+        if job.proposal.repeats is None:
+            self.trials[job.number] = job
+        else:
+            trial = self.trials[job.proposal.repeats]
+            trial.repeats = list(({repeat.number: repeat for repeat in trial.repeats} | {job.number: job}).values())
 
     @classmethod
     def create(cls, folder: Path, name: str, objectives: Sequence[str]) -> Self:
@@ -88,7 +101,8 @@ class Study:
 
     def add(self, proposal: Proposal, ranges: Mapping[str, Range], retry_of: Trial | None = None) -> Trial:
         """In one transaction, so that a kill leaves no half of a trial."""
-        trial = Trial(retry_of.number if retry_of else self._next_number, proposal)
+        number = max(self.trials, default=-1) + 1 if proposal.repeats is None else -self._rows
+        trial = Trial(retry_of.number if retry_of else number, proposal)
         described = asdict(proposal) | {"recipe": proposal.recipe.to_dict()}
         template = optuna.trial.create_trial(
             state=TrialState.RUNNING,
@@ -97,8 +111,9 @@ class Study:
             user_attrs={"number": trial.number, "proposal": described},
         )
         self._storage.create_new_trial(self._id, template)
-        self.trials[trial.number], self._attempts[trial.number] = trial, self._next_number
-        self._next_number += 1
+        self.jobs[trial.number], self._attempts[trial.number] = trial, self._rows
+        self._rows += 1
+        self._link(trial)
         return trial
 
     def _row(self, trial: Trial) -> int:

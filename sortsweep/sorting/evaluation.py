@@ -15,6 +15,7 @@ from sortsweep.sorting.maps import Maps, axes
 from sortsweep.sorting.task import CPU, Sampler, Sequences, seeded
 
 Predictor = Callable[[Tensor], Tensor]
+PROGRESS_SEQUENCES = 500
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Evaluator:
 
     def test(self, lam: float | None = None) -> EachScore:
         return self._on_window("test", lam, self.recipe.evaluation.test)
+
+    def progress(self, lam: float) -> EachScore:
+        """On a set that only decides when a window ends."""
+        return self._on_window("progress", lam, min(self.recipe.evaluation.validation, PROGRESS_SEQUENCES))
 
     def maps(self) -> Maps:
         settings = self.recipe.evaluation

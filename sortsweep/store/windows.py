@@ -109,6 +109,11 @@ class Record:
     loss_steps: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     losses: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def steps(self) -> int:
+        """That the window really took."""
+        return int(self.loss_steps[-1])
+
     def write(self, store: Store, key: str) -> None:
         info = dict(vars(self))
         arrays = vars(info.pop("maps")) | {name: info.pop(name) for name in ("loss_steps", "losses")}

@@ -5,15 +5,15 @@ from sortsweep.folders import RunsFolder
 from sortsweep.listener import Listener
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.study import Study
-from sortsweep.search.trial import Trial
 from sortsweep.tracking.database import chosen_uri
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.view import PARENT
 
 
-def attachments(folder: SweepFolder, trials: list[Trial]) -> dict[str, bytes]:
+def attachments(folder: SweepFolder) -> dict[str, bytes]:
     from sortsweep.reports.figures import sweep_figures  # matplotlib, which need not delay a sweep's start
 
+    trials = folder.trials()
     paths = (folder.space_file, folder.best_file, folder.path / "report.html")
     figures = {f"plots/{name}.png": png for name, png in sweep_figures(trials, folder.winner(trials)[0]).items()}
     return {path.name: path.read_bytes() for path in paths if path.exists()} | figures

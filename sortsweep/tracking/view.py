@@ -29,7 +29,11 @@ class RunView:
     def of(cls, trial: Trial, interrupted: bool = False) -> "RunView":
         state = "interrupted" if interrupted and trial.state == "running" else trial.state
         # The UI hides metric columns at first, so the score goes into the name.
-        ending = f"{trial.metrics['accuracy']:.4f}" if state == "complete" else state
+        ending = f"{state} at {len(trial.windows)}/{trial.recipe.curriculum.count}"
+        if state == "complete":
+            count = len(trial.outcomes)
+            seeds = f" ({len(trial.fresh)} fresh seeds)" if trial.fresh else f" ({count} seeds)" if count > 1 else ""
+            ending = f"{trial.believed['accuracy']:.4f}{seeds}"
         name = trial.name if state == "running" else f"{trial.name} · {ending}"
         untrained, params = next(iter(trial.keys), None), trial.proposal.params
         return cls(str(trial.number), name, state, trial.recipe, params, untrained, tuple(trial.windows), trial.reason)

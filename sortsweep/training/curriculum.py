@@ -92,7 +92,8 @@ class CurriculumRun:
             else:
                 self.observer.claim(key)
                 found = Record.read(self.store, key)
-                record = found if found and self._load(position) else self._train(position)
+                steps = self.parent.steps + (found.steps if found else 0)
+                record = found if found and self._load(position, steps) else self._train(position)
             self.results.append(self._result(position, record))
             yield self.results[-1]
 
@@ -104,16 +105,13 @@ class CurriculumRun:
                 break
             records.append(record)
         if len(records) < len(self.windows) or need_model:
-            while records and not self._load(len(records)):
+            while records and not self._load(len(records), sum(record.steps for record in records)):
                 records.pop()
         return records
 
-    def _steps(self, position: int) -> int:
-        return sum(w.iterations for w in self.windows[:position]) * schedule.steps_per_iteration(self.recipe)
-
-    def _load(self, position: int) -> bool:
+    def _load(self, position: int, steps: int) -> bool:
         if (arrays := read_arrays(self.store, self.keys[position], "weights")) is not None:
-            self.parent = self.parent.loading(arrays, position, self._steps(position))
+            self.parent = self.parent.loading(arrays, position, steps)
         return arrays is not None
 
     def _train(self, position: int) -> Record:
@@ -136,13 +134,13 @@ class CurriculumRun:
         return record
 
     def _result(self, position: int, record: Record) -> WindowResult:
-        window, steps = self.windows[position - 1], self._steps(position)
+        window, steps = self.windows[position - 1], record.steps + (self.results[-1].steps if self.results else 0)
         return WindowResult(
             number=position,
             key=self.keys[position],
             lam=window.lam,
             lr=window.lr,
-            iterations=window.iterations,
+            iterations=record.steps // schedule.steps_per_iteration(self.recipe),
             steps=steps,
             metrics={**record.target, "parameters": record.parameters, "flops": steps * record.step_flops},
             window=record.window,

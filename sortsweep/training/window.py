@@ -118,6 +118,8 @@ class WindowTraining:
                 lr = self.window.piece.rate(self.window.lr, self.step)
                 sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, earlier + self.step))
                 self.step += 1
+                if self.window.advance_at and self.step % steps_per_iteration(self.recipe) == 0 and self._is_learnt():
+                    self.steps = self.step
                 if time.perf_counter() - start >= beat_seconds:
                     break
             self._check_finite()
@@ -125,6 +127,11 @@ class WindowTraining:
             if self.step < self.steps:
                 beat(self)
         self.stepper.optimiser.release()
+
+    def _is_learnt(self) -> bool:
+        scores = Evaluator(self.recipe, self.parent.model.eval(), self.parent.runtime.device).progress(self.window.lam)
+        self.parent.model.train()
+        return scores.summary()["accuracy"] >= (self.window.advance_at or 0)
 
     def _seed_users_code(self) -> None:
         """It may draw random numbers, as dropout does."""
@@ -140,8 +147,8 @@ class WindowTraining:
 
     def loss_curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Steps within the window, and the mean loss of the steps that led up to each."""
-        ends = np.minimum(np.arange(1, len(self.loss_sums) + 1) * self.thinning, self.steps)
-        return ends, self.loss_sums.cpu().numpy() / np.diff(ends, prepend=0)
+        ends = np.minimum(np.arange(1, -(-self.steps // self.thinning) + 1) * self.thinning, self.steps)
+        return ends, self.loss_sums[: len(ends)].cpu().numpy() / np.diff(ends, prepend=0)
 
     def state(self) -> Arrays:
         """All that is needed to go on from here, to the bit."""

@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 
 import pytest
-from driving import RATES, space
+from driving import RATES, cli, space
 from support import ROOT, TINY, trained
 
 import sortsweep
@@ -30,7 +30,7 @@ def test_confirm_and_its_report(ray_cluster, runs):
     assert winner["validation"] >= second["validation"]
     assert control["flops"] == paper["flops"] == winner["flops"]
     assert control["recipe"]["curriculum"]["control"]
-    assert control["recipe"]["curriculum"]["iterations"] == [4, 4, 4]
+    assert control["recipe"]["curriculum"]["iterations"] in ([4, 4, 4], [12])
     assert paper["recipe"]["curriculum"]["lambdas"] == list(PAPER_LAMBDAS)
     assert 0 not in result["seeds"]
     for candidate in result["candidates"]:
@@ -40,6 +40,8 @@ def test_confirm_and_its_report(ray_cluster, runs):
         assert candidate["mean"] == statistics.fmean(candidate["accuracies"])
     best = sortsweep.best(name, runs=runs)
     assert (f"trial {best['trial']}", best["confirmed"]) == (winner["name"], True)
+    assert best["fresh"]["metrics"]["accuracy"] == pytest.approx(winner["validation"])
+    assert f"accuracy {winner['validation']:.4f}" in cli("status", name, "--runs", runs)[0].partition("Confirmed")[2]
     assert sortsweep.status(name, runs=runs)["references"] == {
         "chance": 0.25,
         "control": control["mean"],

@@ -1,17 +1,20 @@
 """Real sweeps through Ray, Optuna and MLflow."""
 
 import shutil
+import statistics
+from pathlib import Path
 
 import optuna
 import pytest
-from driving import RATES, faulty, space, states
+from driving import RATES, cli, faulty, space, states
 from mlflow import MlflowClient
-from support import ROOT, TINY, Heard, tiny
+from support import ROOT, TINY, Heard, fresh_metrics, tiny
 
 import sortsweep
 from benchmarks import audit
 from sortsweep.api.tune import parse_duration
 from sortsweep.config import cost
+from sortsweep.config.loading import load_recipe
 from sortsweep.errors import BadInput
 from sortsweep.folders import RunsFolder
 from sortsweep.search.study import read_trials
@@ -94,8 +97,11 @@ def test_pruning_is_recorded_and_goes_on_after_a_resume(runs):
     study = optuna.load_study(study_name=None, storage=sqlite_uri(runs / "sweeps/sweep/study.db"))
     assert study.trials[3].state == optuna.trial.TrialState.PRUNED
     audit.check_mlflow(runs, "sweep")
-    with pytest.raises(BadInput, match="pruned, not complete"):
-        sortsweep.best("sweep", trial=3, runs=runs)
+    cut = sortsweep.best("sweep", trial=3, runs=runs)
+    assert (cut["unfinished"], cut["recipe"]["curriculum"]["iterations"]) == (True, [30] * 3)
+    assert "pruned after 1 of 3 windows" in cut["yaml"]
+    assert f"{cut['metrics']['accuracy']:.4f}*" in cli("status", "sweep", "--runs", runs)[0]
+    assert "unfinished: 1 of 3 windows" in Path(sortsweep.report("sweep", runs=runs)["report"]).read_text()
 
 
 def test_the_shipped_factory_and_an_edit_to_it(runs, tmp_path):
@@ -190,3 +196,16 @@ def test_parallel_caps_the_trials_and_tpe_holds_slots_back(runs):
     assert crowd.most == 1
     sortsweep.tune(roomy, trials=12, timeout=0.1, runs=runs, listener=heard)
     assert "Running 4 at a time" in heard.text and "--set sweep.parallel=9" in heard.text
+
+
+def test_seeds_are_raced_and_an_adaptive_winner_replays(runs):
+    adaptive = space(RATES | {"curriculum.iterations": 6, "curriculum.advance_at": 0.3})
+    sortsweep.tune(adaptive, trials=3, runs=runs)
+    status = sortsweep.tune(adaptive, {"sweep.seeds": 3}, trials=3, runs=runs)
+    winner, best = status["trials"][status["best"]], sortsweep.best("sweep", runs=runs)
+    assert [seed["seed"] for seed in winner["seeds"]] == [0, 1, 2]
+    assert winner["metrics"]["accuracy"] == statistics.fmean(seed["metrics"]["accuracy"] for seed in winner["seeds"])
+    assert sum(best["recipe"]["curriculum"]["iterations"]) < 18 and "advance_at" not in best["yaml"]
+    assert fresh_metrics(load_recipe(best["recipe"])[0]) == winner["seeds"][0]["metrics"]
+    audit.check_mlflow(runs, "sweep")
+    audit.check_scores(runs, "sweep")

@@ -27,7 +27,7 @@ def test_failed_trials_are_marked_and_can_be_retried(runs, tmp_path):
     assert all(t["reason"].startswith(reason) for t, reason in zip(status["trials"][1:], reasons, strict=True))
     assert status["ranking"] == [0]
     told = optuna.load_study(study_name=None, storage=sqlite_uri(runs / "sweeps/sweep/study.db")).trials
-    assert (told[1].value, told[2].state.name) == (0, "FAIL")
+    assert (told[1].value, told[2].state.name) == (0.25, "FAIL")  # chance
     audit.check_mlflow(runs, "sweep")
 
     (tmp_path / "mended").touch()

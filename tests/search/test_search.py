@@ -4,10 +4,16 @@ import math
 import statistics
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import TINY, tiny
 
+import sortsweep
+from sortsweep.config import schedule
 from sortsweep.config.loading import load_space
+from sortsweep.errors import BadInput
 from sortsweep.search import comparison, pruning, selection
+from sortsweep.search.edges import edges
 from sortsweep.search.intervals import estimate, paired_difference
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study
@@ -103,12 +109,65 @@ def test_baselines_of_a_winner_with_one_rate_schedule():
     winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
     paper = comparison.paper_schedule(winner).training
     assert (paper.lr_schedule, paper.keep_optimizer, paper.decay) == ("restart", False, "cosine")
-    controls = [proposal.recipe for proposal in comparison.control_search(winner)]
-    assert all(control.curriculum.control for control in controls)
-    assert [control.training.lr_schedule for control in controls] == ["hold"] + ["single"] * 5
-    assert len({control.training.lr for control in controls}) == 5
+    same, long = ([proposal.recipe for proposal in kind] for kind in comparison.control_search(winner).values())
+    assert all(control.curriculum.control for control in same + long)
+    assert [schedule.iterations(control.curriculum) for control in same + long] == [[2, 2, 2]] * 3 + [[6]] * 3
+    assert [control.training.lr for control in same] == [c.training.lr for c in long] == [0.01, 0.005, 0.015]
 
 
 def test_the_papers_schedule_is_stretched_to_another_target():
     lambdas = comparison.paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
     assert lambdas == pytest.approx([1, 0.09, 0.01, 9e-4, 1e-4, 9e-6, 1e-6, 9e-8, 1e-8])
+
+
+@given(st.lists(st.floats(0, 1), min_size=2, max_size=6))
+def test_an_accuracys_interval_lies_within_0_and_1(accuracies):
+    low, high = estimate(accuracies, 0, 1)["interval"]
+    assert 0 <= low <= statistics.fmean(accuracies) <= high <= 1
+
+
+def test_hopeless_waits_until_the_leaders_had_a_score():
+    leaders = [pruning.Curve([0.5, 1], [0.8, 0.9], True)] * 2
+    assert [pruning.hopeless(pruning.Curve([spent], [0.1], False), leaders) for spent in (0.5, 0.6)] == [False, True]
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "grid"])
+@pytest.mark.parametrize(
+    ("ranges", "count"),
+    [
+        ({"model.body": {"values": ["cnn", "transformer"]}, "model.heads": {"values": [1, 2, 4]}}, 4),
+        ({"curriculum.windows": {"values": [1, 2]}, "curriculum.start": {"values": [3, 1, 0.3]}}, 4),
+    ],
+)
+def test_points_that_are_the_same_training_are_one_trial(tmp_path, sampler, ranges, count):
+    assert len(search(tmp_path, ranges | {"sweep.sampler": sampler}, 6)) == count
+
+
+def test_a_start_point_that_cannot_be_used_is_an_error(tmp_path):
+    sizes = {"model.width": {"values": [6, 8]}, "model.heads": {"values": [2, 4]}}
+    file = load_space(TINY, sizes | {"sweep.start_from": [{"model.width": 6}]}).to_dict()
+    odd = {"sweep.start_from": [{"model.width": 6, "model.heads": 4}]}
+    for command in (sortsweep.check, lambda *arguments: sortsweep.tune(*arguments, runs=tmp_path)):
+        with pytest.raises(BadInput, match=r"start_from.0 cannot be built: model.width: 6 is not divisible"):
+            command(file, odd)
+        with pytest.raises(BadInput, match="6 is outside"):
+            command(file, {"model.width": {"values": [8, 16]}})
+    assert "is left out" in sortsweep.check(file, {"model.width": 8})["warnings"][0]
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("key", "range_", "values", "wider"),
+    [
+        ("training.lr", {"min": 1e-3, "max": 0.1, "log": True}, [0.09, 0.08], {"min": 1e-3, "max": 1, "log": True}),
+        ("model.width", {"values": [8, 16, 32]}, [8, 8], {"values": [4, 8, 16, 32]}),
+        ("curriculum.windows", {"min": 2, "max": 9}, [2, 2], {"min": 1, "max": 9}),
+        ("training.lr", {"min": 1e-3, "max": 0.1, "log": True}, [0.01, 0.1], None),
+        ("model.layers", {"min": 1, "max": 4}, [1, 1], None),  # there is no fewer
+    ],
+)
+def test_leaders_at_the_edge_of_a_range(key, range_, values, wider):
+    space, trials = load_space(TINY, {key: range_}), [trial(k, accuracy=1 - k / 10) for k in range(6)]
+    for found, value in zip(trials, values, strict=False):
+        found.proposal = Proposal(tiny(), {key: value})
+    assert [edge["wider"] for edge in edges(space, trials)] == ([wider] if wider else [])

@@ -53,6 +53,7 @@ VALUES = {
     "curriculum.curve": [1, 2],
     "curriculum.total_iterations": [30, 40],
     "curriculum.tilt": [1, 2],
+    "curriculum.advance_at": [0.5, 0.9],
     "curriculum.control": [False, True],
     "evaluation.validation": [10, 20],
     "evaluation.per_pixel": [1, 2],
@@ -62,7 +63,11 @@ LISTED = {
     "curriculum.lambdas": [[1, 0.1, 1e-4], [1, 0.2, 1e-4]],
     "curriculum.iterations": [1, 2],
     "curriculum.lrs": [[1, 1, 1], [1, 2, 1]],
+    "curriculum.planned": [[2, 2, 2], [2, 2, 3]],
 }
+CODE = ("model.factory", "model.source", "model.args")
+NEEDS = {f"model.{key}": {"model.body": "transformer"} for key in ("heads", "ff_width", "norm")}
+NEEDS["model.channels"] = {"model.stem": "contrast"}
 
 
 def keys(overrides):
@@ -77,7 +82,10 @@ def test_every_field_of_the_schema_changes_the_last_key():
     for _ in range(5):
         base = {key: rng.choice(values) for key, values in VALUES.items()}
         for key, (a, b) in VALUES.items():
-            assert keys(base | {key: a})[-1] != keys(base | {key: b})[-1], key
+            where = base | NEEDS.get(key, {})
+            if key.startswith("model.") and key not in CODE:
+                where = {name: value for name, value in where.items() if name not in CODE}
+            assert keys(where | {key: a})[-1] != keys(where | {key: b})[-1], key
     for key, (a, b) in LISTED.items():
         assert keys({key: a})[-1] != keys({key: b})[-1], key
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import ARCHITECTURES, ROOT, MemoryStore, fresh_metrics, named, tiny, trained
 
+from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
 from sortsweep.training import curriculum, step
 from sortsweep.training.curriculum import Observer, Paused
@@ -147,3 +148,17 @@ def test_every_thread_may_compile_many_shapes(monkeypatch):
     monkeypatch.setattr(step, "_compiled_forward", lambda _: step._forward)
     with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
         assert [pool.submit(limit).result() for pool in (first, second)] == [10_000] * 2
+
+
+@pytest.mark.parametrize("rates", ["restart", "single", "hold"])
+def test_an_adaptive_curriculum_is_recorded_as_a_schedule_that_replays(rates):
+    adaptive = {"curriculum.iterations": 20, "curriculum.advance_at": 0.6, "training.lr_schedule": rates}
+    adaptive |= {"task.mu": [-1, 1], "training.lr": 0.03}
+    recipe, store = tiny(adaptive | {"training.keep_optimizer": True}), MemoryStore()
+    run = trained(recipe, store)
+    counts = [result.iterations for result in run.results]
+    assert 1 < counts[0] < 20 == counts[-1]
+    assert run.results[0].window["accuracy"] > 0.5
+    assert_same(trained(load_recipe(schedule.as_run(recipe, counts).to_dict())[0]), run)
+    del store.entries[run.keys[-1], "record"]
+    assert_same(trained(recipe, store), run)

@@ -1,0 +1,32 @@
+"""What of a recipe decides its results."""
+
+from dataclasses import astuple
+from typing import Any
+
+from sortsweep.config import schedule
+from sortsweep.config.schema import Recipe
+from sortsweep.files import digest
+from sortsweep.results import Tree
+
+_RATE_KEYS = {"lr", "lr_coupling", "lr_schedule", "warmup", "decay"}
+
+
+def settings(recipe: Recipe) -> Tree:
+    """All but the windows, which hold the curriculum and the rates, and `compile`, which is the runtime's.
+
+    A key counts unless it is left out here, so a new one cannot be forgotten.
+    """
+    model, unused = recipe.model, set[str]()
+    if model.body == "cnn":
+        unused |= {"heads", "ff_width", "norm"}
+    if model.stem == "mlp":
+        unused |= {"channels"}
+    if model.factory:
+        unused |= {"stem", "body", "head", "norm", "width", "layers", "heads", "ff_width", "channels"}
+    left_out: Any = {"curriculum": True, "model": unused, "training": {*_RATE_KEYS, "compile"}, "evaluation": {"test"}}
+    return recipe.model_dump(exclude=left_out)
+
+
+def training_identity(recipe: Recipe) -> str:
+    """Equal for recipes that are the same training."""
+    return digest([settings(recipe), recipe.training.compile, [astuple(window) for window in schedule.resolve(recipe)]])
