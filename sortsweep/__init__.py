@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sortsweep.api.best import best
     from sortsweep.api.check import check
     from sortsweep.api.clean import clean
+    from sortsweep.api.compare import compare
     from sortsweep.api.confirm import confirm
     from sortsweep.api.doctor import doctor
     from sortsweep.api.evaluate import evaluate
@@ -25,6 +26,7 @@ __all__ = [
     "best",
     "check",
     "clean",
+    "compare",
     "confirm",
     "doctor",
     "evaluate",

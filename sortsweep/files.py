@@ -98,16 +98,6 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def output_path(path: str | os.PathLike[str]) -> Path:
-    """A file that the user asked for, checked before any work is done for it."""
-    found = Path(path).expanduser()
-    if found.is_dir() or any(parent.is_file() for parent in found.parents):
-        raise BadInput(f"cannot write {path}: it is a folder, or lies within a file")
-    if found.exists() and not found.is_file():
-        raise BadInput(f"cannot write {path}: it is not a regular file")
-    return found.resolve()  # through a link, rather than over it
-
-
 @contextmanager
 def exclusively(folder: Path, what: str) -> Iterator[None]:
     lock = try_lock(folder / LOCK_NAME, patience=1)  # `status` holds it for a moment

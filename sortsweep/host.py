@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -57,7 +58,7 @@ def _logging_no_password() -> Iterator[None]:
 @contextmanager
 def borrowed() -> Iterator[None]:
     """Around a command. It sets MLflow's variables, and undoes that and what the libraries change."""
-    variables = dict(os.environ)
+    variables, path = dict(os.environ), list(sys.path)
     in_charge = threading.current_thread() is threading.main_thread()
     handlers = {number: signal.getsignal(number) for number in signal.Signals if in_charge}
     os.environ.update(QUIET_MLFLOW | variables)
@@ -68,6 +69,7 @@ def borrowed() -> Iterator[None]:
         for name in os.environ.keys() - variables.keys():
             del os.environ[name]
         os.environ.update(variables)
+        sys.path[:] = path
         for number, handler in handlers.items():
             if handler is not None and signal.getsignal(number) != handler:
                 signal.signal(number, handler)

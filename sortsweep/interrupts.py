@@ -1,10 +1,13 @@
-"""Ctrl-C and SIGTERM as a request to save and stop; a second one stops at once."""
+"""Ctrl-C, SIGTERM and SIGHUP as a request to save and stop; a second Ctrl-C or SIGTERM stops at once."""
 
 import signal
 import threading
 from typing import Any, Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+def stop_signals() -> list[signal.Signals]:
+    """Without SIGHUP under `nohup`."""
+    return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
 
 
 class Interrupts:
@@ -16,11 +19,11 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+            self._previous = {number: signal.signal(number, self._handle) for number in stop_signals()}
         return self
 
-    def _handle(self, *_: object) -> None:
-        if self.requested:
+    def _handle(self, number: int, _: object) -> None:
+        if self.requested and number != signal.SIGHUP:  # a closed terminal sends that one twice
             raise KeyboardInterrupt
         self.requested = True
 

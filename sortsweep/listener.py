@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from sortsweep.results import TrialSummary
+from sortsweep.results import RunningTrial, TrialSummary
 
 logger = logging.getLogger("sortsweep")
 
@@ -20,6 +20,9 @@ class Listener:
 
     def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
         """`done` runs from 0 to 1; `leaders` are the best trials so far, as `status` gives them."""
+
+    def running(self, trials: Sequence[RunningTrial]) -> None:
+        """Comes before each `progress` of a sweep."""
 
     def log_to(self, path: Path) -> None:
         """Libraries are about to chatter, and this is the place for it."""

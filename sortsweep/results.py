@@ -57,6 +57,7 @@ class TimeEstimate(TypedDict):
     parallel: int
     flops: float
     hours: float
+    disk_bytes: int
 
 
 class CheckResult(TypedDict):
@@ -108,6 +109,28 @@ class TrialSummary(TypedDict):
     windows_reused: int
 
 
+class RunningTrial(Lambda):
+    name: str
+    window: int
+    windows: int
+    accuracy: float | None
+    """On the target, after the window before."""
+
+
+class WindowRow(PlannedWindow):
+    trial: int
+    seed: int
+    state: str
+    window: int
+    steps: int
+    window_accuracy: float
+    window_error: float
+    seconds: float
+    reused: bool
+    metrics: Metrics
+    params: Tree
+
+
 class Compute(TypedDict):
     windows_trained: int
     windows_reused: int
@@ -118,7 +141,7 @@ class Compute(TypedDict):
 
 
 class References(TypedDict):
-    chance: float
+    chance: float | None
     control: float | None
     published: float | None
 
@@ -147,6 +170,7 @@ class Status(BriefStatus):
     mlflow_experiment_id: str | None
     mlflow_run_id: str | None
     trials: list[TrialSummary]
+    windows: NotRequired[list[WindowRow]]
 
 
 class Sweeps(TypedDict):
@@ -226,13 +250,15 @@ class Trained(Scored):
 
 class TrainResult(Trained):
     model: str
+    needs_allow_factory: list[str]
+    """The commands that would run code from the saved model."""
     mlflow_run_id: str | None
     mlflow_model_uri: str | None
 
 
 class EvaluateResult(Scored):
     heatmap: str
-    maps: str
+    maps: str | None
 
 
 class SortResult(TypedDict):
@@ -244,6 +270,24 @@ class SortResult(TypedDict):
 class ReportResult(TypedDict):
     report: str
     attached: bool
+    figures: list[str]
+
+
+class Compared(Mean):
+    name: str
+    seeds: int
+    fresh: bool
+    flops: int
+    values: Tree
+    """Of the keys that differ."""
+
+
+class CompareResult(TypedDict):
+    entries: list[Compared]
+    ranking: list[str] | None
+    """None where the tasks differ."""
+    task_keys: list[str]
+    plot: str
 
 
 class InitResult(TypedDict):
@@ -362,3 +406,8 @@ def believed(trial: TrialSummary | BestResult) -> tuple[Mapping[str, Any], str]:
     if trial["fresh"]:
         return trial["fresh"]["metrics"], f"{trial['fresh']['seeds']} fresh"
     return trial["metrics"], str(sum(seed["metrics"]["accuracy"] is not None for seed in trial["seeds"]))
+
+
+def own_metrics(metrics: Mapping[str, Any]) -> list[str]:
+    """The names of those that a user's task adds."""
+    return [name for name in metrics if name not in Metrics.__annotations__]

@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 
+import numpy as np
 from support import ROOT, TINY
 
 from benchmarks.common import command
@@ -58,3 +59,33 @@ def wait_until(condition, seconds=200):
 
 def states(status):
     return [trial["state"] for trial in status["trials"]]
+
+
+NETS = """
+from pathlib import Path
+import numpy as np
+from torch import nn
+from blocks import Block
+def build(n, d):
+    model = Block(d)
+    model.found = [int(np.load("table.npy")), int(np.load(Path(__file__).parent / "data" / "more.npy"))]
+    return model
+"""
+BLOCKS = "from torch import nn\nfrom parts.sizes import WIDTH\n"
+BLOCKS += "def Block(d): return nn.Sequential(nn.Linear(d, WIDTH), nn.Linear(WIDTH, d))\n"
+
+
+def project(folder, width=5):
+    """A factory with modules and data beside it."""
+    for name, text in {
+        "nets.py": NETS,
+        "blocks.py": BLOCKS,
+        "parts/__init__.py": "",
+        "parts/sizes.py": f"WIDTH = {width}",
+    }.items():
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        (folder / name).write_text(text)
+    (folder / "data").mkdir(exist_ok=True)
+    np.save(folder / "table.npy", 7)
+    np.save(folder / "data/more.npy", 8)
+    return {"model": {"factory": f"{folder / 'nets.py'}:build"}}

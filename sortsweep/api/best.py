@@ -1,8 +1,14 @@
 """`best`: a sweep's winner as a recipe."""
 
-from sortsweep import files
+import json
+from contextlib import suppress
+
+from sortsweep.config.document import parse, read_text
+from sortsweep.config.ranges import looks_like_range
+from sortsweep.config.words import show_command
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.outputs import Output
 from sortsweep.results import BestResult
 from sortsweep.search import selection
 from sortsweep.search.folder import SweepFolder
@@ -20,6 +26,7 @@ def best(
 ) -> BestResult:
     """The best finished trial as a recipe with explicit lists, also written to `output`."""
     folder = SweepFolder.find(RunsFolder.at(runs), sweep)
+    target = None if output is None else _output(output)
     trials = folder.trials()
     winner, confirmed = folder.winner(trials)
     limited = max_flops is not None or min_accuracy is not None
@@ -28,12 +35,13 @@ def best(
     if trial is not None:
         chosen = _by_number(trials, trial)
     elif winner is None:
-        raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `sortsweep status {folder.name}`")
+        see = show_command("status", folder.name, runs=runs)
+        raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `{see}`")
     else:
         chosen = _within(folder, trials, max_flops, min_accuracy) if limited else winner
     text, summary = folder.recipe_text(chosen), chosen.summary()
-    if output is not None:
-        files.write(files.output_path(output), text)
+    if target is not None:
+        target.write(json.dumps(chosen.schedule.to_dict(), indent=1) if target.ending == ".json" else text)
     return {
         "trial": chosen.number,
         "confirmed": confirmed and chosen is winner,
@@ -45,6 +53,22 @@ def best(
         "yaml": text,
         "file": None if output is None else str(output),
     }
+
+
+def _output(output: StrPath) -> Output:
+    """A recipe may replace a recipe, but no search space."""
+    target = Output.at(output, (".yaml", ".yml", ".json", ".txt"))
+    data = None
+    with suppress(BadInput):
+        data = parse(read_text(target.path), "").data if target.path.is_file() and not target.is_stream else None
+    if isinstance(data, dict) and ("sweep" in data or _has_range(data)):
+        raise BadInput(f"cannot write {output}: it is a search space. Choose another name, such as best.yaml")
+    return target
+
+
+def _has_range(value: object) -> bool:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return looks_like_range(value) or any(map(_has_range, children))
 
 
 def _by_number(trials: list[Trial], number: int) -> Trial:

@@ -30,6 +30,6 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
     if estimate:
         from sortsweep.jobs.timing import estimate_time
 
-        preflight.check_code(examples)
+        preflight.check_code(examples, space.sweep.objectives)
         result["estimate"] = estimate_time(examples, space.possible_trials, space.sweep)
     return result

@@ -15,7 +15,6 @@ from sortsweep.results import CleanResult
 from sortsweep.search import selection
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.study import FILE_NAME, read_trials
-from sortsweep.tracking.recorder import read_ids
 
 _ABANDONED_SECONDS = 3600
 
@@ -100,10 +99,10 @@ def _delete(runs: RunsFolder, folder: SweepFolder) -> CleanResult:
         for study in (folder.path, folder.confirmation_folder):
             with suppress(SortsweepError):  # a damaged sweep can be deleted too
                 keys |= {key for trial in read_trials(study) for job in trial.jobs for key in job.keys}
-            if (ids := read_ids(study)).experiment and ids.uri is None and runs.database.exists():
-                from sortsweep.tracking.removal import remove_experiment
+        if runs.database.exists():
+            from sortsweep.tracking.removal import remove_experiments
 
-                freed += remove_experiment(runs, ids.experiment)
+            freed += remove_experiments(runs, folder.name)
         stored = [path for path in runs.windows.glob("*/*.*") if path.stem in keys]
         freed += sum(path.stat().st_size for path in folder.path.rglob("*") if path.is_file())
         shutil.rmtree(folder.path.rename(runs.root / f".deleted-{uuid.uuid4().hex}"))  # never half a sweep

@@ -1,14 +1,17 @@
 """`confirm`: is the winner more than luck, and more than its baselines?"""
 
+import math
 import statistics
 from collections.abc import Sequence
 
 from sortsweep import files
 from sortsweep.config import schedule
+from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.host import borrowed
+from sortsweep.jobs.publishing import attachments, publish
 from sortsweep.jobs.session import Session
 from sortsweep.listener import Listener
 from sortsweep.results import Candidate, Confirmation
@@ -17,7 +20,6 @@ from sortsweep.search.folder import SweepFolder
 from sortsweep.search.intervals import paired_difference, verdict
 from sortsweep.search.study import read_trials
 from sortsweep.search.trial import Trial
-from sortsweep.tracking.parent import attach
 
 
 @borrowed()
@@ -51,7 +53,7 @@ def confirm(
             result["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
             files.write_json(folder.confirmation_file, result)
             folder.write_best(trials)
-        attach(folder, {"best.yaml": folder.best_file.read_bytes()}, runs_folder, tracking_uri, listener)
+    publish(folder, runs_folder, tracking_uri, listener, lambda: attachments(folder, runs_folder))
     return result
 
 
@@ -100,6 +102,7 @@ def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds:
         "verdicts": [
             f"The winner is {winner.name}, by mean validation {sweep.score}. Paired differences in test accuracy:",
             *(verdict(f"{winner.name} minus {c['name']}", c["difference"]) for c in candidates if c["difference"]),
+            *_own_verdicts(sweep.score, {c["name"]: results[c["name"]] for c in candidates}),
             f"The control has {fair.partition(', ')[2]}, with a validation accuracy of {means[0]:.4f}. "
             f"With {weaker.partition(', ')[2]} it has {means[1]:.4f}.",
             *(
@@ -109,3 +112,17 @@ def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds:
             ),
         ],
     }
+
+
+def _own_verdicts(objective: str, results: dict[str, list[Trial]]) -> list[str]:
+    """The same differences in a task's own metric, where no seed diverged."""
+    metric, (winner, *others) = metric_of(objective), results
+    whole = {name: trials for name, trials in results.items() if not any(trial.diverged for trial in trials)}
+    if metric == objective or winner not in whole:
+        return []
+    values = {name: [selection.value(trial.tests[-1], objective) for trial in trials] for name, trials in whole.items()}
+    return [
+        verdict(f"{winner} minus {name}, in test {metric}", paired_difference(values[winner], values[name], math.inf))
+        for name in others
+        if name in whole
+    ]

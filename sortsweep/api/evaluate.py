@@ -1,21 +1,33 @@
 """`evaluate`: a saved model's scores and maps."""
 
+import itertools
 import math
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 import torch
 
 from sortsweep import files
 from sortsweep.api.load_model import load_model
-from sortsweep.config import schedule
+from sortsweep.config import attached, schedule
 from sortsweep.config.loading import vary
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.errors import BadInput
 from sortsweep.folders import StrPath
 from sortsweep.host import borrowed
 from sortsweep.models.network import count_parameters, count_step_flops
+from sortsweep.models.saved import model_file, require_trust
+from sortsweep.outputs import Output
+from sortsweep.reports import canvas
+from sortsweep.reports.heatmap import heatmap, maps_figure
 from sortsweep.results import EvaluateResult
-from sortsweep.sorting.evaluation import Evaluator
+from sortsweep.sorting.maps import Maps
+from sortsweep.tasks.evaluation import Evaluator
+from sortsweep.tasks.recorded import Recorded
+from sortsweep.tracking.images import map_files
 from sortsweep.training.runtime import choose_runtime, threads_for
 
 
@@ -24,42 +36,74 @@ def evaluate(
     model: StrPath,
     overrides: Overrides = None,
     *,
+    data: StrPath | None = None,
     output: StrPath | None = None,
     device: str | None = None,
     allow_factory: bool = False,
 ) -> EvaluateResult:
-    """Metrics and maps, on the model's task or a changed one. The maps go to `output`, or beside the model."""
-    from sortsweep.reports.heatmap import heatmap
-    from sortsweep.tracking.images import map_files
+    """Metrics and maps, on the model's task or a changed one. The maps go to `output`, or beside the model.
 
+    `data` is a .npz file as for `task.data`. All of it is scored, unless the model was trained on it.
+    """
     changes = as_mapping(overrides)
     saved = load_model(model, device=device, allow_factory=allow_factory)
     trained = saved.recipe
     for key in changes:
         if not key.startswith(("task.", "evaluation.")):
             raise BadInput(f"--set: {key}: a trained model is fixed; only task and evaluation keys can change")
-    # The schedule and the data are history, and need not fit the changed task.
-    recipe = vary(trained, changes | {"curriculum": {"windows": 1}, "training.reuse_data": False})
-    for key in ("length", "dim"):
-        if getattr(recipe.task, key) != getattr(trained.task, key):
-            raise BadInput(f"--set: task.{key}: the model was built for {getattr(trained.task, key)}")
+    changes |= {} if data is None else {"task.data": str(data)}
+    # The training is history, and need not fit the changed task.
+    history = {
+        "curriculum": {"lambdas": [1e-30]},
+        "training": {"batch_size": trained.training.batch_size, "sequences": 1},
+    }
+    if "task.data" in changes:
+        history["task"] = trained.task.model_dump(include={"sigma_min", "sigma_max"})
+    recipe = vary(trained, history | changes)
+    if "task.factory" not in changes:
+        require_trust(model, recipe.task.factory, allow_factory)
+    if recipe.task.dim != trained.task.dim:
+        raise BadInput(f"task.dim: the model was built for {trained.task.dim}, and cannot take {recipe.task.dim}")
+    unseen = recipe.task.data is not None and recipe.task.data_sha256 != trained.task.data_sha256
+    task, saved = Recorded(recipe.task, whole=True) if unseen else None, saved.for_length(recipe.task.length)
     home = Path(model) if Path(model).is_dir() else Path(model).parent
     default = home / (f"maps-{files.digest(changes)[:6]}.png" if changes else "maps.png")
-    picture = files.output_path(output or default)
+    reads = [model_file(Path(model)), *(file.path for file in attached.of(recipe).values())]
+    picture, arrays = _outputs(Output.at(output or default, (*canvas.ENDINGS, ".npz"), reads), reads)
     runtime = choose_runtime(trained, device, threads_for(trained, torch.get_num_threads()))
     with runtime.active():
-        evaluator = Evaluator(recipe, saved.to(getattr(torch, recipe.task.dtype)), runtime.device)
+        evaluator = Evaluator(recipe, saved.to(getattr(torch, recipe.task.dtype)), runtime.device, task)
         (metrics, maps), test = evaluator.target(), evaluator.test().summary()
     if not math.isfinite(metrics["error"]):
         raise BadInput("the model's predictions are NaN on this task")
-    content = map_files(maps, heatmap(maps, None, f"target accuracy {metrics['accuracy']:.3f}"))
-    paths = {ending: picture.with_suffix(f".{ending}") for ending in content}
-    for ending, path in paths.items():
-        files.write(path, content[ending])
-    flops = count_step_flops(trained) * schedule.total_steps(trained)
+    title = f"target accuracy {metrics['accuracy']:.3f}"
+    content = map_files(maps, heatmap(maps, None, title))
+    drawn = picture.ending in (".pdf", ".svg")
+    picture.write(canvas.render(maps_figure([(title, maps, None)]), picture.ending) if drawn else content["png"])
+    if arrays:
+        arrays.write(content["npz"])
+    counted = trained.model_copy(update={"task": recipe.task}) if trained.model.factory else trained  # by running it
+    flops = count_step_flops(counted) * schedule.total_steps(trained)
     return {
         "metrics": {**metrics, "parameters": count_parameters(saved), "flops": flops},
         "test": test,
-        "heatmap": str(paths["png"]),
-        "maps": str(paths["npz"]),
+        "heatmap": str(picture.path),
+        "maps": str(arrays.path) if arrays else None,
     }
+
+
+def _outputs(named: Output, reads: Sequence[StrPath]) -> tuple[Output, Output | None]:
+    """The picture and the arrays. The one that the user did not name goes beside the other, over nothing of theirs."""
+    if named.is_stream:
+        return named, None
+    ending, ours = ".png" if named.ending == ".npz" else ".npz", _holds_maps(named.path.with_suffix(".npz"))
+    names = (named.path.with_suffix(f".maps{count}{ending}" if count else ending) for count in itertools.count())
+    other = next(path for path in names if not path.exists() or (_holds_maps(path) if ending == ".npz" else ours))
+    beside = Output.at(other, [ending], reads)
+    return (beside, named) if named.ending == ".npz" else (named, beside)
+
+
+def _holds_maps(path: Path) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return set(archive.namelist()) == {f"{field.name}.npy" for field in fields(Maps)}
+    return False

@@ -1,15 +1,17 @@
-"""`report`: a sweep as one HTML page."""
+"""`report`: a sweep as one page, and its plots for a paper."""
 
-from sortsweep import files
-from sortsweep.api.status import sweep_status
+from pathlib import Path
+
+from sortsweep.errors import BadInput
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.host import borrowed
+from sortsweep.jobs import publishing
 from sortsweep.listener import Listener
-from sortsweep.reports.page import render
+from sortsweep.outputs import Output
+from sortsweep.reports import canvas
+from sortsweep.reports.table import rows_to_csv
 from sortsweep.results import ReportResult
 from sortsweep.search.folder import SweepFolder
-from sortsweep.store.windows import FolderStore
-from sortsweep.tracking.parent import attach
 
 
 @borrowed()
@@ -17,16 +19,33 @@ def report(
     sweep: StrPath,
     output: StrPath | None = None,
     *,
+    figures: StrPath | None = None,
+    figure_format: str = "pdf",
     tracking_uri: str | None = None,
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
 ) -> ReportResult:
-    """Write the page, by default into the sweep's folder, and attach it to the sweep's parent run."""
-    runs_folder = RunsFolder.at(runs)
+    """Write the page, by default into the sweep's folder, and attach it to the sweep's parent run.
+
+    The folder `figures` gets each plot in `figure_format`, with its data as CSV.
+    """
+    runs_folder, ending = RunsFolder.at(runs), f".{figure_format.lower().lstrip('.')}"
     folder = SweepFolder.find(runs_folder, sweep)
-    path = files.output_path(output or folder.path / "report.html")
-    trials = folder.trials()
-    page = render(folder, trials, sweep_status(folder, trials), FolderStore(runs_folder.windows), runs).encode()
-    files.write(path, page)
-    attached = attach(folder, {"report.html": page}, runs_folder, tracking_uri, listener or Listener())
-    return {"report": str(path), "attached": attached}
+    target = Output.at(output or folder.report_file, (".html", ".htm", ".pdf"), reads=[sweep])
+    if ending not in canvas.ENDINGS:
+        raise BadInput(f"--format needs pdf, svg or png, but is {figure_format!r}")
+    page, written = publishing.build_report(folder, runs_folder), []
+    for name, plot in page.plots.items() if figures is not None else ():
+        picture, data = (Output.at(Path(figures or ".", name + kind), [kind]) for kind in (ending, ".csv"))
+        picture.write(canvas.render(plot.figure, ending))
+        data.write(rows_to_csv(plot.rows))
+        written += [str(picture.path), str(data.path)]
+    target.write(page.pdf() if target.ending == ".pdf" else page.html)
+    attached = publishing.publish(
+        folder,
+        runs_folder,
+        tracking_uri,
+        listener or Listener(),
+        lambda: publishing.attachments(folder, runs_folder, page),
+    )
+    return {"report": str(target.path), "attached": attached, "figures": written}

@@ -1,15 +1,18 @@
 """`sort`: a saved model's prediction for an array."""
 
 import math
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from sortsweep import files
 from sortsweep.api.load_model import load_model
 from sortsweep.errors import BadInput
 from sortsweep.folders import StrPath
+from sortsweep.listener import Listener
+from sortsweep.models.saved import model_file
+from sortsweep.outputs import Output
 from sortsweep.results import SortResult
 from sortsweep.training.runtime import choose_runtime, threads_for
 
@@ -23,24 +26,28 @@ def sort(
     *,
     device: str | None = None,
     allow_factory: bool = False,
+    listener: Listener | None = None,
 ) -> SortResult:
     """Write the model's prediction for a .npy array, a chunk at a time."""
-    saved, target = load_model(model, device=device, allow_factory=allow_factory), files.output_path(output)
-    array = _open_array(Path(source))
-    saved.check_layout(array, source)
-    shape, dtype = array.shape, np.dtype(saved.recipe.task.dtype)
-    count, size = shape[0] if array.ndim == 3 else 1, max(1, _CHUNK_VALUES // math.prod(shape[-2:]))
+    target = Output.at(output, [".npy"], reads=[source, model_file(Path(model))])
+    saved = load_model(model, device=device, allow_factory=allow_factory)
+    array, warn = _open_array(Path(source)), cache((listener or Listener()).warn)
+    saved, single = saved.for_array(array, source), saved.is_single(array)
+    count, size = 1 if single else len(array), max(1, _CHUNK_VALUES // max(math.prod(array.shape[1:]), 1))
     with (
         choose_runtime(saved.recipe, device, threads_for(saved.recipe, torch.get_num_threads())).active(),
-        files.replacing(target) as scratch,
+        target.writing() as scratch,
         scratch.open("wb") as file,
     ):
-        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-        for first in range(0, count, size):
+        for first in range(0, max(count, 1), size):
             array = _open_array(Path(source))  # mapped anew, so that pages already read are let go
-            chunk = array[first : first + size] if array.ndim == 3 else array
-            file.write(saved.predict(chunk, source, first).tobytes())
-    return {"output": str(target), "shape": list(shape), "dtype": dtype.name}
+            found = saved.predict(array if single else array[first : first + size], source, first, warn)
+            if not first:
+                shape = found.shape if single else (count, *found.shape[1:])
+                header = {"descr": found.dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(found.tobytes())
+    return {"output": str(target.path), "shape": list(shape), "dtype": found.dtype.name}
 
 
 def _open_array(path: Path) -> np.ndarray:

@@ -1,110 +1,55 @@
 """`status`: reading a sweep, also while it runs."""
 
-from typing import get_args, overload
+from typing import overload
 
-from sortsweep.config import schedule
-from sortsweep.config.published import PUBLISHED, is_papers_task
-from sortsweep.config.schema import Recipe
-from sortsweep.errors import SortsweepError
+from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.results import BriefStatus, Compute, References, Status, Sweeps
-from sortsweep.search import selection, standing
-from sortsweep.search.edges import edges
+from sortsweep.jobs.overview import briefly, sweep_status
+from sortsweep.results import Status, Sweeps, WindowRow
 from sortsweep.search.folder import SweepFolder
-from sortsweep.search.trial import State, Trial
-from sortsweep.store.results import flops_by_window
-from sortsweep.tracking.recorder import read_ids
-from sortsweep.tracking.view import PARENT
-
-_FINAL_STEPS = 24_000
+from sortsweep.search.trial import Trial
 
 
 @overload
-def status(sweep: StrPath, *, runs: StrPath = ...) -> Status: ...
+def status(sweep: StrPath, *, windows: bool = ..., runs: StrPath = ...) -> Status: ...
 @overload
-def status(sweep: None = None, *, runs: StrPath = ...) -> Sweeps: ...
-def status(sweep: StrPath | None = None, *, runs: StrPath = DEFAULT_RUNS) -> Status | Sweeps:
-    """A sweep's trials, in order of number; without a name, a line on each sweep."""
+def status(sweep: None = None, *, windows: bool = ..., runs: StrPath = ...) -> Sweeps: ...
+def status(sweep: StrPath | None = None, *, windows: bool = False, runs: StrPath = DEFAULT_RUNS) -> Status | Sweeps:
+    """A sweep's trials, in order of number, and with `windows` each one's; without a name, a line on each sweep."""
     runs_folder = RunsFolder.at(runs)
     if sweep is not None:
-        return sweep_status(SweepFolder.find(runs_folder, sweep))
+        trials = (folder := SweepFolder.find(runs_folder, sweep)).trials()
+        found = sweep_status(folder, trials)
+        return {**found, "windows": [row for trial in trials for row in _rows(trial)]} if windows else found
+    if windows:
+        raise BadInput("--windows needs a sweep's name")
     result: Sweeps = {"sweeps": [], "unreadable": {}}
     for folder in SweepFolder.all(runs_folder):
         try:
-            result["sweeps"].append(_briefly(folder, folder.trials()))
+            result["sweeps"].append(briefly(folder, folder.trials()))
         except SortsweepError as error:
             result["unreadable"][folder.name] = str(error)
     return result
 
 
-def _briefly(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
-    winner, _ = folder.winner(trials)
-    return {
-        "name": folder.name,
-        "running": folder.is_running(),
-        "target_trials": folder.space.trials,
-        "counts": {state: sum(trial.state == state for trial in trials) for state in get_args(State)},
-        "best": winner.number if winner else None,
-        "best_metrics": winner.metrics if winner else None,
-        "best_fresh": winner.confirmed if winner else None,
-    }
-
-
-def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Status:
-    trials = folder.trials() if trials is None else trials
-    objectives, ids = folder.space.sweep.objectives, read_ids(folder.path)
-    (winner, confirmed), confirmation = folder.winner(trials), folder.confirmation()
-    newer = standing.newer(trials, confirmation, folder.space.sweep) if confirmation else []
-    return {
-        **_briefly(folder, trials),
-        "folder": str(folder.path),
-        "objectives": objectives,
-        "confirmed": confirmed,
-        "newer_than_confirmation": [trial.number for trial in newer],
-        "edges": edges(folder.space, trials),
-        "references": _references(folder, confirmed),
-        "final_scale": _final_scale(winner.schedule) if winner else 1,
-        "ranking": [trial.number for trial in selection.ranked(trials, objectives)],
-        "front": [trial.number for trial in selection.front(trials, objectives)],
-        "compute": _compute([job for trial in trials for job in trial.jobs]),
-        "mlflow_experiment_id": ids.experiment,
-        "mlflow_run_id": ids.runs.get(PARENT),
-        "trials": [trial.summary(ids.runs) for trial in trials],
-    }
-
-
-def _references(folder: SweepFolder, confirmed: bool) -> References:
-    """The accuracies that give the best one a meaning."""
-    task = folder.space.recipe_at({}).task
-    candidates = confirmation["candidates"] if confirmed and (confirmation := folder.confirmation()) else []
-    return {
-        "chance": 1 / task.length,
-        "control": next((candidate["mean"] for candidate in candidates if candidate["name"] == "control"), None),
-        "published": PUBLISHED["transformer"][-1] if is_papers_task(task) else None,
-    }
-
-
-def _final_scale(recipe: Recipe) -> int:
-    """The `train --scale` to suggest. Only the paper's architecture with SOAP is known to repay a longer run."""
-    model = recipe.model
-    if model.factory or (model.stem, model.head, recipe.training.optimizer) != ("mlp", "vectors", "soap"):
-        return 1
-    return max(round(_FINAL_STEPS / schedule.total_steps(recipe)), 1)
-
-
-def _compute(trials: list[Trial]) -> Compute:
-    """What was trained, and what sharing and pruning saved."""
-    windows = [pair for trial in trials for pair in zip(trial.windows, flops_by_window(trial.windows), strict=True)]
-    pruned = [
-        trial.metrics["flops"] * (schedule.total_steps(trial.recipe) / trial.windows[-1].steps - 1)
-        for trial in trials
-        if trial.state == "pruned"
+def _rows(trial: Trial) -> list[WindowRow]:
+    return [
+        {
+            "trial": trial.number,
+            "seed": job.recipe.seed,
+            "state": job.state,
+            "window": window.number,
+            "lambda": window.lam,
+            "iterations": window.iterations,
+            "lr": window.lr,
+            "steps": window.steps,
+            "window_accuracy": window.window["accuracy"],
+            "window_error": window.window["error"],
+            "seconds": window.seconds,
+            "reused": window.reused,
+            "metrics": window.metrics,
+            "params": trial.proposal.params,
+        }
+        for job in trial.jobs
+        for window in job.windows
     ]
-    return {
-        "windows_trained": sum(not window.reused for window, _ in windows),
-        "windows_reused": sum(window.reused for window, _ in windows),
-        "flops_trained": sum(flops for window, flops in windows if not window.reused),
-        "flops_reused": sum(flops for window, flops in windows if window.reused),
-        "flops_pruned": round(sum(pruned)),
-        "step_seconds": sum(window.step_seconds for window, _ in windows if not window.reused),
-    }

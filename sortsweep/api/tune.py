@@ -49,6 +49,7 @@ def tune(
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
     callbacks: Sequence[Any] = (),
+    from_sweep: StrPath | None = None,
 ) -> Status:
     """Bring the sweep to `trials` trials in all, and return its `status`. `callbacks` are Ray Tune's."""
     listener = listener or Listener()
@@ -57,34 +58,46 @@ def tune(
     seconds, runs_folder, examples = parse_duration(timeout), RunsFolder.at(runs), loaded.sample(EXAMPLES)
     for warning in loaded.warnings:
         listener.warn(warning)
-    check_code(examples)
+    check_code(examples, loaded.sweep.objectives)
 
     # Imported only now, so that a bad file is refused at once.
-    from sortsweep.api.status import sweep_status
+    from sortsweep.jobs.overview import sweep_status
     from sortsweep.jobs.session import Session
-    from sortsweep.search.folder import SweepFolder
+    from sortsweep.search import selection
+    from sortsweep.search.earlier import carry_over
+    from sortsweep.search.folder import LostSpace, SweepFolder
     from sortsweep.search.proposers import SearchProposer
-    from sortsweep.tracking.parent import attachments
+    from sortsweep.search.study import read_trials
 
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed, seconds, reuse, callbacks)
     if not session.address:
         check_memory(examples)
     folder = SweepFolder(runs_folder.sweeps / str(loaded.sweep.name))
-    if (unbuildable := loaded.unbuildable_starts()) and not folder.trials():  # a sweep that has begun goes on
+    if (unbuildable := loaded.unbuildable_starts()) and not read_trials(folder.path):  # a sweep that has begun goes on
         raise BadInput("\n".join(unbuildable))
+    earlier = None
+    if from_sweep is not None and (old := SweepFolder.find(runs_folder, from_sweep)) != folder:
+        earlier = carry_over(selection.ranked(old.trials(), old.space.sweep.objectives), loaded)
+        listener.say(
+            f"From {old.name}: its {len(earlier.starts)} best points come first, "
+            f"and the sampler knows {len(earlier.known)} more of its results."
+        )
     runs_folder.create()
     with folder.exclusively():
-        if changes := folder.adopt(loaded):
+        try:
+            changes = folder.adopt(loaded)
+        except LostSpace:
+            changes = None
+        if changes != []:
             raise BadInput(_refusal(folder, changes, space, as_mapping(overrides), runs))
         listener.log_to(folder.path / "sweep.log")
-        with session, session.open(folder.path, folder.name, loaded.sweep.objectives) as study:
+        with session, session.open_sweep(folder) as study:
             known = study.trials.values()
-            session.attachments = lambda: attachments(folder)
             finished = sum(trial.state != "running" for trial in known)
             if (left := loaded.possible_trials - finished) > 0:
                 so_far, cost = f" ({finished} already finished)" if finished else "", expected_cost(examples, left)
                 listener.say(f"Sweep {folder.name}: {left} trials{so_far}, about {describe_cost(cost)}.")
-            proposer = SearchProposer(loaded, study)
+            proposer = SearchProposer(loaded, study, folder.earlier(earlier))
             session.run(proposer, loaded.sweep, examples, folder.name, lambda: folder.write_best(list(known)))
             folder.write_best(list(known))
     if session.timed_out:
@@ -96,19 +109,25 @@ def tune(
     return sweep_status(folder)
 
 
-def _refusal(folder: "SweepFolder", changes: list[str], space: Source, sets: Tree, runs: StrPath) -> str:
+def _refusal(folder: "SweepFolder", changes: list[str] | None, space: Source, sets: Tree, runs: StrPath) -> str:
     names = (f"{folder.name}-{number}" for number in itertools.count(2))
     free = next(name for name in names if not folder.path.with_name(name).exists())
-    new = f"pass name={free!r}, as --name does"
+    origin = [] if changes is None else ["--from", folder.name]
+    new = f"pass name={free!r}" + (f" and from_sweep={folder.name!r}, as --name and --from do" if origin else "")
     if isinstance(space, str | PathLike):
         options = [word for key, value in sets.items() for word in ("--set", f"{key}={json.dumps(value)}")]
-        new = show_command("tune", space, *options, "--name", free, runs=runs)
+        new = show_command("tune", space, *options, "--name", free, *origin, runs=runs)
+    if changes is None:
+        return (
+            f"{folder.space_file} is missing or damaged, and the sweep's trials are not of this space. "
+            f"Its original file goes on with it. To start this one beside it:\n  {new}"
+        )
     lines = [
         f"the sweep {folder.name!r} was run with a different space:",
         *(f"  {change}" for change in changes),
         "To go on with the old sweep:",
         f"  {show_command('tune', show_path(folder.space_file), runs=runs)}",
-        "To start the new one beside it:",
+        "To start the new one beside it, from the old one's results:",
         f"  {new}",
     ]
     return "\n".join(lines)

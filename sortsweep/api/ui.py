@@ -5,11 +5,14 @@ from collections.abc import Callable
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.host import borrowed
+from sortsweep.jobs.publishing import attachments, publish
+from sortsweep.listener import Listener
 from sortsweep.results import UiResult
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.study import Study
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.ui import HOST, free_port, links, serve_runs
+from sortsweep.tracking.view import PARENT
 
 
 @borrowed()
@@ -19,11 +22,15 @@ def ui(
     *,
     port: int = 5000,
     runs: StrPath = DEFAULT_RUNS,
+    listener: Listener | None = None,
 ) -> None:
     """Serve until interrupted. `ready` gets the address and the links once they work."""
     runs_folder = RunsFolder.at(runs)
     folder = SweepFolder.find(runs_folder, sweep) if sweep else next(iter(SweepFolder.all(runs_folder)), None)
     elsewhere = read_ids(folder.path).uri if folder else None
+    if folder and not folder.is_running() and (elsewhere is None or elsewhere.startswith("http")):
+        # Its runs may be older than this version's pages, or gone with a lost database.
+        publish(folder, runs_folder, None, listener or Listener(), lambda: attachments(folder, runs_folder))
     if elsewhere and elsewhere.startswith("http"):
         ready(_addresses(elsewhere, folder))
         return
@@ -41,8 +48,11 @@ def ui(
 def _addresses(url: str, folder: SweepFolder | None) -> UiResult:
     if folder is None or (ids := read_ids(folder.path)).experiment is None:
         return {"url": url, "sweep": None, "links": {}, "serving": False}
+    trials = folder.trials()
+    winner, _ = folder.winner(trials)
+    best = (ids.runs[str(winner.number)], len(winner.windows)) if winner and str(winner.number) in ids.runs else None
     with Study(folder.path) as study:
-        winner, _ = folder.winner(list(study.trials.values()))
-    best_run = ids.runs.get(str(winner.number)) if winner else None
-    found = links(url, ids.experiment, study.uid, folder.space.sweep.score, best_run)
+        found = links(url, ids.experiment, study.uid, ids.runs.get(PARENT), best)
+    if all(trial.state == "complete" for trial in trials):
+        del found["unfinished"]
     return {"url": url, "sweep": folder.name, "links": found, "serving": False}

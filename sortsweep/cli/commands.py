@@ -25,6 +25,7 @@ from sortsweep.cli.options import (
     TrackingUri,
 )
 from sortsweep.cli.terminal import Terminal
+from sortsweep.config.words import show_path
 from sortsweep.errors import BadInput
 from sortsweep.results import UiResult
 
@@ -98,6 +99,7 @@ def tune(
     trials: Annotated[int | None, typer.Option(min=1, help="Trials in all, those already run included.")] = None,
     name: Annotated[str | None, typer.Option(help="The sweep's name. Default: the file's.")] = None,
     timeout: Annotated[str | None, typer.Option(metavar="2h", help="Save and stop after this long.")] = None,
+    from_sweep: Annotated[str | None, typer.Option("--from", metavar="SWEEP", help="Start from its results.")] = None,
     address: Address = None,
     tracking_uri: TrackingUri = None,
     retry_failed: RetryFailed = False,
@@ -110,7 +112,7 @@ def tune(
     terminal = _terminal(context, as_json)
     result = sortsweep.tune(
         space, sets, trials=trials, name=name, timeout=timeout, address=address, tracking_uri=tracking_uri,
-        retry_failed=retry_failed, reuse=not no_reuse, runs=runs, listener=terminal,
+        retry_failed=retry_failed, reuse=not no_reuse, runs=runs, listener=terminal, from_sweep=from_sweep,
     )  # fmt: skip
     terminal.result(result, summaries.tune(result, runs))
 
@@ -119,7 +121,8 @@ def tune(
 def status(
     context: typer.Context,
     sweep: AnySweep = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print the trials as CSV.")] = False,
+    windows: Annotated[bool, typer.Option("--windows", help="One row for each trial and window.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV.")] = False,
     runs: Runs = RUNS,
     as_json: Json = False,
 ) -> None:
@@ -130,11 +133,12 @@ def status(
     if as_csv and as_json:
         raise BadInput("--csv and --json cannot both be the output. Keep one")
     if as_csv:
-        terminal.write(to_csv(sortsweep.status(sweep, runs=runs)))
+        terminal.write(to_csv(sortsweep.status(sweep, windows=windows, runs=runs)))
     elif sweep is None:
-        terminal.result(listed := sortsweep.status(runs=runs), summaries.sweeps(listed))
+        terminal.result(listed := sortsweep.status(windows=windows, runs=runs), summaries.sweeps(listed))
     else:
-        terminal.result(result := sortsweep.status(sweep, runs=runs), summaries.status(result))
+        result = sortsweep.status(sweep, windows=windows, runs=runs)
+        terminal.result(result, summaries.windows(result) if windows else summaries.status(result))
 
 
 @app.command()
@@ -155,7 +159,7 @@ def ui(
         terminal.as_json = False  # the one document has been printed
 
     terminal.say("Starting MLflow's UI...")
-    browse(ready, sweep, port=port, runs=runs)
+    browse(ready, sweep, port=port, runs=runs, listener=terminal)
 
 
 @app.command()
@@ -184,14 +188,33 @@ def report(
     context: typer.Context,
     sweep: Sweep,
     output: Output = None,
+    figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write each plot, and its data.")] = None,
+    figure_format: Annotated[str, typer.Option("--format", metavar="pdf|svg|png", help="Of those plots.")] = "pdf",
     tracking_uri: TrackingUri = None,
     runs: Runs = RUNS,
     as_json: Json = False,
 ) -> None:
-    """Write a sweep's report as one HTML page."""
+    """Write a sweep's report as one HTML page, or as a PDF."""
     terminal = _terminal(context, as_json)
-    result = sortsweep.report(sweep, output, tracking_uri=tracking_uri, runs=runs, listener=terminal)
-    terminal.result(result, [f"Wrote {result['report']}"])
+    result = sortsweep.report(
+        sweep, terminal.output(output), figures=figures, figure_format=figure_format, tracking_uri=tracking_uri,
+        runs=runs, listener=terminal,
+    )  # fmt: skip
+    terminal.result(result, [f"Wrote {show_path(path)}" for path in [result["report"], *result["figures"]]])
+
+
+@app.command()
+def compare(
+    context: typer.Context,
+    names: Annotated[list[str], typer.Argument(help="Sweeps, trials as SWEEP:N, or final trainings.")],
+    output: Output = None,
+    runs: Runs = RUNS,
+    as_json: Json = False,
+) -> None:
+    """Put sweeps, trials or trainings side by side, with a plot."""
+    terminal = _terminal(context, as_json)
+    result = sortsweep.compare(*names, output=terminal.output(output), runs=runs)
+    terminal.result(result, summaries.compare(result))
 
 
 @app.command()
@@ -207,6 +230,7 @@ def best(
 ) -> None:
     """Print or write the best finished trial as a recipe."""
     terminal = _terminal(context, as_json)
+    output = terminal.output(output)
     result = sortsweep.best(sweep, output, trial=trial, max_flops=max_flops, min_accuracy=min_accuracy, runs=runs)
     terminal.result(result, summaries.best(result, runs))
 
@@ -215,6 +239,7 @@ def best(
 def train(
     context: typer.Context,
     recipe: Annotated[Path, typer.Argument(help="A recipe: a file without ranges.")],
+    init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this saved model's weights.")] = None,
     scale: Annotated[float, typer.Option(help="Multiply the iterations by this.")] = 1,
     scale_lr: Annotated[bool, typer.Option("--scale-lr", help="Also lower the rates to suit --scale.")] = False,
     device: Device = None,
@@ -229,7 +254,7 @@ def train(
     """Train a recipe, score it on the test set, and save the model."""
     terminal = _terminal(context, as_json)
     result = sortsweep.train(
-        recipe, sets, scale=scale, scale_lr=scale_lr, device=device, threads=threads, name=name,
+        recipe, sets, init=init, scale=scale, scale_lr=scale_lr, device=device, threads=threads, name=name,
         tracking_uri=tracking_uri, reuse=not no_reuse, runs=runs, listener=terminal,
     )  # fmt: skip
     terminal.result(result, summaries.train(result))
@@ -239,6 +264,7 @@ def train(
 def evaluate(
     context: typer.Context,
     model: Model,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Score it on these recorded sequences.")] = None,
     output: Output = None,
     device: Device = None,
     allow_factory: AllowFactory = False,
@@ -247,7 +273,9 @@ def evaluate(
 ) -> None:
     """Score a saved model and draw its maps; --set task.KEY=V changes the task."""
     terminal = _terminal(context, as_json)
-    result = sortsweep.evaluate(model, sets, output=output, device=device, allow_factory=allow_factory)
+    result = sortsweep.evaluate(
+        model, sets, data=data, output=terminal.output(output), device=device, allow_factory=allow_factory
+    )
     terminal.result(result, summaries.evaluate(result))
 
 
@@ -263,7 +291,9 @@ def sort(
 ) -> None:
     """Write a model's prediction for an array."""
     terminal = _terminal(context, as_json)
-    result = sortsweep.sort(model, array, output, device=device, allow_factory=allow_factory)
+    result = sortsweep.sort(
+        model, array, terminal.output(output) or output, device=device, allow_factory=allow_factory, listener=terminal
+    )
     terminal.result(result, [f"Wrote {output}: {result['dtype']}, {tuple(result['shape'])}."])
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from sortsweep.cli.commands import app
 from sortsweep.cli.terminal import Terminal
 from sortsweep.errors import SortsweepError, describe, is_full_disk, without_password
+from sortsweep.interrupts import stop_signals
 
 
 def _explain(error: BaseException, terminal: Terminal) -> int:
@@ -42,7 +43,7 @@ def main() -> None:
         sys.__unraisablehook__(report)
 
     sys.unraisablehook = unraisable
-    for number in (signal.SIGINT, signal.SIGTERM):  # a script's `&` starts us with SIGINT ignored
+    for number in stop_signals():  # a script's `&` starts us with SIGINT ignored
         signal.signal(number, interrupt)
     try:
         app(obj=state, prog_name="sortsweep")

@@ -17,7 +17,8 @@ def _next(runs: Path | None, *commands: list[str]) -> list[str]:
 
 
 def _scores(metrics: Mapping[str, Any]) -> str:
-    limit = f", precision limit {show_limit(metrics)}" if "precision_limit" in metrics else ""
+    limit = "".join(f", {name} {metrics[name]:.4g}" for name in results.own_metrics(metrics))
+    limit += f", precision limit {show_limit(metrics)}" if metrics.get("precision_limit") else ""
     saturated = " (saturated)" if metrics.get("precision_saturated") else ""
     return f"accuracy {metrics['accuracy']:.4f}, error {metrics['error']:.4f}{limit}{saturated}"
 
@@ -78,9 +79,30 @@ def status(result: results.Status, most: int | None = None) -> list[Any]:
     return parts + [show_edge(edge) for edge in result["edges"]]
 
 
+def windows(result: results.Status) -> list[Any]:
+    rows = [
+        [
+            w["trial"],
+            w["seed"],
+            w["window"],
+            w["lambda"],
+            w["steps"],
+            w["lr"],
+            w["window_accuracy"],
+            w["metrics"]["accuracy"],
+        ]
+        for w in result["windows"]
+    ]
+    return [
+        table(["trial", "seed", "window", "λ", "ends at step", "peak rate", "accuracy on it", "on the target"], rows)
+    ]
+
+
 def _meaning(result: results.Status) -> list[str]:
     known = result["references"]
-    lines = [f"Accuracy is the share of vectors put in the right place. Chance is {known['chance']:.3g}."]
+    lines = []
+    if known["chance"] is not None:
+        lines.append(f"Accuracy is the share of vectors put in the right place. Chance is {known['chance']:.3g}.")
     if known["control"] is None:
         lines.append("What the same training reaches without a curriculum is not known yet: `confirm` measures it.")
     else:
@@ -102,12 +124,12 @@ def tune(result: results.Status, runs: Path) -> list[Any]:
 
 
 def best(result: results.BestResult, runs: Path) -> list[Any]:
-    if result["file"] is None:
+    if (file := result["file"]) is None:
         return [result["yaml"].rstrip()]
     line = (
         f"Wrote trial {result['trial']}{', the confirmed winner,' if result['confirmed'] else ''} to {result['file']}"
     )
-    return [f"{line}: {_believed(result)}.", *_next(runs, ["train", result["file"]])]
+    return [f"{line}: {_believed(result)}.", *(_next(runs, ["train", file]) if Path(file).is_file() else [])]
 
 
 def _scored(result: results.Scored) -> list[str]:
@@ -119,13 +141,15 @@ def _unreadable(sweeps: dict[str, str]) -> list[str]:
 
 
 def evaluate(result: results.EvaluateResult) -> list[Any]:
-    return [*_scored(result), f"Maps:       {show_path(result['heatmap'])}, {show_path(result['maps'])}"]
+    paths = filter(None, [result["heatmap"], result["maps"]])
+    return [*_scored(result), f"Maps:       {', '.join(map(show_path, paths))}"]
 
 
 def train(result: results.TrainResult) -> list[Any]:
     model = show_path(result["model"])
     logged = [f"In MLflow:  {result['mlflow_model_uri']}"] if result["mlflow_model_uri"] else []
-    commands = _next(None, ["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"])
+    uses = [["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"]]
+    commands = _next(None, *(use + ["--allow-factory"] * (use[0] in result["needs_allow_factory"]) for use in uses))
     return [*_scored(result), f"Model:      {model}", *logged, *commands]
 
 
@@ -152,7 +176,8 @@ def check(result: results.CheckResult, file: Path) -> list[Any]:
         parts.append(
             f"On this machine ({estimate['device']}, {estimate['parallel']} at a time): "
             f"{estimate['flops']:.2g} FLOPs in about {estimate['hours']:.3g} hours "
-            f"({show_duration(estimate['hours'] * 3600)}), before sharing, pruning and compiling."
+            f"({show_duration(estimate['hours'] * 3600)}), before sharing, pruning and compiling. "
+            f"It stores about {estimate['disk_bytes'] / 1e6:,.0f} MB."
         )
     return parts
 
@@ -188,6 +213,21 @@ def confirm(result: results.Confirmation, runs: Path) -> list[Any]:
         *result["verdicts"],
         *_next(runs, ["best", result["sweep"], "-o", "best.yaml"], ["report", result["sweep"]]),
     ]
+
+
+def compare(result: results.CompareResult) -> list[Any]:
+    entries = result["entries"]
+    rows = [
+        ["accuracy", *(f"{entry['mean']:.4f}" for entry in entries)],
+        ["95% interval", *(show_interval(entry["interval"]) for entry in entries)],
+        ["seeds", *(f"{entry['seeds']}{' fresh' * entry['fresh']}" for entry in entries)],
+        ["FLOPs", *(f"{entry['flops']:.2g}" for entry in entries)],
+        *([key, *(entry["values"][key] for entry in entries)] for key in entries[0]["values"]),
+    ]
+    verdict = f"Not ranked: they are scored on different tasks ({', '.join(result['task_keys'])})."
+    if result["ranking"]:
+        verdict = f"By validation accuracy: {', '.join(result['ranking'])}."
+    return [table(["", *(entry["name"] for entry in entries)], rows), "", verdict, f"Wrote {show_path(result['plot'])}"]
 
 
 def reproduce(result: results.ReproduceResult) -> list[Any]:
@@ -236,7 +276,10 @@ def ui(result: results.UiResult, wanted_port: int) -> list[Any]:
     titles = {
         "trials": "Trials, best first",
         "charts": "Their curves, window by window",
+        "unfinished": "Pruned, failed and running trials",
+        "answer": "The winner, and how to train it",
         "heatmaps": "The best trial's heatmaps",
+        "slider": "The same on a slider: search for `heatmap`",
     }
     lines = [f"Port {wanted_port} is busy."] if result.get("port", wanted_port) != wanted_port else []
     lines.append(f"MLflow: {result['url']}" + ("  (Ctrl-C stops it)" if result["serving"] else ""))

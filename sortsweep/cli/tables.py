@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 
 from sortsweep.config.words import show, show_limit, show_params
-from sortsweep.results import TrialSummary, believed
+from sortsweep.results import RunningTrial, TrialSummary, believed, own_metrics
 
 UNFINISHED = "*"
 
@@ -23,8 +23,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = F
     return found
 
 
+def running(trials: Sequence[RunningTrial], most: int = 8) -> Table:
+    rows: list[list[Any]] = [
+        [t["name"], f"{t['window']}/{t['windows']}", t["lambda"], t["accuracy"] and f"{t['accuracy']:.4f}"]
+        for t in trials[:most]
+    ]
+    more = [[f"and {len(trials) - most} more"]] if len(trials) > most else []
+    return table(["running", "window", "λ", "accuracy so far"], rows + more, brief=True)
+
+
 def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted: bool = False) -> Table:
-    rows = []
+    rows, own = [], list(dict.fromkeys(name for trial in trials for name in own_metrics(trial["metrics"])))
     for trial in trials:
         (metrics, seeds), state = believed(trial), trial["state"]
         scores: list[Any] = [None] * 5
@@ -32,11 +41,12 @@ def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted
             accuracy = f"{metrics['accuracy']:.4f}{UNFINISHED * trial['unfinished']}"
             seeds = "" if trial["unfinished"] else seeds
             scores = [accuracy, seeds, metrics["error"], show_limit(metrics), f"{metrics['flops']:.1e}"]
+        scores[2:2] = [metrics.get(name) for name in own]
         windows = f"{trial['windows_trained'] + trial['windows_reused']}/{trial['windows_planned']}"
         text = show_params(trial["params"]) or trial["name"]
         if state == "failed":
             text = f"{trial['reason']}; {text}"
         state = "paused" if interrupted and state == "running" else state
         rows.append([trial["number"], *scores] if brief else [trial["number"], state, *scores, windows, text])
-    scores = ["accuracy", "seeds", "error", "limit", "FLOPs"]
-    return table(["trial", *scores] if brief else ["trial", "state", *scores, "windows", "params"], rows, brief)
+    scores = ["accuracy", "seeds", *own, "error", "limit", "FLOPs"]
+    return table(["best", *scores] if brief else ["trial", "state", *scores, "windows", "params"], rows, brief)

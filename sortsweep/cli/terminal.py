@@ -1,5 +1,7 @@
 """The user's terminal: results on standard output, progress on standard error, chatter in a log."""
 
+import errno
+import io
 import json
 import logging
 import os
@@ -7,7 +9,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -18,14 +20,28 @@ from sortsweep.cli import tables
 from sortsweep.cli.pace import Pace
 from sortsweep.config.words import show_duration
 from sortsweep.listener import Listener
-from sortsweep.results import TrialSummary
+from sortsweep.results import RunningTrial, TrialSummary
 
 _PLAIN_SECONDS = 30
 """Between progress lines where there is no terminal."""
 
 
+class _Stream(io.FileIO):
+    """A reader that has gone, or a terminal that has closed, ends the output and nothing else."""
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            if self.name == "out" and error.errno not in (errno.EPIPE, errno.EIO):
+                raise  # a result that is lost must not look written
+            return len(content)
+
+
 def _console(descriptor: int) -> Console:
-    file: TextIO = os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="backslashreplace")
+    stream = _Stream(os.dup(descriptor), "w")
+    stream.name = "out" if descriptor == 1 else "err"
+    file = io.TextIOWrapper(io.BufferedWriter(stream), encoding="utf-8", errors="backslashreplace")
     # No markup: names and reasons are the user's text.
     return Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 200)
 
@@ -38,6 +54,7 @@ class Terminal(Listener):
         self.out, self.err = _console(1), _console(2)
         os.dup2(2, 1)
         self.log: Path | None = None
+        self._running: Sequence[RunningTrial] = ()
         self._live: Live | None = None
         self._pace, self._printed = Pace(), time.monotonic()
 
@@ -60,10 +77,17 @@ class Terminal(Listener):
     def _tell(self, message: str, style: str | None = None) -> None:
         if self.log:
             logging.getLogger("sortsweep").info(message)
-        try:
-            self.err.print(message, style=style, soft_wrap=True)
-        except OSError:  # a closed terminal or a full disk must not end a sweep
-            self.err.quiet = True
+        self.err.print(message, style=style, soft_wrap=True)
+
+    def output(self, path: Path | None) -> Path | None:
+        """For `-o /dev/stdout`, the real one; all that would be printed there then goes to standard error."""
+        if str(path) not in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"):
+            return path
+        self._given_away, self.out = self.out, self.err
+        return Path(f"/dev/fd/{self._given_away.file.fileno()}")
+
+    def running(self, trials: Sequence[RunningTrial]) -> None:
+        self._running = trials
 
     def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
         left = self._pace.seconds_left(done, time.monotonic())
@@ -84,7 +108,9 @@ class Terminal(Listener):
                 redirect_stderr=False,
             )
             self._live.start()
-        self._live.update(Group(line, *([tables.leaderboard(leaders, brief=True)] if leaders else [])), refresh=True)
+        running = ["", tables.running(self._running)] if self._running else []
+        best = ["", tables.leaderboard(leaders, brief=True)] if leaders else []
+        self._live.update(Group(line, *running, *best), refresh=True)
 
     def _end_progress(self) -> None:
         if self._live is not None:

@@ -24,6 +24,10 @@ def conflicts(recipe: Recipe) -> list[Problem]:
 
 def _task(recipe: Recipe) -> Iterator[Problem]:
     task = recipe.task
+    if task.factory and task.data:
+        yield Problem("task.data", "cannot stand beside task.factory. Keep one", involves=("task.factory",))
+    if task.args and not task.factory:
+        yield Problem("task.args", "are for a factory. Add task.factory", involves=("task.factory",))
     if task.mu[0] >= task.mu[1]:
         yield Problem("task.mu", f"{task.mu} must rise. Write [lowest, highest]")
     if task.sigma_min >= task.sigma_max:
@@ -107,7 +111,7 @@ def doubts(recipe: Recipe) -> Iterator[Problem]:
     """What is allowed but probably not meant."""
     task = recipe.task
     resolution = max(map(abs, task.mu)) * 2.0 ** -_MANTISSA_BITS[task.dtype]
-    if task.sigma_min < 10 * resolution:
+    if task.sigma_min < 10 * resolution and not task.data:
         fix = "Set task.dtype: float64" if task.dtype == "float32" else "Raise it"
         cause = f"{task.sigma_min:g} is finer than {task.dtype} can resolve (steps of {resolution:.0e}). {fix}"
         yield Problem("task.sigma_min", cause, involves=("task.mu",))

@@ -116,14 +116,14 @@ def activation_bytes(recipe: Recipe) -> int:
 def memory_needs(recipe: Recipe) -> dict[str, int]:
     """Rough bytes, by the key that drives each part."""
     training, evaluation = recipe.training, recipe.evaluation
-    sequence = recipe.task.length * (recipe.task.dim * item_bytes(recipe) + 8)
+    sequence = 2 * recipe.task.length * recipe.task.dim * item_bytes(recipe)  # with its target
     built_in = recipe.model.factory is None
     copies = 12 if training.optimizer == "soap" else 6  # of each weight, with its gradient and the optimiser's state
     return {
         "training.sequences": training.reuse_data * training.sequences * sequence,
-        "training.batch_size": training.batch_size * (8 * sequence + built_in * activation_bytes(recipe)),
+        "training.batch_size": training.batch_size * (4 * sequence + built_in * activation_bytes(recipe)),
         "model.width": built_in * copies * parameters(recipe) * item_bytes(recipe),
-        "evaluation.validation": 8 * evaluation.validation * sequence,
-        "evaluation.test": 8 * evaluation.test * sequence,
-        "evaluation.per_pixel": 8 * MAP_SIDE**2 * evaluation.per_pixel * sequence,
+        "evaluation.validation": 4 * evaluation.validation * sequence,
+        "evaluation.test": 4 * evaluation.test * sequence,
+        "evaluation.per_pixel": 4 * MAP_SIDE**2 * evaluation.per_pixel * sequence,
     }

@@ -41,6 +41,8 @@ class Document:
     lines: dict[str, int] = field(default_factory=dict)
     """By dotted key."""
     problems: list[Problem] = field(default_factory=list)
+    aliases: dict[int, list[str]] = field(default_factory=dict)
+    """The keys that hold each anchored mapping."""
 
 
 def read_text(path: Path) -> str:
@@ -124,6 +126,7 @@ class _Reader:
             children = {str(index): (item, item) for index, item in enumerate(node.value)}
         else:
             children = self.entries(node, path, depth)
+            self.document.aliases.setdefault(id(node), []).append(path)
         result = {}
         for name, (key, value) in children.items():
             dotted = f"{path}.{name}" if path else name

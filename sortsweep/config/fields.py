@@ -4,12 +4,13 @@ import math
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer
 
 from sortsweep.config.problems import brief, closest
 
 MAX_WINDOWS = 1000
 OPTIMIZERS = ("adam", "adamw", "soap", "muon")
+OBJECTIVES = ("accuracy", "error", "precision_limit", "flops", "parameters")
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -22,15 +23,19 @@ def parse_number(text: str) -> int | float | None:
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
+def comma_readings(value: Any) -> list[str]:
+    """The numbers that a text with commas may mean."""
+    text = value.strip() if isinstance(value, str) else ""
+    decimal = [text.replace(",", ".")] if re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", text) else []
+    return decimal + ([text.replace(",", "_")] if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text) else [])
+
+
 def to_number(value: Any) -> int | float:
     number = parse_number(value) if isinstance(value, str) else value
-    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+(,[\d.]+)+([eE][-+]?\d+)?", value.strip()):
-        readings = [value.replace(",", ".")] if value.count(",") == 1 and "." not in value else []
-        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value) or not readings:
-            readings.append(value.replace(",", "_"))
+    if readings := comma_readings(value):
         raise ValueError(f"{brief(value)} has a decimal comma or a separator. Write {' or '.join(readings)}")
     if isinstance(number, list):
-        raise ValueError(f"needs one number, not a list. To search over these, write {{values: {brief(value)}}}")
+        raise ValueError("needs one number, not a list")
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise ValueError(f"needs a number, but is {'empty' if value is None else brief(value)}")
     if abs(number) > 1e300 or math.isnan(number):
@@ -72,12 +77,30 @@ def optimizer_name(name: Any) -> str:
     if _lowered(name) in OPTIMIZERS:
         return _lowered(name)
     if isinstance(name, list):
-        raise ValueError(f"needs one name, not a list. To search over these, write {{values: {brief(name)}}}")
-    if not isinstance(name, str) or not re.fullmatch(r"\w+(\.\w+)*(?<!\.py):\w+", name):
+        raise ValueError("needs one name, not a list")
+    if not isinstance(name, str) or not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name):
         guess = closest(str(name), OPTIMIZERS)
-        fix = f"Did you mean {guess}?" if guess else "The class must be installed: torch.optim:SGD, for example"
+        fix = f"Did you mean {guess}?" if guess else "For example torch.optim:SGD, or my_optimiser.py:Lion"
         raise ValueError(f"needs {', '.join(OPTIMIZERS)} or package.module:Class, but is {brief(name)}. {fix}")
     return name
+
+
+def objective_name(name: Any) -> str:
+    """A built-in one, or a task's own metric as `min:NAME` or `max:NAME`."""
+    if _lowered(name) in OBJECTIVES:
+        return _lowered(name)
+    if isinstance(name, str) and (own := re.fullmatch(r"(min|max):\s*(\w+)", name.strip())):
+        natural = "max" if own[2] == "accuracy" else "min"
+        if own[2] in OBJECTIVES and own[1] != natural:
+            raise ValueError(f"{own[2]} is always {natural}imised. Write {own[2]}")
+        return own[2] if own[2] in OBJECTIVES else f"{own[1]}:{own[2]}"
+    guess, word = closest(str(name), OBJECTIVES), name if str(name).isidentifier() else "NAME"
+    fix = f"Did you mean {guess}?" if guess else f"For a metric of your own task, write min:{word} or max:{word}"
+    raise ValueError(f"needs one of {', '.join(OBJECTIVES)}, but is {brief(name)}. {fix}")
+
+
+def metric_of(objective: str) -> str:
+    return objective.rpartition(":")[2]
 
 
 def unit_vector(vector: list[float]) -> list[float]:
@@ -94,6 +117,8 @@ Number = Annotated[float, BeforeValidator(to_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(to_number)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(to_integer)]
 Seed = Annotated[int, Field(ge=0, le=2**63), BeforeValidator(to_integer)]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Bytes = Annotated[ByteSize, AfterValidator(int), PlainSerializer(int)]
 PerWindow = Field(min_length=1, max_length=MAX_WINDOWS)
 Name = Annotated[str, BeforeValidator(valid_name)]
 UnitVector = Annotated[list[Number], AfterValidator(unit_vector)]

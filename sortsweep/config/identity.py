@@ -1,9 +1,10 @@
 """What of a recipe decides its results."""
 
 from dataclasses import astuple
+from pathlib import PurePath
 from typing import Any
 
-from sortsweep.config import schedule
+from sortsweep.config import programs, schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.files import digest
 from sortsweep.results import Tree
@@ -24,7 +25,14 @@ def settings(recipe: Recipe) -> Tree:
     if model.factory:
         unused |= {"stem", "body", "head", "norm", "width", "layers", "heads", "ff_width", "channels"}
     left_out: Any = {"curriculum": True, "model": unused, "training": {*_RATE_KEYS, "compile"}, "evaluation": {"test"}}
-    return recipe.model_dump(exclude=left_out)
+    data = recipe.model_dump(exclude=left_out)
+    del data["task"]["data"], data["model"]["init"]  # a file counts by its content, not by its place
+    for key, (source, files, _) in programs.KEYS.items():
+        section, name = data[key.partition(".")[0]], key.partition(".")[2]
+        section[files] = {path: f if isinstance(f, str) else f["sha256"] for path, f in section[files].items()}
+        if section[source] is not None:
+            section[name] = PurePath(section[name] or "").name
+    return data
 
 
 def training_identity(recipe: Recipe) -> str:

@@ -1,27 +1,30 @@
 """Defaults, then the file, then overrides; every problem is reported at once."""
 
-import copy
 import json
+import random
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sortsweep.config import checks, factory, tree, validation
+from sortsweep.config import checks, filling, foreign, tree, validation
 from sortsweep.config.document import ANCHOR_PREFIXES, Document, parse, read_text
 from sortsweep.config.fields import valid_name
 from sortsweep.config.overrides import Overrides, apply, as_mapping
 from sortsweep.config.problems import ConfigError, Problem, brief, closest, overlap, render
-from sortsweep.config.ranges import Range, looks_like_range, read_range
+from sortsweep.config.ranges import Range, is_only_a_range, looks_like_range, read_range, refuse_call
 from sortsweep.config.schema import ARGUMENTS, File, Recipe, Sweep
 from sortsweep.config.space import Params, Space
+from sortsweep.config.ties import Tie, looks_like_tie, read_tie
 from sortsweep.results import Tree
 
 Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 """A file, or what it would hold."""
 
-_SEARCHABLE = ("model.", "training.", "curriculum.")
+MAX_TRIALS = 10**6
+_STORED_BY_0_1 = "# The search space as run, defaults filled in."
+"""Begins the spaces in which an argument's inner mappings and texts were never ranges."""
 _LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs", "training.betas")
 _LAMBDAS = ("curriculum.lambdas", "curriculum.start", "curriculum.end")
 
@@ -45,28 +48,43 @@ class _Loader:
         if isinstance(source, Recipe | Mapping):
             self.path, self.label = None, "config"
             data = source.to_dict() if isinstance(source, Recipe) else dict(source)
-            self.document = Document(copy.deepcopy(data))
+            self.document = Document(tree.plain(data))
+            self.literal = isinstance(source, Recipe)
         else:
             self.path = Path(source)
             self.label = str(self.path)
-            self.document = parse(read_text(self.path), self.label)
+            self.document = parse(text := read_text(self.path), self.label)
+            self.literal = text.startswith(_STORED_BY_0_1)
         if self.document.data is None:
             self.document.data = {}
         if not isinstance(self.document.data, dict):
             cause = f"needs `key: value` lines, but holds {brief(self.document.data)}"
             raise ConfigError(self.label, [Problem("", cause, 1)])
-        self.overridden = apply(self.document, copy.deepcopy(as_mapping(overrides)))
+        if problem := foreign.recognise(self.document.data):
+            raise ConfigError(self.label, [problem])
+        self.overridden = apply(self.document, as_mapping(overrides))
         self.problems = self.document.problems
         self.ranges: dict[str, Range] = {}
+        self.ties: dict[str, Tie] = {}
         self.doubts: list[Problem] = []
 
     def load(self, allow_ranges: bool) -> Space:
-        given = {k: v for k, v in self.document.data.items() if not str(k).startswith(ANCHOR_PREFIXES)}
-        data = self.read_section(given, "")
-        self.read_factory(data.get("model", {}))
-        file = File.model_validate(data)
+        self.allow_ranges = allow_ranges
+        self.given = {k: v for k, v in self.document.data.items() if not str(k).startswith(ANCHOR_PREFIXES)}
+        data = self.read_section(self.given, "")
+        self.problems += filling.fill(data, self.given, self.path.parent if self.path else Path(), self.overridden)
+        file, ties = (
+            File.model_validate(data),
+            {key: tie for key, tie in self.ties.items() if tie.source in self.ranges},
+        )
         # Sorted, so that the order of a file's keys changes nothing about its sweep.
-        space = Space(file.sweep, file.model_dump(exclude={"sweep"}), dict(sorted(self.ranges.items())))
+        space = Space(file.sweep, file.model_dump(exclude={"sweep"}), dict(sorted(self.ranges.items())), ties=ties)
+        for keys in self.document.aliases.values():
+            first, *others = [key for key in keys if key in self.ranges and key not in self.overridden] or [""]
+            cause = (
+                f"shares an anchor with {first}, but is drawn apart from it. For one value, write {{same_as: {first}}}"
+            )
+            self.doubts += [Problem(key, cause) for key in others]
         broken = [problem.key for problem in self.problems]
         found = [*self.conflicts(space), *checks.sweep_conflicts(space.sweep)]
         self.problems += [problem for problem in found if not problem.touches(broken)]
@@ -126,36 +144,47 @@ class _Loader:
 
     def take_range(self, key: str, value: Any) -> Any:
         is_argument = validation.is_argument(key)
+        inner = is_argument and key.count(".") > 2
         try:
-            if is_argument:
+            if is_argument and not inner:
                 _check_argument(key.split(".", 2)[2], value)
-            searchable = key.startswith(_SEARCHABLE) and key not in ("model.factory", "model.source", *ARGUMENTS)
-            if not (looks_like_range(value) or (searchable and isinstance(value, dict) and not is_argument)):
+            if is_argument and self.literal and (inner or not (looks_like_range(value) or looks_like_tie(value))):
                 return value
-            if not searchable:
-                raise ValueError("cannot be a range: it is fixed within a sweep, so that scores compare")
-            self.ranges[key] = read_range(key, value)
+            searchable = validation.is_searchable(key)
+            if searchable:
+                refuse_call(value)
+            if searchable and looks_like_tie(value):
+                self.ties[key], value = read_tie(key, value, self.given)
+                return value
+            is_range = is_only_a_range(value) or (not inner and looks_like_range(value) and "files" not in key)
+            if is_range and inner and not (self.allow_ranges and searchable):
+                self.doubts.append(Problem(key, "looks like a range, but here is passed on as it is"))
+                return value
+            if is_range or (searchable and isinstance(value, dict) and not is_argument):
+                if not searchable:
+                    fix = validation.SEVERAL_SEEDS if key == "seed" else "Give one value"
+                    raise ValueError(f"cannot be a range: it is fixed within a sweep, so that scores compare. {fix}")
+                self.ranges[key] = read_range(key, value)
+                return self.ranges[key].extremes[0]
         except ValueError as error:
             self.problems.append(Problem(key, str(error)))
             raise
-        return self.ranges[key].extremes[0]
-
-    def read_factory(self, model: Tree) -> None:
-        if (named := validation.coerce("model.factory", model.get("factory"))) is None:
-            model.pop("source", None)
-            return
-        try:
-            factory.split(named)
-            if model.get("source") is None:
-                model["source"] = factory.read_source(named, self.path.parent if self.path else Path())
-        except ValueError as error:
-            self.problems.append(Problem("model.factory", str(error)))
+        if is_argument and isinstance(value, list):
+            return [self.take_range(f"{key}.{index}", item) for index, item in enumerate(value)]
+        if is_argument and isinstance(value, dict) and all(isinstance(name, str) and "." not in name for name in value):
+            return {name: self.take_range(f"{key}.{name}", item) for name, item in value.items()}
+        return value
 
     def conflicts(self, space: Space) -> list[Problem]:
         """A conflict at some points only is no error: the sweep leaves those points out."""
         found = checks.conflicts(space.recipe_at({}))
-        if found and space.ranges and space.sample(8):
+        for own in (name for name in space.sweep.objectives if ":" in name and not space.base["task"]["factory"]):
+            self.problems.append(Problem("sweep.objective", f"{own} needs a task.factory that has that metric"))
+        if space.ranges and space.sample(1):
             found = []
+        elif space.ranges and not found:
+            drawn = checks.conflicts(space.recipe_at(space.draw(random.Random(0))))
+            found = [replace(p, cause=f"hardly any point can be built. At one of them: {p.cause}") for p in drawn]
         for key, range_ in space.ranges.items():
             for value in range_.extremes if key.startswith(_LAMBDAS) else ():
                 found += [p for p in checks.conflicts(space.recipe_at({key: value})) if "task.sigma_max" in p.involves]
@@ -169,8 +198,15 @@ class _Loader:
         except ValueError as error:
             self.problems.append(Problem("sweep.name", str(error)))
         for key, range_ in space.ranges.items():
+            if key == "training.optimizer" and any(".py:" in name for name in range_.extremes):
+                self.problems.append(Problem(key, "can list installed classes only. Put the file on PYTHONPATH"))
             if sweep.sampler == "grid" and range_.size is None:
                 self.problems.append(Problem(key, "is continuous, so it has no grid. Add `step`, or list `values`"))
+        if space.trials > MAX_TRIALS and not self.literal:
+            cause = (
+                f"{space.trials:,} trials are above the limit of {MAX_TRIALS:,}. Ask for fewer, as with `trials: 100`"
+            )
+            self.problems.append(Problem("sweep.trials", cause, involves=("sweep.sampler",)))
         points = [self.read_point(space, index, broken) for index in range(len(sweep.start_from))]
         objective = sweep.objectives[0] if len(sweep.objectives) == 1 else sweep.objective
         start_from = [point for point in points if point]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sortsweep.config import tree
+from sortsweep.config import programs, tree
 from sortsweep.config.document import Document, parse
 from sortsweep.config.problems import OVERRIDE, ConfigError, Problem, overlap
 from sortsweep.config.schema import PAPER_LAMBDAS, SPELLINGS, Task
@@ -17,7 +17,7 @@ _DEFAULT_LISTS = {"curriculum.lambdas": PAPER_LAMBDAS, "task.mu": Task().mu}
 
 def as_mapping(overrides: Overrides) -> Tree:
     if overrides is None or isinstance(overrides, Mapping):
-        return dict(overrides or {})
+        return dict(tree.plain(overrides or {}))
     values, problems = {}, []
     for text in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, written = (part.strip() for part in text.partition("="))
@@ -61,11 +61,14 @@ def apply(document: Document, overrides: Mapping[str, Any]) -> set[str]:
 
 def _rivals(key: str) -> list[str]:
     """The keys that setting `key` drops."""
-    if key == "model.factory":
-        return ["model.source"]
+    if key in programs.KEYS:
+        return [f"{key.partition('.')[0]}.{programs.KEYS[key][0]}"]
+    if key in ("task.data", "model.init"):
+        return [f"{key}_sha256"]
     for listed, generators in SPELLINGS:
+        planned = ["curriculum.planned"] * (listed == "iterations")
         if key == f"curriculum.{listed}":
-            return [f"curriculum.{name}" for name in generators]
+            return [f"curriculum.{name}" for name in generators] + planned
         if key in (f"curriculum.{name}" for name in generators):
-            return [f"curriculum.{listed}"]
+            return [f"curriculum.{listed}", *planned]
     return []

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +95,24 @@ Range = Choice | Interval
 
 def looks_like_range(value: Any) -> bool:
     return isinstance(value, dict) and bool(value.keys() & {"values", "min", "max", "low", "distribution"})
+
+
+def is_only_a_range(value: Any) -> bool:
+    """Within an argument, where a mapping may be meant as it is."""
+    names = value.keys() if isinstance(value, dict) else set()
+    whole = len(names) > 1 or bool(names & {"values", "choices", "grid_search"})
+    return whole and names <= {*OURS, *FOREIGN, *FOREIGN_KINDS, "name"} and not names <= {"type", "value", "name"}
+
+
+def refuse_call(value: Any) -> None:
+    """Hydra and Ray Tune write a range as a call, which YAML reads as text."""
+    kinds = r"(choice|grid_search)|q?(log_?)?(?:uniform|randint|interval|range)"
+    if isinstance(value, str) and (call := re.fullmatch(rf"(?:\w+\.)?(?:{kinds})\((.*?)\)?", value.strip())):
+        items = [item.strip() for item in call[3].strip("[]").split(",")]
+        ours = f"values: [{', '.join(items)}]"
+        if not call[1]:
+            ours = f"min: {items[0]}, max: {items[1] if len(items) > 1 else 'b'}{', log: true' * bool(call[2])}"
+        raise ValueError(f"is another tool's spelling of a range. Write {{{ours}}}")
 
 
 def read_range(key: str, spec: Tree) -> Range:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Fiel
 from sortsweep.config.fields import (
     MAX_WINDOWS,
     AnyCase,
+    Bytes,
     Count,
     Name,
     Number,
@@ -14,8 +15,10 @@ from sortsweep.config.fields import (
     PerWindow,
     Positive,
     Seed,
+    Sha256,
     UnitVector,
     between,
+    objective_name,
     optimizer_name,
 )
 from sortsweep.results import Tree
@@ -29,7 +32,7 @@ SPELLINGS = (
 )
 """Each explicit key of `curriculum`, with the keys that generate it instead."""
 
-ARGUMENTS = ("model.args", "training.optimizer_args")
+ARGUMENTS = ("task.args", "model.args", "training.optimizer_args")
 """The keys that hold keyword arguments of any name."""
 
 ONE, MANY = "<one>", "<many>"
@@ -44,6 +47,17 @@ def _keyword(true: str, false: str) -> BeforeValidator:
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Attached(Section):
+    """A file that is too large or too binary to be part of a recipe."""
+
+    path: str
+    sha256: Sha256
+
+
+Files = Annotated[Annotated[dict[str, str | Attached], Tag(ONE)] | Annotated[list[str], Tag(MANY)], _BY_SHAPE]
+"""Written as names or patterns. Filled in on reading, by relative name: a module's text, or a reference."""
 
 
 class Task(Section):
@@ -62,6 +76,15 @@ class Task(Section):
     direction: Annotated[Annotated[Seed, Tag(ONE)] | Annotated[UnitVector, Tag(MANY)], _BY_SHAPE] = 0
     """The hidden direction: a seed, or the vector itself."""
     dtype: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
+    factory: Annotated[str | None, OrNone] = None
+    """`my_task.py:build`, which gives a score rule or a whole task. The next three are as a model's."""
+    args: Tree = {}
+    source: str | None = None
+    files: Files = {}
+    data: Annotated[str | None, OrNone] = None
+    """A .npz file of recorded sequences."""
+    data_sha256: Sha256 | None = None
+    """Filled in on reading."""
 
 
 class Model(Section):
@@ -82,6 +105,11 @@ class Model(Section):
     """The factory's keyword arguments."""
     source: str | None = None
     """The text of the factory's file. Filled in on reading, so that a recipe travels whole."""
+    files: Files = {}
+    """What that file imports or opens beside itself."""
+    init: Annotated[str | None, OrNone] = None
+    """A saved model whose weights training starts from."""
+    init_sha256: Sha256 | None = None
 
 
 Beta = Annotated[Number, Field(ge=0, lt=1)]
@@ -99,7 +127,9 @@ class Training(Section):
     reuse_data: bool = True
     """One fixed set of sequences a window, rather than fresh ones for every step."""
     optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "adam"
-    """One of OPTIMIZERS, or `package.module:Class`."""
+    """One of OPTIMIZERS, `my_optimiser.py:Class` or `package.module:Class`."""
+    optimizer_source: str | None = None
+    optimizer_files: Files = {}
     optimizer_args: Tree = {}
     """Further keyword arguments of the optimiser."""
     betas: Annotated[Annotated[list[Beta], Field(min_length=2, max_length=2)] | None, OrNone] = None
@@ -191,12 +221,20 @@ class Recipe(Section):
     evaluation: Evaluation = Evaluation()
 
     def to_dict(self) -> Tree:
-        """Every key, except those of a spelling or a factory that is not in use."""
+        """Every key, except those of a spelling, a factory or a file that is not in use."""
         data = self.model_dump()
         data["curriculum"] = self.curriculum.model_dump(exclude_none=True)
-        if self.model.factory is None:
-            data["model"] = self.model.model_dump(exclude={"factory", "args", "source"})
+        for section, names in _OPTIONAL.items():
+            kept = ("factory", "args", "source") if data[section].get("factory") else ()
+            data[section] = {k: v for k, v in data[section].items() if v or k not in names or k in kept}
         return data
+
+
+_OPTIONAL = {
+    "task": ("factory", "args", "source", "files", "data", "data_sha256"),
+    "model": ("factory", "args", "source", "files", "init", "init_sha256"),
+    "training": ("optimizer_source", "optimizer_files"),
+}
 
 
 class Resources(Section):
@@ -210,14 +248,14 @@ class Resources(Section):
     ] = "auto"
 
 
-Objective = Annotated[Literal["accuracy", "error", "precision_limit", "flops", "parameters"], AnyCase]
+Objective = Annotated[str, BeforeValidator(objective_name)]
 COSTS = ("flops", "parameters")
 
 
 class Sweep(Section):
     name: Name | None = None
     """Default: the file's stem."""
-    trials: Annotated[Count, between(1, 10**6)] | None = None
+    trials: Count | None = None
     """Default: 20, or the whole of a grid."""
     objective: Annotated[
         Annotated[Objective, Tag(ONE)] | Annotated[list[Objective], Field(min_length=1), Tag(MANY)], _BY_SHAPE
@@ -233,6 +271,8 @@ class Sweep(Section):
     parallel: Annotated[Count | None, OrNone] = None
     """The most trials at once. Default: all that fit, but under TPE a quarter of the trials, or 4."""
     resources: Resources = Resources()
+    max_disk: Annotated[Bytes | None, OrNone] = None
+    """For the weights that its trials store."""
     stall_seconds: Positive = 900.0
     """A worker that is silent for this long counts as hung."""
 

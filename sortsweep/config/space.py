@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 from sortsweep.config import checks, tree
 from sortsweep.config.ranges import Range
 from sortsweep.config.schema import Recipe, Sweep
+from sortsweep.config.ties import Tie
 from sortsweep.results import Tree
 
 DEFAULT_TRIALS = 20
-_FREE_TO_CHANGE = {"name", "trials", "seeds", "parallel", "resources", "stall_seconds"}
+_DRAWS = 640
+_FREE_TO_CHANGE = {"name", "trials", "seeds", "parallel", "resources", "max_disk", "stall_seconds"}
 
 Params = Tree
 """A point of a space: one value for each searched key."""
@@ -26,6 +29,8 @@ class Space:
     """A whole recipe, in which each searched key holds one of its values."""
     ranges: dict[str, Range]
     warnings: list[str] = field(default_factory=list)
+    ties: dict[str, Tie] = field(default_factory=dict)
+    """The keys that follow a searched one."""
 
     @property
     def size(self) -> int | None:
@@ -45,13 +50,15 @@ class Space:
         data = copy.deepcopy(self.base)
         for key, value in params.items():
             tree.put(data, key, value)
+        for key, tie in self.ties.items():
+            tree.put(data, key, tie.of(tree.get(data, tie.source)))
         return Recipe.model_validate(data)
 
     def unbuildable_starts(self) -> list[str]:
         """Why points of `sweep.start_from` cannot be built, whatever is sampled for the keys that they leave out."""
         rng, found = random.Random(0), []
         for index, point in enumerate(self.sweep.start_from):
-            tries = ({key: r.draw(rng) for key, r in self.ranges.items()} | point for _ in range(200))
+            tries = (self.draw(rng) | point for _ in range(200))
             if all(conflicts := checks.conflicts(self.recipe_at(params)) for params in tries):
                 found.append(f"sweep.start_from.{index} cannot be built: {conflicts[0]}")
         return found
@@ -64,13 +71,16 @@ class Space:
             params[key] = range_.at(digit)
         return params
 
+    def draw(self, rng: random.Random) -> Params:
+        return {key: range_.draw(rng) for key, range_ in self.ranges.items()}
+
     def sample(self, count: int) -> list[Recipe]:
         """Up to `count` recipes that can be built, for checks and estimates; all of a small space."""
         rng = random.Random(0)
-        if self.size and self.size <= count:
-            points = (self.point(index) for index in range(self.size))
+        if self.size and self.size <= _DRAWS:
+            points = (self.point(index) for index in rng.sample(range(self.size), self.size))
         else:
-            points = ({key: r.draw(rng) for key, r in self.ranges.items()} for _ in range(20 * count))
+            points = (self.draw(rng) for _ in range(_DRAWS))
         found = []
         for recipe in map(self.recipe_at, points):
             if not checks.conflicts(recipe):
@@ -82,8 +92,8 @@ class Space:
     def to_dict(self) -> Tree:
         """As a file would spell it, defaults filled in."""
         data = self.recipe_at({}).to_dict()
-        for key, range_ in self.ranges.items():
-            tree.put(data, key, range_.to_dict())
+        for key, spelt in (self.ranges | self.ties).items():
+            tree.put(data, key, spelt.to_dict())
         return {"sweep": self.sweep.model_dump() | {"trials": self.trials}, **data}
 
     def differences(self, other: "Space") -> dict[str, tuple[Any, Any]]:
@@ -95,4 +105,5 @@ class Space:
             for key in ours | theirs
             if ours.get(key) != theirs.get(key)
             and not (key.startswith("sweep.") and key.split(".")[1] in _FREE_TO_CHANGE)
+            and not re.fullmatch(r"task\.data|model\.init|\w+\.\w*files\..*\.path", key)  # their content counts
         }

@@ -1,9 +1,12 @@
 """Dotted keys into nested data: `curriculum.lambdas.1`."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from sortsweep.results import Tree
+
+_MAX_ITEMS = 50_000
 
 
 def _index(container: Any, part: str) -> Any:
@@ -13,6 +16,24 @@ def _index(container: Any, part: str) -> Any:
         return int(part)
     size = f"a list of {len(container)}, counted from 0" if isinstance(container, list) else "a single value"
     raise KeyError(f"there is no `{part}` in {size}")
+
+
+def get(data: Any, key: str) -> Any:
+    """Raises KeyError."""
+    for part in key.split("."):
+        data = data[_index(data, part)]
+    return data
+
+
+def plain(value: Any) -> Any:
+    """A copy, in which numpy's values, tuples, ranges and paths are as a file would have them."""
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value] if len(value[: _MAX_ITEMS + 1]) <= _MAX_ITEMS else value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def put(data: Tree, key: str, value: Any) -> None:

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import site
 import socket
 import tempfile
@@ -84,7 +85,7 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
     priority = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
     with guarding() as mark, environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}), internals.ray_on_loopback():
         try:
-            with environment(private_home(scratch) | mark | priority):
+            with environment(private_home(scratch) | mark | priority), _deaf_children():
                 ray.init(
                     address="local",
                     num_cpus=probe.usable_cores(),
@@ -97,6 +98,16 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """A closed terminal hangs up on its whole process group, and Ray must outlive that until the trials are saved."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def nodes() -> dict[str, dict[str, float]]:

@@ -59,10 +59,10 @@ class Launch:
 
     def follow_cluster(self) -> None:
         """Nodes come and go. With none left, one trial waits for an autoscaler to replace them."""
-        room, wanted = self.placement.slots(nodes()), min(self.parallel, self.ledger.left())
+        room = self.placement.slots(nodes())
         self.slots = max(min(room, self.parallel), 1)
         if self.demand:
-            self.demand.ask_for(0 if self.ledger.stopped_at else wanted - max(room, 1))
+            self.demand.ask_for(0 if self.ledger.stopped_at else min(self.parallel, self.ledger.left()) - max(room, 1))
         if room:
             self.had_room = time.monotonic()
         elif time.monotonic() - self.had_room > self.ledger.sweep.stall_seconds:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,6 +14,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sortsweep import files
 from sortsweep.engine.job import Failure
 from sortsweep.store.windows import FolderStore, Kind
+
+_AWAY_SECONDS = 3
+"""A driver that has not looked for this long was suspended, and its workers may have been too."""
 
 
 @dataclass
@@ -35,6 +38,7 @@ class WindowStore:
     def __init__(self, folder: Path, stall_seconds: float) -> None:
         self.windows, self.stall_seconds, self.stopping = FolderStore(folder), stall_seconds, False
         self.running: dict[int, Progress] = {}
+        self.watched = time.monotonic()
         self.workers: dict[int, Any] = {}
         self.claims: dict[int, IO[bytes]] = {}
 
@@ -64,6 +68,14 @@ class WindowStore:
             self._release(trial)
 
     @ray.method
+    def read(self, trial: int, path: str, offset: int) -> bytes:
+        """A piece of a file that the trial's recipe names."""
+        self._heard(trial)
+        with Path(path).open("rb") as file:
+            file.seek(offset)
+            return file.read(2**23)
+
+    @ray.method
     def claim(self, trial: int, key: str) -> bool:
         """Whether nobody else is training this window. A file lock, so that it spans sweeps and ends with this one."""
         self._release(trial)
@@ -90,12 +102,17 @@ class WindowStore:
     @ray.method
     def watch(self, stop: bool) -> dict[int, Progress]:
         """For the driver. Kills the workers that have been silent for too long."""
-        self.stopping = stop
+        self.stopping, away, self.watched = stop, time.monotonic() - self.watched, time.monotonic()
+        for progress in self.running.values() if away > _AWAY_SECONDS else ():
+            progress.heard = min(progress.heard + away, self.watched)
         for trial, worker in self.workers.items():
             if not (progress := self.running[trial]).hung and time.monotonic() - progress.heard > self.stall_seconds:
                 progress.hung = True
                 ray.kill(worker)
-        return self.running
+        found = {trial: replace(progress) for trial, progress in self.running.items()}
+        for progress in self.running.values():
+            progress.keys, progress.notes = [], []  # the driver has them now
+        return found
 
     @ray.method
     def end(self, trial: int) -> Progress:

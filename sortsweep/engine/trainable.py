@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Generator
 from contextlib import closing
+from pathlib import Path
 from typing import TypeVar
 
 import ray
@@ -13,12 +14,13 @@ import torch
 from ray import tune
 from ray.actor import ActorProxy
 
+from sortsweep.engine.delivery import deliver
 from sortsweep.engine.job import Failure, Job, SweepFailed, require_versions
 from sortsweep.engine.probe import versions
 from sortsweep.engine.store import WindowStore
 from sortsweep.errors import SortsweepError, describe, is_out_of_memory
-from sortsweep.sorting.evaluation import Evaluator, detailed_test
 from sortsweep.store.windows import Kind
+from sortsweep.tasks.evaluation import Evaluator, detailed_test
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.runtime import Runtime, choose_runtime, threads_for
 from sortsweep.training.window import Diverged
@@ -44,6 +46,7 @@ def _results(job: Job, remote: "_Remote") -> Generator[dict[str, object], None, 
         if job.home:
             os.environ["HOME"] = job.home
         recipe, runtime = job.recipe, _runtime(job)
+        deliver(recipe, Path(tune.get_context().get_trial_dir()).parent / "files", remote.read)
         run = CurriculumRun(recipe, runtime, remote, remote, job.owner, job.share)
         for window in run.each_window(need_model=bool(job.test_lambdas)):
             result: dict[str, object] = {"window": window.number, "lambda": window.lam, "lr": window.lr}
@@ -96,6 +99,9 @@ class _Remote(Observer):
 
     def put(self, key: str, kind: Kind, content: bytes) -> None:
         _wait(self.store.put.remote(self.trial, key, kind, content))
+
+    def read(self, path: str, offset: int) -> bytes:
+        return _wait(self.store.read.remote(self.trial, path, offset))
 
     def claim(self, key: str) -> None:
         while self.beat(0):

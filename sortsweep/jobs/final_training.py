@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING
 
 from sortsweep import files
 from sortsweep.config import schedule
+from sortsweep.config.filling import MODEL_FILE
 from sortsweep.config.schema import Recipe
 from sortsweep.config.writing import to_yaml
-from sortsweep.errors import describe
+from sortsweep.errors import describe, without_password
 from sortsweep.folders import RunsFolder
 from sortsweep.interrupts import Interrupts
 from sortsweep.listener import Listener
 from sortsweep.models import saved
 from sortsweep.results import Scores, Trained, TrainResult
-from sortsweep.sorting.evaluation import Evaluator
 from sortsweep.store.keys import window_keys
 from sortsweep.store.results import WindowResult
 from sortsweep.store.windows import FolderStore
+from sortsweep.tasks.evaluation import Evaluator
+from sortsweep.tracking import notes
 from sortsweep.tracking.database import chosen_uri
-from sortsweep.tracking.recorder import Recorder
+from sortsweep.tracking.recorder import Recorder, read_ids
 from sortsweep.tracking.view import RunView
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.runtime import Runtime
@@ -41,6 +43,8 @@ class FinalTraining(Observer):
     runtime: Runtime
     share: bool
     listener: Listener
+    sources: list[Recipe]
+    """The recipe before it was scaled or overridden, by which the trial that it came from is found."""
     keys: list[str] = field(default_factory=list)
     windows: list[WindowResult] = field(default_factory=list)
     model_uri: str | None = None
@@ -66,11 +70,11 @@ class FinalTraining(Observer):
         files.write_json(self.folder / "training.json", {"identity": self.identity, "uid": self.uid, "keys": self.keys})
 
     def run(self, tracking_uri: str | None) -> TrainResult:
+        self.planned_steps, uri = schedule.total_steps(self.recipe), chosen_uri(tracking_uri, self.runs)
         self._find_folder()
         with files.exclusively(self.folder, f"the training {self.folder.name!r}"), Interrupts() as self.interrupts:
             files.write(self.folder / "recipe.yaml", to_yaml(self.recipe.to_dict()))
             self.listener.log_to(self.folder / "train.log")
-            uri = chosen_uri(tracking_uri, self.runs)
             self.recorder = Recorder(self.runs, uri, EXPERIMENT, self.uid, self.folder, self.listener)
             try:
                 result = self._train()
@@ -80,9 +84,17 @@ class FinalTraining(Observer):
                 self.recorder.close(patience=20)
                 raise
             self._show("complete")
-            self.recorder.close(lambda experiment: self._log_model(experiment, result["test"]))
-        model, run_id = str(self.folder / saved.FILE_NAME), self.recorder.ids.get(_RUN)
-        return {**result, "model": model, "mlflow_run_id": run_id, "mlflow_model_uri": self.model_uri}
+            self.recorder.close(self._link_origin, lambda experiment: self._log_model(experiment, result["test"]))
+        model, run_id = str(self.folder / MODEL_FILE), self.recorder.ids.get(_RUN)
+        code = {"evaluate": self.recipe.task.factory or self.recipe.model.factory, "sort": self.recipe.model.factory}
+        needs = [command for command, factory in code.items() if factory]
+        return {
+            **result,
+            "model": model,
+            "needs_allow_factory": needs,
+            "mlflow_run_id": run_id,
+            "mlflow_model_uri": self.model_uri,
+        }
 
     def _train(self) -> Trained:
         curriculum = CurriculumRun(
@@ -95,7 +107,7 @@ class FinalTraining(Observer):
             test = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device).test().summary()
         as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
         files.write(self.folder / "recipe.yaml", to_yaml(as_run.to_dict()))
-        saved.save_model(self.folder / saved.FILE_NAME, curriculum.model, as_run)
+        saved.save_model(self.folder / MODEL_FILE, curriculum.model, as_run)
         result: Trained = {
             "name": self.folder.name,
             "metrics": self.windows[-1].metrics,
@@ -110,12 +122,37 @@ class FinalTraining(Observer):
         from sortsweep.tracking.pyfunc import log_model
 
         scores = {f"test/{name}": value for name, value in test.items()}
-        self.model_uri = log_model(experiment, self.recorder.ids[_RUN], self.folder / saved.FILE_NAME, scores)
+        self.model_uri = log_model(
+            experiment, experiment.run_id(_RUN), self.folder.name, self.folder / MODEL_FILE, scores
+        )
+
+    def _link_origin(self, experiment: "Experiment") -> None:
+        """This run and the trial's get a link to each other."""
+        from sortsweep.jobs.publishing import origin
+        from sortsweep.search.study import Study
+        from sortsweep.tracking.experiment import Experiment
+
+        folder, trial = origin(self.sources, self.runs) or (None, None)
+        uri = self.recorder.uri
+        if folder is None or trial is None or read_ids(folder.path).uri != (uri and without_password(uri)):
+            return
+        with Study(folder.path) as study:
+            sweep = Experiment(self.runs, uri, folder.name, study.uid)
+        if address := sweep.link_training(
+            str(trial.number), self.folder.name, experiment.address(experiment.run_id(_RUN))
+        ):
+            experiment.show(
+                self._view("complete", note=f"From [{trial.name} of {notes.text(folder.name)}]({address}).")
+            )
+
+    def _view(self, state: str, reason: str | None = None, note: str = "") -> RunView:
+        name = self.folder.name + (f" · {self.windows[-1].metrics['accuracy']:.4f}" if state == "complete" else "")
+        return RunView(
+            _RUN, name, state, self.recipe, {}, next(iter(self.keys), None), tuple(self.windows), reason, note=note
+        )
 
     def _show(self, state: str, reason: str | None = None) -> None:
-        name = self.folder.name + (f" · {self.windows[-1].metrics['accuracy']:.4f}" if state == "complete" else "")
-        untrained = next(iter(self.keys), None)
-        self.recorder.show(RunView(_RUN, name, state, self.recipe, {}, untrained, tuple(self.windows), reason))
+        self.recorder.show(self._view(state, reason))
 
     def begin(self, keys: list[str]) -> None:
         self.keys, self.windows = keys, []
@@ -129,7 +166,7 @@ class FinalTraining(Observer):
 
     def beat(self, steps: int) -> bool:
         label = f"window {min(len(self.windows) + 1, self.recipe.curriculum.count)} of {self.recipe.curriculum.count}"
-        self.listener.progress(label, steps / schedule.total_steps(self.recipe))
+        self.listener.progress(label, steps / self.planned_steps)
         return not self.interrupts.requested
 
     def _window_done(self, result: WindowResult) -> None:

@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from sortsweep.config import checks, cost, schedule
-from sortsweep.config.factory import installed_version
+from sortsweep.config import attached, checks, cost, schedule
+from sortsweep.config.fields import metric_of
+from sortsweep.config.programs import installed_version
 from sortsweep.config.schema import Recipe
-from sortsweep.errors import BadInput
+from sortsweep.errors import BadInput, SortsweepError, describe
 from sortsweep.files import digest
 from sortsweep.results import Cost
 
@@ -40,20 +41,42 @@ def check_installed(examples: Sequence[Recipe]) -> None:
             raise BadInput(f"training.optimizer: {error}") from None
 
 
-def check_code(examples: Sequence[Recipe]) -> None:
-    """Refuse a factory or an optimiser that works in none of the examples; other failures are their trials'."""
+def check_code(examples: Sequence[Recipe], objectives: Sequence[str] = ()) -> None:
+    """Refuse a task, a model or an optimiser that works in none of the examples; other failures are their trials'."""
     check_installed(examples)
-    models = {digest(r.model.args): r for r in examples if r.model.factory}
-    if models:
-        from sortsweep.models.factory import check_shapes
-        from sortsweep.models.network import build_model
+    for key, file in attached.of(examples[0]).items():
+        attached.locate(file, key)
+    task, model = examples[0].task, examples[0].model
+    if task.factory or task.data or model.factory or model.init:
+        _require_one({digest(r.model.model_dump()): r for r in examples}.values(), lambda r: _check_fit(r, objectives))
+    if task.data:
+        from sortsweep.tasks import build_task
 
-        _require_one(models.values(), lambda recipe: check_shapes(build_model(recipe), recipe))
+        lambdas = {window.lam for recipe in examples for window in schedule.resolve(recipe)}
+        for lam, purpose in [(max(lambdas), "training"), (max(lambdas), "validation"), (task.sigma_min, "test")]:
+            build_task(task).window(lam, purpose)  # type: ignore[attr-defined]
     named = [r for r in examples if ":" in r.training.optimizer or r.training.optimizer_args]
     for name in {recipe.training.optimizer for recipe in named}:
         from sortsweep.training.optimisers import try_out
 
         _require_one([recipe.training for recipe in named if recipe.training.optimizer == name], try_out)
+
+
+def _check_fit(recipe: Recipe, objectives: Sequence[str]) -> None:
+    from sortsweep.models.factory import check_fit
+    from sortsweep.models.saved import initial_model
+    from sortsweep.tasks.evaluation import Evaluator
+
+    try:
+        check_fit(model := initial_model(recipe), recipe)
+        scores = Evaluator(recipe, model.eval()).progress(recipe.task.sigma_min).summary()
+    except SortsweepError:
+        raise
+    except Exception as error:
+        raise BadInput(f"the task's loss fails on the model's output: {describe(error)}") from error
+    for name in (metric_of(objective) for objective in objectives if ":" in objective):
+        if name not in scores:
+            raise BadInput(f"sweep.objective: the task has no metric {name!r}, only {', '.join(scores)}")
 
 
 def _require_one(examples: Iterable[T], check: Callable[[T], None]) -> None:

@@ -4,25 +4,29 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from sortsweep.config import cost, schedule
-from sortsweep.config.factory import installed_version
+from sortsweep.config import cost
+from sortsweep.config.programs import installed_version
 from sortsweep.config.schema import Recipe, Resources, Sweep
 from sortsweep.engine import cluster
 from sortsweep.engine.placement import NoRoom, Placement, place
 from sortsweep.folders import RunsFolder
 from sortsweep.interrupts import Interrupts
+from sortsweep.jobs import disk, publishing
+from sortsweep.jobs.progress import Progress
 from sortsweep.listener import Listener
-from sortsweep.search import comparison, selection
+from sortsweep.search import comparison
+from sortsweep.search.folder import SweepFolder
 from sortsweep.search.ledger import Ledger
 from sortsweep.search.proposers import ListProposer, Proposer
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Proposal, Trial
 from sortsweep.store.version import code_version
+from sortsweep.store.windows import FolderStore
 from sortsweep.tracking.database import chosen_uri
 from sortsweep.tracking.recorder import Recorder
 from sortsweep.tracking.view import PARENT, RunView
@@ -60,14 +64,32 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def open_sweep(self, folder: SweepFolder) -> AbstractContextManager[Study]:
+        self.attachments = lambda: publishing.attachments(folder, self.runs)
+        objectives = folder.space.sweep.objectives
+        return self.open(folder.path, folder.name, objectives, lambda state: publishing.views(folder, self.runs, state))
+
     @contextmanager
-    def open(self, folder: Path, name: str, objectives: Sequence[str] = ("accuracy",)) -> Iterator[Study]:
-        """The study in `folder`, whose lock the caller holds. `name` is also its experiment's."""
+    def open(
+        self,
+        folder: Path,
+        name: str,
+        objectives: Sequence[str] = ("accuracy",),
+        views: Callable[[str], list[RunView]] | None = None,
+    ) -> Iterator[Study]:
+        """The study in `folder`, whose lock the caller holds. `name` is also its experiment's.
+
+        `views` gives all its runs, for a state of the parent's.
+        """
+
+        def show_all(state: str) -> None:
+            jobs = self.study.jobs.values()
+            for view in views(state) if views else [RunView(PARENT, name, state), *(RunView.of(j, True) for j in jobs)]:
+                self._recorder.show(view)
+
         with Study.create(folder, name, objectives) as self.study:
             self._recorder = Recorder(self.runs, self.tracking_uri, name, self.study.uid, folder, self.listener)
-            self._recorder.show(RunView(PARENT, name, "running"))
-            for trial in self.study.jobs.values():
-                self._recorder.show(RunView.of(trial, interrupted=True))
+            show_all("running")
             if self.tracking_uri is None:  # a server's credentials may lie in HOME, which changes while Ray starts
                 self._recorder.start()
             state = "failed"
@@ -78,13 +100,10 @@ class Session:
                 state = "interrupted"
                 raise
             finally:
-                for trial in (trial for trial in self.study.jobs.values() if trial.state == "running"):
-                    self._recorder.show(RunView.of(trial, interrupted=True))
-                self._recorder.show(RunView(PARENT, name, state))
-                self._recorder.close(
-                    lambda experiment: experiment.attach(PARENT, self.attachments()),
-                    patience=_PATIENCE_SECONDS if self._interrupts.requested else None,
-                )
+                show_all(state)
+                hurried = self._interrupts.requested
+                attach = [] if hurried else [lambda experiment: experiment.attach(PARENT, self.attachments())]
+                self._recorder.close(*attach, patience=_PATIENCE_SECONDS if hurried else None)
 
     def run_list(self, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Trial]:
         """The trial of each proposal, run if need be. `sweep` gives the resources."""
@@ -105,26 +124,23 @@ class Session:
         """`examples` are typical of the trials to come. `finished` is called as each ends."""
 
         def changed(trial: Trial) -> None:
-            self._recorder.show(RunView.of(trial))
+            self._recorder.show(RunView.of(trial, objective=sweep.score))
             if trial.state != "running":
+                progress.recount()
                 finished()
+            if sweep.max_disk is not None:
+                disk.trim(self.study, FolderStore(self.runs.windows), sweep.max_disk)
 
         def should_stop() -> bool:
             return time.monotonic() > self._deadline or self._interrupts.requested
-
-        def tick(steps: dict[int, int]) -> None:
-            trials = ledger.trials()
-            done, total = sum(trial.state != "running" for trial in trials), len(trials) + proposer.remaining()
-            begun = sum(steps.get(t.number, 0) / schedule.total_steps(t.recipe) for t in trials if t.state == "running")
-            firsts = (trial for trial in trials if trial.proposal.repeats is None)
-            leaders = [trial.summary() for trial in selection.ranked(firsts, self.study.objectives)[:5]]
-            unit = "trials" if sweep.seeds == 1 else "trainings"
-            self.listener.progress(f"{label}: {done} of {total} {unit}", (done + begun) / max(total, 1), leaders)
 
         for trial in list(self.study.jobs.values()):
             if self.retry_failed and trial.state == "failed" and proposer.wants(trial):
                 self.study.add(trial.proposal, proposer.ranges, retry_of=trial)
         ledger = Ledger(self.study, proposer, sweep, self.listener, changed)
+        progress = Progress(ledger, label, self.listener)
+        if sweep.max_disk is not None:
+            disk.trim(self.study, FolderStore(self.runs.windows), sweep.max_disk)
         self._note_code_change(examples[0], more_to_run=ledger.left() > 0)
         if not ledger.left():
             return
@@ -139,7 +155,7 @@ class Session:
         home = None if self.address else os.environ.get("HOME")
         demand = Demand(placement.cpus, placement.gpus) if self.address else None
         with store.serving(self.runs.windows, sweep.stall_seconds) as actor:
-            launch = Launch(ledger, actor, placement, self.share, home, should_stop, tick, parallel, demand)
+            launch = Launch(ledger, actor, placement, self.share, home, should_stop, progress.show, parallel, demand)
             launch.follow_cluster()
             tuner.run(launch, scratch, self.callbacks)
         if demand:
@@ -148,7 +164,7 @@ class Session:
             raise KeyboardInterrupt
         if ledger.error:
             raise ledger.error
-        tick({})
+        progress.show({})
         self.timed_out = should_stop() and ledger.left() > 0
 
     def _place(self, resources: Resources, small: bool) -> Placement:

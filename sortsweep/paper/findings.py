@@ -9,13 +9,14 @@ from sortsweep.errors import SortsweepError
 from sortsweep.paper.experiments import BODIES, CONTROL, RESTARTS, SINGLE, Arm, Experiments, arm_name
 from sortsweep.reports import paper
 from sortsweep.reports import sweep as plots
-from sortsweep.reports.figures import window_maps
-from sortsweep.reports.heatmap import drawing, maps_figure
+from sortsweep.reports.canvas import drawing, render
+from sortsweep.reports.heatmap import maps_figure
 from sortsweep.results import Findings, ScheduleRow, TestScores
 from sortsweep.search.comparison import summarise, validation
 from sortsweep.search.intervals import paired_difference, verdict
 from sortsweep.search.trial import Trial
-from sortsweep.store.windows import FolderStore
+from sortsweep.sorting.maps import Maps
+from sortsweep.store.windows import FolderStore, Record
 
 Trials = Callable[..., list[Trial]]
 """The trials of some proposals."""
@@ -88,8 +89,8 @@ def _schedules(experiments: Experiments, tuned: dict[Arm, Recipe], trials: Trial
 def figures(experiments: Experiments, trials: Trials, result: Findings, store: FolderStore) -> dict[str, bytes]:
     tests, published = result["tests"], PUBLISHED if experiments.published else None
     alone, taught = trials(experiments.reference(), experiments.curriculum("transformer"))
-    reference = [("the target alone, RMSE", maps, None) for _, maps, _ in window_maps(alone, store, 1)]
-    windows = window_maps(taught, store, 9)
+    reference = [("the target alone, RMSE", maps, None) for _, maps, _ in _window_maps(alone, store, 1)]
+    windows = _window_maps(taught, store, 9)
     with drawing:
         figures = {
             "figure_2": paper.by_lambda("No curriculum: a fresh model for each window", tests["alone"], published),
@@ -99,9 +100,20 @@ def figures(experiments: Experiments, trials: Trials, result: Findings, store: F
         }
         for name, arms in (("ablation", result["ablation"]), ("schedules", result["schedules"])):
             if arms:
-                figures[name] = plots.intervals({arm["name"]: (arm["accuracies"], arm["interval"]) for arm in arms})
+                figures[name] = plots.intervals(
+                    {arm["name"]: (arm["accuracies"], arm["interval"]) for arm in arms}
+                ).figure
+                figures[name].set_figwidth(7)
         if reference:
             figures["figure_4"] = maps_figure(reference, ("unweighted_error", "error", "accuracy"))
+            figures["figure_4"].set_figwidth(7)
         if windows:
             figures["figure_5"] = maps_figure(windows)
-        return {f"{name}.png": plots.png(figures[name]) for name in sorted(figures)}
+        return {f"{name}.png": render(figures[name], dpi=100) for name in sorted(figures)}
+
+
+def _window_maps(trial: Trial, store: FolderStore, most: int) -> list[tuple[str, Maps, float | None]]:
+    """Columns for `maps_figure`: at most `most` windows, evenly spread and ending with the last."""
+    stride = -(-len(trial.windows) // most) or 1
+    records = ((window, Record.read(store, window.key)) for window in trial.windows[::-stride][::-1])
+    return [(f"window {w.number}, λ = {w.lam:.2g}", record.maps, w.lam) for w, record in records if record]

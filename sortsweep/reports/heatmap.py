@@ -1,6 +1,7 @@
 """A window's maps: weighted error and accuracy over (sigma, mu), on fixed colour scales."""
 
-import threading
+import io
+import itertools
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from PIL import Image
 
+from sortsweep.reports.canvas import BLUE, GREY, WIDTH, drawing, render
 from sortsweep.sorting.maps import Maps
 
 PANELS = {
@@ -39,23 +41,48 @@ def _set_axes(axes: Axes, mu: np.ndarray, sigma: np.ndarray) -> None:
 def maps_figure(
     columns: Sequence[tuple[str, Maps, float | None]], rows: Sequence[str] = ("error", "accuracy")
 ) -> Figure:
-    """The paper's figure 5. Each column is (title, maps, the window's lambda)."""
-    figure = Figure(figsize=(2.1 * len(columns) + 1.4, 2.1 * len(rows) + 0.6), layout="constrained")
-    grid = figure.subplots(len(rows), len(columns), sharex=True, sharey=True, squeeze=False)
+    """The paper's figure 5. Each column is (title, maps, the window's lambda). One column's panels lie side by side."""
+    if not len(columns[0][1].mu):
+        return _curves(columns, WIDTH, 2.4)
+    if len(columns) == 1:
+        figure = Figure(figsize=(WIDTH, 2.7), layout="constrained")
+        grid = figure.subplots(1, len(rows), sharey=True, squeeze=False).T
+        figure.suptitle(columns[0][0], fontsize=10)
+    else:
+        size = (WIDTH, 3.7) if len(columns) == 2 else (2.1 * len(columns) + 1.4, 2.1 * len(rows) + 0.6)
+        figure = Figure(figsize=size, layout="constrained")
+        grid = figure.subplots(len(rows), len(columns), sharex=True, sharey=True, squeeze=False)
     for row, name in zip(grid, rows, strict=True):
         label, colours = PANELS[name]
         norm = LogNorm(1e-3, 10, clip=True) if name == "unweighted_error" else Normalize(0, 1)
         for axes, (title, maps, lam) in zip(row, columns, strict=True):
             values = np.maximum(getattr(maps, name), 1e-30)
-            axes.pcolormesh(_edges(maps.sigma, log=True), _edges(maps.mu), values, cmap=colours, norm=norm)
+            axes.pcolormesh(
+                _edges(maps.sigma, log=True), _edges(maps.mu), values, cmap=colours, norm=norm, rasterized=True
+            )
             _set_axes(axes, maps.mu, maps.sigma)
             axes.set_ylabel("μ")
             axes.label_outer()
             if lam is not None:
                 axes.axvline(lam, color="black")
-            if name == rows[0]:
+            if name == rows[0] and len(columns) > 1:
                 axes.set_title(title, fontsize=10)
-        figure.colorbar(ScalarMappable(norm, colours), ax=list(row), label=label, pad=0.01)
+        side = "top" if len(columns) == 1 else "right"
+        figure.colorbar(ScalarMappable(norm, colours), ax=list(row), label=label, pad=0.01, location=side)
+    return figure
+
+
+def _curves(columns: Sequence[tuple[str, Maps, float | None]], *size: float) -> Figure:
+    """For a task without operating points: its scores on each window, from the target to the easiest."""
+    figure = Figure(figsize=(size[0], size[1]), dpi=100, layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2), ("error", "accuracy"), strict=True):
+        for (title, maps, _), colour in zip(columns, itertools.cycle([BLUE, GREY])):
+            axes.plot(maps.sigma, getattr(maps, name)[0], ".-", color=colour, label=title)
+        if (lam := columns[0][2]) is not None:
+            axes.axvline(lam, color="black")
+        axes.set(xscale="log", xlabel="λ", ylabel=name, ylim=(-0.02, 1.02) if name == "accuracy" else None)
+        axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 
@@ -96,11 +123,11 @@ class _Frame:
 
 
 _frame = lru_cache(maxsize=2)(_Frame)
-drawing = threading.RLock()
-"""Hold this to draw beside other threads: matplotlib's text layout is not thread-safe."""
 
 
 def heatmap(maps: Maps, lam: float | None, title: str) -> Image.Image:
     """Both panels side by side, with a black line at the window's lambda."""
     with drawing:
+        if not len(maps.mu):
+            return Image.open(io.BytesIO(render(_curves([(title, maps, lam)], 8, 3.6), dpi=100))).convert("RGB")
         return _frame(tuple(maps.mu), tuple(maps.sigma)).draw(maps, lam, title)

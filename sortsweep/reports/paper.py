@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from sortsweep.reports.sweep import BLUE, RED
+from sortsweep.reports.canvas import BLUE, RED
 
 _STYLES = {"transformer": ("Transformer", BLUE), "cnn": ("CNN", RED)}
 _BOX = ("whislo", "q1", "med", "q3", "whishi")

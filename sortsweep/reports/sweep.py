@@ -1,121 +1,123 @@
-"""A sweep at a glance."""
+"""A search at a glance. Trials have their best known score, and one that was cut short is marked."""
 
-import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import FuncNorm
-from matplotlib.figure import Figure
+from matplotlib.colors import Normalize
 
-BLUE, RED, GREY = "#2166ac", "#d6402d", "#8a8a8a"
-_NINES = (lambda a: -np.log10(1.001 - np.minimum(a, 1.0009)), lambda x: 1.001 - 10.0 ** -np.asarray(x))
-_NINES_TICKS = [0.1, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999]
+from sortsweep.config.ranges import Interval, Range
+from sortsweep.config.words import show
+from sortsweep.reports.canvas import BLUE, GREY, RED, Plot, accuracy_axis, new, plain
+from sortsweep.search import selection
+from sortsweep.search.trial import Trial
 
-
-@dataclass(frozen=True)
-class TrialCurve:
-    number: int
-    complete: bool
-    accuracy: float
-    """At its last window."""
-    lambdas: Sequence[float]
-    flops: Sequence[float]
-    """At each window's end."""
+_MARKS: dict[str, dict[str, Any]] = {
+    "complete": {"c": BLUE},
+    "fresh seeds": {"c": RED, "marker": "D"},
+    "unfinished": {"c": GREY, "marker": "x"},
+}
 
 
-def png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=100)
-    return buffer.getvalue()
+def _row(trial: Trial) -> dict[str, Any]:
+    kind = "unfinished" if trial.state != "complete" else "fresh seeds" if trial.fresh else "complete"
+    return {"trial": trial.number, "kind": kind, "accuracy": trial.believed["accuracy"]}
 
 
-def _figure(height: float = 3.8, **labels: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(7, height), layout="constrained")
-    axes = figure.subplots()
-    axes.set(**labels)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+def _scatter(axes: Axes, rows: Sequence[Mapping[str, Any]], places: Sequence[float]) -> None:
+    for kind, style in _MARKS.items():
+        if points := [(x, row["accuracy"]) for x, row in zip(places, rows, strict=True) if row["kind"] == kind]:
+            axes.scatter(*zip(*points, strict=True), label=kind, s=24, zorder=3, **style)  # type: ignore[arg-type]
+    accuracy_axis(axes, [row["accuracy"] for row in rows])
+    if {row["kind"] for row in rows} != {"complete"}:
+        axes.figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=0.6, handletextpad=0)
 
 
-def _accuracy_axis(axes: Axes, values: Sequence[float]) -> None:
-    """Stretched towards 1, where the leaders differ."""
-    axes.set_yscale("function", functions=_NINES)
-    axes.set_yticks(_NINES_TICKS, [f"{tick:g}" for tick in _NINES_TICKS])
-    low, high = _NINES[0](np.array([min(values), max(values)]))
-    axes.set_ylim(_NINES[1](low - 0.2), _NINES[1](min(high + 0.2, 3.1)))
-    axes.set_ylabel("validation accuracy")
-    axes.grid(axis="y", alpha=0.3)
-
-
-def schedules(trials: Sequence[TrialCurve], best: int | None) -> Figure:
-    figure, axes = _figure(xlabel="FLOPs", ylabel="λ", yscale="log")
-    norm = FuncNorm(_NINES, vmin=0.0, vmax=max(0.9, *(trial.accuracy for trial in trials)))
-    for trial in sorted(trials, key=lambda trial: (trial.number == best, trial.accuracy)):
-        style = {"lw": 3.5, "label": f"trial {best}, the best"} if trial.number == best else {"lw": 1.2}
-        colour = colormaps["viridis_r"](float(norm(trial.accuracy)))
-        steps = [0, *trial.flops], [trial.lambdas[0], *trial.lambdas]
-        axes.step(*steps, color=colour, ls="-" if trial.complete else ":", **style)
-    bar = figure.colorbar(ScalarMappable(norm, "viridis_r"), ax=axes, label="validation accuracy", format="%g")
-    bar.set_ticks([tick for tick in _NINES_TICKS if tick <= (norm.vmax or 1)])
+def schedules(trials: Sequence[Trial], best: Trial | None) -> Plot:
+    figure, axes = new(xlabel="FLOPs", ylabel="λ", yscale="log")
+    scores, rows = [trial.believed["accuracy"] for trial in trials], []
+    norm = Normalize(min(scores) - 1e-3, max(scores))
+    for trial in sorted(trials, key=lambda trial: (trial is best, trial.believed["accuracy"])):
+        style = {"lw": 3.5, "label": f"{trial.name}, the best"} if trial is best else {"lw": 1.2}
+        flops, lambdas = [float(w.metrics["flops"]) for w in trial.windows], [w.lam for w in trial.windows]
+        colour = colormaps["viridis_r"](float(norm(trial.believed["accuracy"])))
+        axes.step(
+            [0, *flops], [lambdas[0], *lambdas], color=colour, ls="-" if trial.state == "complete" else ":", **style
+        )
+        rows += [_row(trial) | {"flops": spent, "lambda": lam} for spent, lam in zip(flops, lambdas, strict=True)]
+    figure.colorbar(ScalarMappable(norm, "viridis_r"), ax=axes, label="validation accuracy")
     if best is not None:
         axes.legend(loc="upper right")
-    return figure
+    return Plot(figure, "Every schedule, coloured by its score. Dotted ones are unfinished.", rows)
 
 
-def history(trials: Sequence[TrialCurve]) -> Figure:
-    figure, axes = _figure(xlabel="trial")
-    for complete, style in (
-        (True, {"c": BLUE, "label": "complete"}),
-        (False, {"c": GREY, "label": "cut short"}),
-    ):
-        if points := [(trial.number, trial.accuracy) for trial in trials if trial.complete == complete]:
-            axes.scatter(*zip(*points, strict=True), marker="o" if complete else "x", **style)  # type: ignore[arg-type]
-            if complete:
-                numbers, scores = zip(*sorted(points), strict=True)
-                axes.step(numbers, np.maximum.accumulate(scores), where="post", color=RED, label="best so far")
-    _accuracy_axis(axes, [trial.accuracy for trial in trials])
+def history(trials: Sequence[Trial]) -> Plot:
+    (figure, axes), rows = new(xlabel="trial"), [_row(trial) for trial in trials]
+    _scatter(axes, rows, [trial.number for trial in trials])
+    if complete := [(row["trial"], row["accuracy"]) for row in rows if row["kind"] != "unfinished"]:
+        numbers, scores = zip(*sorted(complete), strict=True)
+        axes.step(numbers, np.maximum.accumulate(scores), where="post", color=GREY)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    return figure
+    return Plot(figure, "The search history, with the best so far.", rows)
 
 
-def front(trials: Sequence[TrialCurve], on_front: Sequence[int]) -> Figure:
-    figure, axes = _figure(xlabel="FLOPs")
-    axes.scatter([trial.flops[-1] for trial in trials], [trial.accuracy for trial in trials], c=BLUE)
-    best = sorted((trial.flops[-1], trial.accuracy, trial.number) for trial in trials if trial.number in on_front)
-    axes.step([p[0] for p in best], [p[1] for p in best], "o-", where="post", color=RED, label="Pareto front")
-    for flops, accuracy, number in best:
-        axes.annotate(str(number), (flops, accuracy), xytext=(-4, 6), textcoords="offset points", ha="right")
-    spent = [trial.flops[-1] for trial in trials]
-    if max(spent) > 10 * min(spent) > 0:
-        axes.set_xscale("log")
-    _accuracy_axis(axes, [trial.accuracy for trial in trials])
-    figure.legend(loc="outside upper center", frameon=False)
-    return figure
+def front(complete: Sequence[Trial]) -> Plot:
+    (figure, axes), best = new(xlabel="FLOPs"), selection.front(complete, ["accuracy", "flops"])
+    rows = [_row(trial) | {"flops": trial.believed["flops"], "on_front": trial in best} for trial in complete]
+    _scatter(axes, rows, spent := [float(row["flops"]) for row in rows])
+    points = sorted((float(row["flops"]), row["accuracy"], row["trial"]) for row in rows if row["on_front"])
+    axes.step([p[0] for p in points], [p[1] for p in points], where="post", color=GREY)
+    for flops, accuracy, number in points:
+        axes.annotate(str(number), (flops, accuracy), xytext=(-3, 4), textcoords="offset points", ha="right")
+    axes.set_xscale("log" if max(spent) > 10 * min(spent) > 0 else "linear")
+    return Plot(figure, "Accuracy against compute, with the trials that none beats in both.", rows)
 
 
-def importances(shares: Mapping[str, float]) -> Figure:
-    figure, axes = _figure(1 + 0.3 * len(shares), xlabel="importance (PED-ANOVA)")
+def against(key: str, range_: Range, trials: Sequence[Trial]) -> Plot:
+    (figure, axes), values = new(2.6, xlabel=plain(key, 44)), [trial.proposal.params[key] for trial in trials]
+    if isinstance(range_, Interval):
+        axes.set_xscale("log" if range_.log else "linear")
+        if not range_.log:
+            axes.locator_params(axis="x", integer=isinstance(range_.low, int))
+        elif range_.high < 20 * range_.low:  # too narrow for powers of ten
+            ticks = [float(f"{tick:.2g}") for tick in np.geomspace(range_.low, range_.high, 4)]
+            axes.set_xticks(ticks, [show(tick) for tick in ticks])
+            axes.minorticks_off()
+    else:
+        tried = [value for value in range_.values if value in values]
+        tried = sorted(tried) if all(isinstance(value, int | float) for value in tried) else tried
+        labels = [plain(show(value), 18) for value in tried]
+        axes.set_xticks(range(len(tried)), labels, rotation=30 if len("".join(labels)) > 30 else 0)
+        axes.set_xlim(-0.5, len(tried) - 0.5)
+    rows = [_row(trial) | {key: value} for trial, value in zip(trials, values, strict=True)]
+    _scatter(axes, rows, values if isinstance(range_, Interval) else [tried.index(value) for value in values])
+    return Plot(figure, f"Score against {key}.", rows)
+
+
+def importances(shares: Mapping[str, float]) -> Plot:
+    figure, axes = new(1 + 0.28 * len(shares), xlabel="importance (PED-ANOVA)")
     names = sorted(shares, key=lambda name: shares[name])
-    axes.bar_label(axes.barh(names, [shares[name] for name in names], color=BLUE), fmt="%.2f", padding=3)
-    return figure
+    bars = axes.barh(range(len(names)), [shares[name] for name in names], color=BLUE)
+    axes.set_yticks(range(len(names)), [plain(name.partition(".")[2], 20) for name in names])
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.margins(x=0.15)
+    caption = "How much each key sets the best quarter apart from all trials, pruned and diverged ones included."
+    return Plot(figure, caption, [{"key": name, "importance": shares[name]} for name in reversed(names)])
 
 
-def intervals(rows: Mapping[str, tuple[Sequence[float], Sequence[float] | None]]) -> Figure:
+def intervals(found: Mapping[str, tuple[Sequence[float], Sequence[float] | None]]) -> Plot:
     """For each name, the accuracy of every seed and the interval of their mean."""
-    figure, axes = _figure(
-        1.2 + 0.45 * len(rows), xlabel="test accuracy: each seed, and the mean with its 95% interval"
-    )
-    for y, (values, interval) in enumerate(rows.values()):
+    figure, axes = new(1 + 0.4 * len(found), xlabel="test accuracy")
+    for y, (values, interval) in enumerate(found.values()):
         axes.scatter(values, [y] * len(values), c=BLUE, alpha=0.5, s=22)
         axes.scatter([np.mean(values)], [y], c=RED, marker="|", s=300)
         if interval:
-            axes.plot(np.clip(interval, 0, 1), [y, y], color=RED)
-    axes.set_yticks(range(len(rows)), list(rows))
-    axes.set_ylim(len(rows) - 0.5, -0.5)
+            axes.plot(interval, [y, y], color=RED)
+    axes.set_yticks(range(len(found)), list(found))
+    axes.set_ylim(len(found) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)
-    return figure
+    rows = [{"name": name, "accuracy": value} for name, (values, _) in found.items() for value in values]
+    return Plot(figure, "Each fresh seed, and the mean with its 95% interval.", rows)

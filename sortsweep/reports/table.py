@@ -1,28 +1,33 @@
-"""A status as CSV."""
+"""Rows as CSV."""
 
 import csv
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
 def to_csv(found: Mapping[str, Any]) -> str:
-    """A `status` as a table: one row a trial, or one a sweep."""
-    rows = []
-    for item in found.get("trials", found.get("sweeps", [])):
-        row = {key: value for key, value in item.items() if not isinstance(value, dict) and "fresh" not in key}
-        for nested in ("metrics", "best_metrics", "counts", "params"):
-            row |= item.get(nested) or {}
-        if fresh := item.get("fresh") or item.get("best_fresh"):
-            row |= fresh["metrics"] | {"fresh_seeds": fresh["seeds"]}
-        if "seeds" in row:
-            row["seeds"] = sum(seed["metrics"]["accuracy"] is not None for seed in row["seeds"])
-        rows.append({key: _cell(value) for key, value in row.items()})
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}) or ["number"], lineterminator="\n")
+    """A `status` as a table: one row a window, a trial or a sweep."""
+    return rows_to_csv(map(_flat, next(found[key] for key in ("windows", "trials", "sweeps") if key in found)))
+
+
+def _flat(item: Mapping[str, Any]) -> dict[str, Any]:
+    row = {key: value for key, value in item.items() if not isinstance(value, dict) and "fresh" not in key}
+    for nested in ("metrics", "best_metrics", "counts", "params"):
+        row |= item.get(nested) or {}
+    if fresh := item.get("fresh") or item.get("best_fresh"):
+        row |= fresh["metrics"] | {"fresh_seeds": fresh["seeds"]}
+    if "seeds" in row:
+        row["seeds"] = sum(seed["metrics"]["accuracy"] is not None for seed in row["seeds"])
+    return row
+
+
+def rows_to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
+    cells, text = [{_cell(key): _cell(value) for key, value in row.items()} for row in rows], io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for row in cells for key in row}) or ["number"], lineterminator="\n")
     writer.writeheader()
-    writer.writerows(rows)
+    writer.writerows(cells)
     return text.getvalue()
 
 

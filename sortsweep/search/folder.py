@@ -1,5 +1,6 @@
 """A sweep's folder: the space as run, the study, the best recipe and the confirmation."""
 
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from sortsweep import files
 from sortsweep.config.fields import valid_name
+from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_space
 from sortsweep.config.problems import closest
 from sortsweep.config.space import Space
@@ -15,10 +17,15 @@ from sortsweep.errors import BadInput
 from sortsweep.folders import RunsFolder, StrPath
 from sortsweep.results import Confirmation
 from sortsweep.search import selection, standing
-from sortsweep.search.study import FILE_NAME, read_trials
+from sortsweep.search.earlier import Earlier
+from sortsweep.search.study import FILE_NAME, Study, read_trials
 from sortsweep.search.trial import Trial
 
 _SPACE = "space.yaml"
+
+
+class LostSpace(BadInput):
+    """The space as run is missing or damaged."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,8 @@ class SweepFolder:
     @classmethod
     def all(cls, runs: RunsFolder) -> list["SweepFolder"]:
         """The one launched last comes first."""
-        spaces = sorted(runs.sweeps.glob(f"[!.]*/{_SPACE}"), key=lambda path: -path.stat().st_mtime_ns)
-        return [cls(path.parent) for path in spaces]
+        marks = {path.parent: path for name in (FILE_NAME, _SPACE) for path in runs.sweeps.glob(f"[!.]*/{name}")}
+        return [cls(folder) for folder in sorted(marks, key=lambda folder: -marks[folder].stat().st_mtime_ns)]
 
     @classmethod
     def find(cls, runs: RunsFolder, sweep: StrPath) -> "SweepFolder":
@@ -65,7 +72,16 @@ class SweepFolder:
 
     @cached_property
     def space(self) -> Space:
-        return load_space(self.space_file)
+        try:
+            if self.space_file.is_file() and not self.space_file.stat().st_size:
+                raise BadInput(f"{self.space_file}: is empty")
+            return load_space(self.space_file)
+        except BadInput as error:
+            raise LostSpace(f"{error}\n`sortsweep tune` on the sweep's original file writes it again") from None
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
 
     def exclusively(self) -> AbstractContextManager[None]:
         return files.exclusively(self.path, f"the sweep {self.name!r}")
@@ -87,18 +103,45 @@ class SweepFolder:
             candidate["interval"] = candidate["interval"] and [min(max(end, 0), 1) for end in candidate["interval"]]
         return found or None
 
+    def earlier(self, found: Earlier | None = None) -> Earlier:
+        """What this sweep starts from. `found` is kept, so that it goes on alike without `--from`."""
+        if found is not None:
+            files.write_json(self.path / "earlier.json", vars(found))
+        return Earlier(**files.read_json(self.path / "earlier.json"))
+
     def adopt(self, space: Space) -> list[str]:
-        """Make `space` this sweep's. If the sweep has tried a different one, return the differences instead."""
-        changes = load_space(self.space_file).differences(space) if self.space_file.exists() else {}
-        if changes and self.trials():
-            return [
-                "model.source: the factory's file was edited" if key == "model.source" else f"{key}: {old} -> {new}"
-                for key, (old, new) in changes.items()
+        """Make `space` this sweep's. If the sweep has tried a different one, return the differences instead.
+
+        A lost space is restored if the trials fit this one.
+        """
+        trials = read_trials(self.path)
+        try:
+            changes = [
+                f"{key}: the file was edited" if re.search("source|files|sha256", key) else f"{key}: {old} -> {new}"
+                for key, (old, new) in SweepFolder(self.path).space.differences(space).items()
             ]
-        if changes:
-            (self.path / FILE_NAME).unlink(missing_ok=True)  # its objectives may be others
-        files.write(self.space_file, to_yaml(space.to_dict(), "The search space as run, defaults filled in."))
+        except LostSpace:
+            changes = [] if trials else ["it is new"]
+            if trials and not self._could_have_made(space):
+                raise
+        if changes and trials:
+            return changes
+        if not trials:  # what is left describes other trials, and the study may have other objectives
+            stale = [self.confirmation_file, self.best_file, *[self.path / FILE_NAME] * bool(changes)]
+            for path in [*stale, *[self.path / "earlier.json"] * bool(changes)]:
+                path.unlink(missing_ok=True)
+        files.write(self.space_file, to_yaml(space.to_dict(), "The search space as run, with its defaults."))
         return []
+
+    def _could_have_made(self, space: Space) -> bool:
+        """Whether every trial is a point of `space`."""
+        with Study(self.path) as study:
+            return study.objectives == space.sweep.objectives and all(
+                (params := trial.proposal.params).keys() == space.ranges.keys()
+                and all(value in space.ranges[key] for key, value in params.items())
+                and training_identity(space.recipe_at(params)) == training_identity(trial.recipe)
+                for trial in study.trials.values()
+            )
 
     def winner(self, trials: list[Trial]) -> tuple[Trial | None, bool]:
         """The best trial, and whether it won on fresh seeds."""

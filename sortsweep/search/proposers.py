@@ -5,6 +5,7 @@ import math
 import random
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Protocol
 
 import optuna
@@ -16,6 +17,7 @@ from sortsweep.config.ranges import Range
 from sortsweep.config.space import Params, Space
 from sortsweep.search import racing, selection
 from sortsweep.search.distributions import decode, distributions, encode
+from sortsweep.search.earlier import Earlier
 from sortsweep.search.study import Study, new_study, optuna_state
 from sortsweep.search.trial import Proposal, Trial
 
@@ -69,8 +71,8 @@ class SearchProposer:
     leave no trace in the record.
     """
 
-    def __init__(self, space: Space, study: Study) -> None:
-        self.space, self.study = space, study
+    def __init__(self, space: Space, study: Study, earlier: Earlier | None = None) -> None:
+        self.space, self.study, self.earlier = space, study, earlier or Earlier()
         self.ranges: Mapping[str, Range] = space.ranges
         self.used_up = False
         learns = space.sweep.sampler == "tpe" and space.trials < (space.size or math.inf)
@@ -79,7 +81,8 @@ class SearchProposer:
         self._open: dict[str, optuna.Trial] = {}
         self._seen = {training_identity(trial.recipe) for trial in study.trials.values()}
         started = {trial.proposal.start_from for trial in study.trials.values()}
-        self._starts = [index for index in range(len(space.sweep.start_from)) if index not in started]
+        carried = enumerate(self.earlier.starts, -len(self.earlier.starts))
+        self._starts = [pair for pair in [*carried, *enumerate(space.sweep.start_from)] if pair[0] not in started]
         self._grid = self._shuffled_grid()
         self._replayed = False
 
@@ -111,11 +114,11 @@ class SearchProposer:
         if not self._replayed:
             self._replay()
         while self._starts:
-            index = self._starts.pop(0)
-            if (params := self._search(self.space.sweep.start_from[index])) is not None:
+            index, point = self._starts.pop(0)
+            if (params := self._search(point)) is not None:
                 return Proposal(self.space.recipe_at(params), params, start_from=index)
         params = None if self.space.sweep.sampler == "grid" else self._search({})
-        if params is None and (params := next(filter(self._is_new, self._grid), None)) is not None:
+        if params is None and (params := next(filter(self._is_new, islice(self._grid, _LISTABLE)), None)) is not None:
             self._keep(params, self._ask(params))
         self.used_up = params is None
         return None if params is None else Proposal(self.space.recipe_at(params), params)
@@ -133,6 +136,8 @@ class SearchProposer:
     def _replay(self) -> None:
         self._replayed, self._copy, self._open = True, new_study(self.study.objectives), {}
         self._copy.sampler = optuna.samplers.RandomSampler()
+        for point in self.earlier.known:
+            self._copy.tell(self._ask(point["params"]), point["values"])
         for trial in self.study.trials.values():
             self._keep(trial.proposal.params, self._ask(trial.proposal.params))
             if trial.state != "running":

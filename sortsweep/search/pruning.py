@@ -8,7 +8,6 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from sortsweep.config import schedule
 from sortsweep.search.trial import Trial
 
 MIN_RIVALS = 3
@@ -25,7 +24,7 @@ class Curve:
 
     @classmethod
     def of(cls, trial: Trial) -> "Curve":
-        total = schedule.total_steps(trial.recipe)
+        total = trial.planned_steps
         scores = [window.metrics["accuracy"] for window in trial.windows]
         return cls([window.steps / total for window in trial.windows], scores, trial.state == "complete")
 

@@ -4,18 +4,22 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import COSTS
 from sortsweep.search.trial import Trial
 
+WORST = 1e30
+
 
 def direction(objective: str) -> Literal["maximize", "minimize"]:
-    return "maximize" if objective == "accuracy" else "minimize"
+    return "maximize" if objective == "accuracy" or objective.startswith("max:") else "minimize"
 
 
 def value(metrics: Mapping[str, Any], objective: str) -> float:
     """What Optuna is told."""
     if objective != "precision_limit":
-        return float(metrics[objective])
+        # A seed that diverged has none of a task's own metrics.
+        return float(metrics.get(metric_of(objective), WORST * (-1 if direction(objective) == "maximize" else 1)))
     # Its logarithm, less far under one step of the map's axis, so that accuracy only breaks ties.
     limit = metrics[objective]
     return float((100 if limit is None else math.log10(limit)) - 1e-6 * metrics["accuracy"])
@@ -25,7 +29,7 @@ def told(trial: Trial, objectives: Sequence[str]) -> list[float] | None:
     """A finished trial's values. A divergence is chance at no saving: a failure would teach the sampler nothing."""
     if trial.state == "failed" and not trial.diverged:
         return None
-    return [1e30 if trial.diverged and name in COSTS else value(trial.metrics, name) for name in objectives]
+    return [WORST if trial.diverged and name in COSTS else value(trial.metrics, name) for name in objectives]
 
 
 def loss(metrics: Mapping[str, Any], objective: str) -> float:

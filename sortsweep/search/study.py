@@ -1,5 +1,7 @@
 """The record of a sweep: Optuna's study in SQLite."""
 
+import re
+import shlex
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -56,7 +58,7 @@ class Study:
             self._id = self._storage.get_study_id_from_name(study.study_name)
             stored = self._storage.get_all_trials(self._id, deepcopy=False)
         except Exception as error:
-            raise SortsweepError(f"{folder / FILE_NAME} cannot be opened: {describe(error)}") from error
+            raise SortsweepError(_explain(folder / FILE_NAME, error)) from error
         files.require_format(study.user_attrs.get("format", 1), folder / FILE_NAME)
         self.uid: str = study.user_attrs["uid"]
         self.objectives: list[str] = study.user_attrs["objectives"]
@@ -127,7 +129,8 @@ class Study:
     def add_window(self, trial: Trial, window: WindowResult) -> None:
         score = selection.value(window.metrics, next(name for name in self.objectives if name not in COSTS))
         self._storage.set_trial_intermediate_value(self._row(trial), window.number, score)
-        self._save(trial, windows=[*trial.windows, window])
+        self._storage.set_trial_user_attr(self._row(trial), f"window {window.number}", window.to_dict())
+        trial.windows.append(window)
 
     def finish(self, trial: Trial, state: State, **outcome: Any) -> None:
         """`outcome` may hold `reason`, `diverged` and `tests`."""
@@ -144,13 +147,31 @@ class Study:
         vars(trial).update(changes)
 
 
+def _explain(path: Path, error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if not re.search("malformed|not a database|no such table|values to unpack", str(error)):
+        return f"{path} cannot be opened: {describe(error)}"
+    return (
+        f"{path} is damaged ({describe(error)}). Restore it from a copy; or set it aside, and run the command "
+        "that made it again, which takes every stored window that it meets:\n"
+        f"  {shlex.join(['mv', str(path), f'{path}.damaged'])}"
+    )
+
+
 def _read(frozen: FrozenTrial) -> Trial:
     described, progress = frozen.user_attrs["proposal"], dict(frozen.user_attrs.get("progress", {}))
     typed = {
         "recipe": Recipe.model_validate(described["recipe"]),
         "test_lambdas": tuple(described["test_lambdas"]),
     }
-    progress["windows"] = [WindowResult.from_dict(window) for window in progress.get("windows", [])]
+    # Until a trial ends, its later windows are entries of their own, so that none writes all the others again.
+    windows, keys = list(progress.get("windows", [])), progress.get("keys", [])
+    while (later := frozen.user_attrs.get(f"window {len(windows) + 1}")) and later["key"] in keys[len(windows) + 1 :][
+        :1
+    ]:
+        windows.append(later)
+    progress["windows"] = [WindowResult.from_dict(window) for window in windows]
     states: dict[TrialState, State] = {
         TrialState.COMPLETE: "failed" if progress.get("diverged") else "complete",
         TrialState.PRUNED: "pruned",

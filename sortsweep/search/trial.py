@@ -4,9 +4,11 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, cast
 
 from sortsweep.config import schedule
+from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params
 from sortsweep.results import Fresh, Metrics, SeedSummary, TestScores, TrialSummary
@@ -22,7 +24,7 @@ class Proposal:
     label: str | None = None
     """Names a trial that is not a point of a search."""
     start_from: int | None = None
-    """The entry of `sweep.start_from` that this is."""
+    """The entry of `sweep.start_from` that this is; negative for one of an earlier sweep's best."""
     test_lambdas: tuple[float, ...] = ()
     """The windows on whose test sets the final model is scored. A search has none."""
     repeats: int | None = None
@@ -51,6 +53,14 @@ class Trial:
     @property
     def recipe(self) -> Recipe:
         return self.proposal.recipe
+
+    @cached_property
+    def plan(self) -> list[Window]:
+        return schedule.resolve(self.recipe)
+
+    @cached_property
+    def planned_steps(self) -> int:
+        return schedule.total_steps(self.recipe)
 
     @property
     def schedule(self) -> Recipe:
@@ -120,8 +130,9 @@ class Trial:
         }
 
 
-def chance(recipe: Recipe) -> float:
-    return 1 / recipe.task.length
+def chance(recipe: Recipe) -> float | None:
+    """That of a user's task is not known."""
+    return None if recipe.task.factory else 1 / recipe.task.length
 
 
 def _outcomes(jobs: Sequence[Trial]) -> list[Metrics]:
@@ -132,8 +143,8 @@ def _outcomes(jobs: Sequence[Trial]) -> list[Metrics]:
 def _failure(jobs: Sequence[Trial]) -> Metrics:
     scored = sorted((job for job in jobs if job.windows), key=lambda job: job.state != "complete")
     return {
-        "accuracy": chance(jobs[0].recipe),
-        "error": 1.0,
+        "accuracy": chance(jobs[0].recipe) or 0.0,
+        "error": 1e30 if jobs[0].recipe.task.factory else 1.0,
         "precision_limit": None,
         "precision_saturated": False,
         "parameters": scored[0].windows[-1].metrics["parameters"] if scored else 0,
@@ -145,7 +156,8 @@ def mean(outcomes: Sequence[Metrics]) -> Metrics:
     """The precision limit's is geometric, and is missing if a seed has none."""
     if len(outcomes) == 1:
         return outcomes[0]
-    columns: dict[str, Any] = {name: [dict(outcome)[name] for outcome in outcomes] for name in outcomes[0]}
+    shared = [name for name in outcomes[0] if all(name in outcome for outcome in outcomes)]
+    columns: dict[str, Any] = {name: [dict(outcome)[name] for outcome in outcomes] for name in shared}
     limits, saturated = columns.pop("precision_limit"), all(columns.pop("precision_saturated"))
     means: dict[str, Any] = {name: statistics.fmean(values) for name, values in columns.items()}
     limit = None if None in limits else math.exp(statistics.fmean(map(math.log, limits)))

@@ -18,7 +18,7 @@ def axes(task: Task) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Maps:
-    """Rows follow `mu`, columns `sigma`."""
+    """Rows follow `mu`, columns `sigma`. A task without them has no `mu`, and one row: a score for each window's λ."""
 
     mu: np.ndarray
     sigma: np.ndarray
@@ -26,8 +26,22 @@ class Maps:
     unweighted_error: np.ndarray
     accuracy: np.ndarray
 
+    def rows(self) -> list[dict[str, float]]:
+        """One for each point."""
+        return [
+            (
+                {"mu": self.mu[i].item(), "sigma": self.sigma[j].item()}
+                if len(self.mu)
+                else {"lambda": self.sigma[j].item()}
+            )
+            | {"error": self.error[i, j].item(), "accuracy": self.accuracy[i, j].item()}
+            for i, j in np.ndindex(self.accuracy.shape)
+        ]
+
     def precision_limit(self) -> tuple[float | None, bool]:
         """The smallest resolved sigma / (mu_max - mu_min), and whether that is the end of the axis."""
+        if not len(self.mu):
+            return None, False
         unresolved = np.flatnonzero(~(self.accuracy.mean(axis=0) >= PRECISE - 1e-12))
         first = unresolved[-1] + 1 if len(unresolved) else 0
         if first == len(self.sigma):

@@ -3,8 +3,8 @@
 from dataclasses import astuple
 
 from sortsweep.config import schedule
-from sortsweep.config.factory import installed_version
 from sortsweep.config.identity import settings
+from sortsweep.config.programs import installed_version
 from sortsweep.config.schema import Recipe
 from sortsweep.files import digest
 from sortsweep.results import RuntimeIdentity

@@ -16,6 +16,7 @@ Name = tuple[str, str]
 
 _ROOTS = [
     ("sortsweep.models.network", "build_model"),
+    ("sortsweep.models.saved", "initial_model"),
     ("sortsweep.training.runtime", "Runtime"),
     ("sortsweep.training.window", "train_window"),
     ("sortsweep.config.schedule", "RatePiece"),

@@ -4,7 +4,11 @@ MLflow is a view of the study and the window store. Every method here may be rep
 point without doubling a run, a metric row or an image; that is also how MLflow catches up after an outage.
 """
 
+import colorsys
+import json
 import logging
+import math
+import re
 import tempfile
 import time
 import uuid
@@ -19,19 +23,23 @@ from sortsweep.config import schedule, tree
 from sortsweep.config.schema import Recipe
 from sortsweep.config.writing import to_yaml
 from sortsweep.errors import describe
+from sortsweep.files import digest
 from sortsweep.folders import RunsFolder
+from sortsweep.results import own_metrics
 from sortsweep.store.results import WindowResult
 from sortsweep.store.windows import FolderStore, Record
+from sortsweep.tracking import notes
 from sortsweep.tracking.database import open_database
 from sortsweep.tracking.images import window_files
-from sortsweep.tracking.view import GROUP_TAG, RunView
+from sortsweep.tracking.view import GROUP_TAG, RunView, page_key
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # the others: KILLED
 _MAIN_KEYS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")
 _PICTURES_KEPT = 64
 _FILES_RETRY_SECONDS = 60
 _ID, _STATE, _FIRST, _SHOWN = (f"sortsweep.{name}" for name in ("id", "state", "first_window", "shown"))
-_NO_FILES = "sortsweep.files_missing"
+_NO_FILES, _SCORED, _TRAININGS = (f"sortsweep.{name}" for name in ("files_missing", "scored", "trainings"))
+_NOTE = "mlflow.note.content"
 Warn = Callable[[str], None]
 logger = logging.getLogger("sortsweep")
 
@@ -91,7 +99,8 @@ class Experiment:
         run = run or self._create(view, parent)
         if _NO_FILES in run.tags and time.monotonic() >= self._no_files_until:
             self._upload_again(run, view)
-        shown, status = f"{view.name}; {view.state}; {len(view.windows)}", _STATUS.get(view.state, "KILLED")
+        note, status = self._note(view, parent, run), _STATUS.get(view.state, "KILLED")
+        shown = digest([view.name, view.state, len(view.windows), note, view.scores, view.pages])
         if run.tags.get(_SHOWN) == shown and run.status == status:
             return run.run_id
         self._revive(run)
@@ -99,19 +108,53 @@ class Experiment:
             self._describe(run, view.recipe, view.params)
         if run.windows is None:
             run.windows = len(self.client.get_metric_history(run.run_id, "window/lambda"))
+        if run.windows and "mlflow.runColor" not in run.tags:  # logged by 0.1
+            self._log(run, {}, [_log_lambda(window) for window in view.windows[: run.windows]])
         for window in view.windows[run.windows :]:
             self._log_window(run, view, window)
-        tags = {_STATE: view.state, "mlflow.runName": view.name, _SHOWN: shown}
+        for name, state in view.pages.items():
+            within = f"tags.`{GROUP_TAG}` = '{self.group}' and {state['searchFilter']}"
+            key = f"mlflow.sharedViewState.{page_key(self.group, name)}"
+            self.client.set_experiment_tag(self.id, key, json.dumps(state | {"searchFilter": within}))
+        tags = {_STATE: view.state, "mlflow.runName": view.name, _SHOWN: shown, _NOTE: note}
+        tags |= {"sortsweep.listed": view.listed, "mlflow.runColor": run.tags.get("mlflow.runColor", _colour(view.id))}
         if view.reason or "sortsweep.reason" in run.tags:
             tags["sortsweep.reason"] = view.reason or ""
-        if run.status != status or status != "RUNNING" or _SHOWN not in run.tags:
-            self._log(run, tags)
+        rows, step = [], int(run.tags.get(_SCORED, "-1 ").split()[0]) + 1
+        if view.scores and not run.tags.get(_SCORED, "").endswith(mark := digest(view.scores)):
+            tags[_SCORED] = f"{step} {mark}"  # more seeds change a score, and the UI shows that of the last step
+            rows = [
+                Metric(f"score/{name}", value, int(time.time() * 1000), step) for name, value in view.scores.items()
+            ]
+        self._log(run, tags, rows)
         if run.status != status and status == "RUNNING":
             self.client.update_run(run.run_id, status)
         elif run.status != status:
             self.client.set_terminated(run.run_id, status)
         run.status = status
         return run.run_id
+
+    def address(self, run_id: str) -> str:
+        """Within the UI, wherever that is served."""
+        return f"#/experiments/{self.id}/runs/{run_id}"
+
+    def _note(self, view: RunView, parent: str | None, run: _Known) -> str:
+        def address(found: re.Match[str]) -> str:
+            return self.address(self._known[found[1]].run_id if found[1] in self._known else "")
+
+        note = re.sub(r"<<([-\w]+)>>", address, notes.of_run(view, parent is not None))
+        return (note + run.tags.get(_TRAININGS, ""))[:5000]
+
+    def link_training(self, view_id: str, name: str, address: str) -> str | None:
+        """Add a link to a trial's description, once. Returns the trial's own address."""
+        if (run := self._known.get(view_id)) is None or run.deleted:
+            return None
+        if (line := f"\n\nTrained to the end as [{notes.text(name)}]({address}).") not in run.tags.get(_TRAININGS, ""):
+            self._log(run, {key: (run.tags.get(key, "") + line)[:5000] for key in (_TRAININGS, _NOTE)})
+        return self.address(run.run_id)
+
+    def run_id(self, view_id: str) -> str:
+        return self._known[view_id].run_id
 
     def attach(self, view_id: str, content: Mapping[str, bytes]) -> None:
         """Write or replace a run's artifacts, by path."""
@@ -120,7 +163,8 @@ class Experiment:
         self._upload(run.run_id, content)
 
     def _create(self, view: RunView, parent: str | None) -> _Known:
-        tags = {GROUP_TAG: self.group, _ID: view.id} | ({"mlflow.parentRunId": parent} if parent else {})
+        tags = {GROUP_TAG: self.group, _ID: view.id, "mlflow.runColor": _colour(view.id)}
+        tags |= {"mlflow.parentRunId": parent} if parent else {}
         run = self._known[view.id] = _Known.of(self.client.create_run(self.id, tags=tags, run_name=view.name))
         run.windows = 0
         return run
@@ -142,7 +186,7 @@ class Experiment:
         # The UI prints every param above a run's heatmap, so the whole recipe would push it out of sight.
         chosen = searched or {key: values[key] for key in _MAIN_KEYS if key in values}
         params = [Param(key, str(value)[:6000]) for key, value in chosen.items()]
-        tags = [RunTag(f"recipe.{key}", str(value)[:5000]) for key, value in values.items() if key != "model.source"]
+        tags = [RunTag(f"recipe.{key}", str(value)[:5000]) for key, value in values.items() if _is_short(key)]
         self._offer(run, _recipe_file(recipe))
         self.client.log_batch(run.run_id, params=params, tags=tags)
 
@@ -198,8 +242,10 @@ class Experiment:
             "cost/flops": window.metrics["flops"],
             "cost/seconds": sum(earlier.seconds for earlier in view.windows[: window.number]),
         }
+        values |= {f"target/{name}": dict(window.metrics)[name] for name in own_metrics(window.metrics)}  # type: ignore[misc]
         now = int(time.time() * 1000)
         rows = [Metric(key, float(value), now, window.number) for key, value in values.items() if value is not None]
+        rows.append(_log_lambda(window))
         if record:
             steps = record.loss_steps + (window.steps - record.loss_steps[-1])
             rows += [Metric("train/loss", float(y), now, int(x)) for x, y in zip(steps, record.losses, strict=True)]
@@ -221,3 +267,20 @@ class Experiment:
 
 def _recipe_file(recipe: Recipe) -> dict[str, bytes]:
     return {"recipe.yaml": to_yaml(schedule.explicit(recipe).to_dict()).encode()}
+
+
+def _is_short(key: str) -> bool:
+    """And fit to name a tag. The user's code is in `recipe.yaml`."""
+    return bool(re.fullmatch(r"[\w.]{1,200}", key)) and not re.match(r"\w+\.\w*(source|files)", key)
+
+
+def _log_lambda(window: WindowResult) -> Metric:
+    """The UI's axes are linear, where most windows would lie on zero. MLflow drops a row that it already has."""
+    return Metric("window/log10_lambda", math.log10(window.lam), 0, window.number)
+
+
+def _colour(view_id: str) -> str:
+    """Steps of the golden angle keep neighbouring trials apart."""
+    number = int(view_id) if view_id.lstrip("-").isdecimal() else 0
+    red, green, blue = colorsys.hls_to_rgb(number * 0.381966 % 1, (0.45, 0.3, 0.6)[number % 3], 0.75)
+    return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"

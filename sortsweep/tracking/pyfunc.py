@@ -1,6 +1,7 @@
 """A trained model as an MLflow `pyfunc`. It holds the safetensors file and sortsweep's code, and no pickle."""
 
 import importlib.metadata
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,7 +31,7 @@ def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> 
     return _Predictor(read_model(Path(data_path), bool((model_config or {}).get("allow_factory"))))
 
 
-def log_model(experiment: "Experiment", run_id: str, path: Path, scores: Mapping[str, Any]) -> str:
+def log_model(experiment: "Experiment", run_id: str, name: str, path: Path, scores: Mapping[str, Any]) -> str:
     """Log the model and its test scores, once. Returns the URI for `mlflow.pyfunc.load_model`."""
     import mlflow.pyfunc
     from mlflow.entities import LoggedModelOutput, Metric
@@ -40,9 +41,11 @@ def log_model(experiment: "Experiment", run_id: str, path: Path, scores: Mapping
     run = client.get_run(run_id)
     if _URI_TAG in run.data.tags:
         return str(run.data.tags[_URI_TAG])
-    client.log_batch(run_id, [Metric(key, value, run.info.start_time, 0) for key, value in scores.items()])
     started = client.search_logged_models([experiment.id], f"source_run_id = '{run_id}'")
-    model_id = (started or [client.create_logged_model(experiment.id, "model", run_id)])[0].model_id
+    name = re.sub(r"""[/:.%"']""", "_", name)  # which MLflow refuses in a model's name
+    model_id = (started or [client.create_logged_model(experiment.id, name, run_id)])[0].model_id
+    rows = [Metric(key, value, run.info.start_time, 0, model_id=model_id) for key, value in scores.items()]
+    client.log_batch(run_id, [row for row in rows if row.key not in run.data.metrics])
     with tempfile.TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             f"{folder}/model",

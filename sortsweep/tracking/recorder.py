@@ -112,6 +112,8 @@ class Recorder:
                 saved, saved_at = dict(self.ids), time.monotonic()
                 uri = self.uri and without_password(self.uri)
                 files.write_json(self.folder / "mlflow.json", vars(Ids(uri, experiment.id, saved)))
+        if PARENT in self._views:  # its description links to runs that may be newer
+            self._show(experiment, self._views[PARENT])
         for job in self._last_jobs:
             try:
                 job(experiment)

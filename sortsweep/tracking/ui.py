@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import quote, urlencode
 
 from sortsweep.errors import SortsweepError
 from sortsweep.folders import RunsFolder
 from sortsweep.host import QUIET_MLFLOW
 from sortsweep.tracking.database import open_database
-from sortsweep.tracking.view import GROUP_TAG
+from sortsweep.tracking.view import PAGES, heatmap_path, page_key
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180
@@ -102,17 +101,14 @@ def _answers(port: int) -> bool:
         connection.close()
 
 
-def links(base: str, experiment: str, group: str, objective: str, best_run: str | None) -> dict[str, str]:
-    metric = objective if objective in ("error", "precision_limit") else "accuracy"
-    columns = [f"metrics.`{name}`" for name in dict.fromkeys([f"target/{metric}", "target/accuracy", "cost/flops"])]
-    query = {
-        "workflowType": "machine_learning",
-        "searchFilter": f"tags.`{GROUP_TAG}` = '{group}'",
-        "orderByKey": columns[0],
-        "orderByAsc": str(metric != "accuracy").lower(),
-        "selectedColumns": ",".join(columns),
-    }
-    home = f"{base.rstrip('/')}/#/experiments/{experiment}/runs"
-    ranked = f"{home}?{urlencode(query, quote_via=quote)}"
-    found = {"trials": ranked, "charts": f"{ranked}&compareRunsMode=CHART"}
-    return found | ({"heatmaps": f"{home}/{best_run}/model-metrics?workflowType=machine_learning"} if best_run else {})
+def links(base: str, experiment: str, group: str, parent: str | None, best: tuple[str, int] | None) -> dict[str, str]:
+    """`best` is the best trial's run and its last window."""
+    home, kind = f"{base.rstrip('/')}/#/experiments/{experiment}/runs", "workflowType=machine_learning"
+    found = {name: f"{home}?viewStateShareKey={page_key(group, name)}&{kind}" for name in PAGES}
+    found["charts"] += "&compareRunsMode=CHART"
+    if parent:
+        found["answer"] = f"{home}/{parent}?{kind}"
+    if best:
+        found["heatmaps"] = f"{home}/{best[0]}/artifacts/{heatmap_path(best[1])}?{kind}"
+        found["slider"] = f"{home}/{best[0]}/model-metrics?{kind}"
+    return found

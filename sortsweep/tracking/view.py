@@ -1,15 +1,19 @@
-"""What an MLflow run should show. Imports no MLflow."""
+"""What MLflow should show. Imports no MLflow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import Recipe
+from sortsweep.results import Tree
+from sortsweep.search import selection
 from sortsweep.search.trial import Trial
 from sortsweep.store.results import WindowResult
 
 GROUP_TAG = "sortsweep.group"
 """Marks the runs of one sweep or one final training."""
 PARENT = "parent"
+PAGES = ("trials", "charts", "unfinished")
 
 
 @dataclass(frozen=True)
@@ -24,16 +28,62 @@ class RunView:
     untrained_key: str | None = None
     windows: Sequence[WindowResult] = ()
     reason: str | None = None
+    listed: str = ""
+    """The page that has it: `trials` or `unfinished`. A further seed is on neither."""
+    scores: Mapping[str, float] = field(default_factory=dict)
+    """What a complete trial is ranked by."""
+    note: str = ""
+    """Markdown that begins its description. `<<ID>>` stands for the address of the run with that id."""
+    pages: Mapping[str, Tree] = field(default_factory=dict)
+    """The parent's: the state of the UI's table on each page."""
 
     @classmethod
-    def of(cls, trial: Trial, interrupted: bool = False) -> "RunView":
+    def of(cls, trial: Trial, interrupted: bool = False, objective: str = "accuracy") -> "RunView":
         state = "interrupted" if interrupted and trial.state == "running" else trial.state
-        # The UI hides metric columns at first, so the score goes into the name.
-        ending = f"{state} at {len(trial.windows)}/{trial.recipe.curriculum.count}"
+        ending, scores = f"{state} at {len(trial.windows)}/{trial.recipe.curriculum.count}", {}
         if state == "complete":
-            count = len(trial.outcomes)
-            seeds = f" ({len(trial.fresh)} fresh seeds)" if trial.fresh else f" ({count} seeds)" if count > 1 else ""
-            ending = f"{trial.believed['accuracy']:.4f}{seeds}"
+            metrics, count = trial.believed, len(trial.fresh) or len(trial.outcomes)
+            seeds = f" ({count} fresh seeds)" if trial.fresh else f" ({count} seeds)" if count > 1 else ""
+            ending = f"{metrics['accuracy']:.4f}{seeds}"
+            known = {name: dict(metrics).get(name) for name in ("accuracy", metric_of(objective))}
+            scores = {name: value for name, value in known.items() if isinstance(value, float)} | {"seeds": count}
         name = trial.name if state == "running" else f"{trial.name} · {ending}"
+        listed = "" if trial.proposal.repeats is not None else "trials" if state == "complete" else "unfinished"
         untrained, params = next(iter(trial.keys), None), trial.proposal.params
-        return cls(str(trial.number), name, state, trial.recipe, params, untrained, tuple(trial.windows), trial.reason)
+        return cls(
+            str(trial.number),
+            name,
+            state,
+            trial.recipe,
+            params,
+            untrained,
+            tuple(trial.windows),
+            trial.reason,
+            listed,
+            scores,
+        )
+
+
+def heatmap_path(window: int) -> str:
+    return f"heatmaps/window_{window:02}.png"
+
+
+def page_key(group: str, page: str) -> str:
+    return f"sortsweep-{group}-{page}"
+
+
+def saved_views(objective: str, searched: Sequence[str]) -> dict[str, Tree]:
+    """The UI takes its columns from no address, only from a view that is stored in the experiment."""
+    score, params = f"score/{metric_of(objective)}", [f"params.`{key}`" for key in searched]
+
+    def page(listed: str, *metrics: str) -> Tree:
+        columns = [*(f"metrics.`{name}`" for name in dict.fromkeys(metrics)), *params]
+        return {
+            "searchFilter": f"tags.`sortsweep.listed` = '{listed}'",
+            "orderByKey": columns[0],
+            "orderByAsc": listed == "trials" and selection.direction(objective) == "minimize",
+            "selectedColumns": columns,
+        }
+
+    trials = page("trials", score, "score/accuracy", "cost/flops")
+    return {"trials": trials, "charts": trials, "unfinished": page("unfinished", "cost/flops", "target/accuracy")}

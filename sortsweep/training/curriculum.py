@@ -9,7 +9,7 @@ import torch
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
-from sortsweep.models.network import build_model
+from sortsweep.models.saved import initial_model
 from sortsweep.store.keys import window_keys
 from sortsweep.store.results import WindowResult
 from sortsweep.store.windows import Record, Store, pack, read_arrays
@@ -79,7 +79,7 @@ class CurriculumRun:
                 yield from self._each_window(need_model)
 
     def _each_window(self, need_model: bool) -> Generator[WindowResult, None, None]:
-        self.model = build_model(self.recipe).to(self.runtime.device)
+        self.model = initial_model(self.recipe).to(self.runtime.device)
         self.parent, self.results = Parent(self.recipe, self.runtime, self.model), []
         self.keys = window_keys(self.recipe, self.runtime.identity(), "" if self.share else self.owner)
         self.observer.begin(self.keys)

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from sortsweep.config.schedule import steps_per_iteration
 from sortsweep.config.schema import Recipe
-from sortsweep.sorting.metrics import loss_scales
-from sortsweep.sorting.task import Sampler, Sequences, seeded
+from sortsweep.sorting.task import seeded
+from sortsweep.tasks import build_task
+from sortsweep.tasks.base import Examples
 
 
 class Batch(NamedTuple):
@@ -23,7 +24,7 @@ class WindowData:
     def __init__(self, recipe: Recipe, lam: float, position: int, device: torch.device) -> None:
         self.recipe, self.lam, self.device = recipe, lam, device
         self.seed = ("data", recipe.seed, position)
-        self.sampler = Sampler(recipe.task, device)
+        self.task = build_task(recipe.task, device)
         self.batch_size = recipe.training.batch_size
         values = 2**17 if device.type == "cpu" else 2**23  # within a CPU's cache; few launches on a GPU
         self.chunk_steps = max(1, values // (self.batch_size * recipe.task.length * recipe.task.dim))
@@ -33,24 +34,20 @@ class WindowData:
         """Without end, from step `start`."""
         chunks = self._passes(start) if self.recipe.training.reuse_data else self._fresh(start)
         for chunk, skip in chunks:
-            targets = chunk.targets
-            tensors = (
-                chunk.inputs,
-                targets,
-                loss_scales(self.recipe.training.loss, targets, self.batch_size),
-            )
+            scales = self.task.loss_scales(self.recipe.training.loss, chunk.targets, self.batch_size)
+            tensors = (chunk.inputs, chunk.targets, scales)
             yield from map(Batch, *(tensor.split(self.batch_size)[skip:] for tensor in tensors))
 
-    def _draw(self, index: int, count: int) -> Sequences:
-        return self.sampler.window(self.lam, count, seeded(self.device, *self.seed, index))
+    def _draw(self, index: int, count: int) -> Examples:
+        return self.task.draw(self.lam, count, seeded(self.task.device, *self.seed, index), "training").to(self.device)
 
-    def _fresh(self, start: int) -> Iterator[tuple[Sequences, int]]:
+    def _fresh(self, start: int) -> Iterator[tuple[Examples, int]]:
         index, skip = divmod(start, self.chunk_steps)
         while True:
             yield self._draw(index, self.chunk_size), skip
             index, skip = index + 1, 0
 
-    def _passes(self, start: int) -> Iterator[tuple[Sequences, int]]:
+    def _passes(self, start: int) -> Iterator[tuple[Examples, int]]:
         """Over one fixed set, shuffled anew each time. A pass fills its last batch from its own start."""
         fixed, steps = self._fixed_set(), steps_per_iteration(self.recipe)
         iteration, step = divmod(start, steps)
@@ -64,11 +61,10 @@ class WindowData:
                 skip = 0
             iteration, step = iteration + 1, 0
 
-    def _fixed_set(self) -> Sequences:
-        task, count = self.recipe.task, self.recipe.training.sequences
-        inputs = torch.empty(count, task.length, task.dim, dtype=self.sampler.dtype, device=self.device)
-        order = torch.empty(count, task.length, dtype=torch.long, device=self.device)
+    def _fixed_set(self) -> Examples:
+        count, start = self.recipe.training.sequences, self._draw(0, 1)
+        fixed = Examples(*(part.new_empty(count, *part.shape[1:]) for part in (start.inputs, start.targets)))
         for index, first in enumerate(range(0, count, self.chunk_size)):
-            chunk = self._draw(index, min(self.chunk_size, count - first))
-            inputs[first : first + len(chunk)], order[first : first + len(chunk)] = chunk.inputs, chunk.order
-        return Sequences(inputs, order)
+            chunk, rows = self._draw(index, min(self.chunk_size, count - first)), slice(first, first + self.chunk_size)
+            fixed.inputs[rows], fixed.targets[rows] = chunk.inputs, chunk.targets
+        return fixed

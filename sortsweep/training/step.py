@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sortsweep.config import cost
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import describe, is_out_of_memory
-from sortsweep.sorting.metrics import squared_loss
+from sortsweep.tasks import build_task
 from sortsweep.training.capture import Captured, Function
 from sortsweep.training.data import Batch
 from sortsweep.training.optimisers import build_optimiser
@@ -24,8 +24,8 @@ class CompileFailed(Exception):
     """`torch.compile` cannot handle this model on this machine."""
 
 
-def _forward(model: nn.Module, inputs: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
-    return squared_loss(model(inputs), targets, scales)
+def _forward(model: nn.Module, loss: Callable[..., Tensor], inputs: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
+    return loss(model(inputs), targets, scales)
 
 
 @cache
@@ -51,6 +51,7 @@ class Stepper:
         self.model, self.runtime, self.clip = model.train(), runtime, recipe.training.clip
         self.optimiser = optimiser = build_optimiser(model, recipe.training)
         self.micro_batch, self.foreign = micro_batch_size(recipe, runtime.device), recipe.model.factory is not None
+        self.task = build_task(recipe.task)
         self.tiny = torch.finfo(optimiser.weights.dtype).tiny
         self.differentiate: Function = self._loss_and_gradient
         if runtime.compiled:
@@ -67,7 +68,7 @@ class Stepper:
         return self.optimiser.step(lambda: self.differentiate(*batch), lr, step)
 
     def _loss_and_gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        if len(batch[0]) <= self.micro_batch:
+        if len(batch[0]) <= self.micro_batch or not self.task.rooted:
             squared, gradient = self._gradient(*batch)
         else:
             first, *others = zip(*(tensor.split(self.micro_batch) for tensor in batch), strict=True)
@@ -76,17 +77,20 @@ class Stepper:
                 more_squared, more_gradient = self._gradient(*part)
                 squared += more_squared
                 gradient += more_gradient
-        loss = squared.sqrt()
-        divisor = (2 * loss).clamp_(min=self.tiny)  # d loss = d squared / (2 loss)
+        loss = squared.sqrt() if self.task.rooted else squared
+        # d loss = d squared / (2 loss)
+        divisor = (2 * loss).clamp_(min=self.tiny) if self.task.rooted else torch.ones_like(loss)
         if self.clip is not None:
             divisor = torch.maximum(divisor, torch.linalg.vector_norm(gradient) / self.clip)
         return loss, gradient.div_(divisor)
 
     def _gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
         if not self.runtime.compiled:
-            return self._differentiate(_forward(self.model, *batch))
+            return self._differentiate(_forward(self.model, self.task.loss, *batch))
         try:
-            return self._differentiate(_compiled_forward(self.runtime.device.type == "cuda")(self.model, *batch))
+            return self._differentiate(
+                _compiled_forward(self.runtime.device.type == "cuda")(self.model, self.task.loss, *batch)
+            )
         except torch._dynamo.exc.TorchDynamoException as error:  # the compiler's, not those of the code that it made
             if is_out_of_memory(error):
                 raise

@@ -14,9 +14,9 @@ from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.models.network import count_parameters, count_step_flops
 from sortsweep.results import Scores
-from sortsweep.sorting.evaluation import Evaluator
 from sortsweep.sorting.task import derive_seed
 from sortsweep.store.windows import Arrays, Record
+from sortsweep.tasks.evaluation import Evaluator
 from sortsweep.training.data import WindowData
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
@@ -82,7 +82,7 @@ def score(parent: Parent, lam: float | None) -> Record:
     window = Scores(accuracy=target["accuracy"], error=target["error"])
     if lam not in (None, recipe.task.sigma_min):
         window = evaluator.validation(lam).summary()
-    if not math.isfinite(target["error"] + window["error"]):
+    if not all(math.isfinite(value) for value in [*target.values(), *window.values()] if isinstance(value, float)):
         raise Diverged(f"diverged (NaN) in the predictions after window {parent.position}")
     costs = count_parameters(parent.model), count_step_flops(recipe)
     return Record(target, window, *costs, seconds=time.perf_counter() - start, maps=maps)
@@ -113,7 +113,7 @@ class WindowTraining:
         while self.step < self.steps:
             start = time.perf_counter()
             while self.step < self.steps:
-                if self.recipe.model.factory or ":" in self.recipe.training.optimizer:
+                if self.recipe.model.factory or self.recipe.task.factory or ":" in self.recipe.training.optimizer:
                     self._seed_users_code()
                 lr = self.window.piece.rate(self.window.lr, self.step)
                 sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, earlier + self.step))

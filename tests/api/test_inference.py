@@ -2,7 +2,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import tiny
+import torch
+from support import Heard, tiny
 
 import sortsweep
 from sortsweep.api import sort as sorting
@@ -56,11 +57,11 @@ def test_a_large_array_is_streamed(model, monkeypatch):
     np.save(path, large)
     expected = np.tile(sort(model, ARRAY), (20_000, 1, 1))
     tracemalloc.start()
-    sortsweep.sort(model, path, path)
+    sortsweep.sort(model, path, path.with_name("sorted.npy"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < large.nbytes / 4
-    np.testing.assert_array_equal(np.load(path), expected)
+    np.testing.assert_array_equal(np.load(path.with_name("sorted.npy")), expected)
 
 
 def test_evaluate_on_a_changed_task(model):
@@ -70,3 +71,26 @@ def test_evaluate_on_a_changed_task(model):
     for key in ("task.dim", "model.width"):
         with pytest.raises(BadInput, match=key):
             sortsweep.evaluate(model, {key: 16})
+    assert sortsweep.evaluate(model, {"task.sigma_max": 0.5})["test"] != plain["test"]
+
+
+@pytest.mark.parametrize("head", ["rank", "vectors", "pointer"])
+def test_other_lengths_where_no_weight_depends_on_the_length(tmp_path, head):
+    recipe, path, longer = tiny({"model.head": head}), tmp_path / "m", np.concatenate([ARRAY, ARRAY + 1], axis=1)
+    save_model(path, build_model(recipe), recipe)
+    if head == "pointer":
+        for use in (lambda: sort(path, longer), lambda: sortsweep.evaluate(path, {"task.length": 8})):
+            with pytest.raises(BadInput, match="built for sequences of 4, and cannot take 8"):
+                use()
+        return
+    expected = build_model(tiny({"model.head": head, "task.length": 8})).eval()(torch.from_numpy(longer))
+    np.testing.assert_allclose(sort(path, longer), expected.detach(), atol=1e-5)
+    assert sortsweep.evaluate(path, {"task.length": 8})["test"]["accuracy"] == pytest.approx(1 / 8, abs=0.05)
+
+
+@pytest.mark.parametrize(("array", "told"), [(ARRAY.astype("f8"), 0), (ARRAY.astype("f8") + 1e-9, 1)])
+def test_rounding_to_the_models_dtype_is_told(model, monkeypatch, array, told):
+    monkeypatch.setattr(sorting, "_CHUNK_VALUES", 24)
+    np.save(model.parent / "in.npy", array)
+    sortsweep.sort(model, model.parent / "in.npy", model.parent / "out.npy", listener=(heard := Heard()))
+    assert heard.text.count("is float64 and the model float32") == told

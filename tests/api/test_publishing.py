@@ -15,7 +15,7 @@ from sortsweep.config.loading import load_recipe
 from sortsweep.config.schema import PAPER_LAMBDAS, Recipe
 from sortsweep.paper.experiments import CONTROL, RESTARTS, SINGLE, Experiments
 from sortsweep.reports.table import to_csv
-from sortsweep.sorting.evaluation import Evaluator
+from sortsweep.tasks.evaluation import Evaluator
 
 
 def test_confirm_and_its_report(ray_cluster, runs):

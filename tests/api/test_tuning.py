@@ -199,7 +199,7 @@ def test_parallel_caps_the_trials_and_tpe_holds_slots_back(runs):
 
 
 def test_seeds_are_raced_and_an_adaptive_winner_replays(runs):
-    adaptive = space(RATES | {"curriculum.iterations": 6, "curriculum.advance_at": 0.3})
+    adaptive = space(RATES | {"curriculum.iterations": 6, "curriculum.advance_at": 0.1})
     sortsweep.tune(adaptive, trials=3, runs=runs)
     status = sortsweep.tune(adaptive, {"sweep.seeds": 3}, trials=3, runs=runs)
     winner, best = status["trials"][status["best"]], sortsweep.best("sweep", runs=runs)

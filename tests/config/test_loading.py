@@ -96,7 +96,7 @@ def test_spellings_read_as_the_clean_file(file, content):
         ("curriculum:\n  end: 9", "2: curriculum.end: λ = 9 is above", "Lower"),
         ("curriculum:\n  last_share: 1", "2: curriculum.last_share: must be below 1", "is 1"),
         ("training:\n  optimizer: saop", "2: training.optimizer: needs adam", "Did you mean soap"),
-        ("training:\n  optimizer: opt.py:Mine", "2: training.optimizer: needs adam", "must be installed"),
+        ("training:\n  optimizer: opt.Mine", "2: training.optimizer: needs adam", "torch.optim:SGD"),
         ("training:\n  optimizer: [adam, soap]", "2: training.optimizer: needs one name", "{values: "),
         ("training:\n  betas: [0.9, 1]", "2: training.betas.1: must be below 1", "is 1"),
         ("training:\n  optimizer_args: {lr: 1}", "2: training.optimizer_args.lr: is set by", "training.lr"),

@@ -9,8 +9,9 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
-from driving import RATES, cli, faulty, finish, space_file, start, states, wait_until
+from driving import RATES, cli, faulty, finish, project, space_file, start, states, wait_until
 from support import ROOT
 
 from benchmarks import audit
@@ -200,3 +201,24 @@ def test_doctor(tmp_path):
 def test_an_address_where_nothing_listens(tmp_path):
     path, address = space_file(tmp_path / "far.yaml", {}), f"127.0.0.1:{ui.free_port(5500)}"
     assert "no Ray cluster answers" in cli("tune", path, "--address", address, status=1, cwd=tmp_path)[1]
+
+
+def test_data_and_code_reach_a_node_that_cannot_see_them(nodes, runs, tmp_path):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    mine, sequences = tmp_path / "mine", np.random.default_rng(0).normal(size=(400_000, 4, 3)).astype("f4")
+    overrides = project(mine) | RATES | {"task.data": mine / "d.npz"}
+    np.savez(mine / "d.npz", sequences=sequences, scores=sequences[..., 0])
+    add(nodes, "head", num_cpus=0)
+    hide = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', mine]
+    join = ray_command(
+        "start", "--block", "--address", nodes.address, "--node-ip-address", "127.0.0.1", "--num-cpus", 2
+    )
+    with guarding() as mark:
+        subprocess.Popen([*hide, *join], env=os.environ | mark | {"RAY_worker_niceness": "0"})
+        path = space_file(tmp_path / "far.yaml", overrides)
+        out, _ = cli("tune", path, "--trials", 2, "--address", nodes.address, "--runs", runs, "--json")
+    assert states(json.loads(out)) == ["complete"] * 2
+    copies = [path for path in Path(os.environ["RAY_TMPDIR"]).rglob("files/*") if not path.suffix]
+    assert len({path.resolve() for path in copies}) == 3  # the data and two tables, once for both workers
+    audit.check_scores(runs, "far")

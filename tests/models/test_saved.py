@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from support import tiny
@@ -45,6 +47,7 @@ def test_a_cut_file_is_named(tmp_path, keep):
         ("nn.Linear(d, 1)", r"maps the shape \(2, 4, 3\) to \(2, 4, 1\)"),
         ("nn.Linear(d + 1, d)", "fails on inputs"),
         ("nn.Identity()", "cannot learn"),
+        ("nn.Linear(d, d, dtype=complex)", "the complex tensor weight"),
         ("3", "not an nn.Module"),
         ("1 / 0", "ZeroDivisionError"),
     ],
@@ -53,4 +56,14 @@ def test_a_wrong_factory_is_named(returned, cause):
     source = f"from torch import nn\ndef build(n, d):\n    return {returned}\n"
     recipe = tiny({"model": {"factory": "nets.py:build", "source": source}})
     with pytest.raises(factory.FactoryError, match=cause):
-        factory.check_shapes(build_model(recipe), recipe)
+        factory.check_fit(build_model(recipe), recipe)
+
+
+def test_no_changed_byte_gives_another_model(tmp_path):
+    path = tmp_path / "m"
+    save_model(path, build_model(tiny()), tiny())
+    whole = path.read_bytes()
+    for place in range(0, len(whole), 7):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(BadInput, match=re.escape(str(path))):
+            read_model(path)

@@ -8,9 +8,9 @@ from support import tiny
 
 from sortsweep.config.schema import Recipe, Task
 from sortsweep.sorting import metrics
-from sortsweep.sorting.evaluation import Evaluator
 from sortsweep.sorting.maps import Maps, axes
 from sortsweep.sorting.task import hidden_direction, reorder
+from sortsweep.tasks.evaluation import Evaluator
 
 
 def test_the_worked_example():
@@ -77,7 +77,7 @@ def test_the_precision_limit_needs_every_larger_sigma():
 
 def test_validation_and_test_sets_are_apart_and_ignore_the_training_seed():
     def errors(overrides, which):
-        return getattr(Evaluator(tiny(overrides), lambda inputs: inputs), which)().error
+        return getattr(Evaluator(tiny(overrides), lambda inputs: inputs), which)().values["error"]
 
     assert torch.equal(errors({}, "validation"), errors({"seed": 5}, "validation"))
     assert not torch.equal(errors({}, "validation"), errors({}, "test"))

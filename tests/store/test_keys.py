@@ -29,6 +29,14 @@ VALUES = {
     "model.factory": ["a.py:f", "a.py:g"],
     "model.source": ["x = 1", "x = 2"],
     "model.args": [{"a": 1}, {"a": 2}],
+    "model.files": [{"b.py": "x = 1"}, {"b.py": "x = 2"}],
+    "model.init_sha256": ["a" * 64, "b" * 64],
+    "task.factory": ["a.py:f", "a.py:g"],
+    "task.source": ["x = 1", "x = 2"],
+    "task.args": [{"a": 1}, {"a": 2}],
+    "task.files": [{"t.npy": {"path": "t.npy", "sha256": c * 64}} for c in "ab"],
+    "training.optimizer_source": ["x = 1", "x = 2"],
+    "training.optimizer_files": [{"b.py": "x = 1"}, {"b.py": "x = 2"}],
     "training.loss": ["weighted", "rmse"],
     "training.lr": [0.1, 0.2],
     "training.lr_coupling": [0, 1],
@@ -65,9 +73,12 @@ LISTED = {
     "curriculum.lrs": [[1, 1, 1], [1, 2, 1]],
     "curriculum.planned": [[2, 2, 2], [2, 2, 3]],
 }
-CODE = ("model.factory", "model.source", "model.args")
+CODE = ("model.factory", "model.source", "model.args", "model.files")
 NEEDS = {f"model.{key}": {"model.body": "transformer"} for key in ("heads", "ff_width", "norm")}
 NEEDS["model.channels"] = {"model.stem": "contrast"}
+NEEDS |= {f"curriculum.{key}": {"curriculum.control": False} for key in ("start", "end", "curve")}
+NEEDS |= {f"training.optimizer_{key}": {"training.optimizer": "a.py:A"} for key in ("source", "files")}
+NEEDS["training.optimizer_files"] = NEEDS["training.optimizer_files"] | {"training.optimizer_source": "x = 1"}
 
 
 def keys(overrides):
@@ -77,15 +88,18 @@ def keys(overrides):
 
 def test_every_field_of_the_schema_changes_the_last_key():
     fields = {key for key, field in known_keys().items() if not is_section(field) and not key.startswith("sweep")}
-    assert fields - {"evaluation.test"} == set(VALUES) | set(LISTED)  # no window sees the test set
+    # No window sees the test set, and a file counts by its content.
+    assert fields - {"evaluation.test", "task.data", "task.data_sha256", "model.init"} == set(VALUES) | set(LISTED)
     rng = random.Random(0)
     for _ in range(5):
-        base = {key: rng.choice(values) for key, values in VALUES.items()}
+        base = {key: rng.choice(values) for key, values in VALUES.items()} | {"model.init": "a"}
         for key, (a, b) in VALUES.items():
             where = base | NEEDS.get(key, {})
             if key.startswith("model.") and key not in CODE:
                 where = {name: value for name, value in where.items() if name not in CODE}
             assert keys(where | {key: a})[-1] != keys(where | {key: b})[-1], key
+    first, moved, other = (keys({"task.data": name, "task.data_sha256": c * 64}) for name, c in ("aa", "ba", "ab"))
+    assert first == moved != other
     for key, (a, b) in LISTED.items():
         assert keys({key: a})[-1] != keys({key: b})[-1], key
 

@@ -15,7 +15,7 @@ from sortsweep.store.version import code_version
         ("training/window.py", "diverged (NaN) in window", "blew up in window", True),
         ("config/fields.py", "is all zeros", "is zero", True),
         ("models/factory.py", "so it cannot learn", "so it is stuck", True),
-        ("config/cost.py", '"evaluation.test": 8', '"evaluation.test": 9', True),
+        ("config/cost.py", '"evaluation.test": 4', '"evaluation.test": 9', True),
         ("models/heads.py", "TEMPERATURE = 0.1", "TEMPERATURE = 0.2", False),
         ("models/heads.py", "TEMPERATURE = 0.1", "TEMPERATURE = 0.1\ntorch.set_flush_denormal(True)", False),
         ("models/fused.py", ".relu()", ".tanh()", False),

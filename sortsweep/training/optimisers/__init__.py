@@ -27,5 +27,7 @@ def try_out(training: Training) -> None:
             for count in range(3):
                 optimiser.step(lambda: (optimiser.weights.square().sum(), 2 * optimiser.weights), 1e-3, count)
                 optimiser.restore(optimiser.state())
+    except BadInput:
+        raise
     except Exception as error:
         raise BadInput(f"training.optimizer: {training.optimizer} raised {describe(error)}") from error

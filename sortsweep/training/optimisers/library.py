@@ -1,14 +1,16 @@
 """Any `torch.optim.Optimizer`, with its state as arrays and JSON rather than a pickle."""
 
-import importlib
 import inspect
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sortsweep import usercode
+from sortsweep.config.programs import program
 from sortsweep.config.schema import Training
 from sortsweep.store.windows import Arrays
 from sortsweep.training.optimisers.base import Differentiate, Optimiser
@@ -28,11 +30,11 @@ class Named(Optimiser):
         self.needs_closure = closure is not None and closure.default is closure.empty  # L-BFGS
 
     def _build(self) -> list[torch.optim.Optimizer]:
-        module, _, name = _TORCHS.get(self.training.optimizer, self.training.optimizer).partition(":")
-        kind = getattr(importlib.import_module(module), name)
-        if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
-            raise TypeError("it is not a subclass of torch.optim.Optimizer")
-        return [self._create(kind, self.views, self.training.optimizer_args)]
+        named = program(self.training, "training.optimizer")
+        with usercode.loaded(replace(named, name=_TORCHS.get(named.name, named.name))) as kind:
+            if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
+                raise TypeError("it is not a subclass of torch.optim.Optimizer")
+            return [self._create(kind, self.views, self.training.optimizer_args)]
 
     def _create(self, kind: Any, views: list[Tensor], arguments: dict[str, Any]) -> torch.optim.Optimizer:
         training, takes = self.training, inspect.signature(kind).parameters

@@ -1,0 +1,95 @@
+"""A sweep as MLflow shows it, and bringing that up to date from outside a launch."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from sortsweep import files
+from sortsweep.config.identity import training_identity
+from sortsweep.config.schema import Recipe
+from sortsweep.errors import SortsweepError, without_password
+from sortsweep.folders import RunsFolder
+from sortsweep.jobs.overview import sweep_status
+from sortsweep.listener import Listener
+from sortsweep.search.folder import SweepFolder
+from sortsweep.search.study import FILE_NAME, Study
+from sortsweep.search.trial import Trial
+from sortsweep.store.windows import FolderStore
+from sortsweep.tracking import notes
+from sortsweep.tracking.database import chosen_uri
+from sortsweep.tracking.recorder import Recorder, read_ids
+from sortsweep.tracking.view import PARENT, RunView, saved_views
+
+if TYPE_CHECKING:
+    from sortsweep.reports.page import Report
+    from sortsweep.tracking.experiment import Experiment
+
+
+def views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunView]:
+    """The parent's, then every training's, as they stand while none is running."""
+    trials = folder.trials()
+    status = sweep_status(folder, trials)
+    parent = RunView(
+        PARENT,
+        folder.name,
+        state,
+        note=notes.of_sweep(status, runs.root, folder.confirmation()),
+        pages=saved_views(folder.space.sweep.score, list(folder.space.ranges)),
+    )
+    return [parent, *(RunView.of(job, True, folder.space.sweep.score) for trial in trials for job in trial.jobs)]
+
+
+def build_report(folder: SweepFolder, runs: RunsFolder) -> "Report":
+    from sortsweep.reports.page import Report  # matplotlib, which need not delay a sweep's start
+
+    trials = folder.trials()
+    return Report(folder, trials, sweep_status(folder, trials), FolderStore(runs.windows), runs.root)
+
+
+def attachments(folder: SweepFolder, runs: RunsFolder, report: "Report | None" = None) -> dict[str, bytes]:
+    """The parent run's artifacts. The report is also written into the sweep's folder."""
+    report = report or build_report(folder, runs)
+    files.write(folder.report_file, report.html)
+    paths = (folder.space_file, folder.best_file, folder.report_file)
+    plots = {f"plots/{name}.png": report.png(name) for name in report.plots if not name.startswith("maps")}
+    return {path.name: path.read_bytes() for path in paths if path.exists()} | plots
+
+
+def publish(
+    folder: SweepFolder, runs: RunsFolder, uri: str | None, listener: Listener, content: Callable[[], dict[str, bytes]]
+) -> bool:
+    """Wherever the sweep was logged; `content` gives artifacts for its parent. A failure is only a warning.
+
+    A running sweep gets only the artifacts, since it logs the rest itself.
+    """
+    if not (folder.path / FILE_NAME).exists():
+        return False
+    logged, uri, sent = read_ids(folder.path).uri, chosen_uri(uri, runs), []
+    uri = uri if uri and without_password(uri) == logged else logged
+    with Study(folder.path) as study:
+        recorder = Recorder(runs, uri, folder.name, study.uid, folder.path, listener)
+        state = "interrupted" if any(job.state == "running" for job in study.jobs.values()) else "complete"
+
+    def attach(experiment: "Experiment") -> None:
+        experiment.attach(PARENT, content())
+        sent.append(True)
+
+    if (lock := files.try_lock(folder.path / files.LOCK_NAME)) is None:
+        recorder.close(attach)
+        return bool(sent)
+    with lock:
+        for view in views(folder, runs, state):
+            recorder.show(view)
+        recorder.close(attach)
+    return bool(sent)
+
+
+def origin(recipes: list[Recipe], runs: RunsFolder) -> tuple[SweepFolder, Trial] | None:
+    """The trial that is one of these trainings, in the newest sweep that has one."""
+    wanted = set(map(training_identity, recipes))
+    for folder in SweepFolder.all(runs):
+        with suppress(SortsweepError):
+            for trial in folder.trials():
+                if trial.recipe.task == recipes[0].task and training_identity(trial.schedule) in wanted:
+                    return folder, trial
+    return None

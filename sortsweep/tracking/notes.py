@@ -1,0 +1,49 @@
+"""Runs' descriptions, in Markdown. `<<ID>>` stands for the address of the run with that id."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from sortsweep.config.words import show, show_command
+from sortsweep.reports.answer import answer
+from sortsweep.results import Confirmation, Status
+from sortsweep.store.results import WindowResult
+from sortsweep.tracking.view import PARENT, RunView, heatmap_path
+
+_MOST_ROWS = 24
+"""A description has room for 5,000 characters."""
+
+
+def text(words: object) -> str:
+    """So that a user's words stay words."""
+    return re.sub(r"[\\`*_\[\]<>&|~#!:@$\n]|(?<=www)\.", lambda found: f"&#{ord(found[0])};", str(words))
+
+
+def of_sweep(status: Status, runs: Path, confirmation: Confirmation | None) -> str:
+    parts = [text(" ".join(answer(status, confirmation)))]
+    links = [f"[the report](<<{PARENT}>>/artifacts/report.html)"]
+    if status["best"] is not None:
+        links = [
+            f"[trial {status['best']}](<<{status['best']}>>)",
+            f"[best.yaml](<<{PARENT}>>/artifacts/best.yaml)",
+            *links,
+        ]
+        command = show_command("train", Path(status["folder"], "best.yaml"), runs=runs)
+        parts.append(f"To train it:\n\n    {command}")
+    return "\n\n".join([f"See {', '.join(links)}.", *parts])
+
+
+def of_run(view: RunView, has_parent: bool) -> str:
+    lines = [view.note, *[f"Part of [this sweep](<<{PARENT}>>)."] * has_parent, text(view.reason or "")]
+    return "\n\n".join(filter(None, [" ".join(filter(None, lines)), _table(view.id, view.windows)]))
+
+
+def _table(run: str, windows: Sequence[WindowResult]) -> str:
+    rows, stride = [], -(-len(windows) // _MOST_ROWS) or 1
+    for w in windows[::-stride][::-1]:
+        steps = w.steps - (windows[w.number - 2].steps if w.number > 1 else 0)
+        scores = f"{w.window['accuracy']:.4f} | {w.metrics['accuracy']:.4f}"
+        link = f"[heatmap](<<{run}>>/artifacts/{heatmap_path(w.number)})"
+        rows.append(f"| {w.number} | {show(w.lam)} | {steps:,} | {show(w.lr)} | {scores} | {link} |")
+    head = ["| window | λ | steps | peak rate | accuracy on it | on the target | maps |", "|---" * 7 + "|"]
+    return "\n".join(head + rows) if rows else ""
