@@ -16,32 +16,50 @@ def browser():
     expect.set_options(timeout=60_000)
     flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+        context = playwright.chromium.launch(executable_path=chromium, args=flags).new_context()
+        context.route(lambda url: not url.startswith(("http://127.0.0.1", "file:")), lambda route: route.abort())
+        yield context.new_page()
 
 
-def check_links(chromium, shown, status):
-    """Those that `ui` has `shown`, for a sweep of three windows a trial."""
+def visit(page, url, width=1440):
+    page.set_viewport_size({"width": width, "height": 900})
+    page.goto("about:blank")
+    page.goto(url)
+    return page
+
+
+def target(page, name):
+    """Of a link in the description."""
+    return page.get_by_role("link", name=name, exact=True).first.evaluate("a => a.href")
+
+
+def check_heatmap(page):
     from playwright.sync_api import expect
 
-    def visit(link):
-        page = chromium.new_page(viewport={"width": 1500, "height": 1600})
-        page.route(lambda url: not url.startswith(shown["url"]), lambda route: route.abort())
-        page.goto(shown["links"][link])
-        return page
+    picture = page.locator("img[src^='blob:']").first
+    expect(picture).to_have_js_property("naturalWidth", 800)
+    expect(picture).to_be_in_viewport(ratio=1)
 
-    names = visit("trials").locator(".ag-row a", has_text=re.compile(r"^trial"))
+
+def check_links(page, shown, status):
+    """Those that `ui` has `shown`, for a sweep over `training.lr`."""
+    from playwright.sync_api import expect
+
+    links, best = shown["links"], status["trials"][status["best"]]
+    visit(page, links["trials"]).locator("[data-component-id='mlflow.assistant.chat_panel.close']").click()
+    names = page.locator(".ag-row a", has_text=re.compile(r"^trial"))
     expect(names).to_have_count(len(status["ranking"]))
     from_the_top = sorted(names.all(), key=lambda name: name.bounding_box()["y"])
     assert [int(name.inner_text().split()[1]) for name in from_the_top] == status["ranking"]
-    expect(visit("charts").get_by_text("cost/flops").first).to_be_visible()
+    for column in ("score/accuracy", "cost/flops", "training.lr"):
+        expect(page.get_by_role("columnheader").filter(has_text=column).first).to_be_in_viewport()
+    check_heatmap(visit(page, links["heatmaps"]))
 
-    page, before = visit("heatmaps"), ""
-    page.get_by_placeholder("Search metric charts").fill("heatmap")
-    for step in range(4):
-        expect(page.get_by_role("spinbutton")).to_have_value(str(step))
-        picture = page.locator("img[src^='blob:']").first
-        expect(picture).not_to_have_attribute("src", before)
-        expect(picture).to_have_js_property("naturalWidth", 800)
-        expect(picture).to_be_in_viewport(ratio=0.4)  # the maps fill its top 45%
-        before = picture.get_attribute("src")
-        page.get_by_role("slider").press("ArrowRight")
+    expect(visit(page, links["answer"]).get_by_text("sortsweep train").first).to_be_in_viewport()
+    found = {name: target(page, name) for name in (best["name"], "best.yaml", "the report")}
+    assert best["mlflow_run_id"] in found[best["name"]]
+    visit(page, found[best["name"]]).get_by_text("Show more").first.click()
+    expect(page.get_by_role("link", name="heatmap", exact=True).last).to_be_in_viewport()
+    found["this sweep"] = target(page, "this sweep")
+    check_heatmap(visit(page, target(page, "heatmap")))
+    return found

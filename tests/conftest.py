@@ -1,6 +1,8 @@
 import importlib.util
 import os
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -58,3 +60,11 @@ def ray_cluster():
 
     with cluster.connect(None):
         yield
+
+
+@pytest.fixture
+def released_runs(tmp_path):
+    """Written by the last release: the sweeps `finished` and `interrupted`, and the training `model`."""
+    with tarfile.open(Path(__file__).parent / "released/runs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "runs"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.host import borrowed
-from sortsweep.jobs.publishing import attachments, publish
+from sortsweep.jobs.publishing import current_attachments, publish
 from sortsweep.listener import Listener
 from sortsweep.results import UiResult
 from sortsweep.search.folder import SweepFolder
@@ -30,7 +30,7 @@ def ui(
     elsewhere = read_ids(folder.path).uri if folder else None
     if folder and not folder.is_running() and (elsewhere is None or elsewhere.startswith("http")):
         # Its runs may be older than this version's pages, or gone with a lost database.
-        publish(folder, runs_folder, None, listener or Listener(), lambda: attachments(folder, runs_folder))
+        publish(folder, runs_folder, None, listener or Listener(), lambda: current_attachments(folder, runs_folder))
     if elsewhere and elsewhere.startswith("http"):
         ready(_addresses(elsewhere, folder))
         return

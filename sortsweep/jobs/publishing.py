@@ -50,9 +50,27 @@ def attachments(folder: SweepFolder, runs: RunsFolder, report: "Report | None" =
     """The parent run's artifacts. The report is also written into the sweep's folder."""
     report = report or build_report(folder, runs)
     files.write(folder.report_file, report.html)
-    paths = (folder.space_file, folder.best_file, folder.report_file)
-    plots = {f"plots/{name}.png": report.png(name) for name in report.plots if not name.startswith("maps")}
-    return {path.name: path.read_bytes() for path in paths if path.exists()} | plots
+    return _files(folder) | {
+        f"plots/{name}.png": report.png(name) for name in report.plots if not name.startswith("maps")
+    }
+
+
+def _files(folder: SweepFolder) -> dict[str, bytes]:
+    return {
+        path.name: path.read_bytes()
+        for path in (folder.space_file, folder.best_file, folder.report_file)
+        if path.exists()
+    }
+
+
+def current_attachments(folder: SweepFolder, runs: RunsFolder) -> dict[str, bytes]:
+    """Draws nothing if the report is newer than the study."""
+    report, study = folder.report_file, folder.path / FILE_NAME
+    return (
+        _files(folder)
+        if report.exists() and report.stat().st_mtime >= study.stat().st_mtime
+        else attachments(folder, runs)
+    )
 
 
 def publish(

@@ -29,12 +29,13 @@ def of_sweep(status: Status, runs: Path, confirmation: Confirmation | None) -> s
             *links,
         ]
         command = show_command("train", Path(status["folder"], "best.yaml"), runs=runs)
-        parts.append(f"To train it:\n\n    {command}")
-    return "\n\n".join([f"See {', '.join(links)}.", *parts])
+        parts.insert(0, f"    {command}")
+    return "\n\n".join([f"See {', '.join(links)}." + " This trains the winner:" * (len(parts) > 1), *parts])
 
 
 def of_run(view: RunView, has_parent: bool) -> str:
     lines = [view.note, *[f"Part of [this sweep](<<{PARENT}>>)."] * has_parent, text(view.reason or "")]
+    lines += [f"See [its last heatmap](<<{view.id}>>/artifacts/{heatmap_path(w.number)})." for w in view.windows[-1:]]
     return "\n\n".join(filter(None, [" ".join(filter(None, lines)), _table(view.id, view.windows)]))
 
 

@@ -83,6 +83,7 @@ def saved_views(objective: str, searched: Sequence[str]) -> dict[str, Tree]:
             "orderByKey": columns[0],
             "orderByAsc": listed == "trials" and selection.direction(objective) == "minimize",
             "selectedColumns": columns,
+            "columnOrder": ["attributes.`Run Name`", *columns],
         }
 
     trials = page("trials", score, "score/accuracy", "cost/flops")

@@ -57,7 +57,8 @@ def test_confirm_and_its_report(ray_cluster, runs):
     assert report["attached"]
     assert "paper schedule" in page
     assert "<i>" not in page
-    assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image"] * 6
+    assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image"] * 10
+    assert "The control has the same seed, windows and rates" in page
 
 
 def test_text_in_a_csv_is_no_formula():

@@ -9,15 +9,19 @@ from support import ROOT
 pytestmark = pytest.mark.slow
 
 
-def test_a_wheel_runs_outside_the_checkout(tmp_path):
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_it_installs_and_runs_outside_the_checkout(tmp_path, way):
     """In an environment of its own, which borrows this one's dependencies but not its sortsweep."""
 
     def run(*arguments):
         return subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
 
-    run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
+    if way == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
+    elif not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--no-deps", *tmp_path.glob("dist/*.whl"))
+    run("env/bin/pip", "install", "--no-deps", next(tmp_path.glob("dist/*.whl"), f"git+{ROOT.as_uri()}"))
     (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(
         os.linesep.join(site.getsitepackages())
     )

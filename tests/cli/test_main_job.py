@@ -13,8 +13,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from browsing import browser, check_links
+from browsing import browser, check_links, target, visit
 from driving import RATES, cli, finish, space_file, start, states
+from playwright.sync_api import expect
 
 import sortsweep
 from benchmarks import audit
@@ -73,14 +74,16 @@ def test_mlflow_holds_the_documented_keys(sweep):
     client, run_id = MlflowClient(open_database(RunsFolder.at(sweep.runs))), sweep.status["trials"][0]["mlflow_run_id"]
     assert set(client.get_run(run_id).data.metrics) - {"target/precision_limit"} == {
         *("window/lambda", "window/lr", "window/accuracy", "window/error", "target/accuracy", "target/error"),
-        *("cost/flops", "cost/seconds", "train/loss"),
+        *("cost/flops", "cost/seconds", "train/loss", "window/log10_lambda", "score/accuracy", "score/seeds"),
     }
     assert max(row.step for row in client.get_metric_history(run_id, "train/loss")) == 120
     with np.load(client.download_artifacts(run_id, "heatmaps/window_01.npz")) as maps:
         assert set(maps) == {"mu", "sigma", "error", "unweighted_error", "accuracy"}
     assert list(client.get_run(run_id).data.params) == ["training.lr"]
+    colours = {client.get_run(trial["mlflow_run_id"]).data.tags["mlflow.runColor"] for trial in sweep.status["trials"]}
+    assert len(colours) == 4
     assert "recipe.yaml" in {file.path for file in client.list_artifacts(run_id)}
-    assert {"space.yaml", "best.yaml", "plots"} <= {
+    assert {"space.yaml", "best.yaml", "report.html", "plots"} <= {
         f.path for f in client.list_artifacts(sweep.status["mlflow_run_id"])
     }
 
@@ -109,6 +112,11 @@ def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_pa
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected)
     mlflow.set_tracking_uri(open_database(RunsFolder.at(runs)))
     logged = mlflow.pyfunc.load_model(trained["mlflow_model_uri"])
+    model = mlflow.get_logged_model(trained["mlflow_model_uri"].removeprefix("models:/"))
+    assert (model.name, {m.key: m.value for m in model.metrics}["test/accuracy"]) == (
+        "best",
+        trained["test"]["accuracy"],
+    )
     for size in (1, 7):
         np.testing.assert_array_equal(logged.predict(inputs[:size]), expected[:size])
 
@@ -120,15 +128,34 @@ def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_pa
     assert (gentler["iterations"], gentler["lr"]) == (20, pytest.approx(longer["windows"][0]["lr"] * 2**RATE_POWER))
 
 
+def test_the_report_fits_a_phone(sweep):
+    with browser() as page:
+        visit(page, (sweep.runs / "sweeps/first/report.html").as_uri(), width=390)
+        page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        expect(page.get_by_text("The best of 4 complete trials")).to_be_in_viewport()
+        shrunk = page.evaluate("[...document.images].map(image => image.width / image.naturalWidth * 160 / 72)")
+        assert len(shrunk) == 9 and min(shrunk) > 1  # so 10 points of a plot's text are over 10 pixels
+
+
 def test_the_uis_links_in_a_browser(sweep):
-    with socket.create_server(("127.0.0.1", 0)) as busy, browser() as chromium:
+    final = sortsweep.train(sweep.runs / "sweeps/first/best.yaml", scale=2, name="final", runs=sweep.runs)
+    with socket.create_server(("127.0.0.1", 0)) as busy, browser() as page:
         port, mark = busy.getsockname()[1], audit.new_mark()
         in_the_background = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")  # as after a script's `&`
         process = start("ui", "--port", port, "--json", cwd=sweep.home, env=mark, prefix=in_the_background)
         try:
             shown = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
             assert shown["port"] != port
-            check_links(chromium, shown, sweep.status)
+            links, name = check_links(page, shown, sweep.status), f"trial {sweep.status['best']}"
+            assert sweep.status["mlflow_run_id"] in links["this sweep"]
+            expect(visit(page, links["best.yaml"]).get_by_text("of the sweep first")).to_be_visible()
+            report = visit(page, links["the report"]).frame_locator("iframe").first
+            expect(report.get_by_text("The best of 4")).to_be_visible()
+            visit(page, links[name]).get_by_text("Show more").first.click()
+            assert final["mlflow_run_id"] in (training := target(page, "final"))
+            assert target(visit(page, training), f"{name} of first") == links[name]
+            expect(visit(page, shown["links"]["charts"]).get_by_text("window/log10_lambda").first).to_be_attached()
         finally:
             process.send_signal(signal.SIGINT)
             finish(process, 130)
@@ -137,8 +164,8 @@ def test_the_uis_links_in_a_browser(sweep):
 
 def test_clean_keeps_the_best_and_deletes_a_sweep_only_when_told(sweep, tmp_path):
     runs = shutil.copytree(sweep.runs, tmp_path / "copy")
-    result = as_json("clean", "--runs", runs)
-    assert (result["windows_freed"], result["windows_kept"]) == (9, 3)
+    stored, result = len(list(runs.glob("windows/*/*.weights"))), as_json("clean", "--runs", runs)
+    assert (result["windows_freed"], result["windows_kept"]) == (stored - 3, 3)
     assert result["bytes_freed"] > 0
     assert all(
         w["reused"] for w in sortsweep.train(runs / "sweeps/first/best.yaml", device="cpu", runs=runs)["windows"]

@@ -1,6 +1,10 @@
 import json
+import os
 import signal
+import time
+from contextlib import suppress
 
+import psutil
 import pytest
 from driving import RATES, cli, faulty, finish, space_file, start, states, wait_until
 from support import fresh_metrics
@@ -88,3 +92,40 @@ def test_two_sweeps_beside_the_ui_and_clean(runs, tmp_path):
         assert states(sortsweep.status(name, runs=runs)) == ["complete"] * 6
         audit.check_mlflow(runs, name)
     audit.check_scores(runs, "two")
+
+
+@pytest.fixture
+def held(runs, tmp_path):
+    """Starts a sweep in a process group of its own, and returns once its trial is in its second window."""
+
+    def begin(*options):
+        path = space_file(tmp_path / "slow.yaml", faulty(tmp_path, pause=0.4))
+        process = start("tune", path, *options, "--runs", runs, start_new_session=True)
+        wait_until(lambda: steps(tmp_path) > 8 or process.poll() is not None)
+        return process
+
+    return begin
+
+
+def test_a_hang_up_saves(held, runs):
+    process = held()
+    for _ in range(2):  # the shell's, and the kernel's
+        os.killpg(process.pid, signal.SIGHUP)
+        time.sleep(0.05)
+    finish(process, 130)
+    assert any(runs.glob("windows/*/*.partial"))
+
+
+def test_a_suspended_sweep_with_no_reader_goes_on(held, runs):
+    process = held("--set", "sweep.stall_seconds=8")
+    process.stdout.close()
+    process.stderr.close()
+    family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+    for number, pause in ((signal.SIGSTOP, 10), (signal.SIGCONT, 0)):
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.send_signal(number)
+        time.sleep(pause)
+    assert process.wait(200) == 0
+    assert states(sortsweep.status("slow", runs=runs)) == ["complete"]
+    assert "was silent" not in (runs / "sweeps/slow/sweep.log").read_text()

@@ -69,9 +69,9 @@ def test_a_server_on_postgresql(postgres, runs, tmp_path):
         told = cli("tune", path, "--trials", 4, "--tracking-uri", uri, "--runs", runs)
         assert not re.search("warning|hunter2", "".join(told))
         audit.check_mlflow(runs, "far", uri)
-        with browser() as chromium:
+        with browser() as page:
             shown = json.loads(cli("ui", "--runs", runs, "--json")[0])
-            check_links(chromium, shown, sortsweep.status("far", runs=runs))
+            check_links(page, shown, sortsweep.status("far", runs=runs))
         trained = sortsweep.train(runs / "sweeps/far/best.yaml", tracking_uri=uri, runs=runs)
         mlflow.set_tracking_uri(uri)
         assert mlflow.pyfunc.load_model(trained["mlflow_model_uri"]).predict([[1.0] * 3] * 4).shape == (4, 3)

@@ -1,0 +1,101 @@
+"""No command changes a file that it reads, or that the user did not name."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import yaml
+from driving import RATES, cli, space_file
+
+import sortsweep
+from benchmarks.common import command
+from sortsweep.errors import BadInput
+
+
+@pytest.fixture
+def home(released_runs, tmp_path, monkeypatch):
+    """With the sweep `finished` and the training `model`."""
+    (home := tmp_path / "home").mkdir()
+    shutil.move(released_runs, home / "runs")
+    monkeypatch.chdir(home)
+    space_file(home / "finished.yaml", RATES)
+    np.save("in.npy", np.zeros((2, 4, 3), "f4"))
+    np.savez("data.npz", mine=[1])
+    (home / "link.html").symlink_to("runs/mlflow.db")
+    return home
+
+
+def everything(home):
+    return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+
+
+MODEL = "runs/trained/model"
+REFUSED = [
+    (lambda: sortsweep.best("finished", "finished.yaml"), "is a search space"),
+    (lambda: sortsweep.best("finished", "runs/sweeps/finished/space.yaml"), "runs folder's own"),
+    (lambda: sortsweep.best("finished", f"{MODEL}/recipe.yaml"), "runs folder's own"),
+    (lambda: sortsweep.report("finished", "runs/mlflow.db"), r"not \.db"),
+    (lambda: sortsweep.report("finished", "link.html"), "runs folder's own"),
+    (lambda: sortsweep.report("finished", "page.docx"), r"writes \.html, \.htm, \.pdf files, not \.docx"),
+    (lambda: sortsweep.report("finished", figures="out", figure_format="eps"), "--format needs"),
+    (lambda: sortsweep.sort(MODEL, "in.npy", "in.npy"), "this command reads it"),
+    (lambda: sortsweep.sort(MODEL, "in.npy", f"{MODEL}/model.safetensors"), r"not \.safetensors"),
+    (lambda: sortsweep.evaluate(MODEL, output="maps.jpg"), r"not \.jpg"),
+    (lambda: sortsweep.compare("finished", "model", output="finished.yaml"), r"not \.yaml"),
+]
+
+
+def test_inputs_and_stored_files_are_never_outputs(home):
+    before = everything(home)
+    for call, cause in REFUSED:
+        with pytest.raises(BadInput, match=cause):
+            call()
+    assert everything(home) == before
+
+
+def test_maps_go_beside_their_picture_over_nothing_else(home):
+    mine = (home / "data.npz").read_bytes()
+    results = [sortsweep.evaluate(MODEL, output=name) for name in ("data.png", "data.png", "data.pdf", "x.svg")]
+    assert [result["maps"] for result in results] == [str(home / name) for name in [*["data.maps1.npz"] * 3, "x.npz"]]
+    assert (home / "data.npz").read_bytes() == mine
+    assert [(home / name).read_bytes()[:4] for name in ("data.png", "data.pdf", "x.svg")] == [
+        b"\x89PNG",
+        b"%PDF",
+        b"<?xm",
+    ]
+
+
+def test_standard_output_and_pipes_are_written_through(home):
+    text = sortsweep.best("finished")["yaml"]
+    assert cli("best", "finished", "-o", "/dev/stdout")[0] == text
+    with (home / "log").open("w") as log:
+        print("before", file=log, flush=True)
+        subprocess.run(command("best", "finished", "-o", "/dev/stdout"), stdout=log, check=True)
+    assert (home / "log").read_text() == f"before\n{text}"
+    os.mkfifo("pipe")
+    with subprocess.Popen(["cp", "pipe", "copy.npy"]):
+        sortsweep.sort(MODEL, "in.npy", "pipe")
+    assert np.load("copy.npy").shape == (2, 4, 3)
+
+
+def test_a_recipe_reads_alike_in_both_yaml_versions_and_as_json(home):
+    best = sortsweep.best("finished", "best.json")
+    assert yaml.safe_load(best["yaml"]) == best["recipe"] == json.loads((home / "best.json").read_text())
+
+
+def test_figures_and_windows_for_a_paper(home):
+    written = sortsweep.report("finished", "report.pdf", figures="figures", figure_format="svg")["figures"]
+    names = {"confirmation", "leaders", "front", "schedules", "history", "tree", "score_by_training_lr"}
+    assert {f"{name}.{kind}" for name in names for kind in ("svg", "csv")} <= {
+        path.name for path in home.glob("figures/*")
+    }
+    assert (len(written), (home / "report.pdf").read_bytes()[:4]) == (len(list(home.glob("figures/*"))), b"%PDF")
+    status = sortsweep.status("finished")
+    history = [row.split(",") for row in (home / "figures/history.csv").read_text().splitlines()[1:]]
+    assert [float(row[2]) for row in history] == [(t["fresh"] or t)["metrics"]["accuracy"] for t in status["trials"]]
+    rows = cli("status", "finished", "--windows", "--csv")[0].splitlines()
+    assert len(rows) - 1 == sum(t["windows_trained"] + t["windows_reused"] for t in status["trials"])
+    assert rows[0].startswith("trial,seed,state,window,lambda,") and rows[0].endswith(",training.lr")

@@ -1,0 +1,71 @@
+"""Files of the runs folder that are lost or damaged, and weights that outgrow their room."""
+
+import shlex
+import subprocess
+
+import pytest
+from driving import RATES, space, states
+from support import Heard
+
+import sortsweep
+from benchmarks import audit
+from sortsweep.errors import BadInput, SortsweepError
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+GRID = space({"training.lr": {"values": [0.01, 0.02]}})
+
+
+def halve(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def test_each_loss_has_a_way_on(runs):
+    first, folder = sortsweep.tune(GRID, runs=runs), runs / "sweeps/sweep"
+
+    for damage in (lambda path: path.unlink(), lambda path: path.write_text(""), lambda path: path.write_text("[")):
+        damage(folder / "space.yaml")
+        with pytest.raises(BadInput, match=r"(?s)space\.yaml.*original file writes it again"):
+            sortsweep.status("sweep", runs=runs)
+        with pytest.raises(
+            BadInput, match=r"space\.yaml is missing or damaged, and the sweep's trials are not of this"
+        ):
+            sortsweep.tune(GRID, {"task.sigma_min": 1e-3}, runs=runs)
+    assert sortsweep.tune(GRID, runs=runs)["trials"] == first["trials"]
+
+    halve(runs / "mlflow.db")
+    sortsweep.tune(GRID, runs=runs, listener=(heard := Heard()))
+    assert "mlflow.db was damaged" in heard.text and len(list(runs.glob("mlflow.damaged-*.db"))) == 1
+    audit.check_mlflow(runs, "sweep")
+
+    halve(folder / "study.db")
+    with pytest.raises(SortsweepError, match=r"study\.db is damaged") as refusal:
+        sortsweep.tune(GRID, runs=runs)
+    subprocess.run(shlex.split(str(refusal.value).splitlines()[-1]), check=True)
+    again = sortsweep.tune(GRID, runs=runs)
+    assert (again["best_metrics"], again["compute"]["windows_trained"]) == (first["best_metrics"], 0)
+
+
+def test_a_stored_id_that_is_now_anothers_deletes_nothing(runs):
+    old = sortsweep.tune(space({}), name="a", runs=runs)
+    (runs / "mlflow.db").unlink()
+    assert sortsweep.tune(space({}), name="b", runs=runs)["mlflow_experiment_id"] == old["mlflow_experiment_id"]
+    sortsweep.clean("a", runs=runs)
+    audit.check_mlflow(runs, "b")
+
+
+def test_max_disk_keeps_the_weights_most_likely_to_be_used(runs):
+    tree = space({"curriculum.lambdas": [1, {"values": [0.3, 0.1, 0.03]}, 1e-4]})
+    sortsweep.tune(tree, trials=1, runs=runs)
+    size = max(path.stat().st_size for path in runs.glob("windows/*/*.weights"))
+    status = sortsweep.tune(tree, {"sweep.max_disk": f"{3 * size}B"}, trials=3, runs=runs)
+    assert states(status) == ["complete"] * 3
+    kept = {path.stem for path in runs.glob("windows/*/*.weights")}
+    windows = sortsweep.train(runs / "sweeps/sweep/best.yaml", runs=runs)["windows"]
+    assert len(kept) == 3 and {windows[0]["key"], windows[-1]["key"]} <= kept
+
+
+def test_the_estimate_of_the_disk_is_near_what_a_sweep_stores(runs):
+    wide = space(RATES | {"model.width": 256, "training.keep_optimizer": True, "sweep.trials": 2})
+    sortsweep.tune(wide, runs=runs)
+    stored = sum(path.stat().st_size for path in runs.rglob("*") if path.is_file())
+    assert sortsweep.check(wide, estimate=True)["estimate"]["disk_bytes"] == pytest.approx(stored, rel=0.3)
