@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ NAMES = {
     "ray._raylet": ["AuthenticationTokenLoader"],
     "mlflow.tracking._tracking_service.utils": ["_artifact_repos_cache"],
     "mlflow.store.db.utils": ["_get_latest_schema_revision", "_upgrade_db"],
-    "mlflow.store.tracking.sqlalchemy_store": ["SqlAlchemyStore"],
+    "mlflow.store.tracking.sqlalchemy_store": ["SqlAlchemyStore", "SqlAlchemyStore._engine_map"],
 }
 
 
@@ -23,7 +24,7 @@ def _home(name: str) -> Any:
 
 
 def _get(name: str) -> Any:
-    return getattr(_home(name), name)
+    return attrgetter(name)(_home(name))
 
 
 @contextmanager
@@ -71,6 +72,12 @@ def ray_init_options(scratch: Path) -> dict[str, Any]:
 def forget_artifact_folders() -> None:
     """MLflow remembers each run's artifact folder by the run's id, which a copy of the runs folder shares."""
     _get("_artifact_repos_cache").clear()
+
+
+def reconnect(uri: str) -> None:
+    """MLflow keeps its connections, which go on reading a database that has been replaced."""
+    if engine := _get("SqlAlchemyStore._engine_map").get(uri):
+        engine.dispose()
 
 
 def create_mlflow_schema(uri: str, artifacts: str) -> None:

@@ -6,6 +6,7 @@ import importlib.metadata
 import re
 import sys
 import tomllib
+from functools import reduce
 
 import pytest
 from support import ROOT
@@ -24,7 +25,9 @@ def imported(tree):
 
 @pytest.mark.parametrize(("module", "name"), [(m, name) for m, names in internals.NAMES.items() for name in names])
 def test_each_private_name_is_still_there(module, name):
-    assert hasattr(importlib.import_module(module), name), f"{module} no longer has {name}"
+    assert (
+        reduce(lambda owner, part: getattr(owner, part, ...), name.split("."), importlib.import_module(module)) != ...
+    )
 
 
 def test_ray_still_takes_its_private_options(tmp_path):

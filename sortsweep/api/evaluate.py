@@ -68,7 +68,7 @@ def evaluate(
     task, saved = Recorded(recipe.task, whole=True) if unseen else None, saved.for_length(recipe.task.length)
     home = Path(model) if Path(model).is_dir() else Path(model).parent
     default = home / (f"maps-{files.digest(changes)[:6]}.png" if changes else "maps.png")
-    reads = [model_file(Path(model)), *(file.path for file in attached.of(recipe).values())]
+    reads = [model_file(Path(model)), *(Path(file.path) for file in attached.of(recipe).values())]
     picture, arrays = _outputs(Output.at(output or default, (*canvas.ENDINGS, ".npz"), reads), reads)
     runtime = choose_runtime(trained, device, threads_for(trained, torch.get_num_threads()))
     with runtime.active():

@@ -108,8 +108,8 @@ class Terminal(Listener):
                 redirect_stderr=False,
             )
             self._live.start()
-        running = ["", tables.running(self._running)] if self._running else []
-        best = ["", tables.leaderboard(leaders, brief=True)] if leaders else []
+        running: list[Any] = ["", tables.running(self._running)] if self._running else []
+        best: list[Any] = ["", tables.leaderboard(leaders, brief=True)] if leaders else []
         self._live.update(Group(line, *running, *best), refresh=True)
 
     def _end_progress(self) -> None:

@@ -23,7 +23,7 @@ Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 """A file, or what it would hold."""
 
 MAX_TRIALS = 10**6
-_STORED_BY_0_1 = "# The search space as run, defaults filled in."
+STORED_BY_0_1 = "The search space as run, defaults filled in."
 """Begins the spaces in which an argument's inner mappings and texts were never ranges."""
 _LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs", "training.betas")
 _LAMBDAS = ("curriculum.lambdas", "curriculum.start", "curriculum.end")
@@ -54,7 +54,7 @@ class _Loader:
             self.path = Path(source)
             self.label = str(self.path)
             self.document = parse(text := read_text(self.path), self.label)
-            self.literal = text.startswith(_STORED_BY_0_1)
+            self.literal = text.startswith(f"# {STORED_BY_0_1}")
         if self.document.data is None:
             self.document.data = {}
         if not isinstance(self.document.data, dict):
@@ -96,7 +96,11 @@ class _Loader:
         if self.problems:
             raise ConfigError(self.label, self.problems, self.document.lines)
         doubts = {doubt.key: doubt for recipe in space.sample(8) for doubt in checks.doubts(recipe)}
-        return replace(space, warnings=render(self.label, [*self.doubts, *doubts.values()], self.document.lines))
+        return replace(
+            space,
+            literal=self.literal,
+            warnings=render(self.label, [*self.doubts, *doubts.values()], self.document.lines),
+        )
 
     def read_section(self, section: Tree, parent: str) -> Tree:
         """The section's valid keys, each range replaced by one of its values."""

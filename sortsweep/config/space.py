@@ -29,6 +29,8 @@ class Space:
     """A whole recipe, in which each searched key holds one of its values."""
     ranges: dict[str, Range]
     warnings: list[str] = field(default_factory=list)
+    literal: bool = False
+    """Its arguments' inner mappings and texts are no ranges, as in a space that 0.1 stored."""
     ties: dict[str, Tie] = field(default_factory=dict)
     """The keys that follow a searched one."""
 
@@ -100,6 +102,9 @@ class Space:
         """(this space's, the other's) for each key in which they are different searches."""
         whole = frozenset(self.ranges) | frozenset(other.ranges)
         ours, theirs = (tree.flatten(space.to_dict(), keep=whole) for space in (self, other))
+        for key in self.ranges.keys() ^ other.ranges.keys():  # 0.1 passed a range within an argument on as it was
+            fixed = theirs if key in self.ranges else ours
+            fixed[key] = f"the constant {fixed[key]}" if isinstance(fixed.get(key), dict) else fixed.get(key)
         return {
             key: (ours.get(key), theirs.get(key))
             for key in ours | theirs

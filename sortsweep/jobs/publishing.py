@@ -82,8 +82,9 @@ def publish(
     """
     if not (folder.path / FILE_NAME).exists():
         return False
-    logged, uri, sent = read_ids(folder.path).uri, chosen_uri(uri, runs), []
-    uri = uri if uri and without_password(uri) == logged else logged
+    logged, uri, sent = read_ids(folder.path), chosen_uri(uri, runs), []
+    if logged.experiment and (uri and without_password(uri)) != logged.uri:
+        uri = logged.uri
     with Study(folder.path) as study:
         recorder = Recorder(runs, uri, folder.name, study.uid, folder.path, listener)
         state = "interrupted" if any(job.state == "running" for job in study.jobs.values()) else "complete"

@@ -69,7 +69,7 @@ def tree(trials: Sequence[Trial]) -> Plot:
     scores = [window.metrics["accuracy"] for _, window in edges.values()]
     norm, widths = Normalize(min(scores) - 1e-3, max(scores)), [min(len(users[key]), 4) ** 0.8 for key in edges]
     axes.add_collection(LineCollection(list(zip(starts, ends, strict=True)), colors=GREY, linewidths=widths))
-    axes.scatter(*zip(*ends, strict=True), c=colormaps["viridis_r"](norm(scores)), s=18, zorder=3)  # type: ignore[arg-type]
+    axes.scatter(*zip(*ends, strict=True), c=colormaps["viridis_r"](norm(scores)), s=18, zorder=3)  # type: ignore[misc]
     stride = -(-len(ordered) // 32)
     axes.set_yticks(range(0, len(ordered), stride), [str(trial.number) for trial in ordered[::stride]])
     figure.colorbar(ScalarMappable(norm, "viridis_r"), ax=axes, label="validation accuracy")

@@ -30,7 +30,7 @@ def _row(trial: Trial) -> dict[str, Any]:
 def _scatter(axes: Axes, rows: Sequence[Mapping[str, Any]], places: Sequence[float]) -> None:
     for kind, style in _MARKS.items():
         if points := [(x, row["accuracy"]) for x, row in zip(places, rows, strict=True) if row["kind"] == kind]:
-            axes.scatter(*zip(*points, strict=True), label=kind, s=24, zorder=3, **style)  # type: ignore[arg-type]
+            axes.scatter(*zip(*points, strict=True), label=kind, s=24, zorder=3, **style)  # type: ignore[misc]
     accuracy_axis(axes, [row["accuracy"] for row in rows])
     if {row["kind"] for row in rows} != {"complete"}:
         axes.figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=0.6, handletextpad=0)

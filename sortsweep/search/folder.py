@@ -9,7 +9,7 @@ from pathlib import Path
 from sortsweep import files
 from sortsweep.config.fields import valid_name
 from sortsweep.config.identity import training_identity
-from sortsweep.config.loading import load_space
+from sortsweep.config.loading import STORED_BY_0_1, load_space
 from sortsweep.config.problems import closest
 from sortsweep.config.space import Space
 from sortsweep.config.writing import to_yaml
@@ -130,7 +130,8 @@ class SweepFolder:
             stale = [self.confirmation_file, self.best_file, *[self.path / FILE_NAME] * bool(changes)]
             for path in [*stale, *[self.path / "earlier.json"] * bool(changes)]:
                 path.unlink(missing_ok=True)
-        files.write(self.space_file, to_yaml(space.to_dict(), "The search space as run, with its defaults."))
+        comment = STORED_BY_0_1 if space.literal else "The search space as run, with its defaults."
+        files.write(self.space_file, to_yaml(space.to_dict(), comment))
         return []
 
     def _could_have_made(self, space: Space) -> bool:

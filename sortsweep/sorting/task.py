@@ -38,15 +38,6 @@ class Sequences:
     order: Tensor
     """(b, n): the indices that sort each sequence."""
 
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-    def __getitem__(self, rows: slice | Tensor) -> "Sequences":
-        return Sequences(self.inputs[rows], self.order[rows])
-
-    def to(self, device: torch.device) -> "Sequences":
-        return Sequences(self.inputs.to(device), self.order.to(device))
-
     @property
     def targets(self) -> Tensor:
         return reorder(self.inputs, self.order)

@@ -35,8 +35,8 @@ def chosen_uri(option: str | None, runs: RunsFolder) -> str | None:
         raise BadInput("the tracking URI's password has a slash or a space. Write them as %2F and %20")
     if uri.startswith("file:") or not re.match(r"[\w+]+://|databricks", uri):
         raise BadInput(
-            f"the tracking URI is a folder, {uri}, but MLflow no longer takes a file store. "
-            "Pass --tracking-uri sqlite:///mlflow.db, or no URI for the runs folder's own database"
+            "--tracking-uri or MLFLOW_TRACKING_URI names a folder, but MLflow no longer takes a file store. "
+            "Write sqlite:///mlflow.db or http://HOST:PORT; with neither set, the runs folder's own database is used"
         )
     # `mlflow.set_tracking_uri` sets the variable, as a script that reads its own results will have done.
     if uri.startswith("sqlite:///"):
@@ -57,6 +57,7 @@ def open_database(runs: RunsFolder, warn: Callable[[str], None] = logger.warning
         elif revision != internals.mlflow_schema_revision():
             warn(f"{runs.database} was migrated to this MLflow. The old one is kept as {_migrate(runs, revision).name}")
         _relocate(runs)
+    internals.reconnect(sqlite_uri(runs.database))
     return sqlite_uri(runs.database)
 
 

@@ -87,4 +87,8 @@ def saved_views(objective: str, searched: Sequence[str]) -> dict[str, Tree]:
         }
 
     trials = page("trials", score, "score/accuracy", "cost/flops")
-    return {"trials": trials, "charts": trials, "unfinished": page("unfinished", "cost/flops", "target/accuracy")}
+    return {
+        "trials": trials,
+        "charts": trials | {"chartsSearchFilter": "target/accuracy|log10_lambda|window/lr|window/accuracy"},
+        "unfinished": page("unfinished", "cost/flops", "target/accuracy"),
+    }

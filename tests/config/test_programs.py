@@ -12,6 +12,7 @@ from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.writing import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.models.network import build_model
+from sortsweep.search.folder import SweepFolder
 from sortsweep.store.keys import window_keys
 
 
@@ -118,3 +119,13 @@ def test_pythons_values_are_their_plain_forms(tmp_path):
     plain["model.args"] = {"where": "a", "sizes": [0, 1]}
     code = {"model.factory": "a.py:f", "model.source": "x"}
     assert to_yaml(load_space(TINY, code | fancy).to_dict()) == to_yaml(load_space(TINY, code | plain).to_dict())
+
+
+def test_a_space_that_the_release_stored_keeps_its_constants(tmp_path):
+    folder, args = SweepFolder(tmp_path), {"a": {"hidden": {"values": [8, 32]}}, "b": "range(1, 3)"}
+    stored = {"model": {"factory": "a.py:f", "source": "x", "args": args}}
+    folder.space_file.write_text(to_yaml(stored, "The search space as run, defaults filled in."))
+    for _ in range(2):
+        assert folder.adopt(space := load_space(folder.space_file)) == []
+        assert (space.ranges, space.recipe_at({}).model.args) == ({}, args)
+    assert "model.args.a.hidden" in space.differences(load_space(stored, {"model.args.b": 1}))

@@ -54,14 +54,14 @@ def test_a_stored_id_that_is_now_anothers_deletes_nothing(runs):
 
 
 def test_max_disk_keeps_the_weights_most_likely_to_be_used(runs):
-    tree = space({"curriculum.lambdas": [1, {"values": [0.3, 0.1, 0.03]}, 1e-4]})
+    tree = space({"curriculum.lambdas": [1, {"values": [0.3, 0.1, 0.03]}, 1e-4], "sweep.parallel": 1})
     sortsweep.tune(tree, trials=1, runs=runs)
     size = max(path.stat().st_size for path in runs.glob("windows/*/*.weights"))
-    status = sortsweep.tune(tree, {"sweep.max_disk": f"{3 * size}B"}, trials=3, runs=runs)
+    status = sortsweep.tune(tree, {"sweep.max_disk": f"{4 * size}B"}, trials=3, runs=runs)
     assert states(status) == ["complete"] * 3
     kept = {path.stem for path in runs.glob("windows/*/*.weights")}
     windows = sortsweep.train(runs / "sweeps/sweep/best.yaml", runs=runs)["windows"]
-    assert len(kept) == 3 and {windows[0]["key"], windows[-1]["key"]} <= kept
+    assert len(kept) == 4 and {windows[0]["key"], windows[-1]["key"]} <= kept
 
 
 def test_the_estimate_of_the_disk_is_near_what_a_sweep_stores(runs):
