@@ -36,7 +36,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def without_password(text: str) -> str:
     """Every URI in it loses its user and password."""
-    return re.sub(r"(?i)(?<=://)[^/\s]*@|(?<=[?&]password=)[^&\s'\"]+", "", text)
+    return re.sub(r"(?i)(?<=://)[^/\s]*@|([?&;](?:password|passwd|pwd)=)[^&\s]+", r"\1", text)
 
 
 def describe(error: BaseException) -> str:

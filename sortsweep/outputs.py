@@ -12,6 +12,27 @@ from sortsweep.errors import BadInput
 from sortsweep.folders import StrPath
 
 _STREAMS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
+_KINDS = [
+    ".py",
+    ".db",
+    ".safetensors",
+    ".npy",
+    ".npz",
+    ".pt",
+    ".pkl",
+    ".csv",
+    ".json",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".md",
+    ".html",
+    ".pdf",
+    ".svg",
+    ".png",
+    ".jpg",
+    ".zip",
+]
 _STORED = ("space.yaml", "recipe.yaml", "*.json", "*.db", "*.safetensors", "*.log")
 
 
@@ -23,12 +44,19 @@ class Output:
     is_stream: bool
 
     @classmethod
-    def at(cls, given: StrPath, endings: Collection[str], reads: Iterable[StrPath] = ()) -> "Output":
-        """Refuses an ending that is not among `endings`, a file in `reads`, and what a runs folder stores."""
+    def at(
+        cls, given: StrPath, endings: Collection[str], reads: Iterable[StrPath] = (), any_name: bool = False
+    ) -> "Output":
+        """Refuses an ending that is not among `endings`, a file in `reads`, and what a runs folder stores.
+
+        With `any_name`, only an ending that promises another kind of file is refused.
+        """
         path = Path(given).expanduser()
         if path.is_dir() or any(parent.is_file() for parent in path.parents):
             raise BadInput(f"cannot write {given}: it is a folder, or lies within a file")
-        ending = path.suffix.lower()
+        ending = path.suffix.lower() if path.suffix[1:2].isalpha() else ""  # not a date or a version
+        if any_name and ending not in (*endings, *_KINDS):
+            ending = ""
         if str(path).startswith(_STREAMS) or (path.exists() and not path.is_file()):
             return cls(path, ending if ending in endings else "", True)
         if ending and ending not in endings:

@@ -257,7 +257,7 @@ class TrainResult(Trained):
 
 
 class EvaluateResult(Scored):
-    heatmap: str
+    heatmap: str | None
     maps: str | None
 
 

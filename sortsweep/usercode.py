@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from sortsweep.config import attached
-from sortsweep.config.programs import KEYS, MAX_LEVELS_UP, Program, split
+from sortsweep.config.programs import KEYS, MAX_LEVELS_UP, Program, module_files, split
 from sortsweep.errors import BadInput, describe
 from sortsweep.files import digest
 
@@ -72,6 +72,7 @@ class _Unpacked:
 
 
 _unpacked: dict[str, _Unpacked] = {}
+_imported: dict[str, dict[Path, str]] = {}
 
 
 @contextmanager
@@ -82,13 +83,25 @@ def loaded(program: Program) -> Iterator[Any]:
         with ExitStack() as stack:
             with torch.random.fork_rng(devices=[]):  # the first build must draw what later ones draw
                 torch.default_generator.manual_seed(0)  # and a table made on import be the same in every worker
-                module = importlib.import_module(place) if program.source is None else _enter(program, stack)
+                module = _import(place) if program.source is None else _enter(program, stack)
             yield getattr(module, function)
     except Exception as error:
         hint = ""
         if isinstance(error, FileNotFoundError | ModuleNotFoundError) and program.source is not None:
             hint = f". If it lies beside {place}, list it under {program.key.partition('.')[0]}.{KEYS[program.key][1]}"
         raise FactoryError(f"{program.key}: {program.name} raised {describe(error)}{hint}") from error
+
+
+def _import(place: str) -> ModuleType:
+    """Anew if it has been edited, as in a notebook: the window's key follows the files."""
+    if not place.startswith("torch."):
+        hashes = {path: attached.sha256(path) for path in module_files(place)}
+        if _imported.setdefault(place, hashes) != hashes:
+            for name, module in list(sys.modules.items()):
+                if isinstance(module, ModuleType) and Path(vars(module).get("__file__") or "") in hashes:
+                    del sys.modules[name]
+            _imported[place] = hashes
+    return importlib.import_module(place)
 
 
 def _enter(program: Program, stack: ExitStack) -> ModuleType:

@@ -57,7 +57,7 @@ def best(
 
 def _output(output: StrPath) -> Output:
     """A recipe may replace a recipe, but no search space."""
-    target = Output.at(output, (".yaml", ".yml", ".json", ".txt"))
+    target = Output.at(output, (".yaml", ".yml", ".json"), any_name=True)
     data = None
     with suppress(BadInput):
         data = parse(read_text(target.path), "").data if target.path.is_file() and not target.is_stream else None

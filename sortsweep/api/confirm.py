@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sortsweep import files
 from sortsweep.config import schedule
@@ -41,7 +42,7 @@ def confirm(
     folder = SweepFolder.find(runs_folder, sweep)
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed)
     with folder.exclusively():
-        trials = read_trials(folder.path)
+        trials = folder.follow_files(read_trials(folder.path))
         leaders = selection.ranked(trials, folder.space.sweep.objectives)[:top]
         if not leaders:
             raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
@@ -70,7 +71,7 @@ def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds:
         return statistics.fmean(selection.loss(trial.metrics, sweep.score) for trial in trials)
 
     results = retrain({leader.name: leader.schedule for leader in leaders}, "leaders")
-    leaders = sorted(leaders, key=lambda leader: loss(results[leader.name]))
+    leaders = selection.ranked([replace(leader, fresh=results[leader.name]) for leader in leaders], sweep.objectives)
     winner = leaders[0]
     kinds = comparison.control_search(winner.schedule)
     searched = session.run_list([proposal for kind in kinds.values() for proposal in kind], sweep, "control search")

@@ -78,8 +78,9 @@ def evaluate(
         raise BadInput("the model's predictions are NaN on this task")
     title = f"target accuracy {metrics['accuracy']:.3f}"
     content = map_files(maps, heatmap(maps, None, title))
-    drawn = picture.ending in (".pdf", ".svg")
-    picture.write(canvas.render(maps_figure([(title, maps, None)]), picture.ending) if drawn else content["png"])
+    if picture:
+        drawn = picture.ending in (".pdf", ".svg")
+        picture.write(canvas.render(maps_figure([(title, maps, None)]), picture.ending) if drawn else content["png"])
     if arrays:
         arrays.write(content["npz"])
     counted = trained.model_copy(update={"task": recipe.task}) if trained.model.factory else trained  # by running it
@@ -87,19 +88,18 @@ def evaluate(
     return {
         "metrics": {**metrics, "parameters": count_parameters(saved), "flops": flops},
         "test": test,
-        "heatmap": str(picture.path),
+        "heatmap": str(picture.path) if picture else None,
         "maps": str(arrays.path) if arrays else None,
     }
 
 
-def _outputs(named: Output, reads: Sequence[StrPath]) -> tuple[Output, Output | None]:
+def _outputs(named: Output, reads: Sequence[StrPath]) -> tuple[Output | None, Output | None]:
     """The picture and the arrays. The one that the user did not name goes beside the other, over nothing of theirs."""
     if named.is_stream:
-        return named, None
-    ending, ours = ".png" if named.ending == ".npz" else ".npz", _holds_maps(named.path.with_suffix(".npz"))
+        return (None, named) if named.ending == ".npz" else (named, None)
+    ending = ".png" if named.ending == ".npz" else ".npz"
     names = (named.path.with_suffix(f".maps{count}{ending}" if count else ending) for count in itertools.count())
-    other = next(path for path in names if not path.exists() or (_holds_maps(path) if ending == ".npz" else ours))
-    beside = Output.at(other, [ending], reads)
+    beside = Output.at(next(path for path in names if not path.exists() or _holds_maps(path)), [ending], reads)
     return (beside, named) if named.ending == ".npz" else (named, beside)
 
 

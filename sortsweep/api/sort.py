@@ -29,7 +29,7 @@ def sort(
     listener: Listener | None = None,
 ) -> SortResult:
     """Write the model's prediction for a .npy array, a chunk at a time."""
-    target = Output.at(output, [".npy"], reads=[source, model_file(Path(model))])
+    target = Output.at(output, [".npy"], reads=[source, model_file(Path(model))], any_name=True)
     saved = load_model(model, device=device, allow_factory=allow_factory)
     array, warn = _open_array(Path(source)), cache((listener or Listener()).warn)
     saved, single = saved.for_array(array, source), saved.is_single(array)

@@ -92,7 +92,7 @@ def tune(
             raise BadInput(_refusal(folder, changes, space, as_mapping(overrides), runs))
         listener.log_to(folder.path / "sweep.log")
         with session, session.open_sweep(folder) as study:
-            known = study.trials.values()
+            folder.follow_files(list(known := study.trials.values()))
             finished = sum(trial.state != "running" for trial in known)
             if (left := loaded.possible_trials - finished) > 0:
                 so_far, cost = f" ({finished} already finished)" if finished else "", expected_cost(examples, left)

@@ -47,6 +47,16 @@ def of(recipe: Recipe) -> dict[str, Attached]:
     return found
 
 
+def moved(recipe: Recipe, like: Recipe) -> Recipe:
+    """With the paths at which `like` has the same content."""
+    data, places = recipe.model_dump(), {file.sha256: file.path for file in of(like).values()}
+    for key, file in of(recipe).items():
+        section, name, *inner = key.split(".", 2)
+        holder, name = (data[section][name][inner[0]], "path") if inner else (data[section], name)
+        holder[name] = places.get(file.sha256, file.path)
+    return Recipe.model_validate(data)
+
+
 def find(file: Attached) -> Path | None:
     for path in filter(None, [copies.get(file.sha256), Path(file.path)]):
         if path.is_file() and sha256(path) == file.sha256:

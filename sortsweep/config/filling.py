@@ -31,12 +31,14 @@ def _program(section: Tree, key: str, folder: Path, given: Any) -> None:
     patterns = section.pop(files) if isinstance(section.get(files), list) else []
     if named is None or (named := validation.coerce(key, named)) is None or ("optimizer" in key and ":" not in named):
         section.pop(source, None)
+    elif patterns and (".py:" not in named or section.get(source) is not None):
+        raise ValueError(f"`{files}` is for code that is read from a file, such as my_code.py:build. Remove it")
     elif not (place := programs.split(named)[0]).endswith(".py"):
         if "optimizer" not in key:  # a saved model or an old sweep opens without its optimiser
             programs.module_files(place)
     elif section.get(source) is None:
         section[source] = programs.read_source(folder / place)
-        section[files] = programs.gather(folder / place, patterns, _texts(given.get(arguments)))
+        section[files] = programs.gather(folder / place, folder, patterns, _texts(given.get(arguments)))
 
 
 def _texts(value: Any) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 from sortsweep.config import tree, validation
 from sortsweep.config.fields import OBJECTIVES
 from sortsweep.config.problems import Problem
+from sortsweep.config.ranges import read_range
 from sortsweep.config.writing import to_yaml
 from sortsweep.results import Tree
 
@@ -16,13 +17,17 @@ def recognise(data: Tree) -> Problem | None:
     metric = data["metric"].get("name") if isinstance(data.get("metric"), dict) else None
     sampler = data.get("method") if data.get("method") in ("grid", "random") else "tpe"
     ours: Tree = {"sweep": {"sampler": sampler, "objective": metric if metric in OBJECTIVES else "accuracy"}}
-    unknown = []
+    comments = []
     for name, spec in parameters.items():
-        if key := next(filter(validation.is_searchable, validation.spelt_like(str(name))), None):
-            tree.put(ours, key, _range(spec))
-        else:
-            unknown.append(str(name))
-    text = to_yaml(ours, f"sortsweep has no key for: {', '.join(unknown)}" if unknown else "")
+        key, ranged = next(filter(validation.is_searchable, validation.spelt_like(str(name))), ""), _range(spec)
+        try:
+            if not key:
+                raise ValueError(validation.SEVERAL_SEEDS if name == "seed" else "sortsweep has no such key")
+            read_range(key, ranged) if isinstance(ranged, dict) else validation.coerce(key, ranged)
+            tree.put(ours, key, ranged)
+        except ValueError as error:
+            comments.append(f"Left out: {name}: {error}")
+    text = to_yaml(ours, "\n".join(comments))
     return Problem("", f"looks like a Weights & Biases sweep. In sortsweep's spelling it is:\n{text.rstrip()}", 1)
 
 

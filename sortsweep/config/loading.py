@@ -75,7 +75,7 @@ class _Loader:
         self.problems += filling.fill(data, self.given, self.path.parent if self.path else Path(), self.overridden)
         file, ties = (
             File.model_validate(data),
-            {key: tie for key, tie in self.ties.items() if tie.source in self.ranges},
+            {key: tie for key, tie in self.ties.items() if any(overlap(tie.source, k) for k in self.ranges)},
         )
         # Sorted, so that the order of a file's keys changes nothing about its sweep.
         space = Space(file.sweep, file.model_dump(exclude={"sweep"}), dict(sorted(self.ranges.items())), ties=ties)
@@ -155,13 +155,15 @@ class _Loader:
             if is_argument and self.literal and (inner or not (looks_like_range(value) or looks_like_tie(value))):
                 return value
             searchable = validation.is_searchable(key)
-            if searchable:
+            if searchable or is_argument:
                 refuse_call(value)
+            if is_argument and not searchable and looks_like_tie(value):
+                raise ValueError("cannot follow another key: the task is fixed within a sweep. Give its value")
             if searchable and looks_like_tie(value):
                 self.ties[key], value = read_tie(key, value, self.given)
                 return value
-            is_range = is_only_a_range(value) or (not inner and looks_like_range(value) and "files" not in key)
-            if is_range and inner and not (self.allow_ranges and searchable):
+            surely = not inner and looks_like_range(value) and "files" not in key
+            if (is_range := surely or is_only_a_range(value)) and is_argument and not (surely or self.allow_ranges):
                 self.doubts.append(Problem(key, "looks like a range, but here is passed on as it is"))
                 return value
             if is_range or (searchable and isinstance(value, dict) and not is_argument):

@@ -24,7 +24,7 @@ KEYS = {
 }
 """Each key that may name code, with its section's keys for the text, the other files and the arguments."""
 MAX_LEVELS_UP = 3
-_WRITES = re.compile(r"save|dump|write|to_|Handler|Writer")
+_WRITES = re.compile(r"save|dump|write|to_|\w*(Handler|Writer)$")
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,20 @@ def read_source(path: Path) -> str:
         raise ValueError(f"{path} cannot be read: {cause}. The path is relative to this file") from None
 
 
-def gather(path: Path, patterns: Iterable[str], words: Iterable[str]) -> dict[str, str | Attached]:
-    """What travels with the file: the modules beside it that it imports, the files that it or `words` name, and
-    those that match `patterns`. Modules are kept as text while they fit into a recipe.
+def gather(path: Path, project: Path, patterns: Iterable[str], words: Iterable[str]) -> dict[str, str | Attached]:
+    """What travels with the file: the modules that it imports from its own folder or the `project`'s, the files
+    that it or `words` name, and those that match `patterns`. Modules are kept as text while they fit into a recipe.
     """
     folder, found = path.parent, dict[str, Path]()
     for pattern in patterns:
         if Path(pattern).is_absolute() or not (matches := [p for p in folder.glob(pattern) if p.is_file()]):
             raise ValueError(f"no file matches {pattern!r}, relative to {path}")
         found |= {os.path.relpath(match, folder): match for match in matches}
-    modules = _imported([path, *(file for file in found.values() if file.suffix == ".py")], folder)
-    found |= {os.path.relpath(module, folder): module for module in modules if module != path}
+    modules = [path, *(file for file in found.values() if file.suffix == ".py")]
+    for root in [folder, project, folder] if folder.resolve().is_relative_to(project.resolve()) else [folder]:
+        imported = _imported(modules, root)[len(modules) :]
+        found |= {os.path.relpath(module, root): module for module in imported}
+        modules += imported
     names = {*words, *(word for module in modules for word in _words(_parse(module)))}
     for base in (Path(), folder):
         folders = ["", *(name for name in names if name and os.path.isdir(base / name))]  # noqa: PTH112 (never raises)
@@ -106,7 +109,8 @@ def _imported(start: list[Path], folder: Path) -> list[Path]:
                 level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
                 base = path.joinpath(*[".."] * level) if level else folder
                 for parts in (f"{module}.{alias.name}".strip(".*").split(".") for alias in node.names):
-                    places = ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
+                    count = 0 if parts[0] == "sortsweep" else len(parts)  # which is on every node
+                    places = ["/".join(parts[: end + 1]) for end in range(count)]
                     names = [name for place in places if place for name in (f"{place}.py", f"{place}/__init__.py")]
                     files = [Path(os.path.normpath(base / name)) for name in names]
                     found += [file for file in files if file.is_file() and file not in found]
@@ -114,17 +118,18 @@ def _imported(start: list[Path], folder: Path) -> list[Path]:
 
 
 def _words(node: ast.AST) -> Iterator[str]:
-    """The texts in it, apart from those of calls that write a file."""
+    """The texts in it, apart from the arguments of calls that write a file."""
+    children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         yield node.value
     elif isinstance(node, ast.Call):
-        modes = [a.value for a in [*node.args, *(k.value for k in node.keywords)] if isinstance(a, ast.Constant)]
-        name = ast.unparse(node.func).rpartition(".")[2]
-        if _WRITES.search(name) or (
-            name == "open" and any(str(mode)[:1] in "wax" for mode in modes if len(str(mode)) < 4)
-        ):
-            return
-    for child in ast.iter_child_nodes(node):
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        texts = [str(a.value) for a in [*node.args, *(k.value for k in node.keywords)] if isinstance(a, ast.Constant)]
+        if name.startswith("write_") or (name == "open" and any(re.fullmatch("[wax][bt+]*", text) for text in texts)):
+            children = []  # `Path("log.txt").open("a")` names its file before the call
+        elif _WRITES.match(name):
+            children = [node.func]
+    for child in children:
         yield from _words(child)
 
 

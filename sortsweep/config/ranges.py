@@ -100,8 +100,9 @@ def looks_like_range(value: Any) -> bool:
 def is_only_a_range(value: Any) -> bool:
     """Within an argument, where a mapping may be meant as it is."""
     names = value.keys() if isinstance(value, dict) else set()
-    whole = len(names) > 1 or bool(names & {"values", "choices", "grid_search"})
-    return whole and names <= {*OURS, *FOREIGN, *FOREIGN_KINDS, "name"} and not names <= {"type", "value", "name"}
+    listed = any(isinstance(value[name], list) for name in names & {"values", "choices", "grid_search"})
+    bounded = names >= {"min", "max"} or names >= {"low", "high"}
+    return (listed or bounded) and names <= {*OURS, *FOREIGN, *FOREIGN_KINDS, "name"}
 
 
 def refuse_call(value: Any) -> None:

@@ -1,5 +1,6 @@
 """`{same_as: model.width, times: 4}`: a key that follows another."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +15,14 @@ from sortsweep.results import Tree
 class Tie:
     source: str
     times: float = 1
+    whole: bool = False
+    """The key takes whole numbers only."""
 
     def of(self, value: Any) -> Any:
         if self.times == 1:
             return value
-        product = to_number(value) * self.times
-        return round(product) if isinstance(to_number(value), int) else product
+        product = to_number(to_number(value) * self.times)
+        return round(product) if self.whole or (isinstance(value, int) and product == round(product)) else product
 
     def to_dict(self) -> Tree:
         return {"same_as": self.source} | ({"times": self.times} if self.times != 1 else {})
@@ -33,7 +36,10 @@ def read_tie(key: str, spec: Tree, file: Tree) -> tuple[Tie, Any]:
     """The tie, and one value that it gives `key`. Raises ValueError with the cause and the fix."""
     if spec.keys() - {"same_as", "times"}:
         raise ValueError("a tie has `same_as` and, if you like, `times`, and nothing else")
-    tie, known = Tie(str(spec["same_as"]), to_number(spec.get("times", 1))), validation.known_keys()
+    whole, known = False, validation.known_keys()
+    with suppress(ValueError):
+        whole = not validation.is_argument(key) and type(validation.coerce(key, 2)) is int
+    tie = Tie(str(spec["same_as"]), to_number(spec.get("times", 1)), whole)
     try:
         written = tree.get(file, tie.source)
     except KeyError:

@@ -30,8 +30,8 @@ _SHAPES = {
 SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `sweep:`"
 _NO_DIRECTION = "Remove it: each objective has its own direction, and a task's own metric is min:NAME or max:NAME"
 _OTHER_TOOLS = dict.fromkeys(["direction", "mode", "goal"], _NO_DIRECTION) | {
-    "metric": "Write `objective: accuracy`",
-    "method": "Write `sampler: tpe`, or random, or grid",
+    "metric": "Write `objective: accuracy` under `sweep:`",
+    "method": "Write `sampler: tpe`, or random or grid, under `sweep:`",
 }
 """Keys that other tuners have, under `sweep`."""
 _SYNONYMS = {"learning_rate": "lr", "epochs": "iterations", "num_samples": "trials", "depth": "layers"}
@@ -102,7 +102,11 @@ def _cause(key: str, found: Any) -> str:
         items = [item.strip() for item in value.split(",")]
         readings = [reading for reading in comma_readings(value) if _fits(key, reading, found)]
         if is_searchable(key) and all(_fits(key, item, found) for item in items):
-            readings.append(f"{{values: [{', '.join(items)}]}}")
+            readings.insert(0, f"{{values: [{', '.join(items)}]}}")
+        if key == "seed":
+            return f"needs one whole number, but is {brief(value)}. {SEVERAL_SEEDS}"
+        if not readings and comma_readings(value):
+            return f"cannot be {brief(value)}, whether its comma is a decimal point or a separator"
         if readings:
             return f"{brief(value)} has a decimal comma, a separator or several values. Write {' or '.join(readings)}"
     cause = _finding(key, found)
@@ -152,7 +156,7 @@ def unknown_key(key: str, parent: str) -> Problem:
     siblings = [known.rpartition(".")[2] for known in known_keys() if known.rpartition(".")[0] == parent]
     wanted = _SYNONYMS.get(name.lower(), name.lower())
     elsewhere = spelt_like(name)
-    if parent == "sweep" and wanted in _OTHER_TOOLS:
+    if parent in ("", "sweep") and wanted in _OTHER_TOOLS:
         fix = _OTHER_TOOLS[wanted]
     elif wanted not in siblings and elsewhere:
         section, _, last = elsewhere[0].rpartition(".")

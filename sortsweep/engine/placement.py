@@ -45,8 +45,7 @@ def place(resources: Resources, nodes: Nodes, machines: Mapping[str, Machine], s
     """`gpus: auto` is a whole GPU, or for `small` models a share, as far as there are cores to feed it."""
     for machine in machines.values():
         if machine["fault"]:
-            way_on = "To use the CPU meanwhile, add --set sweep.resources.gpus=0"
-            raise SortsweepError(f"on {machine['host']}, {machine['fault']}. {way_on}")
+            raise SortsweepError(f"on {machine['host']}, {machine['fault']}")
     cores, gpus = {node: machine["cores"] for node, machine in machines.items()}, resources.gpus
     if gpus == "auto":
         fed = [
@@ -62,8 +61,7 @@ def place(resources: Resources, nodes: Nodes, machines: Mapping[str, Machine], s
         have = (f"{offer.get('CPU', 0):g} CPUs and {offer.get('GPU', 0):g} GPUs" for offer in nodes.values())
         raise NoRoom(
             f"sweep.resources: a trial needs {sized.cpus:g} CPUs and {gpus:g} GPUs, but no node has them "
-            f"(nodes have {', '.join(dict.fromkeys(have))}). Lower them, for example with "
-            "--set sweep.resources.cpus=1 --set sweep.resources.gpus=auto"
+            f"(nodes have {', '.join(dict.fromkeys(have))}). Change them in the search space, and run `tune` on it"
         )
     for machine in hosts:
         require_versions(machine["host"], machine["versions"], hosts[0]["versions"], hosts[0]["host"])

@@ -1,6 +1,7 @@
 """`sweep.max_disk`: freeing the weights that are least likely to be used again."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
 from sortsweep.search import selection
@@ -8,11 +9,15 @@ from sortsweep.search.study import Study
 from sortsweep.store.windows import FolderStore
 
 
-def trim(study: Study, store: FolderStore, limit: int) -> int:
-    """Returns the bytes left. Running trials keep their newest weights, and the best trial its last."""
+def trim(study: Study, store: FolderStore, limit: int, spared: Iterable[str]) -> None:
+    """Running trials keep their newest weights, the best trial its last, and `spared` stay too."""
     ranked, jobs = selection.ranked(study.trials.values(), study.objectives), study.jobs.values()
     running = (job.keys[len(job.windows) :] for job in jobs if job.state == "running")
-    kept = {*(key for keys in running for key in keys), *(key for trial in ranked[:1] for key in trial.keys[-1:])}
+    kept = {
+        *spared,
+        *(key for keys in running for key in keys),
+        *(key for trial in ranked[:1] for key in trial.keys[-1:]),
+    }
     users, sizes = Counter(key for job in jobs for key in job.keys), {}
     for key in users:
         with suppress(FileNotFoundError):
@@ -26,4 +31,3 @@ def trim(study: Study, store: FolderStore, limit: int) -> int:
         if left > limit:
             store.path(key, "weights").unlink(missing_ok=True)
             left -= sizes[key]
-    return left

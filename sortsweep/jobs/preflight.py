@@ -69,7 +69,7 @@ def _check_fit(recipe: Recipe, objectives: Sequence[str]) -> None:
 
     try:
         check_fit(model := initial_model(recipe), recipe)
-        scores = Evaluator(recipe, model.eval()).progress(recipe.task.sigma_min).summary()
+        scores = Evaluator(recipe, model.eval()).validation().summary()
     except SortsweepError:
         raise
     except Exception as error:

@@ -52,7 +52,7 @@ class Session:
 
     def __post_init__(self) -> None:
         self.tracking_uri, self.timed_out = chosen_uri(self.tracking_uri, self.runs), False
-        self._stack = ExitStack()
+        self._stack, self._spared = ExitStack(), list[str]()
         self._scratch: Path | None = None
         self.address = cluster.chosen_address(self.address, self.listener.warn)
 
@@ -66,6 +66,8 @@ class Session:
 
     def open_sweep(self, folder: SweepFolder) -> AbstractContextManager[Study]:
         self.attachments = lambda: publishing.attachments(folder, self.runs)
+        winner, confirmed = folder.winner(folder.trials()) if folder.confirmation() else (None, False)
+        self._spared = winner.keys[-1:] if winner and confirmed else []
         objectives = folder.space.sweep.objectives
         return self.open(folder.path, folder.name, objectives, lambda state: publishing.views(folder, self.runs, state))
 
@@ -129,7 +131,7 @@ class Session:
                 progress.recount()
                 finished()
             if sweep.max_disk is not None:
-                disk.trim(self.study, FolderStore(self.runs.windows), sweep.max_disk)
+                disk.trim(self.study, FolderStore(self.runs.windows), sweep.max_disk, self._spared)
 
         def should_stop() -> bool:
             return time.monotonic() > self._deadline or self._interrupts.requested
@@ -140,7 +142,7 @@ class Session:
         ledger = Ledger(self.study, proposer, sweep, self.listener, changed)
         progress = Progress(ledger, label, self.listener)
         if sweep.max_disk is not None:
-            disk.trim(self.study, FolderStore(self.runs.windows), sweep.max_disk)
+            disk.trim(self.study, FolderStore(self.runs.windows), sweep.max_disk, self._spared)
         self._note_code_change(examples[0], more_to_run=ledger.left() > 0)
         if not ledger.left():
             return

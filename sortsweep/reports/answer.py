@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from sortsweep.config.fields import metric_of
+from sortsweep.config.schema import COSTS
 from sortsweep.config.words import show, show_edge
 from sortsweep.results import Candidate, Confirmation, Status, believed
 from sortsweep.store.results import WindowResult
@@ -13,6 +15,8 @@ def answer(status: Status, confirmation: Confirmation | None, windows: Sequence[
         return ["No trial has finished."]
     (metrics, seeds), complete = believed(best), status["counts"]["complete"]
     lines = [f"The best of {complete} complete trials is {best['name']}{_schedule(windows)}."]
+    for name in (metric_of(objective) for objective in status["objectives"] if objective not in ("accuracy", *COSTS)):
+        lines.append(f"It was chosen for its {name}, {show(metrics.get(name))} on the validation set.")
     if not (status["confirmed"] and confirmation):
         which = "the one seed" if seeds == "1" else f"the {seeds} seeds"
         lines += [

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from sortsweep import __version__
 from sortsweep.config import words
+from sortsweep.config.fields import metric_of
 from sortsweep.reports import canvas, leaders
 from sortsweep.reports import sweep as plots
 from sortsweep.reports.answer import answer
@@ -35,6 +36,8 @@ class Report:
         self.folder, self.trials, self.status, self.store = folder, trials, status, store
         self.runs, self.confirmation, self.best = words.show_path(runs), folder.confirmation(), folder.winner(trials)[0]
         self.answer = answer(status, self.confirmation, self.best.windows if self.best else ())
+        score = folder.space.sweep.score
+        self.metric = "accuracy" if score == "precision_limit" else metric_of(score)  # that one may be missing
         self.png = cache(lambda name: canvas.render(self.plots[name].figure))
         with canvas.drawing:
             self.plots = self._search_plots() | self._maps()
@@ -53,7 +56,7 @@ class Report:
         if shares := importances.importances(space, self.trials):
             found["importances"] = plots.importances(shares)
         for key, range_ in list(space.ranges.items())[:_MOST_KEYS] if scored else ():
-            found["score_by_" + re.sub(r"\W", "_", key)[:100]] = plots.against(key, range_, scored)
+            found["score_by_" + re.sub(r"\W", "_", key)[:100]] = plots.against(key, range_, scored, self.metric)
         return found
 
     @cached_property
@@ -118,6 +121,7 @@ class Report:
             trials=in_ranking_order(self.status),
             searched=list(self.folder.space.ranges),
             best=self.best,
+            metric=self.metric,
             recipe=self.best and self.folder.recipe_text(self.best),
             commands=self._commands(),
             confirmation=self.confirmation,

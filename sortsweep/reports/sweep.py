@@ -27,11 +27,13 @@ def _row(trial: Trial) -> dict[str, Any]:
     return {"trial": trial.number, "kind": kind, "accuracy": trial.believed["accuracy"]}
 
 
-def _scatter(axes: Axes, rows: Sequence[Mapping[str, Any]], places: Sequence[float]) -> None:
+def _scatter(axes: Axes, rows: Sequence[Mapping[str, Any]], places: Sequence[float], metric: str = "accuracy") -> None:
     for kind, style in _MARKS.items():
-        if points := [(x, row["accuracy"]) for x, row in zip(places, rows, strict=True) if row["kind"] == kind]:
+        if points := [(x, row[metric]) for x, row in zip(places, rows, strict=True) if row["kind"] == kind]:
             axes.scatter(*zip(*points, strict=True), label=kind, s=24, zorder=3, **style)  # type: ignore[misc]
-    accuracy_axis(axes, [row["accuracy"] for row in rows])
+    if metric == "accuracy":
+        accuracy_axis(axes, [row["accuracy"] for row in rows])
+    axes.set_ylabel(f"validation {plain(metric)}")
     if {row["kind"] for row in rows} != {"complete"}:
         axes.figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=0.6, handletextpad=0)
 
@@ -76,7 +78,7 @@ def front(complete: Sequence[Trial]) -> Plot:
     return Plot(figure, "Accuracy against compute, with the trials that none beats in both.", rows)
 
 
-def against(key: str, range_: Range, trials: Sequence[Trial]) -> Plot:
+def against(key: str, range_: Range, trials: Sequence[Trial], metric: str = "accuracy") -> Plot:
     (figure, axes), values = new(2.6, xlabel=plain(key, 44)), [trial.proposal.params[key] for trial in trials]
     if isinstance(range_, Interval):
         axes.set_xscale("log" if range_.log else "linear")
@@ -92,8 +94,12 @@ def against(key: str, range_: Range, trials: Sequence[Trial]) -> Plot:
         labels = [plain(show(value), 18) for value in tried]
         axes.set_xticks(range(len(tried)), labels, rotation=30 if len("".join(labels)) > 30 else 0)
         axes.set_xlim(-0.5, len(tried) - 0.5)
-    rows = [_row(trial) | {key: value} for trial, value in zip(trials, values, strict=True)]
-    _scatter(axes, rows, values if isinstance(range_, Interval) else [tried.index(value) for value in values])
+    scores = [
+        np.nan if trial.diverged and metric != "accuracy" else dict(trial.believed).get(metric, np.nan)
+        for trial in trials
+    ]
+    rows = [_row(t) | {metric: score, key: value} for t, score, value in zip(trials, scores, values, strict=True)]
+    _scatter(axes, rows, values if isinstance(range_, Interval) else [tried.index(value) for value in values], metric)
     return Plot(figure, f"Score against {key}.", rows)
 
 

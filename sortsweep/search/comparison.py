@@ -108,6 +108,8 @@ def paper_schedule(recipe: Recipe) -> Recipe:
     """
     task, lambdas = recipe.task, list(PAPER_LAMBDAS)
     start = 1.0 if task.sigma_min < 1 <= task.sigma_max else task.sigma_max
+    if task.data:  # which may have no sequence that easy
+        start = min(start, max(schedule.lambdas(recipe)))
     if (start, task.sigma_min) != (lambdas[0], lambdas[-1]):
         power = math.log(task.sigma_min / start) / math.log(lambdas[-1])
         lambdas = [*(start * lam**power for lam in lambdas[:-1]), task.sigma_min]

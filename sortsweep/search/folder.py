@@ -2,11 +2,12 @@
 
 import re
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from sortsweep import files
+from sortsweep.config import attached
 from sortsweep.config.fields import valid_name
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import STORED_BY_0_1, load_space
@@ -90,7 +91,14 @@ class SweepFolder:
         return files.is_locked(self.path / files.LOCK_NAME)
 
     def trials(self) -> list[Trial]:
-        return self._confirmed(read_trials(self.path))
+        return self._confirmed(self.follow_files(read_trials(self.path)))
+
+    def follow_files(self, trials: list[Trial]) -> list[Trial]:
+        """The space knows where the data and other files are now; a trial only where they were."""
+        if attached.of(now := self.space.recipe_at({})):
+            for job in (job for trial in trials for job in trial.jobs):
+                job.proposal = replace(job.proposal, recipe=attached.moved(job.recipe, now))
+        return trials
 
     def _confirmed(self, trials: list[Trial]) -> list[Trial]:
         if (confirmation := self.confirmation()) is None:
@@ -127,9 +135,10 @@ class SweepFolder:
         if changes and trials:
             return changes
         if not trials:  # what is left describes other trials, and the study may have other objectives
-            stale = [self.confirmation_file, self.best_file, *[self.path / FILE_NAME] * bool(changes)]
-            for path in [*stale, *[self.path / "earlier.json"] * bool(changes)]:
-                path.unlink(missing_ok=True)
+            for path in filter(Path.exists, (self.confirmation_file, self.best_file)):
+                path.replace(path.with_stem(f"{path.stem}.old"))
+            for name in (FILE_NAME, "earlier.json") if changes else ():
+                (self.path / name).unlink(missing_ok=True)
         comment = STORED_BY_0_1 if space.literal else "The search space as run, with its defaults."
         files.write(self.space_file, to_yaml(space.to_dict(), comment))
         return []

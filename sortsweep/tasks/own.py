@@ -128,6 +128,8 @@ class OwnTask(Task):
             for name, value in own.items():
                 value = torch.as_tensor(value, device=predictions.device).double()
                 found[name] = value.reshape(len(targets), -1).mean(1) if value.ndim else value.expand(len(targets))
+                if name != "error" and predictions.isfinite().all() and value.isnan().any():
+                    raise ValueError(f"{name} is NaN for finite predictions. Give it a value there, as with nan_to_num")
             if "accuracy" not in found or ((found["accuracy"] < 0) | (found["accuracy"] > 1)).any():
                 raise ValueError("`metrics` needs an `accuracy` from 0 to 1, such as the share within a tolerance")
         return found

@@ -10,7 +10,7 @@ from sortsweep.errors import BadInput, describe
 from sortsweep.sorting.task import reorder
 from sortsweep.tasks.base import EmptyWindow, Examples, Task
 
-_TENTHS = {"training": range(8), "progress": range(8), "validation": [8], "test": [9]}
+_TWENTIETHS = {"training": range(15), "progress": [15], "validation": [16, 17], "test": [18, 19]}
 _CHUNK = 2**14
 
 
@@ -28,8 +28,8 @@ class Recorded(Task):
             raise BadInput(f"task.data: {config.data} is damaged, or holds objects ({describe(error)})") from error
         self.whole, hashes = whole, _hashes(self.sequences)
         shuffled = hashes.argsort(kind="stable")
-        tenths = hashes[shuffled] // 7 % 10
-        self.rows = {name: shuffled[np.isin(tenths, part) | whole] for name, part in _TENTHS.items()}
+        parts = hashes[shuffled] // 7 % 20
+        self.rows = {name: shuffled[np.isin(parts, part) | whole] for name, part in _TWENTIETHS.items()}
         self._last: tuple[tuple[float, str], np.ndarray] | None = None
 
     def window(self, lam: float, purpose: str) -> np.ndarray:

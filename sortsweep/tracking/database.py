@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sortsweep import files, internals
-from sortsweep.errors import BadInput, SortsweepError, describe, without_password
+from sortsweep.errors import BadInput, SortsweepError, describe
 from sortsweep.folders import RunsFolder
 from sortsweep.store.sqlite import sqlite_uri
 
@@ -31,8 +31,8 @@ def chosen_uri(option: str | None, runs: RunsFolder) -> str | None:
     uri = option or os.environ.get("MLFLOW_TRACKING_URI") or None
     if uri is None:
         return None
-    if re.search(r"://[^/:]*:.*@", without_password(uri)):
-        raise BadInput("the tracking URI's password has a slash or a space. Write them as %2F and %20")
+    if re.search(r"://[^/:]*:(?!\d+/).*[/\s].*@", uri):
+        raise BadInput("the tracking URI's password has a slash or a space. Write them as %2F and %20, and @ as %40")
     if uri.startswith("file:") or not re.match(r"[\w+]+://|databricks", uri):
         raise BadInput(
             "--tracking-uri or MLFLOW_TRACKING_URI names a folder, but MLflow no longer takes a file store. "

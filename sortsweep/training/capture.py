@@ -1,7 +1,9 @@
 """A function as a CUDA graph: one launch instead of hundreds, and no compiler."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,9 +15,23 @@ CHECKED_CALLS = 3
 """Of a graph's first, each is also made eagerly. A graph freezes what Python decides, which one call cannot show."""
 
 
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all captures, since cuBLAS keeps a workspace for each stream."""
+    return torch.cuda.Stream(device)
+
+
 def record(work: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], None], Sequence[Tensor]]:
     """What launches `work`'s kernels again, and the tensors that they then fill."""
-    graph, side, mode = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.get_sync_debug_mode()
+    graph, side, mode = (
+        torch.cuda.CUDAGraph(),
+        _side_stream(torch.cuda.current_device()),
+        torch.cuda.get_sync_debug_mode(),
+    )
+    # Earlier windows' graphs lie in reference cycles. One that is freed during a capture would break it.
+    collecting = gc.isenabled()
+    gc.collect()
+    gc.disable()
     side.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(side):
@@ -28,6 +44,8 @@ def record(work: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], None], Se
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 outputs = work()
     finally:
+        if collecting:
+            gc.enable()
         torch.cuda.set_sync_debug_mode(mode)
         torch.cuda.current_stream().wait_stream(side)
     return graph.replay, outputs

@@ -34,7 +34,7 @@ def pick_device(name: str | None = None) -> torch.device:
     try:
         torch.ones(1, device=device).sum().item()
     except Exception as error:
-        raise SortsweepError(_explain(error)) from error
+        raise SortsweepError(f"{_explain(error)}. With CUDA_VISIBLE_DEVICES set empty, the CPU is used") from error
     return device
 
 

@@ -1,7 +1,7 @@
 """Where and how a recipe is trained. All of it can change a result's last bits."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,10 +42,15 @@ class Runtime:
         cudnn, mkldnn = backends.cudnn, backends.mkldnn
         flags = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
         settings = [(flag, "fp32_precision", "ieee") for flag in flags]
+        settings += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]  # type: ignore[list-item]
         with ExitStack() as stack:
-            for owner, name, value in [*settings, (cudnn, "deterministic", True), (cudnn, "benchmark", False)]:
+            for owner, name, _ in settings:
                 stack.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, value)
+            with suppress(RuntimeError):  # the old switch cannot be read where it disagrees with the new ones
+                stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+                cudnn.allow_tf32 = False  # a model's `cudnn.flags` reads it
+            for setting in settings:
+                setattr(*setting)
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(self.threads)
             # Freeing one large block makes glibc keep freed memory; otherwise each step faults its pages in anew.

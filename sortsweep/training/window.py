@@ -131,6 +131,7 @@ class WindowTraining:
     def _is_learnt(self) -> bool:
         scores = Evaluator(self.recipe, self.parent.model.eval(), self.parent.runtime.device).progress(self.window.lam)
         self.parent.model.train()
+        self.stepper.optimiser.reattach()
         return scores.summary()["accuracy"] >= (self.window.advance_at or 0)
 
     def _seed_users_code(self) -> None:

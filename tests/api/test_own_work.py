@@ -70,3 +70,15 @@ def test_going_on_from_a_model_and_from_a_sweep_and_comparing(runs):
         "Not ranked: they are scored on different tasks (task.sigma_min)"
         in cli("compare", "easy", "first", "--runs", runs)[0]
     )
+
+
+def test_a_sweep_on_recorded_data_follows_its_file_and_is_confirmed(runs, tmp_path):
+    sequences = 0.2 * np.random.default_rng(0).normal(size=(2000, 4, 3)).astype("f4")
+    np.savez(tmp_path / "old.npz", sequences=sequences, scores=sequences[..., 0])
+    recorded = RATES | {"curriculum.lambdas": [0.2, 1e-4]}
+    sortsweep.tune(TINY, recorded | {"task.data": tmp_path / "old.npz"}, trials=1, runs=runs)
+    (tmp_path / "old.npz").rename(tmp_path / "new.npz")
+    status = sortsweep.tune(TINY, recorded | {"task.data": tmp_path / "new.npz", "sweep.seeds": 2}, trials=1, runs=runs)
+    assert [seed["state"] for seed in status["trials"][0]["seeds"]] == ["complete"] * 2
+    paper = sortsweep.confirm("sweep", top=1, seeds=1, runs=runs)["candidates"][-1]["recipe"]
+    assert (paper["task"]["data"], paper["curriculum"]["lambdas"][0]) == (str(tmp_path / "new.npz"), 0.2)

@@ -61,6 +61,10 @@ def test_maps_go_beside_their_picture_over_nothing_else(home):
     results = [sortsweep.evaluate(MODEL, output=name) for name in ("data.png", "data.png", "data.pdf", "x.svg")]
     assert [result["maps"] for result in results] == [str(home / name) for name in [*["data.maps1.npz"] * 3, "x.npz"]]
     assert (home / "data.npz").read_bytes() == mine
+    (home / "fig.png").write_text("mine")
+    assert (
+        len({sortsweep.evaluate(MODEL, output="fig.npz")["heatmap"] for _ in range(2)} - {str(home / "fig.png")}) == 2
+    )
     assert [(home / name).read_bytes()[:4] for name in ("data.png", "data.pdf", "x.svg")] == [
         b"\x89PNG",
         b"%PDF",

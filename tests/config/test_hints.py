@@ -49,7 +49,9 @@ def test_a_suggested_value_is_never_met_with_another_suggestion(key):
     """It may clash with other keys, or lie out of bounds; but it is no spelling mistake, and leads in no circle."""
     for mistake in MISTAKES:
         for suggestion in suggestions(refusal(f"{key}={mistake}")):
-            assert not re.search(r"Write [{\d]|write \{|cannot be a range", refusal(f"{key}={suggestion}")), mistake
+            assert not re.search(
+                r"Write [{\d]|write \{|cannot be a range|whole number", refusal(f"{key}={suggestion}")
+            ), mistake
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,8 @@ def test_a_suggested_value_is_never_met_with_another_suggestion(key):
         ("model.body=cnn,transformer", "Write {values: [cnn, transformer]}"),
         ("seed={values: [0, 1]}", "write `seeds: 3` under `sweep:`"),
         ("seed=[0, 1]", "write `seeds: 3` under `sweep:`"),
+        ("seed=1,2,3", "write `seeds: 3` under `sweep:`"),
+        ("direction=maximize", "each objective has its own direction"),
         ("sweep.direction=maximize", "each objective has its own direction"),
         ("sweep.max_disk=lots", "such as 20GB"),
     ],
@@ -79,8 +83,9 @@ def test_a_pasted_wandb_file_is_shown_in_our_spelling(tmp_path):
         "method: bayes\nmetric: {name: accuracy, goal: maximize}\nparameters:\n"
         "  learning_rate: {distribution: log_uniform_values, min: 1e-4, max: 1e-2}\n"
         "  width: {values: [32, 64]}\n  epochs: {value: 3}\n  dropout: {values: [0, 0.1]}\n"
+        "  optimizer: {values: [adam, sgd]}\n"
     )
-    with pytest.raises(BadInput, match=r"(?s)Weights & Biases.*no key for: dropout") as refused:
+    with pytest.raises(BadInput, match=r"(?s)Weights & Biases.*dropout: sortsweep has no such key") as refused:
         sortsweep.check(path)
     path.write_text(str(refused.value).partition("\n")[2])
     assert sortsweep.check(path)["ranges"] == {

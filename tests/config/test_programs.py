@@ -129,3 +129,32 @@ def test_a_space_that_the_release_stored_keeps_its_constants(tmp_path):
         assert folder.adopt(space := load_space(folder.space_file)) == []
         assert (space.ranges, space.recipe_at({}).model.args) == ({}, args)
     assert "model.args.a.hidden" in space.differences(load_space(stored, {"model.args.b": 1}))
+
+
+def test_chained_reads_and_imports_from_the_projects_root_are_followed(tmp_path):
+    (tmp_path / "models").mkdir()
+    for name in ("a.csv", "b.csv", "out.csv", "models/blocks.py"):
+        (tmp_path / "models" / name.removeprefix("models/")).touch()
+    source = "from models.blocks import *\nread('a.csv').to_numpy()\nopen('b.csv', newline='')\nx.to_csv('out.csv')\n"
+    (tmp_path / "models/nets.py").write_text(source)
+    (tmp_path / "s.yaml").write_text("model: {factory: 'models/nets.py:build'}")
+    assert set(load_recipe(tmp_path / "s.yaml")[0].model.files) == {"a.csv", "b.csv", "models/blocks.py"}
+
+
+def test_a_module_that_is_edited_meanwhile_is_imported_anew(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for width in (5, 66):
+        (tmp_path / "edited.py").write_text(f"import torch\ndef build(n, d): return torch.nn.Linear(d, {width})")
+        assert build_model(tiny({"model.factory": "edited:build"})).out_features == width
+
+
+def test_ties_keep_fractions_and_follow_nested_ranges_and_other_mappings_stay():
+    args = "{n: 4, drop: {same_as: model.args.n, times: 0.05}, act: {lower: 0, upper: 1}, pool: {type: max, step: 2}, "
+    args += "enc: {h: {values: [8, 32]}}, dec: {same_as: model.args.enc}}"
+    found = load_space(TINY, with_args(args)).recipe_at({"model.args.enc.h": 32}).model.args
+    assert (found["drop"], found["dec"], found["act"], found["pool"]["step"]) == (
+        0.2,
+        {"h": 32},
+        {"lower": 0, "upper": 1},
+        2,
+    )

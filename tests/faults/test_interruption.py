@@ -94,13 +94,17 @@ def test_two_sweeps_beside_the_ui_and_clean(runs, tmp_path):
     audit.check_scores(runs, "two")
 
 
+def not_nohup():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 @pytest.fixture
 def held(runs, tmp_path):
     """Starts a sweep in a process group of its own, and returns once its trial is in its second window."""
 
     def begin(*options):
         path = space_file(tmp_path / "slow.yaml", faulty(tmp_path, pause=0.4))
-        process = start("tune", path, *options, "--runs", runs, start_new_session=True)
+        process = start("tune", path, *options, "--runs", runs, start_new_session=True, preexec_fn=not_nohup)
         wait_until(lambda: steps(tmp_path) > 8 or process.poll() is not None)
         return process
 

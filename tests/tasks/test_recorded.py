@@ -30,9 +30,9 @@ def rows(task, purpose, lam=1e-9):
 def test_no_sequence_is_in_two_sets_even_as_a_shuffled_copy(tmp_path):
     twice = np.concatenate([SEQUENCES, SEQUENCES[:, ::-1]])
     task = build_task(tiny(saved(tmp_path / "d.npz", sequences=twice, scores=twice[..., 0])).task)
-    sets = [rows(task, purpose) for purpose in ("training", "validation", "test")]
+    sets = [rows(task, purpose) for purpose in ("training", "progress", "validation", "test")]
     assert len(set.union(*sets)) == sum(map(len, sets))
-    assert [len(found) for found in sets] == pytest.approx([2400, 300, 300], abs=50)
+    assert [len(found) for found in sets] == pytest.approx([2250, 150, 300, 300], abs=50)
 
 
 def test_a_window_is_the_sequences_at_least_that_easy(tmp_path):

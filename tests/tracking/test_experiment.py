@@ -91,7 +91,12 @@ def test_no_password_reaches_a_log(runs, caplog, uri):
 
 @pytest.mark.parametrize(
     ("uri", "advice"),
-    [("https://me:hun/ter2@host", "%2F"), ("file:./mlruns", "sqlite:///"), ("mlruns", "no longer takes a file store")],
+    [
+        ("https://me:hun/ter2@host", "%2F"),
+        ("https://me:h@un/ter2@host", "%2F"),
+        ("file:./mlruns", "sqlite:///"),
+        ("mlruns", "no longer takes a file store"),
+    ],
 )
 def test_a_uri_that_cannot_work_is_refused(runs, uri, advice):
     with pytest.raises(BadInput, match=advice) as refusal:

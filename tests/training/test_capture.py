@@ -59,7 +59,8 @@ def errors(recipe, device, captured):
 
 
 def awkward(habit):
-    return tiny({"model": {"factory": f"{ROOT / 'tests/awkward.py'}:build", "args": {"habit": habit}}})
+    adaptive = {"curriculum.advance_at": 1}  # so that the model is also run between its steps
+    return tiny(adaptive | {"model": {"factory": f"{ROOT / 'tests/awkward.py'}:build", "args": {"habit": habit}}})
 
 
 OPTIMISERS = [

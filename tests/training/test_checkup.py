@@ -64,7 +64,7 @@ def test_every_check_holds_on_a_gpu():
             "535.104.05  CUDA Version: 12.2",
             r"driver 535\.104\.05 .* too old .* CUDA 13\.0\. .*torch==2\.\d+\.\d\+cu126",
         ),
-        ("470.82.01  CUDA Version: 11.4", r"driver 470\.82\.01 .* Update the driver$"),
+        ("470.82.01  CUDA Version: 11.4", r"driver 470\.82\.01 .* Update the driver\. With"),
         ("580.65.06  CUDA Version: 13.0", "cannot use this GPU"),
     ],
 )

@@ -79,6 +79,8 @@ def test_training_runs_at_full_precision_and_gives_settings_back(request):
     with torch.autocast("cpu"), Runtime(CPU).active():
         assert torch.backends.cuda.matmul.fp32_precision == "ieee"
         assert torch.backends.cudnn.rnn.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
         assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
