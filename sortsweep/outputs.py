@@ -12,27 +12,8 @@ from sortsweep.errors import BadInput
 from sortsweep.folders import StrPath
 
 _STREAMS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
-_KINDS = [
-    ".py",
-    ".db",
-    ".safetensors",
-    ".npy",
-    ".npz",
-    ".pt",
-    ".pkl",
-    ".csv",
-    ".json",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".md",
-    ".html",
-    ".pdf",
-    ".svg",
-    ".png",
-    ".jpg",
-    ".zip",
-]
+_KINDS = (".py", ".db", ".safetensors", ".npy", ".npz", ".pt", ".pkl", ".csv", ".json", ".yaml", ".yml", ".toml")
+_PICTURES = (".html", ".pdf", ".svg", ".png", ".jpg")
 _STORED = ("space.yaml", "recipe.yaml", "*.json", "*.db", "*.safetensors", "*.log")
 
 
@@ -55,7 +36,7 @@ class Output:
         if path.is_dir() or any(parent.is_file() for parent in path.parents):
             raise BadInput(f"cannot write {given}: it is a folder, or lies within a file")
         ending = path.suffix.lower() if path.suffix[1:2].isalpha() else ""  # not a date or a version
-        if any_name and ending not in (*endings, *_KINDS):
+        if any_name and ending not in (*endings, *_KINDS, *_PICTURES):
             ending = ""
         if str(path).startswith(_STREAMS) or (path.exists() and not path.is_file()):
             return cls(path, ending if ending in endings else "", True)

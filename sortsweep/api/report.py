@@ -34,7 +34,7 @@ def report(
     target = Output.at(output or folder.report_file, (".html", ".htm", ".pdf"), reads=[sweep])
     if ending not in canvas.ENDINGS:
         raise BadInput(f"--format needs pdf, svg or png, but is {figure_format!r}")
-    page, written = publishing.build_report(folder, runs_folder), []
+    page, written = publishing.build_report(folder, runs_folder, folder.is_running()), []
     for name, plot in page.plots.items() if figures is not None else ():
         picture, data = (Output.at(Path(figures or ".", name + kind), [kind]) for kind in (ending, ".csv"))
         picture.write(canvas.render(plot.figure, ending))

@@ -103,7 +103,7 @@ def tune(
     if session.timed_out:
         listener.say("Time is up. Unfinished trials are saved: the same command goes on with them.")
     elif len(known) < loaded.trials:
-        listener.say(f"The space is used up: all {len(known)} different trainings in it have been tried.")
+        listener.say(f"The space is used up: it holds no training beyond the {len(known)} that were tried.")
     if known and all(trial.state == "failed" for trial in known):
         raise SortsweepError(f"every trial failed: {next(iter(known)).reason}. Mend the cause, then add --retry-failed")
     return sweep_status(folder)

@@ -39,11 +39,11 @@ def views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunView]:
     return [parent, *(RunView.of(job, True, folder.space.sweep.score) for trial in trials for job in trial.jobs)]
 
 
-def build_report(folder: SweepFolder, runs: RunsFolder) -> "Report":
+def build_report(folder: SweepFolder, runs: RunsFolder, running: bool = False) -> "Report":
     from sortsweep.reports.page import Report  # matplotlib, which need not delay a sweep's start
 
-    trials = folder.trials()
-    return Report(folder, trials, sweep_status(folder, trials), FolderStore(runs.windows), runs.root)
+    status = sweep_status(folder, trials := folder.trials())
+    return Report(folder, trials, {**status, "running": running}, FolderStore(runs.windows), runs.root)
 
 
 def attachments(folder: SweepFolder, runs: RunsFolder, report: "Report | None" = None) -> dict[str, bytes]:

@@ -104,13 +104,13 @@ def against(key: str, range_: Range, trials: Sequence[Trial], metric: str = "acc
 
 
 def importances(shares: Mapping[str, float]) -> Plot:
-    figure, axes = new(1 + 0.28 * len(shares), xlabel="importance (PED-ANOVA)")
+    figure, axes = new(1 + 0.28 * len(shares), xlabel="share of the ranking explained")
     names = sorted(shares, key=lambda name: shares[name])
     bars = axes.barh(range(len(names)), [shares[name] for name in names], color=BLUE)
     axes.set_yticks(range(len(names)), [plain(name.partition(".")[2], 20) for name in names])
     axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.margins(x=0.15)
-    caption = "How much each key sets the best quarter apart from all trials, pruned and diverged ones included."
+    caption = "How much each key alone explains, with pruned and diverged trials ranked last. Keys may overlap."
     return Plot(figure, caption, [{"key": name, "importance": shares[name]} for name in reversed(names)])
 
 

@@ -1,14 +1,13 @@
 """Which searched keys matter."""
 
-import warnings
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-import optuna
+import numpy as np
 
 from sortsweep.config.space import Space
 from sortsweep.search import selection
-from sortsweep.search.distributions import distributions, encode
-from sortsweep.search.study import new_study
 from sortsweep.search.trial import Trial
 
 
@@ -17,18 +16,28 @@ def trials_needed(space: Space) -> int:
 
 
 def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
-    """How much each searched key decides which trials are the best quarter; nothing for too few trials.
+    """The share of the ranking's variance that each key explains on its own, less what chance would.
 
-    A pruned or diverged trial has no final score, but is known not to be among the best.
+    That is the Kruskal-Wallis test's eta squared. A pruned or diverged trial has no final score, and ranks last.
     """
-    complete = selection.ranked(trials, [space.sweep.score])
-    order = [*complete, *(trial for trial in trials if trial.state == "pruned" or trial.diverged)]
-    if len(order) < trials_needed(space) or len(complete) < 2 or not space.ranges:
+    losses = {trial: selection.loss(trial.metrics, space.sweep.score) for trial in trials if trial.state == "complete"}
+    losses |= {trial: np.inf for trial in trials if trial.state == "pruned" or trial.diverged}
+    if len(losses) < trials_needed(space) or len(set(losses.values())) < 2:
         return {}
-    study, known = new_study(["error"]), distributions(space.ranges)
-    for place, trial in enumerate(order):
-        params = encode(space.ranges, trial.proposal.params)
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=known, value=place))
-    with warnings.catch_warnings(action="ignore"):
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=min(0.25, len(complete) / len(order)))
-        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+    from scipy.stats import kruskal  # most of a second
+
+    found = {}
+    for key in space.ranges:
+        groups = defaultdict[object, list[float]](list)
+        for group, loss in zip(_groups([trial.proposal.params[key] for trial in losses]), losses.values(), strict=True):
+            groups[group].append(loss)
+        if 1 < (count := len(groups)) < len(losses):
+            found[key] = max(float(kruskal(*groups.values()).statistic - count + 1) / (len(losses) - count), 0)
+    return found
+
+
+def _groups(values: list[Any]) -> list[object]:
+    """Many numbers fall into thirds."""
+    if all(type(value) in (int, float) for value in values) and len(set(values)) > 4:
+        return list(np.searchsorted(np.quantile(values, [1 / 3, 2 / 3]), values))
+    return [repr(value) for value in values]

@@ -134,6 +134,7 @@ def test_the_report_fits_a_phone(sweep):
         page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         expect(page.get_by_text("The best of 4 complete trials")).to_be_in_viewport()
+        assert "Still running" not in page.content()
         shrunk = page.evaluate("[...document.images].map(image => image.width / image.naturalWidth * 160 / 72)")
         assert len(shrunk) == 9 and min(shrunk) > 1  # so 10 points of a plot's text are over 10 pixels
 

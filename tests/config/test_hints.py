@@ -26,7 +26,7 @@ MISTAKES = [
     "[0.1, 0.2]",
     "[cnn, transformer]",
 ]
-MISTAKES += ["{low: 8, high: 16}", "{choices: [8, 16]}", "choice(8, 16)", "interval(0.1, 0.2)"]
+MISTAKES += ["{low: 8, high: 16}", "{choices: [8, 16]}", "choice(8, 16)", "interval(8, 16)"]
 
 
 def refusal(*overrides):

@@ -211,9 +211,14 @@ def test_data_and_code_reach_a_node_that_cannot_see_them(nodes, runs, tmp_path):
     np.savez(mine / "d.npz", sequences=sequences, scores=sequences[..., 0])
     add(nodes, "head", num_cpus=0)
     hide = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', mine]
-    join = ray_command(
-        "start", "--block", "--address", nodes.address, "--node-ip-address", "127.0.0.1", "--num-cpus", 2
-    )
+    code = f"""  # `ray start` joins no cluster that keeps to loopback
+import signal
+from ray._private import node, parameter
+place = dict(gcs_address={nodes.address!r}, node_ip_address="127.0.0.1", min_worker_port=0, max_worker_port=0)
+node.Node(parameter.RayParams(**place, num_cpus=2, dashboard_agent_listen_port=0), head=False)
+signal.pause()
+"""
+    join = [sys.executable, "-c", code]
     with guarding() as mark:
         subprocess.Popen([*hide, *join], env=os.environ | mark | {"RAY_worker_niceness": "0"})
         path = space_file(tmp_path / "far.yaml", overrides)

@@ -30,7 +30,7 @@ def test_the_key_that_gets_trials_pruned_is_important():
         )
         for k in range(24)
     ]
-    assert importances(space, trials)["model.norm"] > 0.5
+    assert importances(space, trials) == pytest.approx({"model.norm": 0.85, "training.lr": 0}, abs=0.03)
     assert importances(space, trials[:9]) == {}
 
 
