@@ -92,12 +92,20 @@ class Edge(TypedDict):
     wider: Tree
 
 
+class Branch(TypedDict):
+    trial: int
+    windows: int
+    """It has so many of that trial's."""
+    moves: dict[str, float]
+
+
 class TrialSummary(TypedDict):
     number: int
     name: str
     state: str
     reason: str | None
     params: Tree
+    branch: Branch | None
     metrics: Mapping[str, Any]
     """`Metrics`, the mean over its seeds; before the first window's end, each is None."""
     unfinished: bool

@@ -3,6 +3,7 @@
 from benchmarks.common import ROOT as ROOT
 from sortsweep.config.loading import load_recipe
 from sortsweep.listener import Listener
+from sortsweep.store.results import WindowResult
 from sortsweep.store.windows import MemoryStore
 from sortsweep.training.curriculum import CurriculumRun
 from sortsweep.training.runtime import choose_runtime
@@ -48,3 +49,8 @@ class Heard(Listener):
         self.text += f"{message}\n"
 
     warn = say
+
+
+def window(accuracy, flops=1):
+    metrics = {"accuracy": accuracy, "error": 0.5, "precision_limit": None, "precision_saturated": False}
+    return WindowResult(1, "", 1, 1, 1, 1, metrics | {"parameters": 1, "flops": flops}, {}, 0, 0, False)

@@ -64,9 +64,9 @@ def tune(
     from sortsweep.jobs.overview import sweep_status
     from sortsweep.jobs.session import Session
     from sortsweep.search import selection
+    from sortsweep.search.branching import proposer_for
     from sortsweep.search.earlier import carry_over
     from sortsweep.search.folder import LostSpace, SweepFolder
-    from sortsweep.search.proposers import SearchProposer
     from sortsweep.search.study import read_trials
 
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed, seconds, reuse, callbacks)
@@ -97,7 +97,7 @@ def tune(
             if (left := loaded.possible_trials - finished) > 0:
                 so_far, cost = f" ({finished} already finished)" if finished else "", expected_cost(examples, left)
                 listener.say(f"Sweep {folder.name}: {left} trials{so_far}, about {describe_cost(cost)}.")
-            proposer = SearchProposer(loaded, study, folder.earlier(earlier))
+            proposer = proposer_for(loaded, study, folder.earlier(earlier))
             session.run(proposer, loaded.sweep, examples, folder.name, lambda: folder.write_best(list(known)))
             folder.write_best(list(known))
     if session.timed_out:

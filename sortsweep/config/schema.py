@@ -260,7 +260,7 @@ class Sweep(Section):
     objective: Annotated[
         Annotated[Objective, Tag(ONE)] | Annotated[list[Objective], Field(min_length=1), Tag(MANY)], _BY_SHAPE
     ] = "accuracy"
-    sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
+    sampler: Annotated[Literal["tpe", "branch", "random", "grid"], AnyCase] = "tpe"
     pruning: Annotated[Literal["none", "asha", "median", "hopeless"], AnyCase, _keyword("hopeless", "none")] = "none"
     seed: Seed = 0
     """The sampler's."""

@@ -46,7 +46,7 @@ class Space:
 
     @property
     def possible_trials(self) -> int:
-        return min(self.trials, self.size or self.trials)
+        return min(self.trials, self.size) if self.size and self.sweep.sampler != "branch" else self.trials
 
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         data = copy.deepcopy(self.base)

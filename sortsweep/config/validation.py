@@ -31,7 +31,7 @@ SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `swe
 _NO_DIRECTION = "Remove it: each objective has its own direction, and a task's own metric is min:NAME or max:NAME"
 _OTHER_TOOLS = dict.fromkeys(["direction", "mode", "goal"], _NO_DIRECTION) | {
     "metric": "Write `objective: accuracy` under `sweep:`",
-    "method": "Write `sampler: tpe`, or random or grid, under `sweep:`",
+    "method": "Write `sampler: tpe`, or branch, random or grid, under `sweep:`",
 }
 """Keys that other tuners have, under `sweep`."""
 _SYNONYMS = {"learning_rate": "lr", "epochs": "iterations", "num_samples": "trials", "depth": "layers"}

@@ -23,7 +23,7 @@ from sortsweep.results import Status, believed, in_ranking_order
 from sortsweep.search import importances, selection
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.study import read_trials
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Trial, roots
 from sortsweep.store.windows import FolderStore, Record
 
 _MOST_MAPS, _MOST_KEYS, _LEADERS = 9, 24, 3
@@ -55,8 +55,9 @@ class Report:
             found["tree"] = leaders.tree(scored)
         if shares := importances.importances(space, self.trials):
             found["importances"] = plots.importances(shares)
-        for key, range_ in list(space.ranges.items())[:_MOST_KEYS] if scored else ():
-            found["score_by_" + re.sub(r"\W", "_", key)[:100]] = plots.against(key, range_, scored, self.metric)
+        points = roots(scored)
+        for key, range_ in list(space.ranges.items())[:_MOST_KEYS] if points else ():
+            found["score_by_" + re.sub(r"\W", "_", key)[:100]] = plots.against(key, range_, points, self.metric)
         return found
 
     @cached_property
@@ -112,6 +113,7 @@ class Report:
             "png": lambda name: f"data:image/png;base64,{base64.b64encode(self.png(name)).decode()}",
             "believed": believed,
             "show": words.show,
+            "show_params": words.show_params,
             "limit": words.show_limit,
             "interval": words.show_interval,
         }

@@ -6,6 +6,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+_NESTED = ("fresh", "best_fresh", "branch")
+"""None, or a dict."""
+
 
 def to_csv(found: Mapping[str, Any]) -> str:
     """A `status` as a table: one row a window, a trial or a sweep."""
@@ -13,7 +16,7 @@ def to_csv(found: Mapping[str, Any]) -> str:
 
 
 def _flat(item: Mapping[str, Any]) -> dict[str, Any]:
-    row = {key: value for key, value in item.items() if not isinstance(value, dict) and "fresh" not in key}
+    row = {key: value for key, value in item.items() if not isinstance(value, dict) and key not in _NESTED}
     for nested in ("metrics", "best_metrics", "counts", "params"):
         row |= item.get(nested) or {}
     if fresh := item.get("fresh") or item.get("best_fresh"):

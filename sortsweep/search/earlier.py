@@ -11,7 +11,7 @@ from sortsweep.config.ranges import Interval
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params, Space
 from sortsweep.search import selection
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Trial, roots
 
 STARTS = 3
 
@@ -25,6 +25,7 @@ class Earlier:
 
 
 def carry_over(ranked: Sequence[Trial], space: Space) -> Earlier:
+    ranked = roots(ranked)
     points = [_nearest(trial.recipe, space) for trial in ranked]
     known = [
         {"params": params, "values": selection.told(trial, space.sweep.objectives)}

@@ -10,7 +10,7 @@ from sortsweep.config.ranges import Choice, Interval, Range, read_range
 from sortsweep.config.space import Space
 from sortsweep.results import Edge, Tree
 from sortsweep.search import selection
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Trial, roots
 
 _LEADERS, _MIN_TRIALS = 3, 6
 _MARGIN = 0.1
@@ -19,7 +19,7 @@ _MARGIN = 0.1
 
 def edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
     """Where the best trial and one more of the best three are at one end, and a value beyond it can be built."""
-    ranked, found = selection.ranked(trials, space.sweep.objectives), list[Edge]()
+    ranked, found = selection.ranked(roots(trials), space.sweep.objectives), list[Edge]()
     for key, range_ in space.ranges.items() if len(ranked) >= _MIN_TRIALS else ():
         ends = [_end(range_, trial.proposal.params.get(key)) for trial in ranked[:_LEADERS]]
         if not ends[0] or ends.count(ends[0]) < 2:

@@ -20,7 +20,7 @@ from sortsweep.results import Confirmation
 from sortsweep.search import selection, standing
 from sortsweep.search.earlier import Earlier
 from sortsweep.search.study import FILE_NAME, Study, read_trials
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Trial, roots
 
 _SPACE = "space.yaml"
 
@@ -150,7 +150,7 @@ class SweepFolder:
                 (params := trial.proposal.params).keys() == space.ranges.keys()
                 and all(value in space.ranges[key] for key, value in params.items())
                 and training_identity(space.recipe_at(params)) == training_identity(trial.recipe)
-                for trial in study.trials.values()
+                for trial in roots(study.trials.values())
             )
 
     def winner(self, trials: list[Trial]) -> tuple[Trial | None, bool]:

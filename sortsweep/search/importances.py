@@ -8,7 +8,7 @@ import numpy as np
 
 from sortsweep.config.space import Space
 from sortsweep.search import selection
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Trial, roots
 
 
 def trials_needed(space: Space) -> int:
@@ -20,6 +20,7 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
 
     That is the Kruskal-Wallis test's eta squared. A pruned or diverged trial has no final score, and ranks last.
     """
+    trials = roots(trials)
     losses = {trial: selection.loss(trial.metrics, space.sweep.score) for trial in trials if trial.state == "complete"}
     losses |= {trial: np.inf for trial in trials if trial.state == "pruned" or trial.diverged}
     if len(losses) < trials_needed(space) or len(set(losses.values())) < 2:

@@ -19,10 +19,11 @@ from sortsweep.search import racing, selection
 from sortsweep.search.distributions import decode, distributions, encode
 from sortsweep.search.earlier import Earlier
 from sortsweep.search.study import Study, new_study, optuna_state
-from sortsweep.search.trial import Proposal, Trial
+from sortsweep.search.trial import Proposal, Trial, roots
 
-_TPE_TRIES, _TRIES = 5, 300
+_TPE_TRIES, TRIES = 5, 300
 _LISTABLE = 10**6
+_LEARNING = ("tpe", "branch")
 
 
 class Proposer(Protocol):
@@ -75,7 +76,7 @@ class SearchProposer:
         self.space, self.study, self.earlier = space, study, earlier or Earlier()
         self.ranges: Mapping[str, Range] = space.ranges
         self.used_up = False
-        learns = space.sweep.sampler == "tpe" and space.trials < (space.size or math.inf)
+        learns = space.sweep.sampler in _LEARNING and space.trials < (space.size or math.inf)
         self.parallel = max(space.trials // 4, 4) if learns else space.trials
         self._distributions = distributions(space.ranges)
         self._open: dict[str, optuna.Trial] = {}
@@ -126,6 +127,8 @@ class SearchProposer:
     def tell(self, trial: Trial) -> None:
         if trial.proposal.repeats is not None:  # a mean has changed, and Optuna cannot be told twice
             self._replayed = False
+        if trial.proposal.branch:
+            return
         if not self._replayed or (asked := self._open.pop(_identity(trial.proposal.params), None)) is None:
             return
         state, values = optuna_state(trial), selection.told(trial, self.study.objectives)
@@ -138,13 +141,13 @@ class SearchProposer:
         self._copy.sampler = optuna.samplers.RandomSampler()
         for point in self.earlier.known:
             self._copy.tell(self._ask(point["params"]), point["values"])
-        for trial in self.study.trials.values():
+        for trial in roots(self.study.trials.values()):
             self._keep(trial.proposal.params, self._ask(trial.proposal.params))
             if trial.state != "running":
                 self.tell(trial)
 
     def _search(self, fixed: Params) -> Params | None:
-        for attempt in range(1 if len(fixed) == len(self.ranges) else _TRIES):
+        for attempt in range(1 if len(fixed) == len(self.ranges) else TRIES):
             self._copy.sampler = self._sampler(attempt)
             asked = self._ask(fixed)
             params = decode(self.ranges, asked.params)
@@ -159,7 +162,7 @@ class SearchProposer:
     def _sampler(self, attempt: int) -> optuna.samplers.BaseSampler:
         """Seeded by the trial's position, so that a resumed sweep does not draw its first points again."""
         seed = random.Random(f"{self.space.sweep.seed} {len(self.study.trials)} {attempt}").getrandbits(32)
-        if self.space.sweep.sampler != "tpe" or attempt >= _TPE_TRIES:
+        if self.space.sweep.sampler not in _LEARNING or attempt >= _TPE_TRIES:
             return optuna.samplers.RandomSampler(seed)
         # Optuna's default of 10 random trials would leave a small sweep without any search.
         return optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(max(len(self.ranges), 4), 6))

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from sortsweep.config.schema import COSTS, Sweep
 from sortsweep.search import selection
@@ -39,4 +40,4 @@ def _losses(trial: Trial, objective: str) -> Sequence[float]:
 def next_seed(trial: Trial) -> Proposal:
     seed = (trial.recipe.seed + len(trial.jobs)) % 2**63
     recipe = trial.recipe.model_copy(update={"seed": seed})
-    return Proposal(recipe, trial.proposal.params, f"{trial.name}, seed {seed}", repeats=trial.number)
+    return replace(trial.proposal, recipe=recipe, label=f"{trial.name}, seed {seed}", repeats=trial.number)

@@ -108,8 +108,8 @@ class Study:
         described = asdict(proposal) | {"recipe": proposal.recipe.to_dict()}
         template = optuna.trial.create_trial(
             state=TrialState.RUNNING,
-            params=encode(ranges, proposal.params),
-            distributions=distributions(ranges),
+            params=None if proposal.branch else encode(ranges, proposal.params),
+            distributions=None if proposal.branch else distributions(ranges),
             user_attrs={"number": trial.number, "proposal": described},
         )
         self._storage.create_new_trial(self._id, template)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, cast
@@ -11,7 +11,7 @@ from sortsweep.config import schedule
 from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params
-from sortsweep.results import Fresh, Metrics, SeedSummary, TestScores, TrialSummary
+from sortsweep.results import Branch, Fresh, Metrics, SeedSummary, TestScores, TrialSummary
 from sortsweep.store.results import WindowResult
 
 State = Literal["complete", "pruned", "failed", "running"]
@@ -29,6 +29,8 @@ class Proposal:
     """The windows on whose test sets the final model is scored. A search has none."""
     repeats: int | None = None
     """The trial that this trains again, on another seed."""
+    branch: Branch | None = None
+    """A branch is no point of the space: its `params` have its schedule as lists."""
 
 
 @dataclass(eq=False)
@@ -119,6 +121,7 @@ class Trial:
             "state": self.state,
             "reason": self.reason,
             "params": self.proposal.params,
+            "branch": self.proposal.branch,
             "metrics": self.metrics if self.windows or self.diverged else nothing,
             "unfinished": not self.has_result,
             "seeds": seeds,
@@ -128,6 +131,11 @@ class Trial:
             "windows_trained": len(self.windows) - reused,
             "windows_reused": reused,
         }
+
+
+def roots(trials: Iterable[Trial]) -> list[Trial]:
+    """Those that are points of the space."""
+    return [trial for trial in trials if trial.proposal.branch is None]
 
 
 def chance(recipe: Recipe) -> float | None:

@@ -49,7 +49,7 @@ class RunView:
             scores = {name: value for name, value in known.items() if isinstance(value, float)} | {"seeds": count}
         name = trial.name if state == "running" else f"{trial.name} · {ending}"
         listed = "" if trial.proposal.repeats is not None else "trials" if state == "complete" else "unfinished"
-        untrained, params = next(iter(trial.keys), None), trial.proposal.params
+        untrained, params, branch = next(iter(trial.keys), None), trial.proposal.params, trial.proposal.branch
         return cls(
             str(trial.number),
             name,
@@ -61,6 +61,7 @@ class RunView:
             trial.reason,
             listed,
             scores,
+            "It leaves [trial {trial}](<<{trial}>>) after window {windows}.".format(**branch) if branch else "",
         )
 
 

@@ -59,6 +59,18 @@ def test_a_sweep_is_extended_until_its_space_is_used_up(runs):
         sortsweep.tune(finite, {"training.lr": 0.5}, runs=runs)
 
 
+def test_branches_share_their_parents_windows_and_replay(runs):
+    tree = space(RATES | {"sweep.sampler": "branch", "sweep.seeds": 2})
+    sortsweep.tune(tree, trials=3, runs=runs)
+    status = sortsweep.tune(tree, trials=6, runs=runs)
+    branches = [trial for trial in status["trials"] if trial["branch"]]
+    assert len(branches) >= 3
+    assert all(trial["windows_reused"] >= trial["branch"]["windows"] >= 1 for trial in branches)
+    recipe = load_recipe(sortsweep.best("sweep", trial=branches[-1]["number"], runs=runs)["recipe"])[0]
+    assert fresh_metrics(recipe) == branches[-1]["seeds"][0]["metrics"]
+    audit.check_mlflow(runs, "sweep")
+
+
 def test_a_moved_folder_and_a_deleted_experiment(runs, tmp_path):
     status = sortsweep.tune(space(RATES), trials=1, runs=runs)
     moved = shutil.move(runs, tmp_path / "ailleurs à #2?")

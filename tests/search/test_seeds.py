@@ -5,7 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import TINY, tiny
+from support import TINY, tiny, window
 
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Sweep
@@ -13,12 +13,6 @@ from sortsweep.search import selection, standing
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study, read_trials
 from sortsweep.search.trial import Proposal, Trial
-from sortsweep.store.results import WindowResult
-
-
-def window(accuracy, flops=1):
-    metrics = {"accuracy": accuracy, "error": 0.5, "precision_limit": None, "precision_saturated": False}
-    return WindowResult(1, "", 1, 1, 1, 1, metrics | {"parameters": 1, "flops": flops}, {}, 0, 0, False)
 
 
 def race(folder, table, seeds=3, **sweep):
