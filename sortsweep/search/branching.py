@@ -45,7 +45,7 @@ def grow(parent: Recipe, moves: dict[str, float], least: int, most: int) -> Reci
     rows = [(lam, window.iterations, window.lr) for lam, window in zip(lambdas, windows, strict=True)]
     (before, count, _), (old, _, rate), last = rows[kept - 1], rows[kept], rows[-1]
     lam = float(f"{before * (old / before) ** moves['stride']:.3g}")
-    tail = [row for row in rows[kept + 1 : -1] if row[0] < lam] + [last]
+    tail: list[tuple[float, float, float]] = [*(row for row in rows[kept + 1 : -1] if row[0] < lam), last]
     if lam > last[0]:
         tail.insert(0, (lam, count * moves["length"], rate * (lam / old) ** parent.training.lr_coupling))
     total = round(least + moves["budget"] * (most - least))
