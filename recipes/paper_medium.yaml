@@ -1,5 +1,5 @@
 # paper_small.yaml on eight times the data: four times the steps, at twice the batch. docs/results.md has its scores.
-# Cost: 2.9e13 FLOPs; about 15 minutes on one core. Without a C++ compiler, twice as long.
+# Cost: 2.9e13 FLOPs; 15 to 25 minutes on one core. Without a C++ compiler, twice as long.
 model: {width: 32, layers: 4, heads: 8, ff_width: 32}
 
 training:
