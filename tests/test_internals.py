@@ -45,7 +45,8 @@ def test_no_other_module_uses_a_private_name():
             found.add(ast.unparse(node))
         elif isinstance(node, ast.keyword) and re.match(r"_[a-z]", node.arg or ""):
             found.add(node.arg)
-    assert {name for name in found if not name.startswith("self.")} == {"torch._dynamo", "os._exit", "node._fields"}
+    foreign = {name for name in found if not name.startswith(("self.", "super()."))}
+    assert foreign == {"torch._dynamo", "os._exit", "node._fields"}
 
 
 def test_what_is_imported_is_declared_at_the_tested_version():

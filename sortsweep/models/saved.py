@@ -123,8 +123,6 @@ def _read(path: Path) -> tuple[Weights, Recipe]:
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         way_on = "Restore it from a copy, or run its `sortsweep train` again"
         raise BadInput(f"{path} is damaged, or is not a sortsweep model ({describe(error)}). {way_on}") from error
-    if problems := checks.conflicts(recipe):
-        raise BadInput(f"{path} holds a recipe that cannot be built: {problems[0]}")
     return weights, recipe
 
 
@@ -169,6 +167,8 @@ def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
     if not (path := model_file(path)).is_file():
         raise BadInput(f"there is no model at {path}. `sortsweep train` prints where it saves one")
     weights, recipe = _read(path)
+    if problems := checks.conflicts(recipe):
+        raise BadInput(f"{path} holds a recipe that cannot be built: {problems[0]}")
     require_trust(path, recipe.model.factory, allow_factory)
     try:
         return SavedModel(_fitted(build_model(recipe), weights), recipe)
