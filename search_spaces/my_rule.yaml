@@ -1,5 +1,5 @@
 # Your own score rule: sort by length, which no linear projection gives. docs/your-own-task.md has its scores.
-# Cost: about 3e11 FLOPs; 2 minutes on two cores.
+# Cost: about 1e11 FLOPs; 1 to 2 minutes on two cores.
 sweep: {trials: 8}
 task: {factory: my_rule.py:build, length: 5, dim: 3, mu: [-2, 2], sigma_min: 1e-3, sigma_max: 2}
 model: {width: 16, layers: 1, heads: 2, head: rank}
