@@ -2,7 +2,7 @@
 # The model is a small one, and the optimiser is SOAP rather than Adam; paper.yaml has the paper's own, for GPUs.
 # Cost: about 1.2e13 FLOPs; 6 minutes on two cores. Without a C++ compiler, twice as long.
 sweep:
-  trials: 20
+  trials: 16
   sampler: branch   # two trials in three go on from the best one's stored windows
   start_from:
     # A plain schedule with a tuned rate is a strong start.
