@@ -1,6 +1,6 @@
 # Which lambda schedule, budget and size teach the paper's Transformer the paper's full task?
 # The model is a small one, and the optimiser is SOAP rather than Adam; paper.yaml has the paper's own, for GPUs.
-# Cost: about 1.2e13 FLOPs; 6 minutes on two cores. Without a C++ compiler, twice as long.
+# Cost: about 1.2e13 FLOPs; 8 minutes on two cores. Without a C++ compiler, twice as long.
 sweep:
   trials: 16
   sampler: branch   # two trials in three go on from the best one's stored windows
