@@ -11,6 +11,7 @@ from sortsweep.errors import SortsweepError, without_password
 from sortsweep.folders import RunsFolder
 from sortsweep.jobs.overview import sweep_status
 from sortsweep.listener import Listener
+from sortsweep.search import branching
 from sortsweep.search.folder import SweepFolder
 from sortsweep.search.study import FILE_NAME, Study
 from sortsweep.search.trial import Trial
@@ -29,12 +30,13 @@ def views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunView]:
     """The parent's, then every training's, as they stand while none is running."""
     trials = folder.trials()
     status = sweep_status(folder, trials)
+    searched = [*(branching.LISTS if folder.space.sweep.sampler == "branch" else ()), *folder.space.ranges]
     parent = RunView(
         PARENT,
         folder.name,
         state,
         note=notes.of_sweep(status, runs.root, folder.confirmation()),
-        pages=saved_views(folder.space.sweep.score, list(folder.space.ranges)),
+        pages=saved_views(folder.space.sweep.score, searched),
     )
     return [parent, *(RunView.of(job, True, folder.space.sweep.score) for trial in trials for job in trial.jobs)]
 

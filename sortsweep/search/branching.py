@@ -20,7 +20,8 @@ from sortsweep.search.proposers import TRIES, SearchProposer
 from sortsweep.search.study import Study, new_study
 from sortsweep.search.trial import Proposal, Trial, roots
 
-_LISTS = ("lambdas", "iterations", "lrs")
+LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs")
+"""The keys that say what a branch is."""
 ROOT_EVERY = 3
 """One trial in so many is a point of the space, as under `tpe`."""
 MOVES: dict[str, BaseDistribution] = {
@@ -91,7 +92,7 @@ class BranchProposer(SearchProposer):
             if not checks.conflicts(recipe) and (identity := training_identity(recipe)) not in self._seen:
                 self._seen.add(identity)
                 params = {key: value for key, value in parent.proposal.params.items() if not _is_replaced(key)}
-                params |= {f"curriculum.{key}": getattr(recipe.curriculum, key) for key in _LISTS}
+                params |= {key: getattr(recipe.curriculum, key.removeprefix("curriculum.")) for key in LISTS}
                 branch = Branch(trial=parent.number, windows=kept_windows(parent.recipe, moves), moves=moves)
                 return Proposal(recipe, params, branch=branch)
         return None

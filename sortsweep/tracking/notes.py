@@ -10,7 +10,7 @@ from sortsweep.results import Confirmation, Status
 from sortsweep.store.results import WindowResult
 from sortsweep.tracking.view import PARENT, RunView, heatmap_path
 
-_MOST_ROWS = 24
+_MOST_ROWS = 20
 """A description has room for 5,000 characters."""
 
 
@@ -43,8 +43,13 @@ def _table(run: str, windows: Sequence[WindowResult]) -> str:
     rows, stride = [], -(-len(windows) // _MOST_ROWS) or 1
     for w in windows[::-stride][::-1]:
         steps = w.steps - (windows[w.number - 2].steps if w.number > 1 else 0)
-        scores = f"{w.window['accuracy']:.4f} | {w.metrics['accuracy']:.4f}"
+        scores = f"{w.window['accuracy']:.4f}", f"{w.metrics['accuracy']:.4f}"
         link = f"[heatmap](<<{run}>>/artifacts/{heatmap_path(w.number)})"
-        rows.append(f"| {w.number} | {show(w.lam)} | {steps:,} | {show(w.lr)} | {scores} | {link} |")
-    head = ["| window | λ | steps | peak rate | accuracy on it | on the target | maps |", "|---" * 7 + "|"]
+        rows.append(_row(str(w.number), show(w.lam), f"{steps:,}", show(w.lr), *scores, link))
+    head = [_row("window", "λ", "steps", "peak rate", "accuracy on it", "on the target", "maps"), "|---" * 7 + "|"]
     return "\n".join(head + rows) if rows else ""
+
+
+def _row(*cells: str) -> str:
+    """The UI leaves no room between columns."""
+    return f"| {'&emsp;| '.join(cells)} |"

@@ -75,7 +75,7 @@ def page_key(group: str, page: str) -> str:
 
 def saved_views(objective: str, searched: Sequence[str]) -> dict[str, Tree]:
     """The UI takes its columns from no address, only from a view that is stored in the experiment."""
-    score, params = f"score/{metric_of(objective)}", [f"params.`{key}`" for key in searched]
+    score, params = f"score/{metric_of(objective)}", [f"params.`{key}`" for key in dict.fromkeys(searched)]
 
     def page(listed: str, *metrics: str) -> Tree:
         columns = [*(f"metrics.`{name}`" for name in dict.fromkeys(metrics)), *params]

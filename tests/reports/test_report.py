@@ -61,4 +61,4 @@ def test_a_users_words_stay_words():
 def test_a_description_has_room_for_any_number_of_windows():
     long = trial(0, {}, 0.5, keys=map(str, range(1000)))
     text = notes.of_run(RunView.of(long), True).replace("<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32)
-    assert len(text) < 4800 and "| 1000 |" in text
+    assert len(text) < 4800 and "| 1000&emsp;|" in text
