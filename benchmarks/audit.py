@@ -8,10 +8,10 @@ import psutil
 
 import sortsweep
 from benchmarks.common import NoStore
-from sortsweep.folders import RunsFolder
-from sortsweep.search.folder import SweepFolder
+from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
 from sortsweep.tracking.database import open_database
+from sortsweep.utils.folders import RunsFolder
 
 _MARK = "SORTSWEEP_AUDIT_MARK"
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from sortsweep.host import QUIET_MLFLOW
+from sortsweep.utils.process import QUIET_MLFLOW
 
 ROOT = Path(__file__).parent.parent
 os.environ.update(QUIET_MLFLOW | os.environ)  # benchmarks and tests also call MLflow themselves

@@ -15,16 +15,16 @@ import numpy as np
 import optuna
 
 from sortsweep.config import schedule
-from sortsweep.config.loading import vary
+from sortsweep.config.loading import with_overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
 from sortsweep.engine import cluster
 from sortsweep.listener import Listener
-from sortsweep.search import comparison, selection
-from sortsweep.search.branching import proposer_for
+from sortsweep.search import baselines, ranking
 from sortsweep.search.distributions import decode, distributions, encode
-from sortsweep.search.ledger import Ledger
-from sortsweep.search.proposers import ListProposer, Proposer
+from sortsweep.search.queue import TrialQueue
+from sortsweep.search.samplers.base import ListProposer, Proposer
+from sortsweep.search.samplers.branch import proposer_for
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Proposal
 from sortsweep.store.windows import FolderStore
@@ -44,20 +44,20 @@ def drive(space: Space, proposer: Callable[[Study], Proposer], budget: float, fo
     """A sweep without Ray or MLflow. A window that its trials share is paid once."""
     history, paid = History(), dict[str, float]()
     with tempfile.TemporaryDirectory() as scratch, Study.create(Path(scratch), "search", ["accuracy"]) as study:
-        ledger = Ledger(study, proposer(study), space.sweep, Listener(), lambda trial: None)
-        while trial := ledger.next_trial():
+        queue = TrialQueue(study, proposer(study), space.sweep, Listener(), lambda trial: None)
+        while trial := queue.next_trial():
             try:
                 before = 0
                 for window in curriculum(trial.recipe, folder).each_window(need_model=False):
                     paid[window.key], before = window.metrics["flops"] - before, window.metrics["flops"]
                     if sum(paid.values()) > budget:
                         return history
-                    ledger.window_done(trial, window, [])
+                    queue.window_done(trial, window, [])
                     if trial.state != "running":
                         break
             except Diverged:
-                ledger.finish(trial, "failed", diverged=True)
-            if best := selection.pick(study.trials.values(), ["accuracy"]):
+                queue.finish(trial, "failed", diverged=True)
+            if best := ranking.best_trial(study.trials.values(), ["accuracy"]):
                 history.append((sum(paid.values()), best.recipe))
     return history
 
@@ -75,7 +75,7 @@ def papers(space: Space, seed: int, budget: float, folder: Path, advance_at: flo
     start = space.recipe_at(space.sweep.start_from[0] | {"curriculum.total_iterations": longest})
     rates = np.geomspace(*space.ranges["training.lr"].extremes, 5)[[2, 1, 3, 0, 4]]
     varied = ({"training.lr": lr, "curriculum.advance_at": advance_at} for lr in rates)
-    proposals = [Proposal(vary(comparison.paper_schedule(start), changes)) for changes in varied]
+    proposals = [Proposal(with_overrides(baselines.paper_schedule(start), changes)) for changes in varied]
     return drive(space, partial(ListProposer, proposals), budget, folder)
 
 

@@ -10,9 +10,9 @@ import statistics
 from collections.abc import Sequence
 
 from benchmarks.common import ROOT
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder
-from sortsweep.search.folder import SweepFolder
 from sortsweep.search.pruning import RULES, Curve, Rule
+from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder
 
 CURVES = ROOT / "benchmarks/curves.json"
 Recorded = Sequence[Sequence[Sequence[float]]]

@@ -10,13 +10,13 @@ import statistics
 from pathlib import Path
 
 import sortsweep
-from sortsweep.config.loading import load_recipe, load_space, vary
+from sortsweep.config.loading import load_recipe, load_space, with_overrides
 from sortsweep.config.schema import Recipe, Sweep
-from sortsweep.config.words import show_interval
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder
-from sortsweep.jobs.session import Session
 from sortsweep.listener import Listener
-from sortsweep.search.comparison import seeded, summarise
+from sortsweep.runner.session import Session
+from sortsweep.search.baselines import on_seeds, summarise
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder
+from sortsweep.utils.formatting import format_interval
 
 
 def recipe_of(file: Path, runs: Path) -> Recipe:
@@ -28,9 +28,11 @@ def recipe_of(file: Path, runs: Path) -> Recipe:
 def measure(name: str, recipe: Recipe, session: Session) -> None:
     """No seed here is the one that the search used."""
     groups = {
-        "seeds": seeded(name, recipe, range(1, 6)),
-        "directions": [seeded(f"direction {k}", vary(recipe, {"task.direction": k}), [5 + k])[0] for k in (1, 2, 3)],
-        "control": seeded("control", vary(recipe, {"curriculum.control": True}), (1, 2)),
+        "seeds": on_seeds(name, recipe, range(1, 6)),
+        "directions": [
+            on_seeds(f"direction {k}", with_overrides(recipe, {"task.direction": k}), [5 + k])[0] for k in (1, 2, 3)
+        ],
+        "control": on_seeds("control", with_overrides(recipe, {"curriculum.control": True}), (1, 2)),
     }
     with session.open(session.runs.root / "results" / name, f"results/{name}"):
         trials = session.run_list([proposal for group in groups.values() for proposal in group], Sweep(), name)
@@ -39,7 +41,7 @@ def measure(name: str, recipe: Recipe, session: Session) -> None:
         found = summarise(label, group)
         seconds = statistics.median(sum(window.seconds for window in trial.windows) for trial in group)
         print(
-            f"{name}, {label}: {found['mean']:.4f} ({show_interval(found['interval'])}), "
+            f"{name}, {label}: {found['mean']:.4f} ({format_interval(found['interval'])}), "
             f"{[round(accuracy, 4) for accuracy in found['accuracies']]}, limits {found['precision_limits']}, "
             f"{found['flops']:.2g} FLOPs, {seconds:.0f} s",
             flush=True,

@@ -16,11 +16,11 @@ from sortsweep.config import cost
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
-from sortsweep.files import digest
-from sortsweep.reports import canvas
-from sortsweep.search.trial import chance
-from sortsweep.tasks.evaluation import Evaluator, detailed_test
+from sortsweep.reports import plotting
+from sortsweep.search.trial import chance_accuracy
+from sortsweep.tasks.scoring import Evaluator, detailed_test
 from sortsweep.training.window import Diverged
+from sortsweep.utils.files import digest
 
 SHARES = {"a third": 1 / 3, "two thirds": 2 / 3, "all": 1.0}
 FIRST_FRESH_SEED = 101
@@ -46,7 +46,7 @@ def test_accuracy(recipe: Recipe, folder: Path) -> float:
     try:
         run.run()
     except Diverged:
-        return chance(recipe) or 0
+        return chance_accuracy(recipe) or 0
     return detailed_test(Evaluator(recipe, run.model.eval(), run.runtime.device), recipe.task.sigma_min)["accuracy"]
 
 
@@ -66,7 +66,9 @@ def measure(space: Space, options: argparse.Namespace, folder: Path) -> Scores:
 
 def show(name: str, scores: Scores, output: Path) -> None:
     print(f"\n| `{name}` | {' | '.join(SHARES)} |\n|{'---|' * (len(SHARES) + 1)}")
-    figure, axes = canvas.new(4.2, title=name, xlabel="share of the FLOPs", ylabel="test accuracy on fresh seeds")
+    figure, axes = plotting.new_figure(
+        4.2, title=name, xlabel="share of the FLOPs", ylabel="test accuracy on fresh seeds"
+    )
     for method, rows in scores.items():
         cells = (f"{statistics.fmean(row):.3f} ({min(row):.3f} to {max(row):.3f})" for row in rows)
         print(f"| {method} | {' | '.join(cells)} |", flush=True)
@@ -74,7 +76,7 @@ def show(name: str, scores: Scores, output: Path) -> None:
         axes.plot(list(SHARES.values()), [*map(statistics.fmean, rows)], style, label=method, alpha=0.8)
     axes.set_xticks(list(SHARES.values()), list(SHARES))
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    output.write_bytes(canvas.render(figure))
+    output.write_bytes(plotting.render(figure))
 
 
 def main() -> None:

@@ -9,10 +9,9 @@ import optuna
 from benchmarks.common import ROOT
 from sortsweep.config.loading import load_space
 from sortsweep.engine import cluster
-from sortsweep.files import digest, locked
-from sortsweep.folders import RunsFolder
-from sortsweep.store.sqlite import sqlite_uri
 from sortsweep.tracking.database import open_database
+from sortsweep.utils.files import digest, locked, sqlite_uri
+from sortsweep.utils.folders import RunsFolder
 
 SPACE = load_space(ROOT / "search_spaces/schedule_tree.yaml")
 CHOICES = {key: list(range_.extremes) for key, range_ in SPACE.ranges.items()}

@@ -39,8 +39,8 @@ def forget_tracking_uri():
 
 @pytest.fixture(scope="session")
 def empty_runs(tmp_path_factory):
-    from sortsweep.folders import RunsFolder
     from sortsweep.tracking.database import open_database
+    from sortsweep.utils.folders import RunsFolder
 
     folder = RunsFolder.at(tmp_path_factory.mktemp("empty"))
     open_database(folder)

@@ -9,7 +9,7 @@ from support import ROOT, TINY
 
 from benchmarks.common import command
 from sortsweep.config.loading import load_space
-from sortsweep.config.writing import to_yaml
+from sortsweep.config.yaml_io import to_yaml
 
 RATES = {"training.lr": {"min": 1e-3, "max": 0.1, "log": True}}
 

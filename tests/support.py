@@ -3,8 +3,7 @@
 from benchmarks.common import ROOT as ROOT
 from sortsweep.config.loading import load_recipe
 from sortsweep.listener import Listener
-from sortsweep.store.results import WindowResult
-from sortsweep.store.windows import MemoryStore
+from sortsweep.store.windows import MemoryStore, WindowResult
 from sortsweep.training.curriculum import CurriculumRun
 from sortsweep.training.runtime import choose_runtime
 

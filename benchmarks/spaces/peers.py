@@ -2,9 +2,8 @@
 
 from torch import Tensor, nn
 
-from sortsweep.models.heads import Rank
-from sortsweep.models.stems import standardise
-from sortsweep.sorting.task import reorder
+from sortsweep.models.stems_and_heads import Rank, standardise
+from sortsweep.tasks.sorting.task import reorder
 
 
 class Linear(Rank):

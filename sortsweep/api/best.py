@@ -3,16 +3,16 @@
 import json
 from contextlib import suppress
 
-from sortsweep.config.document import parse, read_text
 from sortsweep.config.ranges import looks_like_range
-from sortsweep.config.words import show_command
+from sortsweep.config.yaml_io import parse_yaml, read_text
 from sortsweep.errors import BadInput, SortsweepError
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.outputs import Output
 from sortsweep.results import BestResult
-from sortsweep.search import selection
-from sortsweep.search.folder import SweepFolder
+from sortsweep.search import ranking
+from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.formatting import format_command
+from sortsweep.utils.outputs import Output
 
 
 def best(
@@ -35,7 +35,7 @@ def best(
     if trial is not None:
         chosen = _by_number(trials, trial)
     elif winner is None:
-        see = show_command("status", folder.name, runs=runs)
+        see = format_command("status", folder.name, runs=runs)
         raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `{see}`")
     else:
         chosen = _within(folder, trials, max_flops, min_accuracy) if limited else winner
@@ -60,7 +60,7 @@ def _output(output: StrPath) -> Output:
     target = Output.at(output, (".yaml", ".yml", ".json"), any_name=True)
     data = None
     with suppress(BadInput):
-        data = parse(read_text(target.path), "").data if target.path.is_file() and not target.is_stream else None
+        data = parse_yaml(read_text(target.path), "").data if target.path.is_file() and not target.is_stream else None
     if isinstance(data, dict) and ("sweep" in data or _has_range(data)):
         raise BadInput(f"cannot write {output}: it is a search space. Choose another name, such as best.yaml")
     return target
@@ -79,8 +79,10 @@ def _by_number(trials: list[Trial], number: int) -> Trial:
 
 
 def _within(folder: SweepFolder, trials: list[Trial], max_flops: float | None, min_accuracy: float | None) -> Trial:
-    if (found := selection.pick(trials, folder.space.sweep.objectives, max_flops, min_accuracy)) is None:
-        front = selection.front(trials, ["accuracy", "flops"])
-        offers = ", ".join(f"{t.believed['accuracy']:.4f} at {t.believed['flops']:.3g} FLOPs" for t in front)
+    if (found := ranking.best_trial(trials, folder.space.sweep.objectives, max_flops, min_accuracy)) is None:
+        front = ranking.pareto_front(trials, ["accuracy", "flops"])
+        offers = ", ".join(
+            f"{t.ranking_metrics['accuracy']:.4f} at {t.ranking_metrics['flops']:.3g} FLOPs" for t in front
+        )
         raise BadInput(f"no finished trial is within these limits. The front has {offers}")
     return found

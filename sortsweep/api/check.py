@@ -4,12 +4,12 @@ from sortsweep.config import schedule
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.errors import BadInput
-from sortsweep.host import borrowed
-from sortsweep.jobs import preflight
 from sortsweep.results import CheckResult
+from sortsweep.runner import preflight
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) -> CheckResult:
     """Validate a search space or a recipe. Only `estimate` imports torch, or runs code that it names."""
     space = load_space(file, overrides)
@@ -28,7 +28,7 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
         "windows": [{"lambda": w.lam, "iterations": w.iterations, "lr": w.lr} for w in windows] or None,
     }
     if estimate:
-        from sortsweep.jobs.timing import estimate_time
+        from sortsweep.runner.time_estimate import estimate_time
 
         preflight.check_code(examples, space.sweep.objectives)
         result["estimate"] = estimate_time(examples, space.possible_trials, space.sweep)

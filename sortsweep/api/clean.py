@@ -7,19 +7,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sortsweep import files
 from sortsweep.errors import SortsweepError
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.host import borrowed
 from sortsweep.results import CleanResult
-from sortsweep.search import selection
-from sortsweep.search.folder import SweepFolder
+from sortsweep.search import ranking
 from sortsweep.search.study import FILE_NAME, read_trials
+from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.utils import files
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.process import restore_process_state
 
 _ABANDONED_SECONDS = 3600
 
 
-@borrowed()
+@restore_process_state()
 def clean(sweep: StrPath | None = None, *, runs: StrPath = DEFAULT_RUNS) -> CleanResult:
     """Free the weights that no best or unfinished trial needs; metrics and maps stay.
 
@@ -62,7 +62,7 @@ def _uses(runs: RunsFolder) -> _Uses:
             kept = [job for job in jobs if job.state == "running"]
             if folder:
                 kept += filter(
-                    None, [folder.winner(trials)[0], *selection.front(trials, folder.space.sweep.objectives)]
+                    None, [folder.winner(trials)[0], *ranking.pareto_front(trials, folder.space.sweep.objectives)]
                 )
         except SortsweepError as error:
             uses.unreadable[path.name] = str(error)

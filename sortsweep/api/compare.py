@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sortsweep import files
-from sortsweep.config import identity, tree
+from sortsweep.config import dotted_keys, identity
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.outputs import Output
-from sortsweep.reports import canvas, leaders
+from sortsweep.reports import plotting, schedule_plots
 from sortsweep.results import Compared, CompareResult, Tree
-from sortsweep.search.folder import SweepFolder
-from sortsweep.search.intervals import estimate
-from sortsweep.store.results import WindowResult
+from sortsweep.search.intervals import mean_with_interval
+from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.store.windows import WindowResult
+from sortsweep.utils import files
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.outputs import Output
 
 
 @dataclass(frozen=True)
@@ -31,24 +31,24 @@ def compare(*names: StrPath, output: StrPath | None = None, runs: StrPath = DEFA
     if len(set(map(str, names))) < 2:
         raise BadInput("compare needs two different sweeps, trials (SWEEP:N) or trainings")
     runs_folder = RunsFolder.at(runs)
-    target = Output.at(output or runs_folder.root / "compare.png", canvas.ENDINGS)
+    target = Output.at(output or runs_folder.root / "compare.png", plotting.ENDINGS)
     entries = [_find(runs_folder, name) for name in dict.fromkeys(map(str, names))]
-    keys = _differing([tree.flatten(entry.recipe.to_dict()) for entry in entries])
-    scored_on = [tree.flatten({"task": identity.settings(entry.recipe)["task"]}) for entry in entries]
+    keys = _differing([dotted_keys.flatten(entry.recipe.to_dict()) for entry in entries])
+    scored_on = [dotted_keys.flatten({"task": identity.result_settings(entry.recipe)["task"]}) for entry in entries]
     task_keys = _differing(scored_on)
     compared: list[Compared] = [
         {
             "name": entry.name,
-            **estimate(entry.accuracies, 0, 1),
+            **mean_with_interval(entry.accuracies, 0, 1),
             "seeds": len(entry.accuracies),
             "fresh": entry.fresh,
             "flops": entry.windows[-1].metrics["flops"],
-            "values": {key: _brief(key, tree.flatten(entry.recipe.to_dict()).get(key)) for key in keys},
+            "values": {key: _brief(key, dotted_keys.flatten(entry.recipe.to_dict()).get(key)) for key in keys},
         }
         for entry in entries
     ]
-    plot = leaders.side_by_side({entry.name: entry.windows for entry in entries}, compared)
-    target.write(canvas.render(plot.figure, target.ending))
+    plot = schedule_plots.side_by_side({entry.name: entry.windows for entry in entries}, compared)
+    target.write(plotting.render(plot.figure, target.ending))
     ranking = [entry["name"] for entry in sorted(compared, key=lambda entry: -entry["mean"])]
     path = str(target.path)
     return {"entries": compared, "ranking": None if task_keys else ranking, "task_keys": task_keys, "plot": path}

@@ -5,25 +5,25 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sortsweep import files
 from sortsweep.config import schedule
 from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput, SortsweepError
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.host import borrowed
-from sortsweep.jobs.publishing import attachments, publish
-from sortsweep.jobs.session import Session
 from sortsweep.listener import Listener
 from sortsweep.results import Candidate, Confirmation
-from sortsweep.search import comparison, selection
-from sortsweep.search.folder import SweepFolder
+from sortsweep.runner.publishing import attachments, publish
+from sortsweep.runner.session import Session
+from sortsweep.search import baselines, ranking
 from sortsweep.search.intervals import paired_difference, verdict
 from sortsweep.search.study import read_trials
+from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
+from sortsweep.utils import files
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def confirm(
     sweep: StrPath,
     *,
@@ -43,7 +43,7 @@ def confirm(
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed)
     with folder.exclusively():
         trials = folder.follow_files(read_trials(folder.path))
-        leaders = selection.ranked(trials, folder.space.sweep.objectives)[:top]
+        leaders = ranking.rank_trials(trials, folder.space.sweep.objectives)[:top]
         if not leaders:
             raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
         listener.log_to(folder.path / "sweep.log")
@@ -62,32 +62,32 @@ def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds:
     sweep = folder.space.sweep
 
     def retrain(recipes: dict[str, Recipe], label: str) -> dict[str, list[Trial]]:
-        proposals = [p for name, recipe in recipes.items() for p in comparison.seeded(name, recipe, seeds)]
+        proposals = [p for name, recipe in recipes.items() for p in baselines.on_seeds(name, recipe, seeds)]
         trials = session.run_list(proposals, sweep, label)
         return {name: trials[k * len(seeds) : (k + 1) * len(seeds)] for k, name in enumerate(recipes)}
 
     def loss(trials: Sequence[Trial]) -> float:
         """By the sweep's own objective, on the validation set."""
-        return statistics.fmean(selection.loss(trial.metrics, sweep.score) for trial in trials)
+        return statistics.fmean(ranking.objective_loss(trial.metrics, sweep.score) for trial in trials)
 
     results = retrain({leader.name: leader.schedule for leader in leaders}, "leaders")
-    leaders = selection.ranked([replace(leader, fresh=results[leader.name]) for leader in leaders], sweep.objectives)
+    leaders = ranking.rank_trials([replace(leader, fresh=results[leader.name]) for leader in leaders], sweep.objectives)
     winner = leaders[0]
-    kinds = comparison.control_search(winner.schedule)
+    kinds = baselines.control_search(winner.schedule)
     searched = session.run_list([proposal for kind in kinds.values() for proposal in kind], sweep, "control search")
     controls = {
         f"control, {name}": min((t for t in searched if t.proposal in kind), key=lambda t: loss([t])).recipe
         for name, kind in kinds.items()
     }
-    results |= retrain(controls | {"paper schedule": comparison.paper_schedule(winner.schedule)}, "baselines")
+    results |= retrain(controls | {"paper schedule": baselines.paper_schedule(winner.schedule)}, "baselines")
     # Between the kinds, one seed would choose by luck.
     fair, weaker = sorted(controls, key=lambda name: loss(results[name]))
     results["control"] = results[fair]
-    means = [statistics.fmean(map(comparison.validation, results[name])) for name in (fair, weaker)]
+    means = [statistics.fmean(map(baselines.validation_accuracy, results[name])) for name in (fair, weaker)]
 
     candidates: list[Candidate] = []
     for name in [*(leader.name for leader in leaders), "control", "paper schedule"]:
-        found, recipe = comparison.summarise(name, results[name]), schedule.explicit(results[name][0].recipe)
+        found, recipe = baselines.summarise(name, results[name]), schedule.with_explicit_lists(results[name][0].recipe)
         difference = paired_difference(candidates[0]["accuracies"], found["accuracies"]) if candidates else None
         candidates.append({**found, "difference": difference, "recipe": recipe.to_dict()})
     return {
@@ -121,7 +121,10 @@ def _own_verdicts(objective: str, results: dict[str, list[Trial]]) -> list[str]:
     whole = {name: trials for name, trials in results.items() if not any(trial.diverged for trial in trials)}
     if metric == objective or winner not in whole:
         return []
-    values = {name: [selection.value(trial.tests[-1], objective) for trial in trials] for name, trials in whole.items()}
+    values = {
+        name: [ranking.objective_value(trial.tests[-1], objective) for trial in trials]
+        for name, trials in whole.items()
+    }
     return [
         verdict(f"{winner} minus {name}, in test {metric}", paired_difference(values[winner], values[name], math.inf))
         for name in others

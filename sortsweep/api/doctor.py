@@ -8,14 +8,14 @@ from sortsweep.config.schema import Resources
 from sortsweep.engine import cluster
 from sortsweep.engine.placement import place
 from sortsweep.errors import BadInput, describe
-from sortsweep.host import borrowed
 from sortsweep.listener import Listener
 from sortsweep.results import DoctorResult
 from sortsweep.training import checkup
-from sortsweep.training.devices import pick_device
+from sortsweep.training.runtime import pick_device
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def doctor(*, device: str | None = None, address: str | None = None, listener: Listener | None = None) -> DoctorResult:
     """Place trials as `tune` would, and check training on this machine's `device`. `ok` says whether all holds."""
     listener = listener or Listener()
@@ -29,7 +29,7 @@ def doctor(*, device: str | None = None, address: str | None = None, listener: L
     except Exception as error:
         result["checks"].append({"name": "device", "ok": False, "finding": describe(error)})
     listener.say("Asking Ray...")
-    _place(result, Resources(gpus=0 if device == "cpu" else "auto"), cluster.chosen_address(address, listener.warn))
+    _place(result, Resources(gpus=0 if device == "cpu" else "auto"), cluster.resolve_address(address, listener.warn))
     if result["device"]:
         listener.say(f"Training on {result['device']}...")
         result["checks"] += checkup.checks(result["device"])

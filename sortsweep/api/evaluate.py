@@ -10,28 +10,28 @@ from pathlib import Path
 
 import torch
 
-from sortsweep import files
 from sortsweep.api.load_model import load_model
-from sortsweep.config import attached, schedule
-from sortsweep.config.loading import vary
+from sortsweep.config import file_refs, schedule
+from sortsweep.config.loading import with_overrides
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.errors import BadInput
-from sortsweep.folders import StrPath
-from sortsweep.host import borrowed
 from sortsweep.models.network import count_parameters, count_step_flops
 from sortsweep.models.saved import model_file, require_trust
-from sortsweep.outputs import Output
-from sortsweep.reports import canvas
+from sortsweep.reports import plotting
 from sortsweep.reports.heatmap import heatmap, maps_figure
 from sortsweep.results import EvaluateResult
-from sortsweep.sorting.maps import Maps
-from sortsweep.tasks.evaluation import Evaluator
-from sortsweep.tasks.recorded import Recorded
+from sortsweep.tasks.recorded import RecordedTask
+from sortsweep.tasks.scoring import Evaluator
+from sortsweep.tasks.sorting.maps import Maps
 from sortsweep.tracking.images import map_files
 from sortsweep.training.runtime import choose_runtime, threads_for
+from sortsweep.utils import files
+from sortsweep.utils.folders import StrPath
+from sortsweep.utils.outputs import Output
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def evaluate(
     model: StrPath,
     overrides: Overrides = None,
@@ -59,17 +59,17 @@ def evaluate(
     }
     if "task.data" in changes:
         history["task"] = trained.task.model_dump(include={"sigma_min", "sigma_max"})
-    recipe = vary(trained, history | changes)
+    recipe = with_overrides(trained, history | changes)
     if "task.factory" not in changes:
         require_trust(model, recipe.task.factory, allow_factory)
     if recipe.task.dim != trained.task.dim:
         raise BadInput(f"task.dim: the model was built for {trained.task.dim}, and cannot take {recipe.task.dim}")
     unseen = recipe.task.data is not None and recipe.task.data_sha256 != trained.task.data_sha256
-    task, saved = Recorded(recipe.task, whole=True) if unseen else None, saved.for_length(recipe.task.length)
+    task, saved = RecordedTask(recipe.task, whole=True) if unseen else None, saved.for_length(recipe.task.length)
     home = Path(model) if Path(model).is_dir() else Path(model).parent
     default = home / (f"maps-{files.digest(changes)[:6]}.png" if changes else "maps.png")
-    reads = [model_file(Path(model)), *(Path(file.path) for file in attached.of(recipe).values())]
-    picture, arrays = _outputs(Output.at(output or default, (*canvas.ENDINGS, ".npz"), reads), reads)
+    reads = [model_file(Path(model)), *(Path(file.path) for file in file_refs.referenced_files(recipe).values())]
+    picture, arrays = _outputs(Output.at(output or default, (*plotting.ENDINGS, ".npz"), reads), reads)
     runtime = choose_runtime(trained, device, threads_for(trained, torch.get_num_threads()))
     with runtime.active():
         evaluator = Evaluator(recipe, saved.to(getattr(torch, recipe.task.dtype)), runtime.device, task)
@@ -80,7 +80,7 @@ def evaluate(
     content = map_files(maps, heatmap(maps, None, title))
     if picture:
         drawn = picture.ending in (".pdf", ".svg")
-        picture.write(canvas.render(maps_figure([(title, maps, None)]), picture.ending) if drawn else content["png"])
+        picture.write(plotting.render(maps_figure([(title, maps, None)]), picture.ending) if drawn else content["png"])
     if arrays:
         arrays.write(content["npz"])
     counted = trained.model_copy(update={"task": recipe.task}) if trained.model.factory else trained  # by running it

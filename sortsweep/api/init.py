@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from sortsweep import files
 from sortsweep.errors import BadInput
-from sortsweep.folders import StrPath
 from sortsweep.results import InitResult
+from sortsweep.utils import files
+from sortsweep.utils.folders import StrPath
 
 _PACKAGE = Path(__file__).parent.parent
 

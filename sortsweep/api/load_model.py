@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from sortsweep.folders import StrPath
 from sortsweep.models.saved import SavedModel, read_model
-from sortsweep.training.devices import pick_device
+from sortsweep.training.runtime import pick_device
+from sortsweep.utils.folders import StrPath
 
 
 def load_model(path: StrPath, *, device: str | None = "cpu", allow_factory: bool = False) -> SavedModel:

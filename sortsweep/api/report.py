@@ -3,18 +3,18 @@
 from pathlib import Path
 
 from sortsweep.errors import BadInput
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.host import borrowed
-from sortsweep.jobs import publishing
 from sortsweep.listener import Listener
-from sortsweep.outputs import Output
-from sortsweep.reports import canvas
-from sortsweep.reports.table import rows_to_csv
+from sortsweep.reports import plotting
+from sortsweep.reports.csv import rows_to_csv
 from sortsweep.results import ReportResult
-from sortsweep.search.folder import SweepFolder
+from sortsweep.runner import publishing
+from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.outputs import Output
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def report(
     sweep: StrPath,
     output: StrPath | None = None,
@@ -32,12 +32,12 @@ def report(
     runs_folder, ending = RunsFolder.at(runs), f".{figure_format.lower().lstrip('.')}"
     folder = SweepFolder.find(runs_folder, sweep)
     target = Output.at(output or folder.report_file, (".html", ".htm", ".pdf"), reads=[sweep])
-    if ending not in canvas.ENDINGS:
+    if ending not in plotting.ENDINGS:
         raise BadInput(f"--format needs pdf, svg or png, but is {figure_format!r}")
     page, written = publishing.build_report(folder, runs_folder, folder.is_running()), []
     for name, plot in page.plots.items() if figures is not None else ():
         picture, data = (Output.at(Path(figures or ".", name + kind), [kind]) for kind in (ending, ".csv"))
-        picture.write(canvas.render(plot.figure, ending))
+        picture.write(plotting.render(plot.figure, ending))
         data.write(rows_to_csv(plot.rows))
         written += [str(picture.path), str(data.path)]
     target.write(page.pdf() if target.ending == ".pdf" else page.html)

@@ -2,23 +2,23 @@
 
 from itertools import chain
 
-from sortsweep import files
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe, Sweep
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.host import borrowed
-from sortsweep.jobs.preflight import describe_cost, expected_cost
-from sortsweep.jobs.session import Session
 from sortsweep.listener import Listener
 from sortsweep.paper.experiments import Arm, Experiments
 from sortsweep.paper.findings import figures, findings
 from sortsweep.results import ReproduceResult
-from sortsweep.search.comparison import validation
+from sortsweep.runner.preflight import describe_cost, expected_cost
+from sortsweep.runner.session import Session
+from sortsweep.search.baselines import validation_accuracy
 from sortsweep.search.trial import Proposal, Trial
 from sortsweep.store.windows import FolderStore
+from sortsweep.utils import files
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def reproduce(
     scale: str = "cpu",
     overrides: Overrides = None,
@@ -43,14 +43,14 @@ def reproduce(
         return [next(trial for trial in finished if trial.proposal == proposal) for proposal in proposals]
 
     runs_folder.create()
-    with files.exclusively(folder, f"the reproduction {name!r}"):
+    with files.exclusive_lock(folder, f"the reproduction {name!r}"):
         listener.log_to(folder / "sweep.log")
         planned = [proposal.recipe for proposal in first + second(experiments.arms())]
         cost = describe_cost(expected_cost(planned, len(planned)))
         listener.say(f"Reproducing at {scale} scale: {len(planned)} trainings, {cost}.")
         with session, session.open(folder, f"sortsweep/reproduce/{name}"):
             finished = session.run_list(first, Sweep(), "figures and rates")
-            tuned = {arm: max(trials(*search), key=validation).recipe for arm, search in searches.items()}
+            tuned = {arm: max(trials(*search), key=validation_accuracy).recipe for arm, search in searches.items()}
             finished += session.run_list(second(tuned), Sweep(), "seeds")
             result = findings(experiments, tuned, trials)
             pictures = figures(experiments, trials, result, FolderStore(runs_folder.windows))

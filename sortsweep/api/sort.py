@@ -9,12 +9,12 @@ import torch
 
 from sortsweep.api.load_model import load_model
 from sortsweep.errors import BadInput
-from sortsweep.folders import StrPath
 from sortsweep.listener import Listener
 from sortsweep.models.saved import model_file
-from sortsweep.outputs import Output
 from sortsweep.results import SortResult
 from sortsweep.training.runtime import choose_runtime, threads_for
+from sortsweep.utils.folders import StrPath
+from sortsweep.utils.outputs import Output
 
 _CHUNK_VALUES = 2**21
 

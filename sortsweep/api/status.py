@@ -3,11 +3,11 @@
 from typing import overload
 
 from sortsweep.errors import BadInput, SortsweepError
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.jobs.overview import briefly, sweep_status
 from sortsweep.results import Status, Sweeps, WindowRow
-from sortsweep.search.folder import SweepFolder
+from sortsweep.runner.status import brief_status, sweep_status
+from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 
 
 @overload
@@ -26,7 +26,7 @@ def status(sweep: StrPath | None = None, *, windows: bool = False, runs: StrPath
     result: Sweeps = {"sweeps": [], "unreadable": {}}
     for folder in SweepFolder.all(runs_folder):
         try:
-            result["sweeps"].append(briefly(folder, folder.trials()))
+            result["sweeps"].append(brief_status(folder, folder.trials()))
         except SortsweepError as error:
             result["unreadable"][folder.name] = str(error)
     return result

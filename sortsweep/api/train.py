@@ -9,14 +9,14 @@ from sortsweep.config.fields import valid_name
 from sortsweep.config.loading import Source, load_recipe
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.errors import BadInput
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.host import borrowed
-from sortsweep.jobs.preflight import check_code, check_memory, describe_cost, expected_cost
 from sortsweep.listener import Listener
 from sortsweep.results import TrainResult
+from sortsweep.runner.preflight import check_code, check_memory, describe_cost, expected_cost
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def train(
     recipe: Source,
     overrides: Overrides = None,
@@ -50,14 +50,14 @@ def train(
         name = valid_name(name or (Path(recipe).stem.lstrip(".") if isinstance(recipe, str | PathLike) else "recipe"))
     except ValueError as error:
         raise BadInput(f"--name: {error}") from None
-    loaded, runs_folder = schedule.explicit(loaded, float(scale)), RunsFolder.at(runs)
+    loaded, runs_folder = schedule.with_explicit_lists(loaded, float(scale)), RunsFolder.at(runs)
     if scale_lr:
-        loaded = schedule.with_rates_times(loaded, float(scale) ** schedule.RATE_POWER)
+        loaded = schedule.with_scaled_rates(loaded, float(scale) ** schedule.RATE_POWER)
     for warning in warnings:
         listener.warn(warning)
 
     # Imported only now, so that a bad file is refused at once.
-    from sortsweep.jobs.final_training import FinalTraining
+    from sortsweep.runner.final_training import FinalTraining
     from sortsweep.training.runtime import choose_runtime, threads_for
 
     runtime = choose_runtime(loaded, device, int(threads or 0) or threads_for(loaded))

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides, as_mapping
-from sortsweep.config.words import show_command, show_path
 from sortsweep.errors import BadInput, SortsweepError
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.host import borrowed
-from sortsweep.jobs.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.listener import Listener
 from sortsweep.results import Status, Tree
+from sortsweep.runner.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.formatting import format_command, format_path
+from sortsweep.utils.process import restore_process_state
 
 if TYPE_CHECKING:
-    from sortsweep.search.folder import SweepFolder
+    from sortsweep.search.sweep_folder import SweepFolder
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
 
@@ -34,7 +34,7 @@ def parse_duration(duration: str | float | None) -> float | None:
     return seconds
 
 
-@borrowed()
+@restore_process_state()
 def tune(
     space: Source,
     overrides: Overrides = None,
@@ -61,13 +61,13 @@ def tune(
     check_code(examples, loaded.sweep.objectives)
 
     # Imported only now, so that a bad file is refused at once.
-    from sortsweep.jobs.overview import sweep_status
-    from sortsweep.jobs.session import Session
-    from sortsweep.search import selection
-    from sortsweep.search.branching import proposer_for
-    from sortsweep.search.earlier import carry_over
-    from sortsweep.search.folder import LostSpace, SweepFolder
+    from sortsweep.runner.session import Session
+    from sortsweep.runner.status import sweep_status
+    from sortsweep.search import ranking
+    from sortsweep.search.samplers.branch import proposer_for
     from sortsweep.search.study import read_trials
+    from sortsweep.search.sweep_folder import LostSpace, SweepFolder
+    from sortsweep.search.warm_start import warm_start_from
 
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed, seconds, reuse, callbacks)
     if not session.address:
@@ -77,7 +77,7 @@ def tune(
         raise BadInput("\n".join(unbuildable))
     earlier = None
     if from_sweep is not None and (old := SweepFolder.find(runs_folder, from_sweep)) != folder:
-        earlier = carry_over(selection.ranked(old.trials(), old.space.sweep.objectives), loaded)
+        earlier = warm_start_from(ranking.rank_trials(old.trials(), old.space.sweep.objectives), loaded)
         listener.say(
             f"From {old.name}: its {len(earlier.starts)} best points come first, "
             f"and the sampler knows {len(earlier.known)} more of its results."
@@ -116,7 +116,7 @@ def _refusal(folder: "SweepFolder", changes: list[str] | None, space: Source, se
     new = f"pass name={free!r}" + (f" and from_sweep={folder.name!r}, as --name and --from do" if origin else "")
     if isinstance(space, str | PathLike):
         options = [word for key, value in sets.items() for word in ("--set", f"{key}={json.dumps(value)}")]
-        new = show_command("tune", space, *options, "--name", free, *origin, runs=runs)
+        new = format_command("tune", space, *options, "--name", free, *origin, runs=runs)
     if changes is None:
         return (
             f"{folder.space_file} is missing or damaged, and the sweep's trials are not of this space. "
@@ -126,7 +126,7 @@ def _refusal(folder: "SweepFolder", changes: list[str] | None, space: Source, se
         f"the sweep {folder.name!r} was run with a different space:",
         *(f"  {change}" for change in changes),
         "To go on with the old sweep:",
-        f"  {show_command('tune', show_path(folder.space_file), runs=runs)}",
+        f"  {format_command('tune', format_path(folder.space_file), runs=runs)}",
         "To start the new one beside it, from the old one's results:",
         f"  {new}",
     ]

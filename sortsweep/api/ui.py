@@ -3,19 +3,19 @@
 from collections.abc import Callable
 
 from sortsweep.errors import BadInput, SortsweepError
-from sortsweep.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.host import borrowed
-from sortsweep.jobs.publishing import current_attachments, publish
 from sortsweep.listener import Listener
 from sortsweep.results import UiResult
-from sortsweep.search.folder import SweepFolder
+from sortsweep.runner.publishing import current_attachments, publish
 from sortsweep.search.study import Study
+from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.ui import HOST, free_port, links, serve_runs
 from sortsweep.tracking.view import PARENT
+from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.process import restore_process_state
 
 
-@borrowed()
+@restore_process_state()
 def ui(
     ready: Callable[[UiResult], None],
     sweep: StrPath | None = None,

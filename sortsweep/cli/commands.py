@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import sortsweep
-from sortsweep.cli import summaries
+from sortsweep.cli import messages
 from sortsweep.cli.options import (
     RUNS,
     Address,
@@ -25,9 +25,9 @@ from sortsweep.cli.options import (
     TrackingUri,
 )
 from sortsweep.cli.terminal import Terminal
-from sortsweep.config.words import show_path
 from sortsweep.errors import BadInput
 from sortsweep.results import UiResult
+from sortsweep.utils.formatting import format_path
 
 app = typer.Typer(
     help="Find a training curriculum for networks that learn to sort continuous vectors.",
@@ -64,7 +64,7 @@ def init(context: typer.Context, folder: Annotated[Path, typer.Argument()] = Pat
     """Copy the shipped search spaces and recipes into a folder."""
     terminal = _terminal(context, as_json)
     result = sortsweep.init(folder)
-    terminal.result(result, summaries.init(result, folder))
+    terminal.result(result, messages.init(result, folder))
 
 
 @app.command()
@@ -80,7 +80,7 @@ def check(
     """Validate a file, and show what it searches and costs."""
     terminal = _terminal(context, as_json)
     result = sortsweep.check(file, sets, estimate=estimate)
-    terminal.result(result, summaries.check(result, file))
+    terminal.result(result, messages.check(result, file))
 
 
 @app.command()
@@ -88,7 +88,7 @@ def doctor(context: typer.Context, device: Device = None, address: Address = Non
     """Check that this machine is ready, and time a step."""
     terminal = _terminal(context, as_json)
     result = sortsweep.doctor(device=device, address=address, listener=terminal)
-    terminal.result(result, summaries.doctor(result))
+    terminal.result(result, messages.doctor(result))
     raise typer.Exit(0 if result["ok"] else 1)
 
 
@@ -114,7 +114,7 @@ def tune(
         space, sets, trials=trials, name=name, timeout=timeout, address=address, tracking_uri=tracking_uri,
         retry_failed=retry_failed, reuse=not no_reuse, runs=runs, listener=terminal, from_sweep=from_sweep,
     )  # fmt: skip
-    terminal.result(result, summaries.tune(result, runs))
+    terminal.result(result, messages.tune(result, runs))
 
 
 @app.command()
@@ -127,7 +127,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show a sweep's leaderboard; without a name, the sweeps."""
-    from sortsweep.reports.table import to_csv
+    from sortsweep.reports.csv import to_csv
 
     terminal = _terminal(context, as_json)
     if as_csv and as_json:
@@ -135,10 +135,10 @@ def status(
     if as_csv:
         terminal.write(to_csv(sortsweep.status(sweep, windows=windows, runs=runs)))
     elif sweep is None:
-        terminal.result(listed := sortsweep.status(windows=windows, runs=runs), summaries.sweeps(listed))
+        terminal.result(listed := sortsweep.status(windows=windows, runs=runs), messages.sweeps(listed))
     else:
         result = sortsweep.status(sweep, windows=windows, runs=runs)
-        terminal.result(result, summaries.windows(result) if windows else summaries.status(result))
+        terminal.result(result, messages.windows(result) if windows else messages.status(result))
 
 
 @app.command()
@@ -155,7 +155,7 @@ def ui(
     terminal = _terminal(context, as_json)
 
     def ready(result: UiResult) -> None:
-        terminal.result(result, summaries.ui(result, port))
+        terminal.result(result, messages.ui(result, port))
         terminal.as_json = False  # the one document has been printed
 
     terminal.say("Starting MLflow's UI...")
@@ -180,7 +180,7 @@ def confirm(
         sweep, top=top, seeds=seeds, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed,
         runs=runs, listener=terminal,
     )  # fmt: skip
-    terminal.result(result, summaries.confirm(result, runs))
+    terminal.result(result, messages.confirm(result, runs))
 
 
 @app.command()
@@ -200,7 +200,7 @@ def report(
         sweep, terminal.output(output), figures=figures, figure_format=figure_format, tracking_uri=tracking_uri,
         runs=runs, listener=terminal,
     )  # fmt: skip
-    terminal.result(result, [f"Wrote {show_path(path)}" for path in [result["report"], *result["figures"]]])
+    terminal.result(result, [f"Wrote {format_path(path)}" for path in [result["report"], *result["figures"]]])
 
 
 @app.command()
@@ -214,7 +214,7 @@ def compare(
     """Put sweeps, trials or trainings side by side, with a plot."""
     terminal = _terminal(context, as_json)
     result = sortsweep.compare(*names, output=terminal.output(output), runs=runs)
-    terminal.result(result, summaries.compare(result))
+    terminal.result(result, messages.compare(result))
 
 
 @app.command()
@@ -232,7 +232,7 @@ def best(
     terminal = _terminal(context, as_json)
     output = terminal.output(output)
     result = sortsweep.best(sweep, output, trial=trial, max_flops=max_flops, min_accuracy=min_accuracy, runs=runs)
-    terminal.result(result, summaries.best(result, runs))
+    terminal.result(result, messages.best(result, runs))
 
 
 @app.command()
@@ -257,7 +257,7 @@ def train(
         recipe, sets, init=init, scale=scale, scale_lr=scale_lr, device=device, threads=threads, name=name,
         tracking_uri=tracking_uri, reuse=not no_reuse, runs=runs, listener=terminal,
     )  # fmt: skip
-    terminal.result(result, summaries.train(result))
+    terminal.result(result, messages.train(result))
 
 
 @app.command()
@@ -276,7 +276,7 @@ def evaluate(
     result = sortsweep.evaluate(
         model, sets, data=data, output=terminal.output(output), device=device, allow_factory=allow_factory
     )
-    terminal.result(result, summaries.evaluate(result))
+    terminal.result(result, messages.evaluate(result))
 
 
 @app.command()
@@ -313,7 +313,7 @@ def reproduce(
     result = sortsweep.reproduce(
         scale, sets, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed, runs=runs, listener=terminal
     )
-    terminal.result(result, summaries.reproduce(result))
+    terminal.result(result, messages.reproduce(result))
 
 
 @app.command()
@@ -334,4 +334,4 @@ def clean(
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise BadInput("nothing was deleted. Answer y, or pass --yes")
     result = sortsweep.clean(sweep, runs=runs)
-    terminal.result(result, summaries.clean(result))
+    terminal.result(result, messages.clean(result))

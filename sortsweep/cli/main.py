@@ -10,7 +10,7 @@ from typing import Any
 from sortsweep.cli.commands import app
 from sortsweep.cli.terminal import Terminal
 from sortsweep.errors import SortsweepError, describe, is_full_disk, without_password
-from sortsweep.interrupts import stop_signals
+from sortsweep.utils.process import stop_signals
 
 
 def _explain(error: BaseException, terminal: Terminal) -> int:

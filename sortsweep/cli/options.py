@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sortsweep.folders import DEFAULT_RUNS
+from sortsweep.utils.folders import DEFAULT_RUNS
 
 RUNS = Path(DEFAULT_RUNS)
 Runs = Annotated[Path, typer.Option(metavar="DIR", help="The runs folder.")]

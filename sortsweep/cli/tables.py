@@ -6,8 +6,8 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from sortsweep.config.words import show, show_limit, show_params
 from sortsweep.results import RunningTrial, TrialSummary, believed, own_metrics
+from sortsweep.utils.formatting import format_params, format_precision_limit, format_value
 
 UNFINISHED = "*"
 
@@ -19,7 +19,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = F
         found.add_column(header, no_wrap=True)
     found.add_column(headers[-1], overflow="ellipsis" if brief else "fold")
     for row in rows:
-        found.add_row(*("" if cell is None else show(cell) for cell in row))
+        found.add_row(*("" if cell is None else format_value(cell) for cell in row))
     return found
 
 
@@ -40,10 +40,10 @@ def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted
         if metrics["accuracy"] is not None:
             accuracy = f"{metrics['accuracy']:.4f}{UNFINISHED * trial['unfinished']}"
             seeds = "" if trial["unfinished"] else seeds
-            scores = [accuracy, seeds, metrics["error"], show_limit(metrics), f"{metrics['flops']:.1e}"]
+            scores = [accuracy, seeds, metrics["error"], format_precision_limit(metrics), f"{metrics['flops']:.1e}"]
         scores[2:2] = [metrics.get(name) for name in own]
         windows = f"{trial['windows_trained'] + trial['windows_reused']}/{trial['windows_planned']}"
-        text = show_params(trial["params"]) or trial["name"]
+        text = format_params(trial["params"]) or trial["name"]
         if state == "failed":
             text = f"{trial['reason']}; {text}"
         state = "paused" if interrupted and state == "running" else state

@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import logging
+import math
 import os
 import sys
 import time
@@ -17,10 +18,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from sortsweep.cli import tables
-from sortsweep.cli.pace import Pace
-from sortsweep.config.words import show_duration
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
+from sortsweep.utils.formatting import format_duration
 
 _PLAIN_SECONDS = 30
 """Between progress lines where there is no terminal."""
@@ -91,7 +91,7 @@ class Terminal(Listener):
 
     def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
         left = self._pace.seconds_left(done, time.monotonic())
-        text = f"{label}, {done:.0%}" + ("" if left is None else f", about {show_duration(left)} left")
+        text = f"{label}, {done:.0%}" + ("" if left is None else f", about {format_duration(left)} left")
         if not self.err.is_terminal:
             if time.monotonic() - self._printed > _PLAIN_SECONDS:
                 self._printed = time.monotonic()
@@ -136,3 +136,28 @@ class Terminal(Listener):
         if self.as_json:
             self.write(json.dumps({"error": message, "status": status}) + "\n")
         return status
+
+
+# The time that a job has left.
+
+_SETTLING_SECONDS = 2
+"""Progress this soon after the first is taken for resumed work, not for speed."""
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._done = math.inf
+        self._moved_at = math.inf
+        self._origin = (0.0, 0.0)
+
+    def seconds_left(self, done: float, now: float) -> float | None:
+        """By the pace since `done`, from 0 to 1, began to move; None until that is known."""
+        if done < self._done - 0.2:  # a new stage
+            self._moved_at = math.inf
+        elif done != self._done:
+            self._moved_at = min(self._moved_at, now)
+        self._done = done
+        if now < self._moved_at + _SETTLING_SECONDS:
+            self._origin = (now, done)
+        since, start = self._origin
+        return (1 - done) * (now - since) / (done - start) if done > start and now - since >= 1 else None

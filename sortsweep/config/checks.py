@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sortsweep.config import cost, schedule
-from sortsweep.config.problems import Problem, brief
+from sortsweep.config.problems import Problem, short_repr
 from sortsweep.config.schema import COSTS, SPELLINGS, Recipe, Sweep
 
 MAX_MEMORY = 512 * 2**30
@@ -58,7 +58,7 @@ def _optimizer(recipe: Recipe) -> Iterator[Problem]:
         if name in ("lr", "params"):
             yield Problem(key, "is set by sortsweep. Remove it; the rate is training.lr")
         elif name in counts and not (type(value) is int and 1 <= value <= 10**12):
-            yield Problem(key, f"needs a whole number from 1 to 1e12, but is {brief(value)}")
+            yield Problem(key, f"needs a whole number from 1 to 1e12, but is {short_repr(value)}")
         elif name not in counts and training.optimizer == "soap":
             yield Problem(key, f"is not an argument of soap, which takes {' and '.join(counts)}")
 

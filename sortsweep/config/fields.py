@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer
 
-from sortsweep.config.problems import brief, closest
+from sortsweep.config.problems import closest_match, short_repr
 
 MAX_WINDOWS = 1000
 OPTIMIZERS = ("adam", "adamw", "soap", "muon")
@@ -33,20 +33,20 @@ def comma_readings(value: Any) -> list[str]:
 def to_number(value: Any) -> int | float:
     number = parse_number(value) if isinstance(value, str) else value
     if readings := comma_readings(value):
-        raise ValueError(f"{brief(value)} has a decimal comma or a separator. Write {' or '.join(readings)}")
+        raise ValueError(f"{short_repr(value)} has a decimal comma or a separator. Write {' or '.join(readings)}")
     if isinstance(number, list):
         raise ValueError("needs one number, not a list")
     if isinstance(number, bool) or not isinstance(number, int | float):
-        raise ValueError(f"needs a number, but is {'empty' if value is None else brief(value)}")
+        raise ValueError(f"needs a number, but is {'empty' if value is None else short_repr(value)}")
     if abs(number) > 1e300 or math.isnan(number):
-        raise ValueError(f"needs a finite number, not NaN or infinity, but is {brief(value)}")
+        raise ValueError(f"needs a finite number, not NaN or infinity, but is {short_repr(value)}")
     return number
 
 
 def to_integer(value: Any) -> int:
     number = to_number(value)
     if number != int(number):
-        raise ValueError(f"needs a whole number, but is {brief(value)}")
+        raise ValueError(f"needs a whole number, but is {short_repr(value)}")
     return int(number)
 
 
@@ -63,13 +63,13 @@ def valid_name(name: Any) -> str:
     if isinstance(name, int) and not isinstance(name, bool):
         name = str(name)
     if not isinstance(name, str):
-        raise ValueError(f"needs text, but is {brief(name)}. Put it in quotes")
+        raise ValueError(f"needs text, but is {short_repr(name)}. Put it in quotes")
     if re.search(r"[/\\]", name) or name.startswith("."):
         raise ValueError(
-            f"{brief(name)} is a path, not a name. Use no slash and no leading dot; --runs sets the folder"
+            f"{short_repr(name)} is a path, not a name. Use no slash and no leading dot; --runs sets the folder"
         )
     if not name.strip() or not name.isprintable() or len(name.encode()) > 120:
-        raise ValueError(f"{brief(name)} cannot name a folder. Use 1 to 120 printable characters")
+        raise ValueError(f"{short_repr(name)} cannot name a folder. Use 1 to 120 printable characters")
     return name
 
 
@@ -79,9 +79,9 @@ def optimizer_name(name: Any) -> str:
     if isinstance(name, list):
         raise ValueError("needs one name, not a list")
     if not isinstance(name, str) or not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name):
-        guess = closest(str(name), OPTIMIZERS)
+        guess = closest_match(str(name), OPTIMIZERS)
         fix = f"Did you mean {guess}?" if guess else "For example torch.optim:SGD, or my_optimiser.py:Lion"
-        raise ValueError(f"needs {', '.join(OPTIMIZERS)} or package.module:Class, but is {brief(name)}. {fix}")
+        raise ValueError(f"needs {', '.join(OPTIMIZERS)} or package.module:Class, but is {short_repr(name)}. {fix}")
     return name
 
 
@@ -94,9 +94,9 @@ def objective_name(name: Any) -> str:
         if own[2] in OBJECTIVES and own[1] != natural:
             raise ValueError(f"{own[2]} is always {natural}imised. Write {own[2]}")
         return own[2] if own[2] in OBJECTIVES else f"{own[1]}:{own[2]}"
-    guess, word = closest(str(name), OBJECTIVES), name if str(name).isidentifier() else "NAME"
+    guess, word = closest_match(str(name), OBJECTIVES), name if str(name).isidentifier() else "NAME"
     fix = f"Did you mean {guess}?" if guess else f"For a metric of your own task, write min:{word} or max:{word}"
-    raise ValueError(f"needs one of {', '.join(OBJECTIVES)}, but is {brief(name)}. {fix}")
+    raise ValueError(f"needs one of {', '.join(OBJECTIVES)}, but is {short_repr(name)}. {fix}")
 
 
 def metric_of(objective: str) -> str:

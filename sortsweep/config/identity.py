@@ -4,15 +4,15 @@ from dataclasses import astuple
 from pathlib import PurePath
 from typing import Any
 
-from sortsweep.config import programs, schedule
+from sortsweep.config import schedule, user_code
 from sortsweep.config.schema import Recipe
-from sortsweep.files import digest
 from sortsweep.results import Tree
+from sortsweep.utils.files import digest
 
 _RATE_KEYS = {"lr", "lr_coupling", "lr_schedule", "warmup", "decay"}
 
 
-def settings(recipe: Recipe) -> Tree:
+def result_settings(recipe: Recipe) -> Tree:
     """All but the windows, which hold the curriculum and the rates, and `compile`, which is the runtime's.
 
     A key counts unless it is left out here, so a new one cannot be forgotten.
@@ -27,7 +27,7 @@ def settings(recipe: Recipe) -> Tree:
     left_out: Any = {"curriculum": True, "model": unused, "training": {*_RATE_KEYS, "compile"}, "evaluation": {"test"}}
     data = recipe.model_dump(exclude=left_out)
     del data["task"]["data"], data["model"]["init"]  # a file counts by its content, not by its place
-    for key, (source, files, _) in programs.KEYS.items():
+    for key, (source, files, _) in user_code.KEYS.items():
         section, name = data[key.partition(".")[0]], key.partition(".")[2]
         section[files] = {path: f if isinstance(f, str) else f["sha256"] for path, f in section[files].items()}
         if section[source] is not None:
@@ -37,4 +37,6 @@ def settings(recipe: Recipe) -> Tree:
 
 def training_identity(recipe: Recipe) -> str:
     """Equal for recipes that are the same training."""
-    return digest([settings(recipe), recipe.training.compile, [astuple(window) for window in schedule.resolve(recipe)]])
+    return digest(
+        [result_settings(recipe), recipe.training.compile, [astuple(window) for window in schedule.resolve(recipe)]]
+    )

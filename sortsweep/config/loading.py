@@ -8,15 +8,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sortsweep.config import checks, filling, foreign, tree, validation
-from sortsweep.config.document import ANCHOR_PREFIXES, Document, parse, read_text
+from sortsweep.config import checks, dotted_keys, embed_sources, validation, wandb_hints
 from sortsweep.config.fields import valid_name
 from sortsweep.config.overrides import Overrides, apply, as_mapping
-from sortsweep.config.problems import ConfigError, Problem, brief, closest, overlap, render
-from sortsweep.config.ranges import Range, is_only_a_range, looks_like_range, read_range, refuse_call
+from sortsweep.config.problems import ConfigError, Problem, closest_match, overlap, render, short_repr
+from sortsweep.config.ranges import (
+    Range,
+    Tie,
+    is_only_a_range,
+    looks_like_range,
+    looks_like_tie,
+    read_range,
+    read_tie,
+    refuse_call,
+)
 from sortsweep.config.schema import ARGUMENTS, File, Recipe, Sweep
 from sortsweep.config.space import Params, Space
-from sortsweep.config.ties import Tie, looks_like_tie, read_tie
+from sortsweep.config.yaml_io import ANCHOR_PREFIXES, Document, parse_yaml, read_text
 from sortsweep.results import Tree
 
 Source = str | PathLike[str] | Mapping[str, Any] | Recipe
@@ -39,7 +47,7 @@ def load_recipe(source: Source, overrides: Overrides = None) -> tuple[Recipe, li
     return space.recipe_at({}), space.warnings
 
 
-def vary(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+def with_overrides(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     return load_recipe(recipe, overrides)[0]
 
 
@@ -48,19 +56,19 @@ class _Loader:
         if isinstance(source, Recipe | Mapping):
             self.path, self.label = None, "config"
             data = source.to_dict() if isinstance(source, Recipe) else dict(source)
-            self.document = Document(tree.plain(data))
+            self.document = Document(dotted_keys.to_plain_data(data))
             self.literal = isinstance(source, Recipe)
         else:
             self.path = Path(source)
             self.label = str(self.path)
-            self.document = parse(text := read_text(self.path), self.label)
+            self.document = parse_yaml(text := read_text(self.path), self.label)
             self.literal = text.startswith(f"# {STORED_BY_0_1}")
         if self.document.data is None:
             self.document.data = {}
         if not isinstance(self.document.data, dict):
-            cause = f"needs `key: value` lines, but holds {brief(self.document.data)}"
+            cause = f"needs `key: value` lines, but holds {short_repr(self.document.data)}"
             raise ConfigError(self.label, [Problem("", cause, 1)])
-        if problem := foreign.recognise(self.document.data):
+        if problem := wandb_hints.recognise(self.document.data):
             raise ConfigError(self.label, [problem])
         self.overridden = apply(self.document, as_mapping(overrides))
         self.problems = self.document.problems
@@ -72,7 +80,9 @@ class _Loader:
         self.allow_ranges = allow_ranges
         self.given = {k: v for k, v in self.document.data.items() if not str(k).startswith(ANCHOR_PREFIXES)}
         data = self.read_section(self.given, "")
-        self.problems += filling.fill(data, self.given, self.path.parent if self.path else Path(), self.overridden)
+        self.problems += embed_sources.embed_sources_in(
+            data, self.given, self.path.parent if self.path else Path(), self.overridden
+        )
         file, ties = (
             File.model_validate(data),
             {key: tie for key, tie in self.ties.items() if any(overlap(tie.source, k) for k in self.ranges)},
@@ -220,15 +230,15 @@ class _Loader:
 
     def read_point(self, space: Space, index: int, broken: list[str]) -> Params:
         point = {}
-        for key, value in tree.flatten(space.sweep.start_from[index], keep=frozenset(space.ranges)).items():
+        for key, value in dotted_keys.flatten(space.sweep.start_from[index], keep=frozenset(space.ranges)).items():
             overridden = any(overlap(key, other) for other in self.overridden)
             try:
                 if key not in space.ranges:
-                    guess = closest(key, space.ranges)
+                    guess = closest_match(key, space.ranges)
                     raise ValueError("is not searched. " + (f"Did you mean `{guess}`?" if guess else "Remove it"))
                 value = validation.coerce(key, value)
                 if value not in space.ranges[key]:
-                    raise ValueError(f"{brief(value)} is outside {space.ranges[key].to_dict()}. Widen the range")
+                    raise ValueError(f"{short_repr(value)} is outside {space.ranges[key].to_dict()}. Widen the range")
                 point[key] = value
             except ValueError as error:
                 place = f"sweep.start_from.{index}.{key}"
@@ -246,4 +256,4 @@ def _check_argument(name: str, value: Any) -> None:
     try:
         json.dumps(value, allow_nan=False)
     except (TypeError, ValueError):
-        raise ValueError(f"needs plain, finite values, but is {brief(value)}") from None
+        raise ValueError(f"needs plain, finite values, but is {short_repr(value)}") from None

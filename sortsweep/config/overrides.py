@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sortsweep.config import programs, tree
-from sortsweep.config.document import Document, parse
+from sortsweep.config import dotted_keys, user_code
 from sortsweep.config.problems import OVERRIDE, ConfigError, Problem, overlap
 from sortsweep.config.schema import PAPER_LAMBDAS, SPELLINGS, Task
+from sortsweep.config.yaml_io import Document, parse_yaml
 from sortsweep.results import Tree
 
 Overrides = Mapping[str, Any] | Iterable[str] | None
@@ -17,7 +17,7 @@ _DEFAULT_LISTS = {"curriculum.lambdas": PAPER_LAMBDAS, "task.mu": Task().mu}
 
 def as_mapping(overrides: Overrides) -> Tree:
     if overrides is None or isinstance(overrides, Mapping):
-        return dict(tree.plain(overrides or {}))
+        return dict(dotted_keys.to_plain_data(overrides or {}))
     values, problems = {}, []
     for text in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, written = (part.strip() for part in text.partition("="))
@@ -25,7 +25,7 @@ def as_mapping(overrides: Overrides) -> Tree:
             problems.append(Problem(text, "needs the form key=value, such as model.width=64", OVERRIDE))
             continue
         try:
-            document = parse(written, "--set")
+            document = parse_yaml(written, "--set")
             values[key], found = document.data, document.problems
         except ConfigError as error:
             found = error.problems
@@ -48,10 +48,10 @@ def apply(document: Document, overrides: Mapping[str, Any]) -> set[str]:
         try:
             parent = key.rpartition(".")[0]
             if parent in _DEFAULT_LISTS and not any(
-                overlap(parent, k) for k in tree.flatten(document.data) if "." in k
+                overlap(parent, k) for k in dotted_keys.flatten(document.data) if "." in k
             ):
-                tree.put(document.data, parent, list(_DEFAULT_LISTS[parent]))
-            tree.put(document.data, key, value)
+                dotted_keys.put(document.data, parent, list(_DEFAULT_LISTS[parent]))
+            dotted_keys.put(document.data, key, value)
         except KeyError as error:
             document.problems.append(Problem(key, error.args[0], OVERRIDE))
         document.lines = {k: line for k, line in document.lines.items() if not k.startswith(f"{key}.")}
@@ -61,8 +61,8 @@ def apply(document: Document, overrides: Mapping[str, Any]) -> set[str]:
 
 def _rivals(key: str) -> list[str]:
     """The keys that setting `key` drops."""
-    if key in programs.KEYS:
-        return [f"{key.partition('.')[0]}.{programs.KEYS[key][0]}"]
+    if key in user_code.KEYS:
+        return [f"{key.partition('.')[0]}.{user_code.KEYS[key][0]}"]
     if key in ("task.data", "model.init"):
         return [f"{key}_sha256"]
     for listed, generators in SPELLINGS:

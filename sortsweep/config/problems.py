@@ -56,10 +56,10 @@ class ConfigError(BadInput):
         super().__init__("\n".join(render(source, problems, lines or {})))
 
 
-def closest(word: str, known: Iterable[str]) -> str | None:
+def closest_match(word: str, known: Iterable[str]) -> str | None:
     return next(iter(difflib.get_close_matches(word.lower()[:100], list(known), n=1)), None)
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."

@@ -4,13 +4,15 @@ import json
 import math
 import random
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from sortsweep.config import dotted_keys, validation
 from sortsweep.config.fields import to_integer, to_number
-from sortsweep.config.problems import brief, closest
+from sortsweep.config.problems import closest_match, short_repr
 from sortsweep.config.validation import coerce, is_argument
 from sortsweep.results import Tree
 
@@ -122,7 +124,7 @@ def read_range(key: str, spec: Tree) -> Range:
         raise ValueError(f"is another tool's spelling of a range. Write {_translate(spec)}")
     for name in spec:
         if name not in OURS:
-            guess = closest(name, OURS)
+            guess = closest_match(name, OURS)
             raise ValueError(f"a range has no `{name}`. " + (f"Did you mean `{guess}`?" if guess else _FORMS))
     if "values" in spec and len(spec) == 1:
         return _read_choice(key, spec["values"])
@@ -136,7 +138,7 @@ _FORMS = "Write {values: [a, b]} or {min: a, max: b}, the latter with `step` or 
 
 def _translate(spec: Tree) -> str:
     if "value" in spec:
-        return f"the value alone: {brief(spec['value'])}"
+        return f"the value alone: {short_repr(spec['value'])}"
     ours = {FOREIGN.get(name, name): value for name, value in spec.items() if name not in FOREIGN_KINDS}
     kind = str(spec.get("distribution", spec.get("type", ""))).lower()
     if "log" in kind:
@@ -149,7 +151,7 @@ def _translate(spec: Tree) -> str:
 
 def _read_choice(key: str, values: Any) -> Choice:
     if not isinstance(values, list) or not values:
-        raise ValueError(f"`values` needs a list of at least one value, such as [1, 2], but is {brief(values)}")
+        raise ValueError(f"`values` needs a list of at least one value, such as [1, 2], but is {short_repr(values)}")
     coerced = [coerce(key, value) for value in values]
     return Choice(tuple({json.dumps(value, sort_keys=True): value for value in coerced}.values()))
 
@@ -160,7 +162,7 @@ def _read_interval(key: str, spec: Tree) -> Interval:
     try:
         log = TypeAdapter(bool).validate_python(spec.get("log", False))
     except ValidationError:
-        raise ValueError(f"`log` needs true or false, but is {brief(spec['log'])}") from None
+        raise ValueError(f"`log` needs true or false, but is {short_repr(spec['log'])}") from None
     if low > high:
         raise ValueError(f"min, {low:g}, is above max, {high:g}. Swap them")
     if log and low <= 0:
@@ -176,3 +178,49 @@ def _read_interval(key: str, spec: Tree) -> Interval:
     if isinstance(low, int) and isinstance(high, int) and not untyped_fraction:
         return Interval(low, high, to_integer(step or 1), log)
     return Interval(float(low), float(high), step and float(step), log)
+
+
+# `{same_as: model.width, times: 4}`: a key that follows another.
+
+
+@dataclass(frozen=True)
+class Tie:
+    source: str
+    times: float = 1
+    whole: bool = False
+    """The key takes whole numbers only."""
+
+    def of(self, value: Any) -> Any:
+        if self.times == 1:
+            return value
+        product = to_number(to_number(value) * self.times)
+        return round(product) if self.whole or (isinstance(value, int) and product == round(product)) else product
+
+    def to_dict(self) -> Tree:
+        return {"same_as": self.source} | ({"times": self.times} if self.times != 1 else {})
+
+
+def looks_like_tie(value: Any) -> bool:
+    return isinstance(value, dict) and "same_as" in value
+
+
+def read_tie(key: str, spec: Tree, file: Tree) -> tuple[Tie, Any]:
+    """The tie, and one value that it gives `key`. Raises ValueError with the cause and the fix."""
+    if spec.keys() - {"same_as", "times"}:
+        raise ValueError("a tie has `same_as` and, if you like, `times`, and nothing else")
+    whole, known = False, validation.known_keys()
+    with suppress(ValueError):
+        whole = not validation.is_argument(key) and type(validation.coerce(key, 2)) is int
+    tie = Tie(str(spec["same_as"]), to_number(spec.get("times", 1)), whole)
+    try:
+        written = dotted_keys.get(file, tie.source)
+    except KeyError:
+        if tie.source not in known:
+            guess = closest_match(tie.source, known) or closest_match(f"{key.partition('.')[0]}.{tie.source}", known)
+            fix = f"Did you mean {guess}?" if guess else "Write its full name, such as model.width"
+            raise ValueError(f"follows {short_repr(tie.source)}, which is no key. {fix}") from None
+        written = known[tie.source].default
+    if looks_like_tie(written):
+        raise ValueError(f"follows {tie.source}, which is itself a tie. Follow {written['same_as']}")
+    values = read_range(tie.source, written).extremes if looks_like_range(written) else [written]
+    return tie, [validation.coerce(key, tie.of(value)) for value in values][0]  # noqa: RUF015 (each is checked)

@@ -118,7 +118,7 @@ def total_steps(recipe: Recipe) -> int:
     return sum(iterations(recipe.curriculum)) * steps_per_iteration(recipe)
 
 
-def explicit(recipe: Recipe, scale: float = 1) -> Recipe:
+def with_explicit_lists(recipe: Recipe, scale: float = 1) -> Recipe:
     """The same training with its schedule as lists, and its iterations multiplied by `scale`."""
     plan = recipe.curriculum
     counts = iterations(plan)
@@ -132,13 +132,13 @@ def explicit(recipe: Recipe, scale: float = 1) -> Recipe:
 
 def as_run(recipe: Recipe, counts: Sequence[int]) -> Recipe:
     """The explicit recipe that replays a training whose windows took `counts` iterations."""
-    plan = explicit(recipe).curriculum
+    plan = with_explicit_lists(recipe).curriculum
     planned = plan.planned or (None if list(counts) == plan.iterations else plan.iterations)
     listed = plan.model_copy(update={"iterations": list(counts), "planned": planned, "advance_at": None})
     return recipe.model_copy(update={"curriculum": listed})
 
 
-def with_rates_times(recipe: Recipe, factor: float) -> Recipe:
+def with_scaled_rates(recipe: Recipe, factor: float) -> Recipe:
     plan, training = recipe.curriculum, recipe.training
     if plan.lrs:
         return recipe.model_copy(

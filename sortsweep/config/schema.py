@@ -49,14 +49,14 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Attached(Section):
+class FileRef(Section):
     """A file that is too large or too binary to be part of a recipe."""
 
     path: str
     sha256: Sha256
 
 
-Files = Annotated[Annotated[dict[str, str | Attached], Tag(ONE)] | Annotated[list[str], Tag(MANY)], _BY_SHAPE]
+Files = Annotated[Annotated[dict[str, str | FileRef], Tag(ONE)] | Annotated[list[str], Tag(MANY)], _BY_SHAPE]
 """Written as names or patterns. Filled in on reading, by relative name: a module's text, or a reference."""
 
 

@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortsweep.config import checks, tree
-from sortsweep.config.ranges import Range
+from sortsweep.config import checks, dotted_keys
+from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.schema import Recipe, Sweep
-from sortsweep.config.ties import Tie
 from sortsweep.results import Tree
 
 DEFAULT_TRIALS = 20
@@ -51,9 +50,9 @@ class Space:
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         data = copy.deepcopy(self.base)
         for key, value in params.items():
-            tree.put(data, key, value)
+            dotted_keys.put(data, key, value)
         for key, tie in self.ties.items():
-            tree.put(data, key, tie.of(tree.get(data, tie.source)))
+            dotted_keys.put(data, key, tie.of(dotted_keys.get(data, tie.source)))
         return Recipe.model_validate(data)
 
     def unbuildable_starts(self) -> list[str]:
@@ -95,13 +94,13 @@ class Space:
         """As a file would spell it, defaults filled in."""
         data = self.recipe_at({}).to_dict()
         for key, spelt in (self.ranges | self.ties).items():
-            tree.put(data, key, spelt.to_dict())
+            dotted_keys.put(data, key, spelt.to_dict())
         return {"sweep": self.sweep.model_dump() | {"trials": self.trials}, **data}
 
     def differences(self, other: "Space") -> dict[str, tuple[Any, Any]]:
         """(this space's, the other's) for each key in which they are different searches."""
         whole = frozenset(self.ranges) | frozenset(other.ranges)
-        ours, theirs = (tree.flatten(space.to_dict(), keep=whole) for space in (self, other))
+        ours, theirs = (dotted_keys.flatten(space.to_dict(), keep=whole) for space in (self, other))
         for key in self.ranges.keys() ^ other.ranges.keys():  # 0.1 passed a range within an argument on as it was
             fixed = theirs if key in self.ranges else ours
             fixed[key] = f"the constant {fixed[key]}" if isinstance(fixed.get(key), dict) else fixed.get(key)

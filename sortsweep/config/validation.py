@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from sortsweep.config.fields import comma_readings
-from sortsweep.config.problems import Problem, brief, closest
+from sortsweep.config.problems import Problem, closest_match, short_repr
 from sortsweep.config.schema import ARGUMENTS, MANY, ONE, File
 
 _BOUNDS = {
@@ -104,11 +104,13 @@ def _cause(key: str, found: Any) -> str:
         if is_searchable(key) and all(_fits(key, item, found) for item in items):
             readings.insert(0, f"{{values: [{', '.join(items)}]}}")
         if key == "seed":
-            return f"needs one whole number, but is {brief(value)}. {SEVERAL_SEEDS}"
+            return f"needs one whole number, but is {short_repr(value)}. {SEVERAL_SEEDS}"
         if not readings and comma_readings(value):
-            return f"cannot be {brief(value)}, whether its comma is a decimal point or a separator"
+            return f"cannot be {short_repr(value)}, whether its comma is a decimal point or a separator"
         if readings:
-            return f"{brief(value)} has a decimal comma, a separator or several values. Write {' or '.join(readings)}"
+            return (
+                f"{short_repr(value)} has a decimal comma, a separator or several values. Write {' or '.join(readings)}"
+            )
     cause = _finding(key, found)
     if isinstance(value, list) and key == "seed":
         return f"{cause}. {SEVERAL_SEEDS}"
@@ -132,14 +134,14 @@ def _finding(key: str, found: Any) -> str:
     if kind == "value_error":
         return str(context["error"])
     if kind in _BOUNDS:
-        return f"must be {_BOUNDS[kind]} {next(iter(context.values())):g}, but is {brief(value)}"
+        return f"must be {_BOUNDS[kind]} {next(iter(context.values())):g}, but is {short_repr(value)}"
     if kind in ("too_long", "too_short"):
         bound = f"at most {context['max_length']}" if kind == "too_long" else f"at least {context['min_length']}"
         return f"must have {bound} values, but has {len(value)}"
     cause = found["msg"]
     if kind == "literal_error" or kind in _SHAPES:
-        cause = f"needs {_SHAPES.get(kind) or context['expected']}, but is {'empty' if value is None else brief(value)}"
-    if kind == "literal_error" and (guess := closest(str(value), context["expected"].split("'")[1::2])):
+        cause = f"needs {_SHAPES.get(kind) or context['expected']}, but is {'empty' if value is None else short_repr(value)}"
+    if kind == "literal_error" and (guess := closest_match(str(value), context["expected"].split("'")[1::2])):
         cause += f". Did you mean {guess}?"
     return str(cause)
 
@@ -161,7 +163,7 @@ def unknown_key(key: str, parent: str) -> Problem:
     elif wanted not in siblings and elsewhere:
         section, _, last = elsewhere[0].rpartition(".")
         fix = f"Put `{last}` under `{section}:`" if section else f"Put `{last}` at the top level"
-    elif guess := closest(wanted, siblings):
+    elif guess := closest_match(wanted, siblings):
         fix = f"Did you mean `{guess}`?"
     else:
         fix = f"The keys here are {', '.join(siblings)}"

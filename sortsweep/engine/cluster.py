@@ -14,14 +14,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from sortsweep import files, internals
 from sortsweep.config.schema import Resources
 from sortsweep.engine import job, probe
-from sortsweep.engine.guard import guarding
+from sortsweep.engine.guard import process_guard
 from sortsweep.engine.placement import Nodes
 from sortsweep.errors import BadInput, SortsweepError, describe
-from sortsweep.host import environment
 from sortsweep.results import Machine
+from sortsweep.utils import files, private_apis
+from sortsweep.utils.process import temporary_environment
 
 _PREFIX = "sortsweep-"
 _MAX_TEMP_BYTES = 43  # socket paths beneath it are limited
@@ -64,11 +64,11 @@ def connect(address: str | None) -> Iterator[Path]:
     """Yields a scratch folder. A Ray that the caller has already started is used, and left running."""
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        stack.enter_context(environment(QUIET if address else QUIET | LOOPBACK_ONLY))
+        stack.enter_context(temporary_environment(QUIET if address else QUIET | LOOPBACK_ONLY))
         import ray
 
         if not ray.is_initialized():
-            with internals.ray_leaves_sigterm(), internals.ray_sees_no_password():
+            with private_apis.ray_leaves_sigterm(), private_apis.ray_sees_no_password():
                 if address:
                     stack.callback(ray.shutdown)
                     _join(address)
@@ -83,9 +83,13 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
 
     # At Ray's default of nice 15, any other job on the machine would starve the trials.
     priority = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
-    with guarding() as mark, environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}), internals.ray_on_loopback():
+    with (
+        process_guard() as mark,
+        temporary_environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        private_apis.ray_on_loopback(),
+    ):
         try:
-            with environment(private_home(scratch) | mark | priority), _deaf_children():
+            with temporary_environment(private_home(scratch) | mark | priority), _deaf_children():
                 ray.init(
                     address="local",
                     num_cpus=probe.usable_cores(),
@@ -93,7 +97,7 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
                     log_to_driver=False,
                     logging_level=logging.WARNING,
                     object_store_memory=256 * 2**20,
-                    **internals.ray_init_options(scratch),
+                    **private_apis.ray_init_options(scratch),
                 )
             yield
         finally:
@@ -126,7 +130,7 @@ def survey(resources: Resources) -> tuple[Nodes, dict[str, Machine]]:
     return offers, machines
 
 
-def chosen_address(option: str | None, warn: Callable[[str], None]) -> str | None:
+def resolve_address(option: str | None, warn: Callable[[str], None]) -> str | None:
     """Of the cluster to join; None for a private one. `ray job submit` sets the variable."""
     address = option or os.environ.get("RAY_ADDRESS") or "local"
     if not option and "://" in address:

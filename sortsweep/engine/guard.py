@@ -15,7 +15,7 @@ _MARK = "SORTSWEEP_CLUSTER"
 
 
 @contextmanager
-def guarding() -> Iterator[dict[str, str]]:
+def process_guard() -> Iterator[dict[str, str]]:
     """Yields variables. Processes started with them, and their descendants, are ended on leaving or on dying."""
     mark = uuid.uuid4().hex
     # -P: keeps this file's neighbours off the import path.

@@ -9,7 +9,7 @@ from sortsweep.errors import SortsweepError
 
 
 @dataclass(frozen=True)
-class Job:
+class JobConfig:
     """In a trial's Tune config, beside its searched keys."""
 
     number: int

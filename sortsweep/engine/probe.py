@@ -29,7 +29,7 @@ def versions() -> dict[str, str]:
 def probe(look_for_gpus: bool) -> Machine:
     found, fault = [], None
     if look_for_gpus:
-        from sortsweep.training.devices import gpus
+        from sortsweep.training.runtime import gpus
 
         try:
             found = gpus()
@@ -52,8 +52,6 @@ def survey(nodes: dict[str, dict[str, float]], look_for_gpus: bool) -> dict[str,
 
     def ask(gpus: bool) -> Any:  # nested, so that it travels by value
         try:
-            from sortsweep.engine.probe import probe
-
             return probe(gpus)
         except ImportError as error:
             return f"the worker on {socket.gethostname()} has no sortsweep, or another ({error})"

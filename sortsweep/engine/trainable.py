@@ -4,7 +4,7 @@ import gc
 import os
 import socket
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -14,22 +14,24 @@ import torch
 from ray import tune
 from ray.actor import ActorProxy
 
-from sortsweep.engine.delivery import deliver
-from sortsweep.engine.job import Failure, Job, SweepFailed, require_versions
+from sortsweep.config import file_refs
+from sortsweep.config.schema import Recipe
+from sortsweep.engine.job import Failure, JobConfig, SweepFailed, require_versions
 from sortsweep.engine.probe import versions
-from sortsweep.engine.store import WindowStore
+from sortsweep.engine.store_actor import StoreActor
 from sortsweep.errors import SortsweepError, describe, is_out_of_memory
 from sortsweep.store.windows import Kind
-from sortsweep.tasks.evaluation import Evaluator, detailed_test
+from sortsweep.tasks.scoring import Evaluator, detailed_test
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.runtime import Runtime, choose_runtime, threads_for
 from sortsweep.training.window import Diverged
+from sortsweep.utils import files
 
 _POLL_SECONDS = 0.1
 T = TypeVar("T")
 
 
-def run_trial(job: Job, store: ActorProxy[WindowStore]) -> None:
+def run_trial(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
     try:
         with closing(_results(job, _Remote(store, job.number))) as results:
             for result in results:
@@ -40,13 +42,13 @@ def run_trial(job: Job, store: ActorProxy[WindowStore]) -> None:
             torch.cuda.empty_cache()
 
 
-def _results(job: Job, remote: "_Remote") -> Generator[dict[str, object], None, None]:
+def _results(job: JobConfig, remote: "_Remote") -> Generator[dict[str, object], None, None]:
     try:
         require_versions(socket.gethostname(), versions(), job.versions, "the sweep")
         if job.home:
             os.environ["HOME"] = job.home
         recipe, runtime = job.recipe, _runtime(job)
-        deliver(recipe, Path(tune.get_context().get_trial_dir()).parent / "files", remote.read)
+        transfer_files(recipe, Path(tune.get_context().get_trial_dir()).parent / "files", remote.read)
         run = CurriculumRun(recipe, runtime, remote, remote, job.owner, job.share)
         for window in run.each_window(need_model=bool(job.test_lambdas)):
             result: dict[str, object] = {"window": window.number, "lambda": window.lam, "lr": window.lr}
@@ -69,7 +71,7 @@ def _failure(error: BaseException) -> Failure:
     return Failure("error", describe(error))
 
 
-def _runtime(job: Job) -> Runtime:
+def _runtime(job: JobConfig) -> Runtime:
     try:
         return choose_runtime(job.recipe, job.device, threads_for(job.recipe, job.cpus))
     except SortsweepError as error:
@@ -88,7 +90,7 @@ def _wait(call: "ray.ObjectRef[T]") -> T:
 class _Remote(Observer):
     """The store actor, as the store and the observer of one curriculum."""
 
-    def __init__(self, store: ActorProxy[WindowStore], trial: int) -> None:
+    def __init__(self, store: ActorProxy[StoreActor], trial: int) -> None:
         self.store, self.trial = store, trial
 
     def begin(self, keys: list[str]) -> None:
@@ -104,14 +106,33 @@ class _Remote(Observer):
         return _wait(self.store.read.remote(self.trial, path, offset))
 
     def claim(self, key: str) -> None:
-        while self.beat(0):
+        while self.heartbeat(0):
             if _wait(self.store.claim.remote(self.trial, key)):
                 return
             time.sleep(_POLL_SECONDS)
         raise Paused
 
-    def beat(self, steps: int) -> bool:
-        return _wait(self.store.beat.remote(self.trial, steps))
+    def heartbeat(self, steps: int) -> bool:
+        return _wait(self.store.heartbeat.remote(self.trial, steps))
 
     def note(self, message: str) -> None:
         _wait(self.store.note.remote(self.trial, message))
+
+
+# Bringing a recipe's files to a worker's node, once.
+
+
+def transfer_files(recipe: Recipe, folder: Path, read: Callable[[str, int], bytes]) -> None:
+    """Into `folder`, which the node's workers share. `read` gives a piece of the driver's file, from an offset."""
+    for key, file in file_refs.referenced_files(recipe).items():
+        if file_refs.find(file):
+            continue
+        copy = file_refs.transferred_copies[file.sha256] = folder / file.sha256
+        with files.locked(copy.with_suffix(".lock")):
+            if not copy.exists():
+                with files.atomic_path(copy) as scratch, scratch.open("wb") as output:
+                    while piece := read(file.path, output.tell()):
+                        output.write(piece)
+        if not file_refs.find(file):
+            copy.unlink(missing_ok=True)
+            raise SweepFailed(f"{key}: {file.path} has changed since the sweep began. Put it back")

@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor, nn
 
-from sortsweep import usercode
-from sortsweep.config.programs import program
 from sortsweep.config.schema import Recipe
+from sortsweep.config.user_code import user_code_at
 from sortsweep.errors import describe
-from sortsweep.sorting.task import CPU, seeded
-from sortsweep.tasks import build_task
+from sortsweep.tasks import code_loader
 from sortsweep.tasks.base import Examples
-from sortsweep.usercode import FactoryError
+from sortsweep.tasks.build import build_task
+from sortsweep.tasks.code_loader import FactoryError
+from sortsweep.tasks.seeding import CPU, seeded_generator
 
 
 def build(recipe: Recipe) -> nn.Module:
     config, task = recipe.model, recipe.task
-    with usercode.loaded(program(config, "model.factory")) as function:
+    with code_loader.load_function(user_code_at(config, "model.factory")) as function:
         model = function(task.length, task.dim, **config.args)
     if not isinstance(model, nn.Module):
         raise FactoryError(f"model.factory: {config.factory} returned {type(model).__name__}, not an nn.Module")
@@ -28,7 +28,7 @@ def build(recipe: Recipe) -> nn.Module:
 def _example(recipe: Recipe) -> Examples:
     task = recipe.task
     size = next(size for size in (2, 3, 4) if size not in (task.length, task.dim))  # so that a transpose shows
-    return build_task(task).draw(task.sigma_min, size, seeded(CPU, "example"), "training")
+    return build_task(task).draw(task.sigma_min, size, seeded_generator(CPU, "example"), "training")
 
 
 def check_fit(model: nn.Module, recipe: Recipe) -> None:
@@ -40,7 +40,7 @@ def check_fit(model: nn.Module, recipe: Recipe) -> None:
             outputs = model.train(training)(example.inputs)
         except Exception as error:
             raise FactoryError(f"{name} fails on inputs of {tuple(example.inputs.shape)}: {describe(error)}") from error
-        if not isinstance(outputs, Tensor) or (task.rooted and outputs.shape != example.targets.shape):
+        if not isinstance(outputs, Tensor) or (task.loss_is_rms and outputs.shape != example.targets.shape):
             found = tuple(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
             shapes = f"{tuple(example.inputs.shape)} to {found}; it must give {tuple(example.targets.shape)}"
             raise FactoryError(f"{name} maps the shape {shapes}")

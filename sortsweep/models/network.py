@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from sortsweep.config import cost
 from sortsweep.config.schema import Model, Recipe
-from sortsweep.models import factory, fused, heads, stems
+from sortsweep.models import factory, fused, stems_and_heads
 from sortsweep.models.cnn import build_cnn
 from sortsweep.models.transformer import build_transformer
-from sortsweep.sorting.task import derive_seed
+from sortsweep.tasks.seeding import derive_seed
 
 
 class Network(nn.Module):
@@ -17,12 +17,16 @@ class Network(nn.Module):
     def __init__(self, config: Model, length: int, dim: int) -> None:
         super().__init__()
         width, self.fusable = config.width, fused.covers(config)
-        self.stem = stems.mlp(dim, width) if config.stem == "mlp" else stems.Contrast(dim, config.channels, width)
+        self.stem = (
+            stems_and_heads.mlp(dim, width)
+            if config.stem == "mlp"
+            else stems_and_heads.Contrast(dim, config.channels, width)
+        )
         self.body = build_transformer(config, length) if config.body == "transformer" else build_cnn(config)
         if config.head == "vectors":
-            self.head: nn.Module = heads.Vectors(width, dim)
+            self.head: nn.Module = stems_and_heads.Vectors(width, dim)
         else:
-            self.head = (heads.Pointer if config.head == "pointer" else heads.Rank)(width, length)
+            self.head = (stems_and_heads.Pointer if config.head == "pointer" else stems_and_heads.Rank)(width, length)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.fusable and inputs.is_cpu and torch.compiler.is_compiling():

@@ -12,13 +12,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from sortsweep import files
-from sortsweep.config import attached, checks
-from sortsweep.config.filling import MODEL_FILE
+from sortsweep.config import checks, file_refs
+from sortsweep.config.embed_sources import MODEL_FILE
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput, describe
 from sortsweep.models.network import build_model
-from sortsweep.tasks.evaluation import batch_size
+from sortsweep.tasks.scoring import batch_size
+from sortsweep.utils import files
 
 Weights = dict[str, Tensor]
 
@@ -136,10 +136,10 @@ def _fitted(network: nn.Module, weights: Weights) -> nn.Module:
 
 def initial_model(recipe: Recipe) -> nn.Module:
     """Untrained, or with the weights of `model.init`, whose own code is never run."""
-    network, file = build_model(recipe), attached.of(recipe).get("model.init")
+    network, file = build_model(recipe), file_refs.referenced_files(recipe).get("model.init")
     if file is None:
         return network
-    weights, earlier = _read(attached.locate(file, "model.init"))
+    weights, earlier = _read(file_refs.locate(file, "model.init"))
     try:
         # The number of heads and the place of the norms show in no weight's shape.
         for key in () if recipe.model.factory or recipe.model.body == "cnn" else ("heads", "norm"):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sortsweep.config import schedule
-from sortsweep.config.loading import load_recipe, vary
+from sortsweep.config.loading import load_recipe, with_overrides
 from sortsweep.config.overrides import Overrides, as_mapping
-from sortsweep.config.published import PUBLISHED, is_papers_task
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.results import Tree
-from sortsweep.search.comparison import ONE_SCHEDULE, on_fresh_tasks, seeded
+from sortsweep.search.baselines import ONE_SCHEDULE, on_fresh_tasks, on_seeds
 from sortsweep.search.trial import Proposal
+from sortsweep.tasks.sorting.published import PUBLISHED, is_papers_task
 
 BODIES = ("transformer", "cnn")
 RESTARTS, SINGLE, CONTROL = "the paper's restarts", "one schedule", "no curriculum"
@@ -75,7 +75,9 @@ class Experiments:
         self.scale = setting = SCALES[scale]
         self.base, _ = load_recipe(setting.recipe, overrides)
         cnn, _ = load_recipe(setting.recipe, setting.cnn | as_mapping(overrides))
-        self.models = {body: vary(r, {"model.body": body}) for body, r in zip(BODIES, (self.base, cnn), strict=True)}
+        self.models = {
+            body: with_overrides(r, {"model.body": body}) for body, r in zip(BODIES, (self.base, cnn), strict=True)
+        }
         first, target = schedule.lambdas(self.base)[0], self.base.task.sigma_min
         self.lambdas = (*(float(f"{lam:.6g}") for lam in np.geomspace(first, target, setting.points)[:-1]), target)
         self.published = None
@@ -85,7 +87,9 @@ class Experiments:
 
     def _one_window(self, recipe: Recipe, lam: float, share: float) -> Recipe:
         iterations = math.ceil(round(share * sum(schedule.iterations(recipe.curriculum)), 6))
-        return vary(recipe, {"curriculum": {"lambdas": [lam], "iterations": iterations}, "training.loss": "rmse"})
+        return with_overrides(
+            recipe, {"curriculum": {"lambdas": [lam], "iterations": iterations}, "training.loss": "rmse"}
+        )
 
     def alone(self, body: str) -> list[Proposal]:
         """Figure 2: a fresh model on each window, with the conventional loss."""
@@ -115,10 +119,10 @@ class Experiments:
         changes: Tree = self.scale.single | ONE_SCHEDULE
         total = max(sum(schedule.iterations(self.base.curriculum)), changes["curriculum.windows"])
         start = min(changes["curriculum.start"], self.base.task.sigma_max)
-        single = vary(self.base, changes | {"curriculum.total_iterations": total, "curriculum.start": start})
-        recipes = {RESTARTS: self.base, SINGLE: single, CONTROL: vary(single, {"curriculum.control": True})}
+        single = with_overrides(self.base, changes | {"curriculum.total_iterations": total, "curriculum.start": start})
+        recipes = {RESTARTS: self.base, SINGLE: single, CONTROL: with_overrides(single, {"curriculum.control": True})}
         return {
-            (budget, name): schedule.with_rates_times(schedule.explicit(recipe, budget), factor)
+            (budget, name): schedule.with_scaled_rates(schedule.with_explicit_lists(recipe, budget), factor)
             for budget, factor in sorted(self.scale.budgets.items(), reverse=True)
             for name, recipe in recipes.items()
         }
@@ -128,7 +132,7 @@ class Experiments:
         return {
             arm: [
                 Proposal(
-                    schedule.with_rates_times(recipe, factor), label=f"{arm_name(arm, recipe)}, rate × {factor:.2g}"
+                    schedule.with_scaled_rates(recipe, factor), label=f"{arm_name(arm, recipe)}, rate × {factor:.2g}"
                 )
                 for factor in RATE_FACTORS
             ]
@@ -144,13 +148,15 @@ class Experiments:
         for control in (False, True):
             for loss in ("weighted", "rmse"):
                 name = f"{'no curriculum' if control else 'curriculum'}, {loss}"
-                arms[name] = self._replicas(name, vary(recipe, {"curriculum.control": control, "training.loss": loss}))
+                arms[name] = self._replicas(
+                    name, with_overrides(recipe, {"curriculum.control": control, "training.loss": loss})
+                )
         return arms
 
     def _replicas(self, name: str, recipe: Recipe) -> list[Proposal]:
         if self.scale.budgets:  # the recipe's own seed and direction chose the rates
             return on_fresh_tasks(name, recipe, self.scale.seeds)
-        return seeded(name, recipe, [recipe.seed + k for k in range(self.scale.seeds)])
+        return on_seeds(name, recipe, [recipe.seed + k for k in range(self.scale.seeds)])
 
 
 def arm_name(arm: Arm, recipe: Recipe) -> str:

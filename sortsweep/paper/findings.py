@@ -3,20 +3,20 @@
 from collections.abc import Callable
 
 from sortsweep.config import schedule
-from sortsweep.config.published import PUBLISHED
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.paper.experiments import BODIES, CONTROL, RESTARTS, SINGLE, Arm, Experiments, arm_name
-from sortsweep.reports import paper
-from sortsweep.reports import sweep as plots
-from sortsweep.reports.canvas import drawing, render
+from sortsweep.paper.figures import by_lambda
+from sortsweep.reports import search_plots as plots
 from sortsweep.reports.heatmap import maps_figure
+from sortsweep.reports.plotting import DRAWING_LOCK, render
 from sortsweep.results import Findings, ScheduleRow, TestScores
-from sortsweep.search.comparison import summarise, validation
+from sortsweep.search.baselines import summarise, validation_accuracy
 from sortsweep.search.intervals import paired_difference, verdict
 from sortsweep.search.trial import Trial
-from sortsweep.sorting.maps import Maps
-from sortsweep.store.windows import FolderStore, Record
+from sortsweep.store.windows import FolderStore, WindowRecord
+from sortsweep.tasks.sorting.maps import Maps
+from sortsweep.tasks.sorting.published import PUBLISHED
 
 Trials = Callable[..., list[Trial]]
 """The trials of some proposals."""
@@ -79,7 +79,9 @@ def _schedules(experiments: Experiments, tuned: dict[Arm, Recipe], trials: Trial
             "schedule": arm[1],
             "steps": schedule.total_steps(recipe),
             "lr": recipe.training.lr,
-            "rate_search": [{"lr": t.recipe.training.lr, "validation": validation(t)} for t in trials(*searches[arm])],
+            "rate_search": [
+                {"lr": t.recipe.training.lr, "validation": validation_accuracy(t)} for t in trials(*searches[arm])
+            ],
             "recipe": recipe.to_dict(),
         }
         for arm, recipe in tuned.items()
@@ -91,10 +93,10 @@ def figures(experiments: Experiments, trials: Trials, result: Findings, store: F
     alone, taught = trials(experiments.reference(), experiments.curriculum("transformer"))
     reference = [("the target alone, RMSE", maps, None) for _, maps, _ in _window_maps(alone, store, 1)]
     windows = _window_maps(taught, store, 9)
-    with drawing:
+    with DRAWING_LOCK:
         figures = {
-            "figure_2": paper.by_lambda("No curriculum: a fresh model for each window", tests["alone"], published),
-            "figure_6": paper.by_lambda(
+            "figure_2": by_lambda("No curriculum: a fresh model for each window", tests["alone"], published),
+            "figure_6": by_lambda(
                 "After the curriculum: one model on every window", tests["after_curriculum"], published
             ),
         }
@@ -115,5 +117,5 @@ def figures(experiments: Experiments, trials: Trials, result: Findings, store: F
 def _window_maps(trial: Trial, store: FolderStore, most: int) -> list[tuple[str, Maps, float | None]]:
     """Columns for `maps_figure`: at most `most` windows, evenly spread and ending with the last."""
     stride = -(-len(trial.windows) // most) or 1
-    records = ((window, Record.read(store, window.key)) for window in trial.windows[::-stride][::-1])
+    records = ((window, WindowRecord.read(store, window.key)) for window in trial.windows[::-stride][::-1])
     return [(f"window {w.number}, λ = {w.lam:.2g}", record.maps, w.lam) for w, record in records if record]

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from PIL import Image
 
-from sortsweep.reports.canvas import BLUE, GREY, WIDTH, drawing, render
-from sortsweep.sorting.maps import Maps
+from sortsweep.reports.plotting import BLUE, DRAWING_LOCK, GREY, WIDTH, render
+from sortsweep.tasks.sorting.maps import Maps
 
 PANELS = {
     "error": ("weighted error", "RdYlBu_r"),
@@ -127,7 +127,7 @@ _frame = lru_cache(maxsize=2)(_Frame)
 
 def heatmap(maps: Maps, lam: float | None, title: str) -> Image.Image:
     """Both panels side by side, with a black line at the window's lambda."""
-    with drawing:
+    with DRAWING_LOCK:
         if not len(maps.mu):
             return Image.open(io.BytesIO(render(_curves([(title, maps, lam)], 8, 3.6), dpi=100))).convert("RGB")
         return _frame(tuple(maps.mu), tuple(maps.sigma)).draw(maps, lam, title)

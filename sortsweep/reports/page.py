@@ -12,19 +12,19 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from sortsweep import __version__
-from sortsweep.config import words
 from sortsweep.config.fields import metric_of
-from sortsweep.reports import canvas, leaders
-from sortsweep.reports import sweep as plots
-from sortsweep.reports.answer import answer
-from sortsweep.reports.canvas import Plot
+from sortsweep.reports import plotting, schedule_plots
+from sortsweep.reports import search_plots as plots
 from sortsweep.reports.heatmap import maps_figure
+from sortsweep.reports.plotting import Plot
+from sortsweep.reports.summary import answer
 from sortsweep.results import Status, believed, in_ranking_order
-from sortsweep.search import importances, selection
-from sortsweep.search.folder import SweepFolder
+from sortsweep.search import analysis, ranking
 from sortsweep.search.study import read_trials
-from sortsweep.search.trial import Trial, roots
-from sortsweep.store.windows import FolderStore, Record
+from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.search.trial import Trial, without_branches
+from sortsweep.store.windows import FolderStore, WindowRecord
+from sortsweep.utils import formatting
 
 _MOST_MAPS, _MOST_KEYS, _LEADERS = 9, 24, 3
 
@@ -34,12 +34,16 @@ class Report:
         self, folder: SweepFolder, trials: list[Trial], status: Status, store: FolderStore, runs: Path
     ) -> None:
         self.folder, self.trials, self.status, self.store = folder, trials, status, store
-        self.runs, self.confirmation, self.best = words.show_path(runs), folder.confirmation(), folder.winner(trials)[0]
+        self.runs, self.confirmation, self.best = (
+            formatting.format_path(runs),
+            folder.confirmation(),
+            folder.winner(trials)[0],
+        )
         self.answer = answer(status, self.confirmation, self.best.windows if self.best else ())
         score = folder.space.sweep.score
         self.metric = "accuracy" if score == "precision_limit" else metric_of(score)  # that one may be missing
-        self.png = cache(lambda name: canvas.render(self.plots[name].figure))
-        with canvas.drawing:
+        self.png = cache(lambda name: plotting.render(self.plots[name].figure))
+        with plotting.DRAWING_LOCK:
             self.plots = self._search_plots() | self._maps()
 
     def _search_plots(self) -> dict[str, Plot]:
@@ -48,16 +52,18 @@ class Report:
         if self.confirmation:
             rows = {c["name"]: (c["accuracies"], c["interval"]) for c in self.confirmation["candidates"]}
             found["confirmation"] = plots.intervals(rows)
-        if ranked := selection.ranked(self.trials, space.sweep.objectives):
-            found |= {"leaders": leaders.schedules(ranked[:_LEADERS]), "front": plots.front(ranked)}
+        if ranked := ranking.rank_trials(self.trials, space.sweep.objectives):
+            found |= {"leaders": schedule_plots.schedules(ranked[:_LEADERS]), "front": plots.front(ranked)}
         if scored:
             found |= {"schedules": plots.schedules(scored, self.best), "history": plots.history(scored)}
-            found["tree"] = leaders.tree(scored)
-        if shares := importances.importances(space, self.trials):
+            found["tree"] = schedule_plots.tree(scored)
+        if shares := analysis.importances(space, self.trials):
             found["importances"] = plots.importances(shares)
-        points = roots(scored)
+        points = without_branches(scored)
         for key, range_ in list(space.ranges.items())[:_MOST_KEYS] if points else ():
-            found["score_by_" + re.sub(r"\W", "_", key)[:100]] = plots.against(key, range_, points, self.metric)
+            found["score_by_" + re.sub(r"\W", "_", key)[:100]] = plots.score_against_key(
+                key, range_, points, self.metric
+            )
         return found
 
     @cached_property
@@ -85,14 +91,14 @@ class Report:
         count, found = len(self.best.windows) if self.best else 0, {}
         for index in reversed(range(count - 1, -1, -count // _MOST_MAPS or -1)):
             windows = {name: trial.windows[index] for name, trial in sides.items()}
-            records = {name: record for name, w in windows.items() if (record := Record.read(self.store, w.key))}
+            records = {name: record for name, w in windows.items() if (record := WindowRecord.read(self.store, w.key))}
             columns = [
                 (f"{name}: {windows[name].metrics['accuracy']:.3f}", r.maps, windows[name].lam)
                 for name, r in records.items()
             ]
             if "best" in records:
                 rows = [{"training": name, **row} for name, record in records.items() for row in record.maps.rows()]
-                caption = f"After window {index + 1}, λ = {words.show(windows['best'].lam)}."
+                caption = f"After window {index + 1}, λ = {formatting.format_value(windows['best'].lam)}."
                 found[f"maps_window_{index + 1:02}"] = Plot(maps_figure(columns), caption, rows)
         return found
 
@@ -101,7 +107,7 @@ class Report:
         train = ["train", "best.yaml", *["--scale", str(scale), "--scale-lr"] * (scale > 1)]
         confirm = [] if self.status["confirmed"] and not self.status["newer_than_confirmation"] else [["confirm", name]]
         commands = [*confirm, ["best", name, "-o", "best.yaml"], train] if self.best else []
-        return [words.show_command(*command, runs=self.runs) for command in commands]
+        return [formatting.format_command(*command, runs=self.runs) for command in commands]
 
     @cached_property
     def html(self) -> str:
@@ -112,10 +118,10 @@ class Report:
         environment.filters |= {
             "png": lambda name: f"data:image/png;base64,{base64.b64encode(self.png(name)).decode()}",
             "believed": believed,
-            "show": words.show,
-            "show_params": words.show_params,
-            "limit": words.show_limit,
-            "interval": words.show_interval,
+            "show": formatting.format_value,
+            "show_params": formatting.format_params,
+            "limit": formatting.format_precision_limit,
+            "interval": formatting.format_interval,
         }
         return environment.get_template("report.html").render(
             report=self,
@@ -127,7 +133,7 @@ class Report:
             recipe=self.best and self.folder.recipe_text(self.best),
             commands=self._commands(),
             confirmation=self.confirmation,
-            enough=importances.trials_needed(self.folder.space),
+            enough=analysis.trials_needed(self.folder.space),
             space=self.folder.space_file.read_text(encoding="utf-8"),
             version=__version__,
         )
@@ -137,9 +143,9 @@ class Report:
         lines = [
             line for part in [f"Sweep {self.folder.name}", *self.answer] for line in [*textwrap.wrap(part, 54), ""]
         ]
-        first = Figure(figsize=(canvas.WIDTH, 0.4 + 0.17 * len(lines)))
+        first = Figure(figsize=(plotting.WIDTH, 0.4 + 0.17 * len(lines)))
         first.text(0.04, 0.96, "\n".join(lines), va="top", parse_math=False)
-        with canvas.drawing, PdfPages(buffer := io.BytesIO()) as pages:
+        with plotting.DRAWING_LOCK, PdfPages(buffer := io.BytesIO()) as pages:
             pages.savefig(first)
             for plot in self.plots.values():
                 caption = plot.figure.text(

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from sortsweep.results import Difference, Mean
 
 
-def estimate(values: Sequence[float], low: float = -math.inf, high: float = math.inf) -> Mean:
+def mean_with_interval(values: Sequence[float], low: float = -math.inf, high: float = math.inf) -> Mean:
     """A single value has no interval. One is cut where the values themselves must end."""
     mean, count = statistics.fmean(values), len(values)
     if count < 2:
@@ -20,7 +20,7 @@ def estimate(values: Sequence[float], low: float = -math.inf, high: float = math
 
 def paired_difference(ours: Sequence[float], theirs: Sequence[float], most: float = 1) -> Difference:
     """Seed by seed, since equal seeds share their data and, where the models are alike, their first weights."""
-    found = estimate([a - b for a, b in zip(ours, theirs, strict=True)], -most, most)
+    found = mean_with_interval([a - b for a, b in zip(ours, theirs, strict=True)], -most, most)
     return {**found, "within_noise": found["interval"] is None or found["interval"][0] <= 0 <= found["interval"][1]}
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from sortsweep.config.schema import COSTS, Sweep
-from sortsweep.search import selection
-from sortsweep.search.trial import Proposal, Trial, mean
+from sortsweep.search import ranking
+from sortsweep.search.trial import Proposal, Trial, mean_metrics
 
 
 def contenders(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
@@ -15,26 +15,31 @@ def contenders(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
 
     With a cost among the objectives, a trial has to beat only those that cost no more.
     """
-    ranked, costs = selection.ranked(trials, sweep.objectives), set(sweep.objectives) & set(COSTS)
+    ranked, costs = ranking.rank_trials(trials, sweep.objectives), set(sweep.objectives) & set(COSTS)
     spreads = [statistics.stdev(losses) for trial in ranked if len(losses := _losses(trial, sweep.score)) > 1]
-    noise, leaders = statistics.median(spreads) if spreads else 0.0, selection.front(ranked, sweep.objectives)
+    noise, leaders = statistics.median(spreads) if spreads else 0.0, ranking.pareto_front(ranked, sweep.objectives)
 
     def could_win(trial: Trial) -> bool:
         cheap = (
             leader
             for leader in leaders
-            if all(selection.value(leader.metrics, cost) <= selection.value(trial.metrics, cost) for cost in costs)
+            if all(
+                ranking.objective_value(leader.metrics, cost) <= ranking.objective_value(trial.metrics, cost)
+                for cost in costs
+            )
         )
         rival = next(cheap, trial)
         count = min(len(trial.outcomes), len(rival.outcomes))
-        ours, theirs = (selection.loss(mean(side.outcomes[:count]), sweep.score) for side in (trial, rival))
+        ours, theirs = (
+            ranking.objective_loss(mean_metrics(side.outcomes[:count]), sweep.score) for side in (trial, rival)
+        )
         return ours - theirs <= noise * math.sqrt(2 / count)
 
     return [trial for trial in ranked if len(trial.jobs) < sweep.seeds and (trial in leaders or could_win(trial))]
 
 
 def _losses(trial: Trial, objective: str) -> Sequence[float]:
-    return [selection.loss(outcome, objective) for outcome in trial.outcomes]
+    return [ranking.objective_loss(outcome, objective) for outcome in trial.outcomes]
 
 
 def next_seed(trial: Trial) -> Proposal:

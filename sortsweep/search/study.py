@@ -12,15 +12,15 @@ import optuna
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from sortsweep import files
 from sortsweep.config.ranges import Range
 from sortsweep.config.schema import COSTS, Recipe
 from sortsweep.errors import SortsweepError, describe
-from sortsweep.search import selection
+from sortsweep.search import ranking
 from sortsweep.search.distributions import distributions, encode
 from sortsweep.search.trial import Proposal, State, Trial
-from sortsweep.store.results import WindowResult
-from sortsweep.store.sqlite import sqlite_uri
+from sortsweep.store.windows import WindowResult
+from sortsweep.utils import files
+from sortsweep.utils.files import sqlite_uri
 
 FILE_NAME = "study.db"
 
@@ -30,7 +30,7 @@ def new_study(objectives: Sequence[str], storage: RDBStorage | None = None, name
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        return optuna.create_study(storage=storage, study_name=name, directions=[*map(selection.direction, objectives)])
+        return optuna.create_study(storage=storage, study_name=name, directions=[*map(ranking.direction, objectives)])
     finally:
         optuna.logging.set_verbosity(verbosity)
 
@@ -82,7 +82,7 @@ class Study:
     def create(cls, folder: Path, name: str, objectives: Sequence[str]) -> Self:
         """Or open the one that is there."""
         if not (folder / FILE_NAME).exists():
-            with files.replacing(folder / FILE_NAME) as scratch:
+            with files.atomic_path(folder / FILE_NAME) as scratch:
                 storage = _storage(scratch, exists=False)
                 study = new_study(objectives, storage, name)
                 study.set_user_attr("format", files.FORMAT)
@@ -127,7 +127,7 @@ class Study:
             self._save(trial, keys=keys, windows=[])
 
     def add_window(self, trial: Trial, window: WindowResult) -> None:
-        score = selection.value(window.metrics, next(name for name in self.objectives if name not in COSTS))
+        score = ranking.objective_value(window.metrics, next(name for name in self.objectives if name not in COSTS))
         self._storage.set_trial_intermediate_value(self._row(trial), window.number, score)
         self._storage.set_trial_user_attr(self._row(trial), f"window {window.number}", window.to_dict())
         trial.windows.append(window)
@@ -136,7 +136,7 @@ class Study:
         """`outcome` may hold `reason`, `diverged` and `tests`."""
         self._save(trial, **{"reason": None, "diverged": False} | outcome)
         finished = replace(trial, state=state)
-        values = selection.told(finished, self.objectives)
+        values = ranking.reported_values(finished, self.objectives)
         self._storage.set_trial_state_values(self._row(trial), optuna_state(finished), values)
         trial.state = state
 

@@ -12,7 +12,7 @@ from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params
 from sortsweep.results import Branch, Fresh, Metrics, SeedSummary, TestScores, TrialSummary
-from sortsweep.store.results import WindowResult
+from sortsweep.store.windows import WindowResult
 
 State = Literal["complete", "pruned", "failed", "running"]
 
@@ -68,7 +68,7 @@ class Trial:
     def schedule(self) -> Recipe:
         """As explicit lists, and as it really ran if it is complete."""
         if self.state != "complete":
-            return schedule.explicit(self.recipe)
+            return schedule.with_explicit_lists(self.recipe)
         return schedule.as_run(self.recipe, [window.iterations for window in self.windows])
 
     @property
@@ -91,16 +91,16 @@ class Trial:
     @property
     def metrics(self) -> Metrics:
         """The mean over the search's seeds; until it has a result, those of its last window so far."""
-        return mean(self.outcomes) if self.has_result else self.windows[-1].metrics
+        return mean_metrics(self.outcomes) if self.has_result else self.windows[-1].metrics
 
     @property
-    def believed(self) -> Metrics:
+    def ranking_metrics(self) -> Metrics:
         """On fresh seeds, where there are any."""
-        return mean(_outcomes(self.fresh)) if self.fresh else self.metrics
+        return mean_metrics(_outcomes(self.fresh)) if self.fresh else self.metrics
 
     @property
     def confirmed(self) -> Fresh | None:
-        return {"seeds": len(self.fresh), "metrics": self.believed} if self.fresh else None
+        return {"seeds": len(self.fresh), "metrics": self.ranking_metrics} if self.fresh else None
 
     def summary(self, run_ids: Mapping[str, str] | None = None) -> TrialSummary:
         """`run_ids` are MLflow's, by trial number."""
@@ -133,12 +133,12 @@ class Trial:
         }
 
 
-def roots(trials: Iterable[Trial]) -> list[Trial]:
+def without_branches(trials: Iterable[Trial]) -> list[Trial]:
     """Those that are points of the space."""
     return [trial for trial in trials if trial.proposal.branch is None]
 
 
-def chance(recipe: Recipe) -> float | None:
+def chance_accuracy(recipe: Recipe) -> float | None:
     """That of a user's task is not known."""
     return None if recipe.task.factory else 1 / recipe.task.length
 
@@ -151,7 +151,7 @@ def _outcomes(jobs: Sequence[Trial]) -> list[Metrics]:
 def _failure(jobs: Sequence[Trial]) -> Metrics:
     scored = sorted((job for job in jobs if job.windows), key=lambda job: job.state != "complete")
     return {
-        "accuracy": chance(jobs[0].recipe) or 0.0,
+        "accuracy": chance_accuracy(jobs[0].recipe) or 0.0,
         "error": 1e30 if jobs[0].recipe.task.factory else 1.0,
         "precision_limit": None,
         "precision_saturated": False,
@@ -160,7 +160,7 @@ def _failure(jobs: Sequence[Trial]) -> Metrics:
     }
 
 
-def mean(outcomes: Sequence[Metrics]) -> Metrics:
+def mean_metrics(outcomes: Sequence[Metrics]) -> Metrics:
     """The precision limit's is geometric, and is missing if a seed has none."""
     if len(outcomes) == 1:
         return outcomes[0]

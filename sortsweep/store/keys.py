@@ -3,17 +3,17 @@
 from dataclasses import astuple
 
 from sortsweep.config import schedule
-from sortsweep.config.identity import settings
-from sortsweep.config.programs import installed_version
+from sortsweep.config.identity import result_settings
 from sortsweep.config.schema import Recipe
-from sortsweep.files import digest
+from sortsweep.config.user_code import installed_code_hash
 from sortsweep.results import RuntimeIdentity
 from sortsweep.store.version import code_version
+from sortsweep.utils.files import digest
 
 
 def window_keys(recipe: Recipe, runtime: RuntimeIdentity, salt: str = "") -> list[str]:
     """The untrained model's key, then each window's. A `salt` keeps the windows from being shared."""
-    keys = [digest([settings(recipe), installed_version(recipe), runtime, code_version(), salt])]
+    keys = [digest([result_settings(recipe), installed_code_hash(recipe), runtime, code_version(), salt])]
     for window in schedule.resolve(recipe):
         keys.append(digest([keys[-1], astuple(window)]))
     return keys

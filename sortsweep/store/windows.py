@@ -7,17 +7,19 @@ trained a `partial` state. Each is a safetensors file with a checksum; a damaged
 import json
 import re
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from sortsweep import files
-from sortsweep.results import Scores, TargetScores
-from sortsweep.sorting.maps import Maps
+from sortsweep.results import Metrics, Scores, TargetScores, TrainedWindow
+from sortsweep.tasks.sorting.maps import Maps
+from sortsweep.utils import files
 
 Arrays = dict[str, np.ndarray]
 Kind = Literal["record", "weights", "partial"]
@@ -95,7 +97,7 @@ def read_arrays(store: Store, key: str, kind: Kind) -> Arrays | None:
 
 
 @dataclass(frozen=True)
-class Record:
+class WindowRecord:
     """What a window left behind, apart from its weights. It names no recipe, since trials share it."""
 
     target: TargetScores
@@ -120,8 +122,43 @@ class Record:
         store.put(key, "record", pack(arrays, info))
 
     @classmethod
-    def read(cls, store: Store, key: str) -> "Record | None":
+    def read(cls, store: Store, key: str) -> "WindowRecord | None":
         if (found := unpack(store.get(key, "record"))) is None:
             return None
         arrays, info = found
         return cls(loss_steps=arrays.pop("loss_steps"), losses=arrays.pop("losses"), maps=Maps(**arrays), **info)
+
+
+# A finished window as one training sees it. Imports no torch.
+
+
+@dataclass(frozen=True)
+class WindowResult:
+    number: int
+    """From 1."""
+    key: str
+    lam: float
+    lr: float
+    iterations: int
+    steps: int
+    """Of the schedule up to this window's end, as are the `flops` in `metrics`."""
+    metrics: Metrics
+    """On the target window."""
+    window: Scores
+    """Accuracy and error on the window itself."""
+    seconds: float
+    """What the window took whoever trained it, its evaluation included."""
+    step_seconds: float
+    reused: bool
+
+    def to_dict(self) -> TrainedWindow:
+        return cast(TrainedWindow, {"lambda" if name == "lam" else name: value for name, value in asdict(self).items()})
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "WindowResult":
+        return cls(**{"lam" if name == "lambda" else name: value for name, value in data.items()})
+
+
+def flops_by_window(windows: list[WindowResult]) -> list[int]:
+    totals = [0, *(window.metrics["flops"] for window in windows)]
+    return [after - before for before, after in pairwise(totals)]

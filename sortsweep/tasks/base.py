@@ -8,8 +8,8 @@ from torch import Tensor
 
 from sortsweep.config import schema
 from sortsweep.errors import BadInput
-from sortsweep.sorting import metrics
-from sortsweep.sorting.task import CPU
+from sortsweep.tasks.seeding import CPU
+from sortsweep.tasks.sorting import metrics
 
 
 class EmptyWindow(BadInput):
@@ -32,7 +32,7 @@ class Examples:
 
 
 class Task(ABC):
-    rooted = True
+    loss_is_rms = True
     """The loss is the root of what `loss` sums, so that a batch may be taken in parts; `error` is a root too."""
 
     def __init__(self, config: schema.Task, device: torch.device = CPU) -> None:

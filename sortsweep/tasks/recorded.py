@@ -5,21 +5,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sortsweep.config import attached, schema
+from sortsweep.config import file_refs, schema
 from sortsweep.errors import BadInput, describe
-from sortsweep.sorting.task import reorder
 from sortsweep.tasks.base import EmptyWindow, Examples, Task
+from sortsweep.tasks.sorting.task import reorder
 
 _TWENTIETHS = {"training": range(15), "progress": [15], "validation": [16, 17], "test": [18, 19]}
 _CHUNK = 2**14
 
 
-class Recorded(Task):
+class RecordedTask(Task):
     """With `whole`, nothing is trained on the file: every set is all of it, and the target is every sequence."""
 
     def __init__(self, config: schema.Task, whole: bool = False) -> None:
         super().__init__(config)
-        path = attached.locate(schema.Attached(path=str(config.data), sha256=str(config.data_sha256)), "task.data")
+        path = file_refs.locate(schema.FileRef(path=str(config.data), sha256=str(config.data_sha256)), "task.data")
         try:
             self.sequences, self.order, self.ease = _read(path, config, whole)
         except BadInput as error:

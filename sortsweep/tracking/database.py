@@ -12,10 +12,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from sortsweep import files, internals
 from sortsweep.errors import BadInput, SortsweepError, describe
-from sortsweep.folders import RunsFolder
-from sortsweep.store.sqlite import sqlite_uri
+from sortsweep.utils import files, private_apis
+from sortsweep.utils.files import sqlite_uri
+from sortsweep.utils.folders import RunsFolder
 
 logger = logging.getLogger("sortsweep")
 _PATH_COLUMNS = {
@@ -26,7 +26,7 @@ _PATH_COLUMNS = {
 }
 
 
-def chosen_uri(option: str | None, runs: RunsFolder) -> str | None:
+def resolve_tracking_uri(option: str | None, runs: RunsFolder) -> str | None:
     """The user's tracking URI; None for the runs folder's database."""
     uri = option or os.environ.get("MLFLOW_TRACKING_URI") or None
     if uri is None:
@@ -48,16 +48,16 @@ def chosen_uri(option: str | None, runs: RunsFolder) -> str | None:
 
 def open_database(runs: RunsFolder, warn: Callable[[str], None] = logger.warning) -> str:
     """Create the database, or adapt it to this MLflow and to where the folder is now. Returns its URI."""
-    internals.forget_artifact_folders()
+    private_apis.forget_artifact_folders()
     with files.locked(runs.root / ".mlflow.lock"):
         revision = _revision(runs, warn) if runs.database.exists() else None
         if revision is None:
             with _building(runs) as built:
-                internals.create_mlflow_schema(sqlite_uri(built), runs.artifacts.as_uri())
-        elif revision != internals.mlflow_schema_revision():
+                private_apis.create_mlflow_schema(sqlite_uri(built), runs.artifacts.as_uri())
+        elif revision != private_apis.mlflow_schema_revision():
             warn(f"{runs.database} was migrated to this MLflow. The old one is kept as {_migrate(runs, revision).name}")
         _relocate(runs)
-    internals.reconnect(sqlite_uri(runs.database))
+    private_apis.reconnect(sqlite_uri(runs.database))
     return sqlite_uri(runs.database)
 
 
@@ -84,7 +84,7 @@ def _building(runs: RunsFolder) -> Iterator[Path]:
     memory = not runs.database.exists() and os.access("/dev/shm", os.W_OK)
     with tempfile.TemporaryDirectory(dir="/dev/shm" if memory else None) as folder:
         yield Path(folder, "mlflow.db")
-        with files.replacing(runs.database) as scratch:
+        with files.atomic_path(runs.database) as scratch:
             shutil.copyfile(Path(folder, "mlflow.db"), scratch)
 
 
@@ -96,11 +96,11 @@ def _migrate(runs: RunsFolder, revision: str) -> Path:
     with _building(runs) as built:
         with closing(sqlite3.connect(runs.database, timeout=60)) as old, closing(sqlite3.connect(built)) as new:
             old.backup(new)
-        with files.replacing(backup) as scratch:
+        with files.atomic_path(backup) as scratch:
             shutil.copyfile(built, scratch)
         engine = sqlalchemy.create_engine(sqlite_uri(built))
         try:
-            internals.upgrade_mlflow_schema(engine)
+            private_apis.upgrade_mlflow_schema(engine)
         except Exception as error:
             backup.unlink()
             cause = f"{runs.database} cannot be migrated ({describe(error)})"

@@ -19,19 +19,18 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from sortsweep.config import schedule, tree
+from sortsweep.config import dotted_keys, schedule
 from sortsweep.config.schema import Recipe
-from sortsweep.config.writing import to_yaml
+from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import describe
-from sortsweep.files import digest
-from sortsweep.folders import RunsFolder
 from sortsweep.results import own_metrics
-from sortsweep.store.results import WindowResult
-from sortsweep.store.windows import FolderStore, Record
-from sortsweep.tracking import notes
+from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
+from sortsweep.tracking import descriptions
 from sortsweep.tracking.database import open_database
 from sortsweep.tracking.images import window_files
 from sortsweep.tracking.view import GROUP_TAG, RunView, page_key
+from sortsweep.utils.files import digest
+from sortsweep.utils.folders import RunsFolder
 
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # the others: KILLED
 _MAIN_KEYS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")
@@ -142,14 +141,16 @@ class Experiment:
         def address(found: re.Match[str]) -> str:
             return self.address(self._known[found[1]].run_id if found[1] in self._known else "")
 
-        note = re.sub(r"<<([-\w]+)>>", address, notes.of_run(view, parent is not None))
+        note = re.sub(r"<<([-\w]+)>>", address, descriptions.run_description(view, parent is not None))
         return (note + run.tags.get(_TRAININGS, ""))[:5000]
 
     def link_training(self, view_id: str, name: str, address: str) -> str | None:
         """Add a link to a trial's description, once. Returns the trial's own address."""
         if (run := self._known.get(view_id)) is None or run.deleted:
             return None
-        if (line := f"\n\nTrained to the end as [{notes.text(name)}]({address}).") not in run.tags.get(_TRAININGS, ""):
+        if (
+            line := f"\n\nTrained to the end as [{descriptions.escape_markdown(name)}]({address})."
+        ) not in run.tags.get(_TRAININGS, ""):
             self._log(run, {key: (run.tags.get(key, "") + line)[:5000] for key in (_TRAININGS, _NOTE)})
         return self.address(run.run_id)
 
@@ -181,8 +182,8 @@ class Experiment:
         self.client.delete_run(run.run_id)
 
     def _describe(self, run: _Known, recipe: Recipe, searched: Mapping[str, object]) -> None:
-        listed = schedule.explicit(recipe).to_dict()
-        values = tree.flatten(listed) | tree.flatten(recipe.to_dict())
+        listed = schedule.with_explicit_lists(recipe).to_dict()
+        values = dotted_keys.flatten(listed) | dotted_keys.flatten(recipe.to_dict())
         # The UI prints every param above a run's heatmap, so the whole recipe would push it out of sight.
         chosen = searched or {key: values[key] for key in _MAIN_KEYS if key in values}
         params = [Param(key, str(value)[:6000]) for key, value in chosen.items()]
@@ -192,7 +193,7 @@ class Experiment:
 
     def _stored(self, key: str, window: WindowResult | None) -> dict[str, bytes]:
         """A window that has been lost from the store still has its scores logged."""
-        if (record := Record.read(self.store, key)) is None:
+        if (record := WindowRecord.read(self.store, key)) is None:
             return {}
         self._pictures[key] = self._pictures.pop(key, {}) or window_files(record.maps, window)
         if len(self._pictures) > _PICTURES_KEPT:
@@ -229,7 +230,7 @@ class Experiment:
 
     def _log_window(self, run: _Known, view: RunView, window: WindowResult) -> None:
         tags = {_FIRST: window.key, "mlflow.loggedImages": "True"} if window.number == 1 else {}
-        record = Record.read(self.store, window.key)
+        record = WindowRecord.read(self.store, window.key)
         self._offer(run, self._window_files(view, window))
         values = {
             "window/lambda": window.lam,
@@ -266,7 +267,7 @@ class Experiment:
 
 
 def _recipe_file(recipe: Recipe) -> dict[str, bytes]:
-    return {"recipe.yaml": to_yaml(schedule.explicit(recipe).to_dict()).encode()}
+    return {"recipe.yaml": to_yaml(schedule.with_explicit_lists(recipe).to_dict()).encode()}
 
 
 def _is_short(key: str) -> bool:

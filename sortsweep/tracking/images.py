@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from sortsweep.reports.heatmap import heatmap
-from sortsweep.sorting.maps import Maps
-from sortsweep.store.results import WindowResult
+from sortsweep.store.windows import WindowResult
+from sortsweep.tasks.sorting.maps import Maps
 
 
 def map_files(maps: Maps, picture: Image.Image) -> dict[str, bytes]:

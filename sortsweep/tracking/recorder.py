@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sortsweep import files
 from sortsweep.errors import describe, without_password
-from sortsweep.folders import RunsFolder
 from sortsweep.listener import Listener
 from sortsweep.tracking.view import PARENT, RunView
+from sortsweep.utils import files
+from sortsweep.utils.folders import RunsFolder
 
 if TYPE_CHECKING:
     from sortsweep.tracking.experiment import Experiment
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Ids:
+class RunIds:
     uri: str | None = None
     """None for the runs folder's own database."""
     experiment: str | None = None
@@ -36,8 +36,8 @@ class Reopen(Exception):
     pass
 
 
-def read_ids(folder: Path) -> Ids:
-    return Ids(**files.read_json(folder / "mlflow.json"))
+def read_ids(folder: Path) -> RunIds:
+    return RunIds(**files.read_json(folder / "mlflow.json"))
 
 
 class Recorder:
@@ -111,7 +111,7 @@ class Recorder:
             if self.ids != saved and (not self._stale or time.monotonic() - saved_at > 2):
                 saved, saved_at = dict(self.ids), time.monotonic()
                 uri = self.uri and without_password(self.uri)
-                files.write_json(self.folder / "mlflow.json", vars(Ids(uri, experiment.id, saved)))
+                files.write_json(self.folder / "mlflow.json", vars(RunIds(uri, experiment.id, saved)))
         if PARENT in self._views:  # its description links to runs that may be newer
             self._show(experiment, self._views[PARENT])
         for job in self._last_jobs:

@@ -4,8 +4,8 @@ import shutil
 
 from mlflow import MlflowClient
 
-from sortsweep.folders import RunsFolder
 from sortsweep.tracking.database import open_database
+from sortsweep.utils.folders import RunsFolder
 
 
 def remove_experiments(runs: RunsFolder, sweep: str) -> int:

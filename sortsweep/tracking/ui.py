@@ -12,10 +12,10 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from sortsweep.errors import SortsweepError
-from sortsweep.folders import RunsFolder
-from sortsweep.host import QUIET_MLFLOW
 from sortsweep.tracking.database import open_database
 from sortsweep.tracking.view import PAGES, heatmap_path, page_key
+from sortsweep.utils.folders import RunsFolder
+from sortsweep.utils.process import QUIET_MLFLOW
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import Recipe
 from sortsweep.results import Tree
-from sortsweep.search import selection
+from sortsweep.search import ranking
 from sortsweep.search.trial import Trial
-from sortsweep.store.results import WindowResult
+from sortsweep.store.windows import WindowResult
 
 GROUP_TAG = "sortsweep.group"
 """Marks the runs of one sweep or one final training."""
@@ -42,7 +42,7 @@ class RunView:
         state = "interrupted" if interrupted and trial.state == "running" else trial.state
         ending, scores = f"{state} at {len(trial.windows)}/{trial.recipe.curriculum.count}", {}
         if state == "complete":
-            metrics, count = trial.believed, len(trial.fresh) or len(trial.outcomes)
+            metrics, count = trial.ranking_metrics, len(trial.fresh) or len(trial.outcomes)
             seeds = f" ({count} fresh seeds)" if trial.fresh else f" ({count} seeds)" if count > 1 else ""
             ending = f"{metrics['accuracy']:.4f}{seeds}"
             known = {name: dict(metrics).get(name) for name in ("accuracy", metric_of(objective))}
@@ -82,7 +82,7 @@ def saved_views(objective: str, searched: Sequence[str]) -> dict[str, Tree]:
         return {
             "searchFilter": f"tags.`sortsweep.listed` = '{listed}'",
             "orderByKey": columns[0],
-            "orderByAsc": listed == "trials" and selection.direction(objective) == "minimize",
+            "orderByAsc": listed == "trials" and ranking.direction(objective) == "minimize",
             "selectedColumns": columns,
             "columnOrder": ["attributes.`Run Name`", *columns],
         }

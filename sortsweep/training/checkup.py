@@ -10,17 +10,16 @@ from dataclasses import replace
 
 import torch
 
-from sortsweep.config.loading import load_recipe, vary
+from sortsweep.config.loading import load_recipe, with_overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError, describe
 from sortsweep.models.network import build_model
 from sortsweep.results import Check, Metrics, StepTime
-from sortsweep.sorting.task import CPU
 from sortsweep.store.windows import MemoryStore
+from sortsweep.tasks.seeding import CPU
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.data import Batch, WindowData
-from sortsweep.training.devices import pick_device
-from sortsweep.training.runtime import Runtime, choose_runtime
+from sortsweep.training.runtime import Runtime, choose_runtime, pick_device
 from sortsweep.training.step import Stepper
 
 _SMALL = {
@@ -49,7 +48,7 @@ def _final(recipe: Recipe, runtime: Runtime, store: MemoryStore, observer: Obser
 
 
 def learning(recipe: Recipe, runtime: Runtime) -> str:
-    accuracy = _final(vary(recipe, _EASY), runtime, MemoryStore())["accuracy"]
+    accuracy = _final(with_overrides(recipe, _EASY), runtime, MemoryStore())["accuracy"]
     return _require(accuracy > 0.5, f"accuracy {accuracy:.2f} on an easy task, where chance is 0.25 and 0.5 passes")
 
 
@@ -59,9 +58,9 @@ def replay(recipe: Recipe, runtime: Runtime) -> str:
 
 
 class _Interrupter(Observer):
-    beat_seconds = 0.0
+    heartbeat_seconds = 0.0
 
-    def beat(self, steps: int) -> bool:
+    def heartbeat(self, steps: int) -> bool:
         return steps != 25  # within the second window
 
 
@@ -89,7 +88,7 @@ def precision(recipe: Recipe, runtime: Runtime) -> str:
 
 def agreement(recipe: Recipe, runtime: Runtime) -> str:
     """Adam's first steps, on the same batches."""
-    adam = vary(recipe, {"training.optimizer": "adam", "training.eps": 1e-8})
+    adam = with_overrides(recipe, {"training.optimizer": "adam", "training.eps": 1e-8})
     batches, losses = list(itertools.islice(WindowData(adam, 1, 1, CPU).batches(), 6)), []
     for way, dtype in ((runtime, torch.float32), (Runtime(CPU), torch.float64)):
         with way.active():
@@ -102,7 +101,7 @@ def agreement(recipe: Recipe, runtime: Runtime) -> str:
 
 def capture(recipe: Recipe, runtime: Runtime) -> str:
     notes: list[str] = []
-    for found in (recipe, _paper(), vary(_paper(), {"model.body": "cnn"})):
+    for found in (recipe, _paper(), with_overrides(_paper(), {"model.body": "cnn"})):
         step_seconds(found, runtime, 0, notes.append)
     return _require(not notes, notes[0] if notes else "replayed steps equal eager ones")
 

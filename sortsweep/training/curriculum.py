@@ -11,8 +11,7 @@ from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.models.saved import initial_model
 from sortsweep.store.keys import window_keys
-from sortsweep.store.results import WindowResult
-from sortsweep.store.windows import Record, Store, pack, read_arrays
+from sortsweep.store.windows import Store, WindowRecord, WindowResult, pack, read_arrays
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import CompileFailed
 from sortsweep.training.window import Parent, WindowTraining, score, train_window
@@ -28,7 +27,7 @@ class Paused(Exception):
 class Observer:
     """Follows a curriculum. Any method may raise to end it."""
 
-    beat_seconds = 0.5
+    heartbeat_seconds = 0.5
 
     def begin(self, keys: list[str]) -> None:
         """The keys of the untrained model and of each window. Comes again if compiling fails."""
@@ -36,7 +35,7 @@ class Observer:
     def claim(self, key: str) -> None:
         """Return once nobody else is training this window."""
 
-    def beat(self, steps: int) -> bool:
+    def heartbeat(self, steps: int) -> bool:
         """`steps` of the schedule are done. Return whether to go on."""
         return True
 
@@ -83,7 +82,7 @@ class CurriculumRun:
         self.parent, self.results = Parent(self.recipe, self.runtime, self.model), []
         self.keys = window_keys(self.recipe, self.runtime.identity(), "" if self.share else self.owner)
         self.observer.begin(self.keys)
-        if Record.read(self.store, self.keys[0]) is None:  # too quick to be worth a claim
+        if WindowRecord.read(self.store, self.keys[0]) is None:  # too quick to be worth a claim
             score(self.parent, None).write(self.store, self.keys[0])
         stored = self._stored_prefix(need_model)
         for position, key in enumerate(self.keys[1:], 1):
@@ -91,17 +90,17 @@ class CurriculumRun:
                 record = stored[position - 1]
             else:
                 self.observer.claim(key)
-                found = Record.read(self.store, key)
+                found = WindowRecord.read(self.store, key)
                 steps = self.parent.steps + (found.steps if found else 0)
                 record = found if found and self._load(position, steps) else self._train(position)
             self.results.append(self._result(position, record))
             yield self.results[-1]
 
-    def _stored_prefix(self, need_model: bool) -> list[Record]:
+    def _stored_prefix(self, need_model: bool) -> list[WindowRecord]:
         """The records up to the last window from which training can go on, which becomes the parent."""
-        records: list[Record] = []
+        records: list[WindowRecord] = []
         for key in self.keys[1:]:
-            if (record := Record.read(self.store, key)) is None:
+            if (record := WindowRecord.read(self.store, key)) is None:
                 break
             records.append(record)
         if len(records) < len(self.windows) or need_model:
@@ -114,12 +113,12 @@ class CurriculumRun:
             self.parent = self.parent.loading(arrays, position, steps)
         return arrays is not None
 
-    def _train(self, position: int) -> Record:
+    def _train(self, position: int) -> WindowRecord:
         key, saved = self.keys[position], time.monotonic()
 
-        def beat(training: WindowTraining) -> None:
+        def heartbeat(training: WindowTraining) -> None:
             nonlocal saved
-            go_on = self.observer.beat(self.parent.steps + training.step)
+            go_on = self.observer.heartbeat(self.parent.steps + training.step)
             if not go_on or time.monotonic() - saved >= SAVE_SECONDS:
                 self.store.put(key, "partial", pack(training.state()))
                 saved = time.monotonic()
@@ -127,13 +126,15 @@ class CurriculumRun:
                 raise Paused
 
         window, partial = self.windows[position - 1], read_arrays(self.store, key, "partial")
-        self.parent, record = train_window(self.parent, window, partial, beat, self._note, self.observer.beat_seconds)
+        self.parent, record = train_window(
+            self.parent, window, partial, heartbeat, self._note, self.observer.heartbeat_seconds
+        )
         record = replace(record, trained_by=self.owner)
         self.store.put(key, "weights", pack(self.parent.arrays()))
         record.write(self.store, key)  # last: a record says that the window is whole
         return record
 
-    def _result(self, position: int, record: Record) -> WindowResult:
+    def _result(self, position: int, record: WindowRecord) -> WindowResult:
         window, steps = self.windows[position - 1], record.steps + (self.results[-1].steps if self.results else 0)
         return WindowResult(
             number=position,

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from sortsweep.config.schedule import steps_per_iteration
 from sortsweep.config.schema import Recipe
-from sortsweep.sorting.task import seeded
-from sortsweep.tasks import build_task
 from sortsweep.tasks.base import Examples
+from sortsweep.tasks.build import build_task
+from sortsweep.tasks.seeding import seeded_generator
 
 
 class Batch(NamedTuple):
@@ -39,7 +39,9 @@ class WindowData:
             yield from map(Batch, *(tensor.split(self.batch_size)[skip:] for tensor in tensors))
 
     def _draw(self, index: int, count: int) -> Examples:
-        return self.task.draw(self.lam, count, seeded(self.task.device, *self.seed, index), "training").to(self.device)
+        return self.task.draw(self.lam, count, seeded_generator(self.task.device, *self.seed, index), "training").to(
+            self.device
+        )
 
     def _fresh(self, start: int) -> Iterator[tuple[Examples, int]]:
         index, skip = divmod(start, self.chunk_steps)
@@ -52,7 +54,7 @@ class WindowData:
         fixed, steps = self._fixed_set(), steps_per_iteration(self.recipe)
         iteration, step = divmod(start, steps)
         while True:
-            generator = seeded(self.device, *self.seed, "pass", iteration)
+            generator = seeded_generator(self.device, *self.seed, "pass", iteration)
             shuffled = torch.randperm(len(fixed), device=self.device, generator=generator)
             rows = shuffled[torch.arange(steps * self.batch_size, device=self.device) % len(fixed)]
             index, skip = divmod(step, self.chunk_steps)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from sortsweep.config import cost
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import describe, is_out_of_memory
-from sortsweep.tasks import build_task
-from sortsweep.training.capture import Captured, Function
+from sortsweep.tasks.build import build_task
+from sortsweep.training.cuda_graph import Function, GraphedFunction
 from sortsweep.training.data import Batch
 from sortsweep.training.optimisers import build_optimiser
 from sortsweep.training.optimisers.base import Capturable, flatten
@@ -50,7 +50,10 @@ class Stepper:
     ) -> None:
         self.model, self.runtime, self.clip = model.train(), runtime, recipe.training.clip
         self.optimiser = optimiser = build_optimiser(model, recipe.training)
-        self.micro_batch, self.foreign = micro_batch_size(recipe, runtime.device), recipe.model.factory is not None
+        self.micro_batch, self.is_user_model = (
+            micro_batch_size(recipe, runtime.device),
+            recipe.model.factory is not None,
+        )
         self.task = build_task(recipe.task)
         self.tiny = torch.finfo(optimiser.weights.dtype).tiny
         self.differentiate: Function = self._loss_and_gradient
@@ -58,17 +61,19 @@ class Stepper:
             # A reused worker meets many shapes, and at the default limit (of each thread) would turn eager.
             torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
         if runtime.captured:
-            self.differentiate = Captured(self.differentiate, lambda: [optimiser.weights, *model.buffers()], note)
+            self.differentiate = GraphedFunction(
+                self.differentiate, lambda: [optimiser.weights, *model.buffers()], note
+            )
         if runtime.captured and isinstance(optimiser, Capturable):
             state = [optimiser.weights, *optimiser.tensors.values()]
-            optimiser.update = Captured(optimiser.update, lambda: state, note)
+            optimiser.update = GraphedFunction(optimiser.update, lambda: state, note)
 
     def __call__(self, batch: Batch, lr: float, step: int) -> Tensor:
         """Update the weights, and return the loss before the update. `step` counts the optimiser's, from 0."""
         return self.optimiser.step(lambda: self.differentiate(*batch), lr, step)
 
     def _loss_and_gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        if len(batch[0]) <= self.micro_batch or not self.task.rooted:
+        if len(batch[0]) <= self.micro_batch or not self.task.loss_is_rms:
             squared, gradient = self._gradient(*batch)
         else:
             first, *others = zip(*(tensor.split(self.micro_batch) for tensor in batch), strict=True)
@@ -77,9 +82,9 @@ class Stepper:
                 more_squared, more_gradient = self._gradient(*part)
                 squared += more_squared
                 gradient += more_gradient
-        loss = squared.sqrt() if self.task.rooted else squared
+        loss = squared.sqrt() if self.task.loss_is_rms else squared
         # d loss = d squared / (2 loss)
-        divisor = (2 * loss).clamp_(min=self.tiny) if self.task.rooted else torch.ones_like(loss)
+        divisor = (2 * loss).clamp_(min=self.tiny) if self.task.loss_is_rms else torch.ones_like(loss)
         if self.clip is not None:
             divisor = torch.maximum(divisor, torch.linalg.vector_norm(gradient) / self.clip)
         return loss, gradient.div_(divisor)
@@ -98,6 +103,6 @@ class Stepper:
 
     def _differentiate(self, squared: Tensor) -> tuple[Tensor, Tensor]:
         gradients = torch.autograd.grad(squared, self.optimiser.parameters, materialize_grads=True)
-        if self.foreign:
+        if self.is_user_model:
             self.optimiser.reattach()
         return squared.detach(), flatten(gradients)

@@ -14,9 +14,9 @@ from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.models.network import count_parameters, count_step_flops
 from sortsweep.results import Scores
-from sortsweep.sorting.task import derive_seed
-from sortsweep.store.windows import Arrays, Record
-from sortsweep.tasks.evaluation import Evaluator
+from sortsweep.store.windows import Arrays, WindowRecord
+from sortsweep.tasks.scoring import Evaluator
+from sortsweep.tasks.seeding import derive_seed
 from sortsweep.training.data import WindowData
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
@@ -55,16 +55,16 @@ def train_window(
     parent: Parent,
     window: Window,
     partial: Arrays | None = None,
-    beat: Callable[["WindowTraining"], None] = lambda training: None,
+    heartbeat: Callable[["WindowTraining"], None] = lambda training: None,
     note: Callable[[str], None] = lambda message: None,
-    beat_seconds: float = 0.5,
-) -> tuple[Parent, Record]:
+    heartbeat_seconds: float = 0.5,
+) -> tuple[Parent, WindowRecord]:
     """The next parent, which takes over the model, and its scores.
 
-    `beat` is called between steps, every `beat_seconds`. A `state()` taken there can come back as `partial`.
+    `heartbeat` is called between steps, every `heartbeat_seconds`. A `state()` taken there can come back as `partial`.
     """
     training = WindowTraining(parent, window, partial, note)
-    training.run(beat, beat_seconds)
+    training.run(heartbeat, heartbeat_seconds)
     kept = training.stepper.optimiser.state() if parent.recipe.training.keep_optimizer else {}
     child = replace(parent, position=parent.position + 1, steps=parent.steps + training.steps, optimiser=kept)
     record, (ends, losses) = score(child, window.lam), training.loss_curve()
@@ -74,7 +74,7 @@ def train_window(
     )
 
 
-def score(parent: Parent, lam: float | None) -> Record:
+def score(parent: Parent, lam: float | None) -> WindowRecord:
     """On the target, and on the window down to `lam`."""
     start, recipe = time.perf_counter(), parent.recipe
     evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
@@ -85,7 +85,7 @@ def score(parent: Parent, lam: float | None) -> Record:
     if not all(math.isfinite(value) for value in [*target.values(), *window.values()] if isinstance(value, float)):
         raise Diverged(f"diverged (NaN) in the predictions after window {parent.position}")
     costs = count_parameters(parent.model), count_step_flops(recipe)
-    return Record(target, window, *costs, seconds=time.perf_counter() - start, maps=maps)
+    return WindowRecord(target, window, *costs, seconds=time.perf_counter() - start, maps=maps)
 
 
 class WindowTraining:
@@ -107,7 +107,7 @@ class WindowTraining:
             self.loss_sums.copy_(torch.tensor(partial[f"{_PROGRESS}loss_sums"]))
             self.step, self.seconds = int(partial[f"{_PROGRESS}step"][0]), float(partial[f"{_PROGRESS}seconds"][0])
 
-    def run(self, beat: Callable[["WindowTraining"], None], beat_seconds: float) -> None:
+    def run(self, heartbeat: Callable[["WindowTraining"], None], heartbeat_seconds: float) -> None:
         batches = WindowData(self.recipe, self.window.lam, self.position, self.parent.runtime.device).batches(self.step)
         sums, earlier = self.loss_sums.unbind(), self.parent.steps if self.recipe.training.keep_optimizer else 0
         while self.step < self.steps:
@@ -120,12 +120,12 @@ class WindowTraining:
                 self.step += 1
                 if self.window.advance_at and self.step % steps_per_iteration(self.recipe) == 0 and self._is_learnt():
                     self.steps = self.step
-                if time.perf_counter() - start >= beat_seconds:
+                if time.perf_counter() - start >= heartbeat_seconds:
                     break
             self._check_finite()
             self.seconds += time.perf_counter() - start
             if self.step < self.steps:
-                beat(self)
+                heartbeat(self)
         self.stepper.optimiser.release()
 
     def _is_learnt(self) -> bool:

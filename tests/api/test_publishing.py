@@ -14,8 +14,8 @@ from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.schema import PAPER_LAMBDAS, Recipe
 from sortsweep.paper.experiments import CONTROL, RESTARTS, SINGLE, Experiments
-from sortsweep.reports.table import to_csv
-from sortsweep.tasks.evaluation import Evaluator
+from sortsweep.reports.csv import to_csv
+from sortsweep.tasks.scoring import Evaluator
 
 
 def test_confirm_and_its_report(ray_cluster, runs):
@@ -85,7 +85,7 @@ def test_the_cpu_scale_compares_schedules_fairly_on_the_papers_task():
     report = {(p.recipe.seed, p.recipe.task.direction) for arm in experiments.schedules(arms).values() for p in arm}
     assert (chose, report) == ({(0, 0)}, {(k, k) for k in range(1, 6)})
     small, _ = load_recipe(ROOT / "recipes/paper_small.yaml")
-    assert schedule.explicit(small) in [proposal.recipe for proposal in experiments.rate_search()[1, SINGLE]]
+    assert schedule.with_explicit_lists(small) in [proposal.recipe for proposal in experiments.rate_search()[1, SINGLE]]
 
 
 @pytest.mark.slow

@@ -16,10 +16,10 @@ from sortsweep.api.tune import parse_duration
 from sortsweep.config import cost
 from sortsweep.config.loading import load_recipe
 from sortsweep.errors import BadInput
-from sortsweep.folders import RunsFolder
 from sortsweep.search.study import read_trials
-from sortsweep.store.sqlite import sqlite_uri
 from sortsweep.tracking.database import open_database
+from sortsweep.utils.files import sqlite_uri
+from sortsweep.utils.folders import RunsFolder
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 SMALL = {"task.length": 4, "training.batch_size": 16, "training.sequences": 16, "evaluation": TINY["evaluation"]}

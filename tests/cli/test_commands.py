@@ -9,7 +9,7 @@ from driving import cli, space_file
 from support import ROOT
 
 from benchmarks.common import command
-from sortsweep.cli.pace import Pace
+from sortsweep.cli.terminal import Pace
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ import sortsweep
 from benchmarks import audit
 from sortsweep.config.schedule import RATE_POWER
 from sortsweep.errors import BadInput
-from sortsweep.folders import RunsFolder
 from sortsweep.tracking.database import open_database
+from sortsweep.utils.folders import RunsFolder
 
 TRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-s", "0", "-o"]
 

@@ -4,11 +4,11 @@ from support import TINY, Heard
 
 from sortsweep.cli import tables
 from sortsweep.config.loading import load_space
-from sortsweep.jobs.progress import Progress
-from sortsweep.search.ledger import Ledger
-from sortsweep.search.proposers import SearchProposer
+from sortsweep.runner.progress import SweepProgress
+from sortsweep.search.queue import TrialQueue
+from sortsweep.search.samplers.base import SearchProposer
 from sortsweep.search.study import Study
-from sortsweep.store.results import WindowResult
+from sortsweep.store.windows import WindowResult
 
 
 def look(folder, windows):
@@ -16,8 +16,8 @@ def look(folder, windows):
     space, heard, calls = load_space(TINY, {"curriculum": {"windows": windows, "total_iterations": 2000}}), Heard(), []
     heard.running = lambda rows: setattr(heard, "rows", rows)
     with Study.create(folder, "a", ["accuracy"]) as study:
-        ledger = Ledger(study, SearchProposer(space, study), space.sweep, heard, lambda trial: None)
-        trial, progress = ledger.next_trial(), Progress(ledger, "a", heard)
+        queue = TrialQueue(study, SearchProposer(space, study), space.sweep, heard, lambda trial: None)
+        trial, progress = queue.next_trial(), SweepProgress(queue, "a", heard)
         trial.windows = [WindowResult(1, "", 1, 1, 1, 1, {"accuracy": 0.5}, {}, 0, 0, False)] * (windows // 2)
         progress.show({0: 1})
         sys.setprofile(lambda *event: calls.append(event))

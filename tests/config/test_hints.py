@@ -11,7 +11,7 @@ from support import TINY
 
 import sortsweep
 from sortsweep.config.validation import is_searchable, is_section, known_keys
-from sortsweep.config.writing import to_yaml
+from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 
 KEYS = sorted(key for key, field in known_keys().items() if not is_section(field))

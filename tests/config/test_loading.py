@@ -6,7 +6,7 @@ from support import ROOT
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.problems import ConfigError
-from sortsweep.config.writing import to_yaml
+from sortsweep.config.yaml_io import to_yaml
 
 CLEAN = "model:\n  body: cnn\ntraining:\n  lr: 0.0001\n  sequences: 500000\n"
 

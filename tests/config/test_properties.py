@@ -8,7 +8,7 @@ from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.problems import ConfigError
 from sortsweep.config.validation import known_keys
-from sortsweep.config.writing import to_yaml
+from sortsweep.config.yaml_io import to_yaml
 
 hypothesis = pytest.importorskip("hypothesis")
 given, settings, st = hypothesis.given, hypothesis.settings, pytest.importorskip("hypothesis.strategies")
@@ -74,7 +74,7 @@ def test_shares_are_exact_positive_and_in_order(weights, spare):
 def test_a_written_recipe_has_the_same_windows_to_the_bit(path, windows, start, curve, tilt, control):
     plan = dict(windows=windows, start=start, curve=curve, tilt=tilt, total_iterations=99, control=control)
     recipe = tiny({"curriculum": plan, "training.lr_coupling": 0.7, "task.direction": [start, curve, tilt]})
-    path.write_text(to_yaml(schedule.explicit(recipe).to_dict()))
+    path.write_text(to_yaml(schedule.with_explicit_lists(recipe).to_dict()))
     again, _ = load_recipe(path)
     assert schedule.resolve(again) == schedule.resolve(recipe)
     assert again.task == recipe.task

@@ -63,7 +63,7 @@ def test_one_schedule_over_several_windows_is_one_long_windows():
 
 def test_rates_are_scaled_in_either_spelling():
     for recipe in (tiny({"training.lr_coupling": 0.5}), tiny({"curriculum.lrs": [3, 2, 1]})):
-        halved = schedule.resolve(schedule.with_rates_times(recipe, 0.5))
+        halved = schedule.resolve(schedule.with_scaled_rates(recipe, 0.5))
         assert [2 * w.lr for w in halved] == [w.lr for w in schedule.resolve(recipe)]
 
 
@@ -85,8 +85,12 @@ def test_the_control_keeps_budgets_and_rates():
 
 
 def test_scale_rounds_to_the_exact_total():
-    assert schedule.explicit(tiny({"curriculum.iterations": [1, 2, 7]}), 1.5).curriculum.iterations == [2, 3, 10]
-    assert schedule.explicit(tiny(), 1e-3).curriculum.iterations == [1, 1, 1]
+    assert schedule.with_explicit_lists(tiny({"curriculum.iterations": [1, 2, 7]}), 1.5).curriculum.iterations == [
+        2,
+        3,
+        10,
+    ]
+    assert schedule.with_explicit_lists(tiny(), 1e-3).curriculum.iterations == [1, 1, 1]
 
 
 def test_an_iteration_rounds_up_to_whole_batches():

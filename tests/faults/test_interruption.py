@@ -14,9 +14,9 @@ from benchmarks import audit
 from benchmarks.soak import soak
 from sortsweep.config.loading import load_recipe
 from sortsweep.engine import cluster
-from sortsweep.folders import RunsFolder
-from sortsweep.interrupts import Interrupts
 from sortsweep.tracking import ui
+from sortsweep.utils.folders import RunsFolder
+from sortsweep.utils.process import Interrupts
 
 pytestmark = pytest.mark.slow
 

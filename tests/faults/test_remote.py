@@ -16,11 +16,11 @@ from support import ROOT
 
 from benchmarks import audit
 from benchmarks.common import command
-from sortsweep import internals
 from sortsweep.engine import cluster
-from sortsweep.engine.guard import guarding
-from sortsweep.host import environment
+from sortsweep.engine.guard import process_guard
 from sortsweep.tracking import ui
+from sortsweep.utils import private_apis
+from sortsweep.utils.process import temporary_environment
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def nodes():
     """A cluster without any node yet. Commands started meanwhile inherit its token and its private HOME."""
     with cluster.scratch_folder() as scratch:
         private = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(scratch)} | cluster.private_home(scratch)
-        with environment(cluster.QUIET | cluster.LOOPBACK_ONLY | private), internals.ray_on_loopback():
+        with temporary_environment(cluster.QUIET | cluster.LOOPBACK_ONLY | private), private_apis.ray_on_loopback():
             from ray.cluster_utils import Cluster
 
             made = Cluster()
@@ -41,7 +41,7 @@ def nodes():
 
 
 def add(nodes, name, env=None, **resources):
-    with environment({"NODE_NAME": name, "RAY_worker_niceness": "0"} | (env or {})):
+    with temporary_environment({"NODE_NAME": name, "RAY_worker_niceness": "0"} | (env or {})):
         return nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **{"num_cpus": 1} | resources)
 
 
@@ -117,7 +117,7 @@ def ray_command(*arguments):
 def head(tmp_path, *options, port, env=None):
     """Started by Ray's own command, within the `nodes` fixture's environment. Yields its address."""
     fixed = ["--head", "--block", "--node-ip-address", "127.0.0.1", "--port", port, "--disable-usage-stats"]
-    with guarding() as mark, (tmp_path / "head.log").open("w") as log:
+    with process_guard() as mark, (tmp_path / "head.log").open("w") as log:
         variables = os.environ | mark | {"RAY_worker_niceness": "0"} | (env or {})
         subprocess.Popen(ray_command("start", *fixed, *options), env=variables, stdout=log, stderr=log)
         wait_until(lambda: "Ray runtime started" in (tmp_path / "head.log").read_text())
@@ -219,7 +219,7 @@ node.Node(parameter.RayParams(**place, num_cpus=2, dashboard_agent_listen_port=0
 signal.pause()
 """
     join = [sys.executable, "-c", code]
-    with guarding() as mark:
+    with process_guard() as mark:
         subprocess.Popen([*hide, *join], env=os.environ | mark | {"RAY_worker_niceness": "0"})
         path = space_file(tmp_path / "far.yaml", overrides)
         out, _ = cli("tune", path, "--trials", 2, "--address", nodes.address, "--runs", runs, "--json")

@@ -9,7 +9,7 @@ import sortsweep
 from benchmarks import audit
 from sortsweep.errors import SortsweepError
 from sortsweep.search.study import Study
-from sortsweep.store.sqlite import sqlite_uri
+from sortsweep.utils.files import sqlite_uri
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

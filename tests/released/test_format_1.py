@@ -12,8 +12,8 @@ from released.record import ARRAY, BASE, FINISHED
 
 import sortsweep
 from benchmarks import audit
-from sortsweep.folders import RunsFolder
 from sortsweep.tracking.database import open_database
+from sortsweep.utils.folders import RunsFolder
 
 STORED = json.loads(Path(__file__).with_name("stored.json").read_text())
 

@@ -9,7 +9,7 @@ from released.record import BASE, TRAININGS
 from support import trained
 
 from sortsweep.config.loading import load_recipe
-from sortsweep.tasks.evaluation import Evaluator
+from sortsweep.tasks.scoring import Evaluator
 
 PINNED = json.loads(Path(__file__).with_name("scores.json").read_text())
 

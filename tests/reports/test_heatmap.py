@@ -2,7 +2,7 @@ import numpy as np
 
 from sortsweep.config.schema import Task
 from sortsweep.reports.heatmap import heatmap
-from sortsweep.sorting.maps import Maps, axes
+from sortsweep.tasks.sorting.maps import Maps, axes
 
 
 def test_sigma_runs_right_mu_runs_up_and_the_line_is_at_lambda():

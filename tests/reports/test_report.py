@@ -4,12 +4,12 @@ import pytest
 from support import TINY, tiny
 
 from sortsweep.config.loading import load_space
-from sortsweep.reports import canvas, leaders
-from sortsweep.reports import sweep as plots
-from sortsweep.search.importances import importances
+from sortsweep.reports import plotting, schedule_plots
+from sortsweep.reports import search_plots as plots
+from sortsweep.search.analysis import importances
 from sortsweep.search.trial import Proposal, Trial
-from sortsweep.store.results import WindowResult
-from sortsweep.tracking import notes
+from sortsweep.store.windows import WindowResult
+from sortsweep.tracking import descriptions
 from sortsweep.tracking.view import RunView
 
 
@@ -35,7 +35,7 @@ def test_the_key_that_gets_trials_pruned_is_important():
 
 
 def test_the_tree_has_a_shared_window_once():
-    rows = leaders.tree([trial(0, {}, 0.5, keys="abc"), trial(1, {}, 0.6, keys="ade")]).rows
+    rows = schedule_plots.tree([trial(0, {}, 0.5, keys="abc"), trial(1, {}, 0.6, keys="ade")]).rows
     assert [(row["window"], row["parent"], row["trials"]) for row in rows if row["step"] < 24] == [
         ("a", None, [0, 1]),
         ("b", "a", [0]),
@@ -44,7 +44,7 @@ def test_the_tree_has_a_shared_window_once():
 
 
 def test_a_leaders_rate_is_the_one_that_was_used():
-    rows = leaders.schedules(
+    rows = schedule_plots.schedules(
         [trial(0, {}, 0.5, recipe=tiny({"training.lr_schedule": "single", "training.decay": "linear"}))]
     ).rows
     assert [row["rate"] for row in rows] == pytest.approx([0.01 * (1 - step / 24) for step in range(24)])
@@ -53,12 +53,16 @@ def test_a_leaders_rate_is_the_one_that_was_used():
 def test_a_users_words_stay_words():
     odd = r"$\nosuch$ <b>[x](y)|"
     space = load_space(TINY, {"model": {"factory": "a.py:f", "source": "x", "args": {"kind": {"values": [odd, "b"]}}}})
-    plot = plots.against("model.args.kind", space.ranges["model.args.kind"], [trial(0, {"model.args.kind": odd}, 0.5)])
-    assert canvas.render(plot.figure).startswith(b"\x89PNG")
-    assert not set(notes.of_run(RunView("0", "a", "failed", reason=odd), False)) & set("<>[]|$\\")
+    plot = plots.score_against_key(
+        "model.args.kind", space.ranges["model.args.kind"], [trial(0, {"model.args.kind": odd}, 0.5)]
+    )
+    assert plotting.render(plot.figure).startswith(b"\x89PNG")
+    assert not set(descriptions.run_description(RunView("0", "a", "failed", reason=odd), False)) & set("<>[]|$\\")
 
 
 def test_a_description_has_room_for_any_number_of_windows():
     long = trial(0, {}, 0.5, keys=map(str, range(1000)))
-    text = notes.of_run(RunView.of(long), True).replace("<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32)
+    text = descriptions.run_description(RunView.of(long), True).replace(
+        "<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32
+    )
     assert len(text) < 4800 and "| 1000&emsp;|" in text

@@ -12,13 +12,13 @@ import sortsweep
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_space
 from sortsweep.errors import BadInput
-from sortsweep.search import comparison, pruning, selection
-from sortsweep.search.edges import edges
-from sortsweep.search.intervals import estimate, paired_difference
-from sortsweep.search.proposers import SearchProposer
+from sortsweep.search import baselines, pruning, ranking
+from sortsweep.search.analysis import range_edges
+from sortsweep.search.intervals import mean_with_interval, paired_difference
+from sortsweep.search.samplers.base import SearchProposer
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Proposal, Trial
-from sortsweep.store.results import WindowResult
+from sortsweep.store.windows import WindowResult
 
 
 def window(**metrics):
@@ -73,21 +73,21 @@ def test_only_complete_trials_win():
     trials = [
         trial(k, state, accuracy=1 - k / 10) for k, state in enumerate(["running", "pruned", "failed", "complete"])
     ]
-    assert selection.pick(trials, ["accuracy"]).number == 3
+    assert ranking.best_trial(trials, ["accuracy"]).number == 3
 
 
 def test_a_missing_precision_limit_is_worst_and_accuracy_breaks_ties():
     limits = [(None, 1.0), (1e-3, 0.99), (5e-6, 0.95), (5e-6, 0.96)]
     trials = [trial(k, precision_limit=limit, accuracy=accuracy) for k, (limit, accuracy) in enumerate(limits)]
-    assert [found.number for found in selection.ranked(trials, ["precision_limit"])] == [3, 2, 1, 0]
+    assert [found.number for found in ranking.rank_trials(trials, ["precision_limit"])] == [3, 2, 1, 0]
 
 
 def test_picking_from_the_front():
     trials = [trial(k, accuracy=a, flops=f) for k, (a, f) in enumerate([(0.9, 9), (0.8, 5), (0.7, 6), (0.5, 1)])]
     objectives = ["flops", "accuracy"]
-    assert [found.number for found in selection.front(trials, objectives)] == [0, 1, 3]
-    assert selection.pick(trials, objectives, max_flops=8).number == 1
-    assert selection.pick(trials, objectives, min_accuracy=0.6).number == 1
+    assert [found.number for found in ranking.pareto_front(trials, objectives)] == [0, 1, 3]
+    assert ranking.best_trial(trials, objectives, max_flops=8).number == 1
+    assert ranking.best_trial(trials, objectives, min_accuracy=0.6).number == 1
 
 
 def test_the_safe_rule_spares_a_slow_starter_that_asha_cuts():
@@ -99,30 +99,30 @@ def test_the_safe_rule_spares_a_slow_starter_that_asha_cuts():
 
 
 def test_intervals_are_students():
-    assert estimate([1, 2, 3, 4, 5])["interval"] == pytest.approx([3 - 1.9632, 3 + 1.9632], abs=1e-4)
-    assert estimate([1])["interval"] is None
+    assert mean_with_interval([1, 2, 3, 4, 5])["interval"] == pytest.approx([3 - 1.9632, 3 + 1.9632], abs=1e-4)
+    assert mean_with_interval([1])["interval"] is None
     assert not paired_difference([1.1, 5.11, 9.09], [1, 5, 9])["within_noise"]
     assert paired_difference([1.1, 4.9, 9.1], [1, 5, 9])["within_noise"]
 
 
 def test_baselines_of_a_winner_with_one_rate_schedule():
     winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
-    paper = comparison.paper_schedule(winner).training
+    paper = baselines.paper_schedule(winner).training
     assert (paper.lr_schedule, paper.keep_optimizer, paper.decay) == ("restart", False, "cosine")
-    same, long = ([proposal.recipe for proposal in kind] for kind in comparison.control_search(winner).values())
+    same, long = ([proposal.recipe for proposal in kind] for kind in baselines.control_search(winner).values())
     assert all(control.curriculum.control for control in same + long)
     assert [schedule.iterations(control.curriculum) for control in same + long] == [[2, 2, 2]] * 3 + [[6]] * 3
     assert [control.training.lr for control in same] == [c.training.lr for c in long] == [0.01, 0.005, 0.015]
 
 
 def test_the_papers_schedule_is_stretched_to_another_target():
-    lambdas = comparison.paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
+    lambdas = baselines.paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
     assert lambdas == pytest.approx([1, 0.09, 0.01, 9e-4, 1e-4, 9e-6, 1e-6, 9e-8, 1e-8])
 
 
 @given(st.lists(st.floats(0, 1), min_size=2, max_size=6))
 def test_an_accuracys_interval_lies_within_0_and_1(accuracies):
-    low, high = estimate(accuracies, 0, 1)["interval"]
+    low, high = mean_with_interval(accuracies, 0, 1)["interval"]
     assert 0 <= low <= statistics.fmean(accuracies) <= high <= 1
 
 
@@ -170,4 +170,4 @@ def test_leaders_at_the_edge_of_a_range(key, range_, values, wider):
     space, trials = load_space(TINY, {key: range_}), [trial(k, accuracy=1 - k / 10) for k in range(6)]
     for found, value in zip(trials, values, strict=False):
         found.proposal = Proposal(tiny(), {key: value})
-    assert [edge["wider"] for edge in edges(space, trials)] == ([wider] if wider else [])
+    assert [edge["wider"] for edge in range_edges(space, trials)] == ([wider] if wider else [])

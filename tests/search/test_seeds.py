@@ -9,8 +9,8 @@ from support import TINY, tiny, window
 
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Sweep
-from sortsweep.search import selection, standing
-from sortsweep.search.proposers import SearchProposer
+from sortsweep.search import ranking
+from sortsweep.search.samplers.base import SearchProposer
 from sortsweep.search.study import Study, read_trials
 from sortsweep.search.trial import Proposal, Trial
 
@@ -22,7 +22,7 @@ def race(folder, table, seeds=3, **sweep):
     while True:
         with Study.create(folder, "race", space.sweep.objectives) as study:
             if (proposal := SearchProposer(space, study).propose()) is None:
-                return selection.ranked(read_trials(folder), space.sweep.objectives)
+                return ranking.rank_trials(read_trials(folder), space.sweep.objectives)
             job, layers = study.add(proposal, space.ranges), proposal.recipe.model.layers
             if (accuracy := table[layers - 1][proposal.recipe.seed]) is None:
                 study.finish(job, "failed", diverged=True)
@@ -67,16 +67,16 @@ def confirmed(*later, recorded=True):
         for k, accuracy in enumerate([0.45, 0.85])
     ]
     confirmation = {"trials": [1, 0], "seeds": [1]} | ({"chosen_among": [0, 1, 2]} if recorded else {})
-    found = standing.with_fresh_seeds(trials, confirmation, retrained, Sweep())
-    return found, [trial.number for trial in standing.newer(found, confirmation, Sweep())]
+    found = ranking.with_fresh_seeds(trials, confirmation, retrained, Sweep())
+    return found, [trial.number for trial in ranking.newer_than_confirmation(found, confirmation, Sweep())]
 
 
 def test_choices_use_the_confirmed_mean():
     trials, newer = confirmed()
-    assert (selection.pick(trials, ["accuracy"]).number, newer) == (1, [])
-    assert selection.pick(trials, ["accuracy"], min_accuracy=0.8).number == 1
-    assert selection.pick(trials, ["accuracy"], min_accuracy=0.88).number == 2
-    assert selection.pick(trials, ["accuracy"], max_flops=2).number == 1
+    assert (ranking.best_trial(trials, ["accuracy"]).number, newer) == (1, [])
+    assert ranking.best_trial(trials, ["accuracy"], min_accuracy=0.8).number == 1
+    assert ranking.best_trial(trials, ["accuracy"], min_accuracy=0.88).number == 2
+    assert ranking.best_trial(trials, ["accuracy"], max_flops=2).number == 1
 
 
 @pytest.mark.parametrize(
@@ -84,4 +84,4 @@ def test_choices_use_the_confirmed_mean():
 )
 def test_a_confirmation_is_not_believed_over_newer_trials(later, recorded, winner, newer):
     trials, found = confirmed(later, recorded=recorded)
-    assert (selection.pick(trials, ["accuracy"]).number, found) == (winner, newer)
+    assert (ranking.best_trial(trials, ["accuracy"]).number, found) == (winner, newer)

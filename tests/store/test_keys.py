@@ -4,8 +4,8 @@ import pytest
 from support import tiny
 
 from sortsweep.config.validation import is_section, known_keys
-from sortsweep.sorting.task import CPU
 from sortsweep.store.keys import window_keys
+from sortsweep.tasks.seeding import CPU
 from sortsweep.training.runtime import Runtime, choose_runtime
 
 VALUES = {

@@ -7,8 +7,8 @@ from support import TINY, tiny
 
 import sortsweep
 from sortsweep.errors import BadInput
-from sortsweep.sorting.task import CPU, seeded
-from sortsweep.tasks import build_task
+from sortsweep.tasks.build import build_task
+from sortsweep.tasks.seeding import CPU, seeded_generator
 
 RNG = np.random.default_rng(0)
 SEQUENCES = (np.geomspace(1e-3, 5, 3000)[:, None, None] * RNG.normal(size=(3000, 4, 3))).astype("f4")
@@ -24,7 +24,7 @@ def saved(path, **arrays):
 
 
 def rows(task, purpose, lam=1e-9):
-    return {frozenset(map(tuple, s.tolist())) for s in task.draw(lam, 20_000, seeded(CPU, 0), purpose).inputs}
+    return {frozenset(map(tuple, s.tolist())) for s in task.draw(lam, 20_000, seeded_generator(CPU, 0), purpose).inputs}
 
 
 def test_no_sequence_is_in_two_sets_even_as_a_shuffled_copy(tmp_path):
@@ -38,11 +38,11 @@ def test_no_sequence_is_in_two_sets_even_as_a_shuffled_copy(tmp_path):
 def test_a_window_is_the_sequences_at_least_that_easy(tmp_path):
     by_scores = build_task(tiny(saved(tmp_path / "a.npz")).task)
     by_order = saved(tmp_path / "b.npz", scores=None, order=SCORES.argsort(1), difficulty=SCORES.astype("f8").std(1))
-    examples = by_scores.draw(0.5, 999, seeded(CPU, 0), "training")
+    examples = by_scores.draw(0.5, 999, seeded_generator(CPU, 0), "training")
     assert (examples.targets[..., 0].diff() > 0).all()
     assert 0.5 <= examples.inputs[..., 0].std(1, correction=0).min() < 0.55
     assert torch.equal(
-        build_task(tiny(by_order).task).draw(0.5, 999, seeded(CPU, 0), "training").targets, examples.targets
+        build_task(tiny(by_order).task).draw(0.5, 999, seeded_generator(CPU, 0), "training").targets, examples.targets
     )
 
 

@@ -14,13 +14,13 @@ from support import TINY, Heard, tiny, trained
 
 import sortsweep
 from sortsweep.errors import BadInput, SortsweepError, without_password
-from sortsweep.folders import RunsFolder
-from sortsweep.store.sqlite import sqlite_uri
 from sortsweep.store.windows import FolderStore
-from sortsweep.tracking.database import chosen_uri, open_database
+from sortsweep.tracking.database import open_database, resolve_tracking_uri
 from sortsweep.tracking.experiment import Experiment
 from sortsweep.tracking.recorder import Recorder
 from sortsweep.tracking.view import RunView
+from sortsweep.utils.files import sqlite_uri
+from sortsweep.utils.folders import RunsFolder
 
 
 class Killed(BaseException):
@@ -45,8 +45,8 @@ def test_naming_the_runs_folders_own_database_changes_nothing(runs, monkeypatch)
     monkeypatch.chdir(runs)
     for uri in (sqlite_uri(folder.database), "sqlite:///mlflow.db"):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        assert chosen_uri(None, folder) is None
-    assert chosen_uri("sqlite:///other.db", folder) == "sqlite:///other.db"
+        assert resolve_tracking_uri(None, folder) is None
+    assert resolve_tracking_uri("sqlite:///other.db", folder) == "sqlite:///other.db"
 
 
 def test_another_database_gets_its_pictures_in_the_runs_folder(runs, tmp_path):
@@ -100,7 +100,7 @@ def test_no_password_reaches_a_log(runs, caplog, uri):
 )
 def test_a_uri_that_cannot_work_is_refused(runs, uri, advice):
     with pytest.raises(BadInput, match=advice) as refusal:
-        chosen_uri(uri, RunsFolder.at(runs))
+        resolve_tracking_uri(uri, RunsFolder.at(runs))
     assert "ter2" not in str(refusal.value)
 
 

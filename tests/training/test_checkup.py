@@ -9,8 +9,8 @@ import torch
 from support import ROOT, tiny
 
 from sortsweep.errors import SortsweepError
-from sortsweep.sorting.task import CPU
-from sortsweep.training import checkup, devices
+from sortsweep.tasks.seeding import CPU
+from sortsweep.training import checkup, runtime
 from sortsweep.training.optimisers.base import Optimiser
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
@@ -75,5 +75,5 @@ def test_a_gpu_that_torch_counts_but_cannot_start_is_an_error(monkeypatch, tmp_p
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     with pytest.raises(SortsweepError, match=advice):
-        devices.pick_device()
-    assert devices.pick_device("cpu") == CPU
+        runtime.pick_device()
+    assert runtime.pick_device("cpu") == CPU

@@ -77,7 +77,7 @@ class Steps(Observer):
     def __init__(self, stop_at=None, error=None):
         self.stop_at, self.error, self.seen, self.notes = stop_at, error, [], []
 
-    def beat(self, steps):
+    def heartbeat(self, steps):
         self.seen.append(steps)
         if steps == self.stop_at and self.error:
             raise self.error
@@ -93,7 +93,7 @@ class Steps(Observer):
 )
 @pytest.mark.parametrize(("error", "first_step"), [(None, 14), (MemoryError, 13)])
 def test_a_window_goes_on_from_where_it_was_saved(monkeypatch, overrides, error, first_step):
-    monkeypatch.setattr(Observer, "beat_seconds", 0)
+    monkeypatch.setattr(Observer, "heartbeat_seconds", 0)
     monkeypatch.setattr(curriculum, "SAVE_SECONDS", 0 if error else 1e9)
     recipe, store, resumed = tiny(overrides), MemoryStore(), Steps()
     with pytest.raises(error or Paused):

@@ -6,7 +6,7 @@ from support import ARCHITECTURES, ROOT, TINY, Heard, MemoryStore, named, tiny, 
 
 from sortsweep.config.loading import load_recipe
 from sortsweep.models.network import build_model
-from sortsweep.sorting.task import CPU
+from sortsweep.tasks.seeding import CPU
 from sortsweep.training.data import Batch, WindowData
 from sortsweep.training.runtime import Runtime, choose_runtime
 from sortsweep.training.step import Stepper

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from benchmarks.textbook import weighted_loss
 from sortsweep.config.schema import Recipe
 from sortsweep.models.network import build_model
-from sortsweep.sorting.task import CPU
+from sortsweep.tasks.seeding import CPU
 from sortsweep.training.data import WindowData
 from sortsweep.training.runtime import Runtime, choose_runtime, should_compile
 from sortsweep.training.step import Stepper

@@ -19,7 +19,7 @@ def build_optimiser(model: nn.Module, training: Training) -> Optimiser:
     return ours.get(training.optimizer, Named)(parameters, training)
 
 
-def try_out(training: Training) -> None:
+def check_optimiser(training: Training) -> None:
     """Take a few steps on a small layer, and store the state as a window would."""
     try:
         with torch.random.fork_rng(devices=[]):

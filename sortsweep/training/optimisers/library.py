@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sortsweep import usercode
-from sortsweep.config.programs import program
 from sortsweep.config.schema import Training
+from sortsweep.config.user_code import user_code_at
 from sortsweep.store.windows import Arrays
+from sortsweep.tasks import code_loader
 from sortsweep.training.optimisers.base import Differentiate, Optimiser
 
 _TORCHS = {"adam": "torch.optim:Adam", "adamw": "torch.optim:AdamW"}
@@ -30,8 +30,8 @@ class Named(Optimiser):
         self.needs_closure = closure is not None and closure.default is closure.empty  # L-BFGS
 
     def _build(self) -> list[torch.optim.Optimizer]:
-        named = program(self.training, "training.optimizer")
-        with usercode.loaded(replace(named, name=_TORCHS.get(named.name, named.name))) as kind:
+        named = user_code_at(self.training, "training.optimizer")
+        with code_loader.load_function(replace(named, name=_TORCHS.get(named.name, named.name))) as kind:
             if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
                 raise TypeError("it is not a subclass of torch.optim.Optimizer")
             return [self._create(kind, self.views, self.training.optimizer_args)]
