@@ -22,11 +22,11 @@ from sortsweep.engine import cluster
 from sortsweep.listener import Listener
 from sortsweep.search import baselines, ranking
 from sortsweep.search.distributions import decode, distributions, encode
-from sortsweep.search.queue import TrialQueue
 from sortsweep.search.samplers.base import ListProposer, Proposer
 from sortsweep.search.samplers.branch import proposer_for
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Proposal
+from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.store.windows import FolderStore
 from sortsweep.training.curriculum import CurriculumRun
 from sortsweep.training.runtime import choose_runtime

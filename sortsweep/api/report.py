@@ -5,7 +5,7 @@ from pathlib import Path
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
 from sortsweep.reports import plotting
-from sortsweep.reports.csv import rows_to_csv
+from sortsweep.reports.csv_export import rows_to_csv
 from sortsweep.results import ReportResult
 from sortsweep.runner import publishing
 from sortsweep.search.sweep_folder import SweepFolder

@@ -127,7 +127,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show a sweep's leaderboard; without a name, the sweeps."""
-    from sortsweep.reports.csv import to_csv
+    from sortsweep.reports.csv_export import to_csv
 
     terminal = _terminal(context, as_json)
     if as_csv and as_json:

@@ -22,6 +22,7 @@ from sortsweep.config.ranges import (
     read_tie,
     refuse_call,
 )
+from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import ARGUMENTS, File, Recipe, Sweep
 from sortsweep.config.space import Params, Space
 from sortsweep.config.yaml_io import ANCHOR_PREFIXES, Document, parse_yaml, read_text
@@ -216,7 +217,7 @@ class _Loader:
         for key, range_ in space.ranges.items():
             if key == "training.optimizer" and any(".py:" in name for name in range_.extremes):
                 self.problems.append(Problem(key, "can list installed classes only. Put the file on PYTHONPATH"))
-            if sweep.sampler == "grid" and range_.size is None:
+            if SAMPLERS[sweep.sampler].walks_grid and range_.size is None:
                 self.problems.append(Problem(key, "is continuous, so it has no grid. Add `step`, or list `values`"))
         if space.trials > MAX_TRIALS and not self.literal:
             cause = (

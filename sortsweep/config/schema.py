@@ -1,6 +1,6 @@
 """Every key of a recipe. The defaults are the paper's experiment, and never change."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
@@ -21,6 +21,7 @@ from sortsweep.config.fields import (
     objective_name,
     optimizer_name,
 )
+from sortsweep.config.samplers import SAMPLERS
 from sortsweep.results import Tree
 
 PAPER_LAMBDAS = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
@@ -194,6 +195,11 @@ class Curriculum(Section):
             defaults["iterations"] = PAPER_ITERATIONS
         return defaults | given
 
+    @classmethod
+    def schedule_keys(cls) -> set[str]:
+        """The keys that lay out the windows. A schedule that is written anew replaces these, and keeps the others."""
+        return set(cls.model_fields) - {"control", "advance_at"}
+
     @property
     def count(self) -> int:
         return self.windows or len(self.lambdas or ())
@@ -248,6 +254,11 @@ class Resources(Section):
     ] = "auto"
 
 
+if TYPE_CHECKING:
+    SamplerName = str
+else:
+    SamplerName = Literal[tuple(SAMPLERS)]
+
 Objective = Annotated[str, BeforeValidator(objective_name)]
 COSTS = ("flops", "parameters")
 
@@ -260,7 +271,7 @@ class Sweep(Section):
     objective: Annotated[
         Annotated[Objective, Tag(ONE)] | Annotated[list[Objective], Field(min_length=1), Tag(MANY)], _BY_SHAPE
     ] = "accuracy"
-    sampler: Annotated[Literal["tpe", "branch", "random", "grid"], AnyCase] = "tpe"
+    sampler: Annotated[SamplerName, AnyCase] = "tpe"
     pruning: Annotated[Literal["none", "asha", "median", "hopeless"], AnyCase, _keyword("hopeless", "none")] = "none"
     seed: Seed = 0
     """The sampler's."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from sortsweep.config import checks, dotted_keys
 from sortsweep.config.ranges import Range, Tie
+from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.results import Tree
 
@@ -41,11 +42,13 @@ class Space:
 
     @property
     def trials(self) -> int:
-        return self.sweep.trials or (self.sweep.sampler == "grid" and self.size) or DEFAULT_TRIALS
+        return self.sweep.trials or (SAMPLERS[self.sweep.sampler].walks_grid and self.size) or DEFAULT_TRIALS
 
     @property
     def possible_trials(self) -> int:
-        return min(self.trials, self.size) if self.size and self.sweep.sampler != "branch" else self.trials
+        return (
+            min(self.trials, self.size) if self.size and not SAMPLERS[self.sweep.sampler].leaves_space else self.trials
+        )
 
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         data = copy.deepcopy(self.base)

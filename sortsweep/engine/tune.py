@@ -22,8 +22,8 @@ from sortsweep.engine.job import JobConfig
 from sortsweep.engine.placement import Placement
 from sortsweep.engine.store_actor import StoreActor, WorkerProgress
 from sortsweep.errors import SortsweepError
-from sortsweep.search.queue import TrialQueue
 from sortsweep.search.trial import Trial
+from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.utils.process import temporary_environment
 
 _TICK_SECONDS = 0.5

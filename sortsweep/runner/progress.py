@@ -3,8 +3,8 @@
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
 from sortsweep.search import ranking
-from sortsweep.search.queue import TrialQueue
 from sortsweep.search.trial import Trial
+from sortsweep.search.trial_queue import TrialQueue
 
 
 class SweepProgress:

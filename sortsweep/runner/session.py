@@ -18,11 +18,11 @@ from sortsweep.listener import Listener
 from sortsweep.runner import disk_limit, publishing
 from sortsweep.runner.progress import SweepProgress
 from sortsweep.search import baselines
-from sortsweep.search.queue import TrialQueue
 from sortsweep.search.samplers.base import ListProposer, Proposer
 from sortsweep.search.study import Study
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Proposal, Trial
+from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.store.version import code_version
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking.database import resolve_tracking_uri

@@ -14,7 +14,7 @@ from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.schema import PAPER_LAMBDAS, Recipe
 from sortsweep.paper.experiments import CONTROL, RESTARTS, SINGLE, Experiments
-from sortsweep.reports.csv import to_csv
+from sortsweep.reports.csv_export import to_csv
 from sortsweep.tasks.scoring import Evaluator
 
 

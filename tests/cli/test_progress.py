@@ -5,9 +5,9 @@ from support import TINY, Heard
 from sortsweep.cli import tables
 from sortsweep.config.loading import load_space
 from sortsweep.runner.progress import SweepProgress
-from sortsweep.search.queue import TrialQueue
 from sortsweep.search.samplers.base import SearchProposer
 from sortsweep.search.study import Study
+from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.store.windows import WindowResult
 
 

@@ -46,7 +46,7 @@ def test_no_other_module_uses_a_private_name():
         elif isinstance(node, ast.keyword) and re.match(r"_[a-z]", node.arg or ""):
             found.add(node.arg)
     foreign = {name for name in found if not name.startswith(("self.", "super()."))}
-    assert foreign == {"torch._dynamo", "os._exit", "node._fields"}
+    assert foreign == {"torch._dynamo", "os._exit"}
 
 
 def test_what_is_imported_is_declared_at_the_tested_version():

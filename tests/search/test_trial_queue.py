@@ -6,9 +6,9 @@ from support import TINY, Heard
 
 from sortsweep.config.loading import load_space
 from sortsweep.errors import BadInput
-from sortsweep.search.queue import TrialQueue
 from sortsweep.search.samplers.base import SearchProposer
 from sortsweep.search.study import Study, read_trials
+from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.utils.files import sqlite_uri
 
 SPACE = load_space(TINY, {"training.lr": {"min": 0.1, "max": 1}, "sweep.trials": 3})
