@@ -22,11 +22,10 @@ from sortsweep.engine import cluster
 from sortsweep.listener import Listener
 from sortsweep.search import baselines, ranking
 from sortsweep.search.distributions import decode, distributions, encode
-from sortsweep.search.samplers.base import ListProposer, Proposer
-from sortsweep.search.samplers.branch import proposer_for
+from sortsweep.search.job_queue import JobQueue
+from sortsweep.search.proposers import ListProposer, Proposer, SearchProposer
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Proposal
-from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.store.windows import FolderStore
 from sortsweep.training.curriculum import CurriculumRun
 from sortsweep.training.runtime import choose_runtime
@@ -44,8 +43,8 @@ def drive(space: Space, proposer: Callable[[Study], Proposer], budget: float, fo
     """A sweep without Ray or MLflow. A window that its trials share is paid once."""
     history, paid = History(), dict[str, float]()
     with tempfile.TemporaryDirectory() as scratch, Study.create(Path(scratch), "search", ["accuracy"]) as study:
-        queue = TrialQueue(study, proposer(study), space.sweep, Listener(), lambda trial: None)
-        while trial := queue.next_trial():
+        queue = JobQueue(study, proposer(study), space.sweep, Listener(), lambda trial: None)
+        while trial := queue.next_job():
             try:
                 before = 0
                 for window in curriculum(trial.recipe, folder).each_window(need_model=False):
@@ -66,7 +65,7 @@ def ours(space: Space, seed: int, budget: float, folder: Path, sampler: str = "t
     """A race keeps a third of the budget for further seeds. Otherwise the budget ends the sweep."""
     trials = round(space.trials * (2 / 3 if seeds > 1 else 10))
     sweep = space.sweep.model_copy(update={"seed": seed, "trials": trials, "sampler": sampler, "seeds": seeds})
-    return drive(space, partial(proposer_for, replace(space, sweep=sweep)), budget, folder)
+    return drive(space, partial(SearchProposer, replace(space, sweep=sweep)), budget, folder)
 
 
 def papers(space: Space, seed: int, budget: float, folder: Path, advance_at: float | None = None) -> History:

@@ -164,7 +164,19 @@ class BriefStatus(TypedDict):
     best_fresh: Fresh | None
 
 
+class Summary(TypedDict):
+    """A sweep's answer in sentences, as the terminal, the report and MLflow show it."""
+
+    title: str
+    schedule: str
+    score: str
+    verdict: str
+    notes: list[str]
+
+
 class Status(BriefStatus):
+    summary: Summary | None
+    """None until a trial is complete."""
     folder: str
     objectives: list[str]
     confirmed: bool

@@ -28,7 +28,7 @@ def best(
     folder = SweepFolder.find(RunsFolder.at(runs), sweep)
     target = None if output is None else _output(output)
     trials = folder.trials()
-    winner, confirmed = folder.winner(trials)
+    winner = folder.winner(trials)
     limited = max_flops is not None or min_accuracy is not None
     if trial is not None and limited:
         raise BadInput("--trial already says which trial; leave out --max-flops and --min-accuracy")
@@ -44,7 +44,7 @@ def best(
         target.write(json.dumps(chosen.schedule.to_dict(), indent=1) if target.ending == ".json" else text)
     return {
         "trial": chosen.number,
-        "confirmed": confirmed and chosen is winner,
+        "confirmed": chosen is winner and bool(chosen.fresh),
         "metrics": summary["metrics"],
         "unfinished": summary["unfinished"],
         "seeds": summary["seeds"],

@@ -61,9 +61,7 @@ def _uses(runs: RunsFolder) -> _Uses:
             jobs = [job for trial in trials for job in trial.jobs]
             kept = [job for job in jobs if job.state == "running"]
             if folder:
-                kept += filter(
-                    None, [folder.winner(trials)[0], *ranking.pareto_front(trials, folder.space.sweep.objectives)]
-                )
+                kept += [trial.first_job for trial in ranking.pareto_front(trials, folder.space.sweep.objectives)]
         except SortsweepError as error:
             uses.unreadable[path.name] = str(error)
             continue
@@ -95,7 +93,7 @@ def _remove(paths: list[Path]) -> int:
 
 def _delete(runs: RunsFolder, folder: SweepFolder) -> CleanResult:
     keys, freed = set[str](), 0
-    with folder.exclusively():
+    with folder.lock():
         for study in (folder.path, folder.confirmation_folder):
             with suppress(SortsweepError):  # a damaged sweep can be deleted too
                 keys |= {key for trial in read_trials(study) for job in trial.jobs for key in job.keys}

@@ -76,8 +76,8 @@ def _find(runs: RunsFolder, name: str) -> _Entry:
         sweep, number = name, ""
     found = SweepFolder.find(runs, sweep)
     trials = found.trials()
-    trial = next((t for t in trials if t.number == int(number)), None) if number else found.winner(trials)[0]
+    trial = next((t for t in trials if t.number == int(number)), None) if number else found.winner(trials)
     if trial is None or trial.state != "complete":
         raise BadInput(f"{name} is no complete trial, so it has no score to compare")
-    accuracies = [outcome["accuracy"] for job in trial.fresh or [trial] for outcome in job.outcomes]
+    accuracies = [metrics["accuracy"] for metrics in [job.metrics for job in trial.fresh] or trial.seed_metrics]
     return _Entry(f"{found.name}:{trial.number}", trial.schedule, trial.windows, accuracies, bool(trial.fresh))

@@ -17,7 +17,7 @@ from sortsweep.search import baselines, ranking
 from sortsweep.search.intervals import paired_difference, verdict
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Job, Trial
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
@@ -41,8 +41,9 @@ def confirm(
     runs_folder, listener = RunsFolder.at(runs), listener or Listener()
     folder = SweepFolder.find(runs_folder, sweep)
     session = Session(runs_folder, listener, address, tracking_uri, retry_failed)
-    with folder.exclusively():
-        trials = folder.follow_files(read_trials(folder.path))
+    with folder.lock():
+        trials = read_trials(folder.path)
+        folder.update_file_paths(trials)
         leaders = ranking.rank_trials(trials, folder.space.sweep.objectives)[:top]
         if not leaders:
             raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
@@ -61,12 +62,12 @@ def confirm(
 def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds: list[int]) -> Confirmation:
     sweep = folder.space.sweep
 
-    def retrain(recipes: dict[str, Recipe], label: str) -> dict[str, list[Trial]]:
+    def retrain(recipes: dict[str, Recipe], label: str) -> dict[str, list[Job]]:
         proposals = [p for name, recipe in recipes.items() for p in baselines.on_seeds(name, recipe, seeds)]
         trials = session.run_list(proposals, sweep, label)
         return {name: trials[k * len(seeds) : (k + 1) * len(seeds)] for k, name in enumerate(recipes)}
 
-    def loss(trials: Sequence[Trial]) -> float:
+    def loss(trials: Sequence[Job]) -> float:
         """By the sweep's own objective, on the validation set."""
         return statistics.fmean(ranking.objective_loss(trial.metrics, sweep.score) for trial in trials)
 
@@ -115,7 +116,7 @@ def _compare(session: Session, folder: SweepFolder, leaders: list[Trial], seeds:
     }
 
 
-def _own_verdicts(objective: str, results: dict[str, list[Trial]]) -> list[str]:
+def _own_verdicts(objective: str, results: dict[str, list[Job]]) -> list[str]:
     """The same differences in a task's own metric, where no seed diverged."""
     metric, (winner, *others) = metric_of(objective), results
     whole = {name: trials for name, trials in results.items() if not any(trial.diverged for trial in trials)}

@@ -11,7 +11,7 @@ from sortsweep.results import ReproduceResult
 from sortsweep.runner.preflight import describe_cost, expected_cost
 from sortsweep.runner.session import Session
 from sortsweep.search.baselines import validation_accuracy
-from sortsweep.search.trial import Proposal, Trial
+from sortsweep.search.trial import Job, Proposal
 from sortsweep.store.windows import FolderStore
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
@@ -39,7 +39,7 @@ def reproduce(
     def second(tuned: dict[Arm, Recipe]) -> list[Proposal]:
         return list(chain(*experiments.schedules(tuned).values(), *experiments.ablation(tuned).values()))
 
-    def trials(*proposals: Proposal) -> list[Trial]:
+    def trials(*proposals: Proposal) -> list[Job]:
         return [next(trial for trial in finished if trial.proposal == proposal) for proposal in proposals]
 
     runs_folder.create()

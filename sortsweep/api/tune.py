@@ -64,7 +64,7 @@ def tune(
     from sortsweep.runner.session import Session
     from sortsweep.runner.status import sweep_status
     from sortsweep.search import ranking
-    from sortsweep.search.samplers.branch import proposer_for
+    from sortsweep.search.proposers import SearchProposer
     from sortsweep.search.study import read_trials
     from sortsweep.search.sweep_folder import LostSpace, SweepFolder
     from sortsweep.search.warm_start import warm_start_from
@@ -83,7 +83,7 @@ def tune(
             f"and the sampler knows {len(earlier.known)} more of its results."
         )
     runs_folder.create()
-    with folder.exclusively():
+    with folder.lock():
         try:
             changes = folder.adopt(loaded)
         except LostSpace:
@@ -92,12 +92,14 @@ def tune(
             raise BadInput(_refusal(folder, changes, space, as_mapping(overrides), runs))
         listener.log_to(folder.path / "sweep.log")
         with session, session.open_sweep(folder) as study:
-            folder.follow_files(list(known := study.trials.values()))
+            folder.update_file_paths(list(known := study.trials.values()))
             finished = sum(trial.state != "running" for trial in known)
             if (left := loaded.possible_trials - finished) > 0:
                 so_far, cost = f" ({finished} already finished)" if finished else "", expected_cost(examples, left)
                 listener.say(f"Sweep {folder.name}: {left} trials{so_far}, about {describe_cost(cost)}.")
-            proposer = proposer_for(loaded, study, folder.earlier(earlier))
+            if earlier is not None:
+                folder.save_warm_start(earlier)
+            proposer = SearchProposer(loaded, study, folder.warm_start())
             session.run(proposer, loaded.sweep, examples, folder.name, lambda: folder.write_best(list(known)))
             folder.write_best(list(known))
     if session.timed_out:
@@ -105,7 +107,9 @@ def tune(
     elif len(known) < loaded.trials:
         listener.say(f"The space is used up: it holds no training beyond the {len(known)} that were tried.")
     if known and all(trial.state == "failed" for trial in known):
-        raise SortsweepError(f"every trial failed: {next(iter(known)).reason}. Mend the cause, then add --retry-failed")
+        raise SortsweepError(
+            f"every trial failed: {next(iter(known)).first_job.reason}. Mend the cause, then add --retry-failed"
+        )
     return sweep_status(folder)
 
 

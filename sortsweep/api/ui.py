@@ -49,7 +49,7 @@ def _addresses(url: str, folder: SweepFolder | None) -> UiResult:
     if folder is None or (ids := read_ids(folder.path)).experiment is None:
         return {"url": url, "sweep": None, "links": {}, "serving": False}
     trials = folder.trials()
-    winner, _ = folder.winner(trials)
+    winner = folder.winner(trials)
     best = (ids.runs[str(winner.number)], len(winner.windows)) if winner and str(winner.number) in ids.runs else None
     with Study(folder.path) as study:
         found = links(url, ids.experiment, study.uid, ids.runs.get(PARENT), best)

@@ -7,7 +7,6 @@ from typing import Any
 from sortsweep import results
 from sortsweep.cli.tables import UNFINISHED, leaderboard, table
 from sortsweep.runner.preflight import describe_cost
-from sortsweep.tasks.sorting.published import PUBLISHED_FLOPS
 from sortsweep.utils.folders import DEFAULT_RUNS
 from sortsweep.utils.formatting import (
     format_command,
@@ -15,8 +14,8 @@ from sortsweep.utils.formatting import (
     format_interval,
     format_path,
     format_precision_limit,
-    format_range_edge,
     format_value,
+    summary_lines,
 )
 
 
@@ -78,13 +77,7 @@ def status(result: results.Status, most: int | None = None) -> list[Any]:
         parts.append(
             f"Pareto front: trials {format_value(result['front'])}. `best --max-flops` and `--min-accuracy` pick from it."
         )
-    if result["best"] is not None:
-        parts.append(
-            f"{'Confirmed best' if result['confirmed'] else 'Best'}: {shown[0]['name']}, {_believed(shown[0])}."
-        )
-    if newer := result["newer_than_confirmation"]:
-        parts.append(f"The confirmation is older than {len(newer)} of the trials. Run `confirm` again to include them.")
-    return parts + [format_range_edge(edge) for edge in result["edges"]]
+    return [*parts, "", *summary_lines(result["summary"])]
 
 
 def windows(result: results.Status) -> list[Any]:
@@ -106,29 +99,13 @@ def windows(result: results.Status) -> list[Any]:
     ]
 
 
-def _meaning(result: results.Status) -> list[str]:
-    known = result["references"]
-    lines = []
-    if known["chance"] is not None:
-        lines.append(f"Accuracy is the share of vectors put in the right place. Chance is {known['chance']:.3g}.")
-    if known["control"] is None:
-        lines.append("What the same training reaches without a curriculum is not known yet: `confirm` measures it.")
-    else:
-        lines.append(f"Without a curriculum, the same training reaches {known['control']:.3f} on fresh seeds.")
-    if known["published"] is not None:
-        lines.append(
-            f"The paper's authors reach {known['published']} without a curriculum, in {PUBLISHED_FLOPS:.0e} FLOPs."
-        )
-    return lines
-
-
 def tune(result: results.Status, runs: Path) -> list[Any]:
     name, best_file = result["name"], format_path(f"{result['folder']}/best.yaml")
     if result["best"] is None:
         return [*status(result, most=10), *_next(runs, ["ui"])]
     longer = ["--scale", str(result["final_scale"]), "--scale-lr"] if result["final_scale"] > 1 else []
     commands = [["ui"], ["confirm", name], ["report", name], ["train", best_file, *longer]]
-    return [*status(result, most=10), *_meaning(result), *_next(runs, *commands)]
+    return [*status(result, most=10), *_next(runs, *commands)]
 
 
 def best(result: results.BestResult, runs: Path) -> list[Any]:

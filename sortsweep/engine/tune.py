@@ -22,8 +22,8 @@ from sortsweep.engine.job import JobConfig
 from sortsweep.engine.placement import Placement
 from sortsweep.engine.store_actor import StoreActor, WorkerProgress
 from sortsweep.errors import SortsweepError
-from sortsweep.search.trial import Trial
-from sortsweep.search.trial_queue import TrialQueue
+from sortsweep.search.job_queue import JobQueue
+from sortsweep.search.trial import Job
 from sortsweep.utils.process import temporary_environment
 
 _TICK_SECONDS = 0.5
@@ -33,7 +33,7 @@ _SAVE_SECONDS = 15
 
 @dataclass
 class Launch:
-    queue: TrialQueue
+    queue: JobQueue
     store: ActorProxy[StoreActor]
     placement: Placement
     share: bool
@@ -47,7 +47,7 @@ class Launch:
     """For more nodes, on a cluster that was joined."""
     slots: int = 1
     had_room: float = field(default_factory=time.monotonic)
-    running: dict[str, Trial] = field(default_factory=dict)
+    running: dict[str, Job] = field(default_factory=dict)
     """By Tune's id."""
     crowded_out: set[int] = field(default_factory=set)
     """Ran out of memory on a shared GPU, and get a whole one."""
@@ -55,7 +55,7 @@ class Launch:
     def __getstate__(self) -> None:
         """Tune pickles its searcher, scheduler and callbacks. The study is the record, so there is nothing to keep."""
 
-    def job(self, trial: Trial) -> JobConfig:
+    def job(self, trial: Job) -> JobConfig:
         placed, owner = self.placement, f"{self.queue.study.uid}/{trial.number}"
         gpus = 1 if trial.number in self.crowded_out else placed.gpus
         where = (placed.cpus, gpus, placed.device, placed.versions)
@@ -66,7 +66,9 @@ class Launch:
         room = self.placement.slots(nodes())
         self.slots = max(min(room, self.parallel), 1)
         if self.demand:
-            self.demand.ask_for(0 if self.queue.stopped_at else min(self.parallel, self.queue.left()) - max(room, 1))
+            self.demand.ask_for(
+                0 if self.queue.stopped_at else min(self.parallel, self.queue.remaining()) - max(room, 1)
+            )
         if room:
             self.had_room = time.monotonic()
         elif time.monotonic() - self.had_room > self.queue.sweep.stall_seconds:
@@ -75,7 +77,7 @@ class Launch:
     def look(self) -> dict[int, WorkerProgress]:
         found = ray.get(self.store.watch.remote(self.queue.stopped_at is not None))
         for number, progress in found.items():
-            self.queue.heard(self.queue.study.jobs[number], progress.keys, progress.notes)
+            self.queue.worker_reported(self.queue.study.jobs[number], progress.keys, progress.notes)
         return found
 
     @contextmanager
@@ -96,7 +98,7 @@ class StudySearcher(Searcher):
         launch = self.launch
         with launch.recording():
             # No sooner than a worker is free, since a trial that is proposed early learns nothing from those before it.
-            if len(launch.running) < launch.slots and (trial := launch.queue.next_trial()) is not None:
+            if len(launch.running) < launch.slots and (trial := launch.queue.next_job()) is not None:
                 launch.running[trial_id] = trial
                 return trial.proposal.params | {"seed": trial.recipe.seed, "job": launch.job(trial)}
         return None if launch.running else Searcher.FINISHED
@@ -148,10 +150,10 @@ class ProgressCallback(tune.Callback):
             else:
                 queue.finish(ours, "failed", reason=failure.reason, diverged=failure.kind == "diverged")
 
-    def _end(self, trial_id: str) -> tuple[Trial, WorkerProgress]:
+    def _end(self, trial_id: str) -> tuple[Job, WorkerProgress]:
         trial = self.launch.running.pop(trial_id)
         progress = ray.get(self.launch.store.end.remote(trial.number))
-        self.launch.queue.heard(trial, progress.keys, progress.notes)
+        self.launch.queue.worker_reported(trial, progress.keys, progress.notes)
         return trial, progress
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:

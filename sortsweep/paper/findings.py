@@ -13,12 +13,12 @@ from sortsweep.reports.plotting import DRAWING_LOCK, render
 from sortsweep.results import Findings, ScheduleRow, TestScores
 from sortsweep.search.baselines import summarise, validation_accuracy
 from sortsweep.search.intervals import paired_difference, verdict
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Job
 from sortsweep.store.windows import FolderStore, WindowRecord
 from sortsweep.tasks.sorting.maps import Maps
 from sortsweep.tasks.sorting.published import PUBLISHED
 
-Trials = Callable[..., list[Trial]]
+Trials = Callable[..., list[Job]]
 """The trials of some proposals."""
 
 _EFFECTS = {
@@ -29,7 +29,7 @@ _EFFECTS = {
 }
 
 
-def _tests(trials: list[Trial]) -> list[TestScores]:
+def _tests(trials: list[Job]) -> list[TestScores]:
     for trial in trials:
         if trial.diverged:
             raise SortsweepError(f"{trial.name} {trial.reason}, so its figure cannot be drawn. Lower training.lr")
@@ -114,7 +114,7 @@ def figures(experiments: Experiments, trials: Trials, result: Findings, store: F
         return {f"{name}.png": render(figures[name], dpi=100) for name in sorted(figures)}
 
 
-def _window_maps(trial: Trial, store: FolderStore, most: int) -> list[tuple[str, Maps, float | None]]:
+def _window_maps(trial: Job, store: FolderStore, most: int) -> list[tuple[str, Maps, float | None]]:
     """Columns for `maps_figure`: at most `most` windows, evenly spread and ending with the last."""
     stride = -(-len(trial.windows) // most) or 1
     records = ((window, WindowRecord.read(store, window.key)) for window in trial.windows[::-stride][::-1])

@@ -17,7 +17,6 @@ from sortsweep.reports import plotting, schedule_plots
 from sortsweep.reports import search_plots as plots
 from sortsweep.reports.heatmap import maps_figure
 from sortsweep.reports.plotting import Plot
-from sortsweep.reports.summary import answer
 from sortsweep.results import Status, believed, in_ranking_order
 from sortsweep.search import analysis, ranking
 from sortsweep.search.study import read_trials
@@ -37,9 +36,9 @@ class Report:
         self.runs, self.confirmation, self.best = (
             formatting.format_path(runs),
             folder.confirmation(),
-            folder.winner(trials)[0],
+            folder.winner(trials),
         )
-        self.answer = answer(status, self.confirmation, self.best.windows if self.best else ())
+        self.answer = formatting.summary_lines(status["summary"])
         score = folder.space.sweep.score
         self.metric = "accuracy" if score == "precision_limit" else metric_of(score)  # that one may be missing
         self.png = cache(lambda name: plotting.render(self.plots[name].figure))

@@ -19,7 +19,7 @@ _POINTS = 240
 
 def _curve(trial: Trial) -> list[dict[str, float]]:
     rows, start = [], 0
-    for planned, window in zip(trial.plan, trial.windows, strict=False):
+    for planned, window in zip(trial.first_job.plan, trial.windows, strict=False):
         count = max(_POINTS * (window.steps - start) // trial.windows[-1].steps, 2)
         for step in np.unique(np.linspace(0, window.steps - start - 1, count).astype(int)).tolist():
             rate = planned.piece.rate(planned.lr, step)

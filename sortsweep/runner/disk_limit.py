@@ -16,14 +16,18 @@ def free_weights(study: Study, store: FolderStore, limit: int, spared: Iterable[
     kept = {
         *spared,
         *(key for keys in running for key in keys),
-        *(key for trial in ranked[:1] for key in trial.keys[-1:]),
+        *(key for trial in ranked[:1] for key in trial.first_job.keys[-1:]),
     }
     users, sizes = Counter(key for job in jobs for key in job.keys), {}
     for key in users:
         with suppress(FileNotFoundError):
             sizes[key] = store.path(key, "weights").stat().st_size
     # A window that several trials share is likely to be shared again; so are a good trial's, and early ones.
-    place = {key: (rank, depth) for rank, t in reversed(list(enumerate(ranked))) for depth, key in enumerate(t.keys)}
+    place = {
+        key: (rank, depth)
+        for rank, t in reversed(list(enumerate(ranked)))
+        for depth, key in enumerate(t.first_job.keys)
+    }
     left = sum(sizes.values())
     for key in sorted(
         sizes.keys() - kept, key=lambda key: (-users[key], place.get(key, (len(ranked), 0))), reverse=True

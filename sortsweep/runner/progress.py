@@ -3,21 +3,21 @@
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
 from sortsweep.search import ranking
-from sortsweep.search.trial import Trial
-from sortsweep.search.trial_queue import TrialQueue
+from sortsweep.search.job_queue import JobQueue
+from sortsweep.search.trial import Job
 
 
 class SweepProgress:
-    def __init__(self, queue: TrialQueue, label: str, listener: Listener) -> None:
+    def __init__(self, queue: JobQueue, label: str, listener: Listener) -> None:
         self.queue, self.label, self.listener = queue, label, listener
         self.recount()
 
     def recount(self) -> None:
         """When a trial has ended."""
-        queue, trials = self.queue, self.queue.trials()
-        self.done = sum(trial.state != "running" for trial in trials)
-        self.total = self.done + queue.left()
-        firsts = (trial for trial in trials if trial.proposal.repeats is None)
+        queue, jobs = self.queue, self.queue.jobs()
+        self.done = sum(job.state != "running" for job in jobs)
+        self.total = self.done + queue.remaining()
+        firsts = (queue.study.trial_of(job) for job in jobs if not job.is_extra_seed)
         best = ranking.rank_trials(firsts, queue.study.objectives)[:5]
         self.leaders: list[TrialSummary] = [trial.summary() for trial in best]
 
@@ -30,7 +30,7 @@ class SweepProgress:
         self.listener.progress(text, min((self.done + begun) / max(self.total, 1), 1), self.leaders)
 
 
-def _row(trial: Trial) -> RunningTrial:
+def _row(trial: Job) -> RunningTrial:
     index = min(len(trial.windows), len(trial.plan) - 1)
     accuracy = trial.windows[-1].metrics["accuracy"] if trial.windows else None
     place = {"name": trial.name, "window": index + 1, "windows": len(trial.plan)}

@@ -9,7 +9,7 @@ from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError, without_password
 from sortsweep.listener import Listener
 from sortsweep.runner.status import sweep_status
-from sortsweep.search.samplers import branch
+from sortsweep.search.samplers import sampler_class
 from sortsweep.search.study import FILE_NAME, Study
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
@@ -30,15 +30,15 @@ def views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunView]:
     """The parent's, then every training's, as they stand while none is running."""
     trials = folder.trials()
     status = sweep_status(folder, trials)
-    searched = [*(branch.LISTS if folder.space.sweep.sampler == "branch" else ()), *folder.space.ranges]
+    searched = [*sampler_class(folder.space.sweep.sampler).extra_params, *folder.space.ranges]
     parent = RunView(
         PARENT,
         folder.name,
         state,
-        note=descriptions.sweep_description(status, runs.root, folder.confirmation()),
+        note=descriptions.sweep_description(status, runs.root),
         pages=saved_views(folder.space.sweep.score, searched),
     )
-    return [parent, *(RunView.of(job, True, folder.space.sweep.score) for trial in trials for job in trial.jobs)]
+    return [parent, *(RunView.of(trial, job, True, folder.space.sweep.score) for trial in trials for job in trial.jobs)]
 
 
 def build_report(folder: SweepFolder, runs: RunsFolder, running: bool = False) -> "Report":

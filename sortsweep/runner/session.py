@@ -18,11 +18,11 @@ from sortsweep.listener import Listener
 from sortsweep.runner import disk_limit, publishing
 from sortsweep.runner.progress import SweepProgress
 from sortsweep.search import baselines
-from sortsweep.search.samplers.base import ListProposer, Proposer
+from sortsweep.search.job_queue import JobQueue
+from sortsweep.search.proposers import ListProposer, Proposer
 from sortsweep.search.study import Study
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Proposal, Trial
-from sortsweep.search.trial_queue import TrialQueue
+from sortsweep.search.trial import Job, Proposal
 from sortsweep.store.version import code_version
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking.database import resolve_tracking_uri
@@ -66,8 +66,8 @@ class Session:
 
     def open_sweep(self, folder: SweepFolder) -> AbstractContextManager[Study]:
         self.attachments = lambda: publishing.attachments(folder, self.runs)
-        winner, confirmed = folder.winner(folder.trials()) if folder.confirmation() else (None, False)
-        self._spared = winner.keys[-1:] if winner and confirmed else []
+        winner = folder.winner(folder.trials()) if folder.confirmation() else None
+        self._spared = winner.first_job.keys[-1:] if winner and winner.fresh else []
         objectives = folder.space.sweep.objectives
         return self.open(folder.path, folder.name, objectives, lambda state: publishing.views(folder, self.runs, state))
 
@@ -86,7 +86,11 @@ class Session:
 
         def show_all(state: str) -> None:
             jobs = self.study.jobs.values()
-            for view in views(state) if views else [RunView(PARENT, name, state), *(RunView.of(j, True) for j in jobs)]:
+            for view in (
+                views(state)
+                if views
+                else [RunView(PARENT, name, state), *(RunView.of(self.study.trial_of(j), j, True) for j in jobs)]
+            ):
                 self._recorder.show(view)
 
         with Study.create(folder, name, objectives) as self.study:
@@ -107,11 +111,11 @@ class Session:
                 attach = [] if hurried else [lambda experiment: experiment.attach(PARENT, self.attachments())]
                 self._recorder.close(*attach, patience=_PATIENCE_SECONDS if hurried else None)
 
-    def run_list(self, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Trial]:
+    def run_list(self, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Job]:
         """The trial of each proposal, run if need be. `sweep` gives the resources."""
         unpruned = sweep.model_copy(update={"pruning": "none", "seeds": 1})
         self.run(ListProposer(proposals, self.study), unpruned, [proposal.recipe for proposal in proposals], label)
-        trials = [next(t for t in self.study.trials.values() if t.proposal == proposal) for proposal in proposals]
+        trials = [next(t for t in self.study.jobs.values() if t.proposal == proposal) for proposal in proposals]
         baselines.require_results(trials)
         return trials
 
@@ -125,8 +129,8 @@ class Session:
     ) -> None:
         """`examples` are typical of the trials to come. `finished` is called as each ends."""
 
-        def changed(trial: Trial) -> None:
-            self._recorder.show(RunView.of(trial, objective=sweep.score))
+        def changed(trial: Job) -> None:
+            self._recorder.show(RunView.of(self.study.trial_of(trial), trial, objective=sweep.score))
             if trial.state != "running":
                 progress.recount()
                 finished()
@@ -137,14 +141,14 @@ class Session:
             return time.monotonic() > self._deadline or self._interrupts.requested
 
         for trial in list(self.study.jobs.values()):
-            if self.retry_failed and trial.state == "failed" and proposer.wants(trial):
+            if self.retry_failed and trial.state == "failed" and proposer.includes(trial):
                 self.study.add(trial.proposal, proposer.ranges, retry_of=trial)
-        queue = TrialQueue(self.study, proposer, sweep, self.listener, changed)
+        queue = JobQueue(self.study, proposer, sweep, self.listener, changed)
         progress = SweepProgress(queue, label, self.listener)
         if sweep.max_disk is not None:
             disk_limit.free_weights(self.study, FolderStore(self.runs.windows), sweep.max_disk, self._spared)
-        self._note_code_change(examples[0], more_to_run=queue.left() > 0)
-        if not queue.left():
+        self._note_code_change(examples[0], more_to_run=queue.remaining() > 0)
+        if not queue.remaining():
             return
         scratch = self._connect()
         self._recorder.start()
@@ -156,7 +160,7 @@ class Session:
         from sortsweep.engine.tune import Launch
 
         placement = self._place(sweep.resources, all(map(cost.is_small, examples)))
-        parallel = self._parallel(sweep, proposer, placement, queue.left())
+        parallel = self._parallel(sweep, proposer, placement, queue.remaining())
         home = None if self.address else os.environ.get("HOME")
         demand = NodeRequest(placement.cpus, placement.gpus) if self.address else None
         with store_actor.start_store_actor(self.runs.windows, sweep.stall_seconds) as actor:
@@ -170,7 +174,7 @@ class Session:
         if queue.error:
             raise queue.error
         progress.show({})
-        self.timed_out = should_stop() and queue.left() > 0
+        self.timed_out = should_stop() and queue.remaining() > 0
 
     def _place(self, resources: Resources, small: bool) -> Placement:
         from sortsweep.engine.autoscaling import NodeRequest
@@ -194,7 +198,7 @@ class Session:
         self.listener.say(f"Running {min(room, parallel)} at a time, {placement}.")
         if parallel < room and sweep.parallel is None:
             self.listener.say(
-                f"There is room for {room}, but TPE learns only from finished trials. "
+                f"There is room for {room}, but the sampler learns only from finished trials. "
                 f"To use it all, add --set sweep.parallel={room}"
             )
         return parallel

@@ -4,11 +4,12 @@ from typing import get_args
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
+from sortsweep.reports.summary import summarise_sweep
 from sortsweep.results import BriefStatus, Compute, References, Status
 from sortsweep.search import ranking
 from sortsweep.search.analysis import range_edges
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import State, Trial, chance_accuracy
+from sortsweep.search.trial import Job, State, Trial, chance_accuracy
 from sortsweep.store.windows import flops_by_window
 from sortsweep.tasks.sorting.published import PUBLISHED, is_papers_task
 from sortsweep.tracking.recorder import read_ids
@@ -18,7 +19,7 @@ _FINAL_STEPS = 24_000
 
 
 def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
-    winner, _ = folder.winner(trials)
+    winner = folder.winner(trials)
     return {
         "name": folder.name,
         "running": folder.is_running(),
@@ -33,10 +34,12 @@ def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
 def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Status:
     trials = folder.trials() if trials is None else trials
     objectives, ids = folder.space.sweep.objectives, read_ids(folder.path)
-    (winner, confirmed), confirmation = folder.winner(trials), folder.confirmation()
+    winner, confirmation = folder.winner(trials), folder.confirmation()
+    confirmed = bool(winner and winner.fresh)
     newer = ranking.newer_than_confirmation(trials, confirmation, folder.space.sweep) if confirmation else []
-    return {
+    status: Status = {
         **brief_status(folder, trials),
+        "summary": None,
         "folder": str(folder.path),
         "objectives": objectives,
         "confirmed": confirmed,
@@ -51,6 +54,9 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "mlflow_run_id": ids.runs.get(PARENT),
         "trials": [trial.summary(ids.runs) for trial in trials],
     }
+    if winner is not None:
+        status["summary"] = summarise_sweep(status, winner, confirmation)
+    return status
 
 
 def _references(folder: SweepFolder, confirmed: bool) -> References:
@@ -72,7 +78,7 @@ def _final_scale(recipe: Recipe) -> int:
     return max(round(_FINAL_STEPS / schedule.total_steps(recipe)), 1)
 
 
-def _compute(trials: list[Trial]) -> Compute:
+def _compute(trials: list[Job]) -> Compute:
     """What was trained, and what sharing and pruning saved."""
     windows = [pair for trial in trials for pair in zip(trial.windows, flops_by_window(trial.windows), strict=True)]
     pruned = [

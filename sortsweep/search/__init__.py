@@ -1,1 +1,1 @@
-"""What to try, what became of it, and which is best. Knows nothing of Ray."""
+"""Choosing trials, recording their results in an Optuna study, and ranking them. Nothing here imports Ray."""

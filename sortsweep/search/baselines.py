@@ -1,4 +1,8 @@
-"""Recipes compared over seeds, and the baselines that a winner is set beside."""
+"""The baselines that a winner is compared with, and the jobs that train a recipe on several seeds.
+
+There are two baselines. The *control* is the winner's training without its curriculum: every batch comes from the
+target window. The *paper's schedule* has the winner's model and budget, but the paper's nine windows.
+"""
 
 import math
 import statistics
@@ -10,13 +14,14 @@ from sortsweep.config.schema import PAPER_LAMBDAS, Recipe, Training
 from sortsweep.errors import SortsweepError
 from sortsweep.results import OverSeeds, Tree
 from sortsweep.search.intervals import mean_with_interval
-from sortsweep.search.trial import Proposal, Trial
+from sortsweep.search.trial import Job, Proposal
 
 ONE_SCHEDULE = {"training.lr_schedule": "single", "training.keep_optimizer": True}
+"""The overrides for one optimiser and one learning rate curve over all windows."""
 RESTARTS: Tree = {
     f"training.{key}": getattr(Training(), key) for key in ("lr_schedule", "keep_optimizer", "warmup", "decay")
 }
-"""The paper's way with the rate."""
+"""The overrides for the paper's way: each window restarts the optimiser and the learning rate curve."""
 
 
 def seed_label(name: str, seed: int) -> str:
@@ -24,101 +29,116 @@ def seed_label(name: str, seed: int) -> str:
 
 
 def on_seeds(name: str, recipe: Recipe, seeds: Sequence[int]) -> list[Proposal]:
-    target = (recipe.task.sigma_min,)
+    """One proposal for each seed. Each is also scored on the target's test set."""
     return [
-        Proposal(recipe.model_copy(update={"seed": seed}), label=seed_label(name, seed), test_lambdas=target)
+        Proposal(
+            recipe.model_copy(update={"seed": seed}),
+            label=seed_label(name, seed),
+            test_lambdas=(recipe.task.sigma_min,),
+        )
         for seed in seeds
     ]
 
 
 def on_fresh_tasks(name: str, recipe: Recipe, count: int) -> list[Proposal]:
-    """Each with a seed and a hidden direction that follow the recipe's."""
-    direction = recipe.task.direction if isinstance(recipe.task.direction, int) else 0
-    return [
-        on_seeds(
-            name, with_overrides(recipe, {"task.direction": (direction + k) % 2**63}), [(recipe.seed + k) % 2**63]
-        )[0]
-        for k in range(1, count + 1)
-    ]
+    """Like `on_seeds`, but each proposal also has a hidden direction of its own. Both count up from the recipe's."""
+    first_direction = recipe.task.direction if isinstance(recipe.task.direction, int) else 0
+    proposals = []
+    for offset in range(1, count + 1):
+        new_task = with_overrides(recipe, {"task.direction": (first_direction + offset) % 2**63})
+        proposals += on_seeds(name, new_task, [(recipe.seed + offset) % 2**63])
+    return proposals
 
 
-def require_results(trials: Sequence[Trial]) -> None:
-    """A divergence is a result; any other failure is a gap in the comparison."""
-    for trial in trials:
-        if trial.state != "complete" and not trial.diverged:
-            raise SortsweepError(f"{trial.name} failed: {trial.reason}. Mend the cause, then add --retry-failed")
+def require_results(jobs: Sequence[Job]) -> None:
+    """Raise an error if a job has no result, since that would leave a gap in a comparison."""
+    for job in jobs:
+        if not job.has_result:
+            raise SortsweepError(f"{job.name} failed: {job.reason}. Fix the cause, then add --retry-failed")
 
 
-def validation_accuracy(trial: Trial) -> float:
-    return trial.metrics["accuracy"]
+def validation_accuracy(job: Job) -> float:
+    return job.metrics["accuracy"]
 
 
-def summarise(name: str, trials: Sequence[Trial]) -> OverSeeds:
-    """One recipe over its seeds. One that diverged scores chance."""
-    accuracies = [validation_accuracy(trial) if trial.diverged else trial.tests[-1]["accuracy"] for trial in trials]
+def summarise(name: str, jobs: Sequence[Job]) -> OverSeeds:
+    """The test accuracy of one recipe over its seeds. A seed that diverged scores chance."""
+    accuracies = [validation_accuracy(job) if job.diverged else job.tests[-1]["accuracy"] for job in jobs]
     return {
         "name": name,
         "accuracies": accuracies,
         **mean_with_interval(accuracies, 0, 1),
-        "validation": statistics.fmean(map(validation_accuracy, trials)),
-        "precision_limits": [trial.metrics["precision_limit"] for trial in trials],
-        "diverged": sum(trial.diverged for trial in trials),
-        "flops": max((trial.metrics["flops"] for trial in trials if trial.windows), default=0),
+        "validation": statistics.fmean(map(validation_accuracy, jobs)),
+        "precision_limits": [job.metrics["precision_limit"] for job in jobs],
+        "diverged": sum(job.diverged for job in jobs),
+        "flops": max((job.metrics["flops"] for job in jobs if job.windows), default=0),
     }
 
 
-def _coupled_rates(recipe: Recipe) -> tuple[float, float]:
-    """(lr, p); for listed rates, those that meet the first and the last."""
-    rates, lambdas = recipe.curriculum.lrs, schedule.lambdas(recipe)
-    if rates is None:
-        return recipe.training.lr, recipe.training.lr_coupling
-    span = math.log(lambdas[-1] / lambdas[0])
-    coupling = max(-4, min(4, math.log(rates[-1] / rates[0]) / span)) if span else 0.0
-    return rates[0] / lambdas[0] ** coupling, coupling
+def control_search(winner: Recipe) -> dict[str, list[Proposal]]:
+    """The candidates for the control, by kind: the winner's windows, or one window of the same total length.
 
-
-def _with_rates(recipe: Recipe, lr: float, coupling: float) -> Recipe:
-    return with_overrides(recipe, {"curriculum.lrs": None, "training.lr": lr, "training.lr_coupling": coupling})
-
-
-def control_search(recipe: Recipe) -> dict[str, list[Proposal]]:
-    """The two kinds of control, each at three rates, since those tuned for a curriculum may not suit it."""
-    same, (lr, coupling) = with_overrides(recipe, {"curriculum.control": True}), _coupled_rates(recipe)
-    total = sum(schedule.iterations(recipe.curriculum))
-    long = with_overrides(
-        same, {"curriculum": {"lambdas": [recipe.task.sigma_min], "iterations": total, "control": True}}
+    Each kind is tried at three learning rates, since a rate that was tuned for a curriculum may not suit its control.
+    """
+    same_windows = with_overrides(winner, {"curriculum.control": True})
+    total_iterations = sum(schedule.iterations(winner.curriculum))
+    one_window = with_overrides(
+        same_windows,
+        {"curriculum": {"lambdas": [winner.task.sigma_min], "iterations": total_iterations, "control": True}},
     )
+    lr, coupling = _rate_and_coupling(winner)
     if coupling:
-        rates = [window.lr for window in schedule.resolve(recipe)]
-        others, alone = [(lr, coupling / 2), (lr / 10, 0)], [rates[0], math.sqrt(rates[0] * rates[-1]), rates[-1]]
+        first_rate = schedule.resolve(winner)[0].lr
+        last_rate = schedule.resolve(winner)[-1].lr
+        same_windows_rates = [(lr, coupling / 2), (lr / 10, 0)]
+        one_window_rates = [first_rate, math.sqrt(first_rate * last_rate), last_rate]
     else:
-        others, alone = [(lr / 2, 0), (lr * 1.5, 0)], [lr, lr / 2, lr * 1.5]
-    kinds = {
-        "the same windows": {"the winner's rates": same}
-        | {f"lr {a:.2g}, coupling {p:.2g}": _with_rates(same, a, p) for a, p in others},
-        "one long window": {f"lr {a:.2g}": _with_rates(long, a, 0) for a in alone},
-    }
+        same_windows_rates = [(lr / 2, 0), (lr * 1.5, 0)]
+        one_window_rates = [lr, lr / 2, lr * 1.5]
+
+    same_windows_recipes = {"the winner's rates": same_windows}
+    for rate, power in same_windows_rates:
+        same_windows_recipes[f"lr {rate:.2g}, coupling {power:.2g}"] = _with_rate(same_windows, rate, power)
+    one_window_recipes = {f"lr {rate:.2g}": _with_rate(one_window, rate, 0) for rate in one_window_rates}
+    kinds = {"the same windows": same_windows_recipes, "one long window": one_window_recipes}
     return {
-        kind: [Proposal(found, label=f"control search, {kind}, {name}") for name, found in recipes.items()]
+        kind: [Proposal(recipe, label=f"control search, {kind}, {name}") for name, recipe in recipes.items()]
         for kind, recipes in kinds.items()
     }
 
 
-def paper_schedule(recipe: Recipe) -> Recipe:
-    """The paper's nine lambdas in equal shares of the recipe's budget, with the recipe's model and peak rates.
+def paper_schedule(winner: Recipe) -> Recipe:
+    """The paper's nine windows in equal shares of the winner's budget, with the winner's model and peak rates.
 
-    Each window restarts the optimiser and the rate. For another task the lambdas are stretched, on a log axis,
-    to end at its target.
+    Each window restarts the optimiser and the learning rate. If the task has another target than the paper's, the
+    lambdas are stretched on a log axis to end there.
     """
-    task, lambdas = recipe.task, list(PAPER_LAMBDAS)
+    task = winner.task
+    lambdas = list(PAPER_LAMBDAS)
     start = 1.0 if task.sigma_min < 1 <= task.sigma_max else task.sigma_max
-    if task.data:  # which may have no sequence that easy
-        start = min(start, max(schedule.lambdas(recipe)))
-    if (start, task.sigma_min) != (lambdas[0], lambdas[-1]):
+    if task.data:  # Recorded data may hold no sequence that is as easy as the paper's first window.
+        start = min(start, max(schedule.lambdas(winner)))
+    if start != lambdas[0] or task.sigma_min != lambdas[-1]:
         power = math.log(task.sigma_min / start) / math.log(lambdas[-1])
         lambdas = [*(start * lam**power for lam in lambdas[:-1]), task.sigma_min]
-    total = max(sum(schedule.iterations(recipe.curriculum)), len(lambdas))
-    return with_overrides(
-        _with_rates(recipe, *_coupled_rates(recipe)),
-        RESTARTS | {"curriculum": {"lambdas": lambdas, "total_iterations": total}},
-    )
+    total_iterations = max(sum(schedule.iterations(winner.curriculum)), len(lambdas))
+    lr, coupling = _rate_and_coupling(winner)
+    curriculum = {"lambdas": lambdas, "total_iterations": total_iterations}
+    return with_overrides(_with_rate(winner, lr, coupling), RESTARTS | {"curriculum": curriculum})
+
+
+def _rate_and_coupling(recipe: Recipe) -> tuple[float, float]:
+    """`training.lr` and `training.lr_coupling`. For listed rates, the pair that gives the first rate and the last."""
+    rates = recipe.curriculum.lrs
+    if rates is None:
+        return recipe.training.lr, recipe.training.lr_coupling
+    lambdas = schedule.lambdas(recipe)
+    log_span = math.log(lambdas[-1] / lambdas[0])
+    coupling = 0.0
+    if log_span:
+        coupling = max(-4, min(4, math.log(rates[-1] / rates[0]) / log_span))  # The key's own limits.
+    return rates[0] / lambdas[0] ** coupling, coupling
+
+
+def _with_rate(recipe: Recipe, lr: float, coupling: float) -> Recipe:
+    return with_overrides(recipe, {"curriculum.lrs": None, "training.lr": lr, "training.lr_coupling": coupling})

@@ -1,4 +1,4 @@
-"""Ranges and points in Optuna's terms."""
+"""Converting sortsweep's ranges and points to Optuna's distributions and parameters, and back."""
 
 import json
 from collections.abc import Mapping
@@ -10,35 +10,45 @@ from sortsweep.config.ranges import Choice, Range
 from sortsweep.config.space import Params
 
 
-def _labels(choice: Choice) -> list[Any]:
-    """Optuna stores only scalars, and takes True for 1; other choices go as JSON."""
-    kinds = {type(value) for value in choice.values}
-    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
-        return list(choice.values)
-    return [json.dumps(value, sort_keys=True) for value in choice.values]
-
-
 def distributions(ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
-    found: dict[str, BaseDistribution] = {}
-    for key, range_ in ranges.items():
-        if isinstance(range_, Choice):
-            found[key] = CategoricalDistribution(_labels(range_))
-        elif isinstance(range_.low, int):
-            found[key] = IntDistribution(*range_.extremes, log=range_.log, step=int(range_.step or 1))  # type: ignore[misc]
-        else:
-            found[key] = FloatDistribution(*range_.extremes, log=range_.log, step=range_.step)  # type: ignore[misc]
-    return found
+    return {key: _distribution(range_) for key, range_ in ranges.items()}
 
 
 def encode(ranges: Mapping[str, Range], params: Params) -> dict[str, Any]:
-    return {
-        key: _labels(range_)[range_.values.index(value)] if isinstance(range_ := ranges[key], Choice) else value
-        for key, value in params.items()
-    }
+    """A point, or a part of one, as Optuna's parameters."""
+    encoded = {}
+    for key, value in params.items():
+        range_ = ranges[key]
+        if isinstance(range_, Choice):
+            encoded[key] = _categories(range_)[range_.values.index(value)]
+        else:
+            encoded[key] = value
+    return encoded
 
 
 def decode(ranges: Mapping[str, Range], sampled: Mapping[str, Any]) -> Params:
-    return {
-        key: range_.at(_labels(range_).index(sampled[key])) if isinstance(range_, Choice) else range_.snap(sampled[key])
-        for key, range_ in ranges.items()
-    }
+    """The point that Optuna's parameters stand for."""
+    params = {}
+    for key, range_ in ranges.items():
+        if isinstance(range_, Choice):
+            params[key] = range_.at(_categories(range_).index(sampled[key]))
+        else:
+            params[key] = range_.snap(sampled[key])
+    return params
+
+
+def _distribution(range_: Range) -> BaseDistribution:
+    if isinstance(range_, Choice):
+        return CategoricalDistribution(_categories(range_))
+    low, high = range_.extremes
+    if isinstance(range_.low, int):
+        return IntDistribution(low, high, log=range_.log, step=int(range_.step or 1))
+    return FloatDistribution(low, high, log=range_.log, step=range_.step)
+
+
+def _categories(choice: Choice) -> list[Any]:
+    """Optuna stores only scalars, and confuses True with 1, so lists and mixed types are given to it as JSON."""
+    types = {type(value) for value in choice.values}
+    if len(types) == 1 and types <= {str, int, float, bool}:
+        return list(choice.values)
+    return [json.dumps(value, sort_keys=True) for value in choice.values]

@@ -1,4 +1,4 @@
-"""Means over seeds, with Student's 95% intervals."""
+"""Means and differences over seeds, with Student's 95% confidence intervals."""
 
 import math
 import statistics
@@ -10,21 +10,28 @@ from sortsweep.results import Difference, Mean
 
 
 def mean_with_interval(values: Sequence[float], low: float = -math.inf, high: float = math.inf) -> Mean:
-    """A single value has no interval. One is cut where the values themselves must end."""
-    mean, count = statistics.fmean(values), len(values)
+    """The interval is cut to the values' possible range, `low` to `high`. A single value has no interval."""
+    mean = statistics.fmean(values)
+    count = len(values)
     if count < 2:
         return {"mean": mean, "interval": None}
-    half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / math.sqrt(count)
-    return {"mean": mean, "interval": [max(mean - half, low), min(mean + half, high)]}
+    half_width = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / math.sqrt(count)
+    return {"mean": mean, "interval": [max(mean - half_width, low), min(mean + half_width, high)]}
 
 
-def paired_difference(ours: Sequence[float], theirs: Sequence[float], most: float = 1) -> Difference:
-    """Seed by seed, since equal seeds share their data and, where the models are alike, their first weights."""
-    found = mean_with_interval([a - b for a, b in zip(ours, theirs, strict=True)], -most, most)
-    return {**found, "within_noise": found["interval"] is None or found["interval"][0] <= 0 <= found["interval"][1]}
+def paired_difference(scores: Sequence[float], other_scores: Sequence[float], largest: float = 1) -> Difference:
+    """`scores` minus `other_scores`, seed by seed. `largest` is the greatest difference that the metric allows.
+
+    Pairing removes noise, since equal seeds give the same data and, for equal models, the same initial weights.
+    """
+    differences = [score - other for score, other in zip(scores, other_scores, strict=True)]
+    mean = mean_with_interval(differences, -largest, largest)
+    interval = mean["interval"]
+    return {**mean, "within_noise": interval is None or interval[0] <= 0 <= interval[1]}
 
 
 def verdict(subject: str, difference: Difference) -> str:
+    """A sentence that gives a difference, and says whether it is more than noise."""
     if difference["interval"] is None:
         return f"{subject}: {difference['mean']:+.4f}, which one seed cannot tell from noise."
     low, high = difference["interval"]

@@ -1,6 +1,6 @@
-"""Rules that stop a trial at a window's end. `docs/performance.md` has what each saves and loses.
+"""`sweep.pruning`: rules that stop a trial at the end of a window. `docs/performance.md` measures each rule.
 
-A rule sees curves alone, and curves are read from the study, so pruning goes on unchanged after a resume.
+A rule sees only learning curves. Those are read from the study, so a resumed sweep prunes as it would have before.
 """
 
 import bisect
@@ -8,73 +8,87 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Job, Trial
 
 MIN_RIVALS = 3
+"""A trial is compared with a median only once this many other trials have a score at that point."""
 RUNGS = (0.25, 0.5)
+"""The shares of a trial's budget at which ASHA halves the trials."""
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Curve:
+    """A trial's score after each of its windows."""
+
     spent: Sequence[float]
-    """At each window's end, as a share of the trial's own budget."""
+    """The share of the trial's own budget that was used by the end of each window."""
     scores: Sequence[float]
-    """Validation accuracy on the target window."""
+    """The validation accuracy on the target window."""
     complete: bool
 
     @classmethod
-    def of(cls, trial: Trial) -> "Curve":
-        total = trial.planned_steps
-        scores = [window.metrics["accuracy"] for window in trial.windows]
-        return cls([window.steps / total for window in trial.windows], scores, trial.state == "complete")
+    def of(cls, job: Job) -> "Curve":
+        return cls(
+            spent=[window.steps / job.planned_steps for window in job.windows],
+            scores=[window.metrics["accuracy"] for window in job.windows],
+            complete=job.state == "complete",
+        )
 
-    def by(self, spent: float) -> float | None:
-        """The score at the last window's end up to `spent`."""
-        index = bisect.bisect_right(self.spent, spent + 1e-9)
+    def score_before(self, spent: float) -> float | None:
+        """The score of the last window that ended at or before `spent`."""
+        index = bisect.bisect_right(self.spent, spent + _ROUNDING)
         return self.scores[index - 1] if index else None
 
-    def on_reaching(self, spent: float) -> float | None:
-        """The score at the first window's end from `spent` on."""
-        index = bisect.bisect_left(self.spent, spent - 1e-9)
+    def score_after(self, spent: float) -> float | None:
+        """The score of the first window that ended at or after `spent`."""
+        index = bisect.bisect_left(self.spent, spent - _ROUNDING)
         return self.scores[index] if index < len(self.scores) else None
 
 
 Rule = Callable[[Curve, Sequence[Curve]], bool]
-"""Whether to stop the first, given the sweep's other trials."""
+"""A rule takes one trial's curve and those of the sweep's other trials, and returns whether to stop that trial."""
 
 
 def asha(curve: Curve, others: Sequence[Curve], rungs: Sequence[float] = RUNGS) -> bool:
-    """Successive halving (Li et al. 2020): on passing a rung, stop unless in the better half there."""
-    before = curve.spent[-2] if len(curve.spent) > 1 else 0
-    passed = [rung for rung in rungs if before < rung - 1e-9 <= curve.spent[-1]]
-    return bool(passed) and _below_median(curve, (other.on_reaching(passed[-1]) for other in others))
+    """Successive halving (Li et al. 2020): stop a trial that passes a rung in the worse half of the trials."""
+    window_start = curve.spent[-2] if len(curve.spent) > 1 else 0
+    passed = [rung for rung in rungs if window_start < rung - _ROUNDING <= curve.spent[-1]]
+    if not passed:
+        return False
+    return _is_below_median(curve, [other.score_after(passed[-1]) for other in others])
 
 
 def median(curve: Curve, others: Sequence[Curve], after: float = RUNGS[0]) -> bool:
-    """Stop below the median that the complete trials had reached by the same point."""
+    """Stop a trial that is below the median score which the complete trials had at the same point."""
     spent = curve.spent[-1]
-    return spent >= after and _below_median(curve, (other.by(spent) for other in others if other.complete))
+    if spent < after:
+        return False
+    return _is_below_median(curve, [other.score_before(spent) for other in others if other.complete])
 
 
 def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.1, lag: float = 0.1, margin: float = 0.03) -> bool:
-    """Stop a trial that is clearly below where both of the two best complete trials already were, `lag` earlier."""
-    complete = sorted((other for other in others if other.complete), key=lambda other: -other.scores[-1])
+    """Stop a trial that is `margin` below the scores which the two best complete trials had `lag` earlier."""
+    complete = [other for other in others if other.complete]
     spent = curve.spent[-1]
     if len(complete) < 2 or spent < after:
         return False
-    earlier = [leader.by(spent - lag) for leader in complete[:2]]
-    return all(score is not None and curve.scores[-1] < score - margin for score in earlier)
-
-
-def _below_median(curve: Curve, scores: Iterable[float | None]) -> bool:
-    rivals = [score for score in scores if score is not None]
-    return len(rivals) >= MIN_RIVALS and curve.scores[-1] < statistics.median(rivals)
+    leaders = sorted(complete, key=lambda other: -other.scores[-1])[:2]
+    earlier_scores = [leader.score_before(spent - lag) for leader in leaders]
+    return all(score is not None and curve.scores[-1] < score - margin for score in earlier_scores)
 
 
 RULES: dict[str, Rule] = {"asha": asha, "median": median, "hopeless": hopeless}
 
 
-def should_prune(rule: str, trial: Trial, trials: Iterable[Trial]) -> bool:
-    if rule == "none" or len(trial.windows) == trial.recipe.curriculum.count:
+def should_prune(rule: str, job: Job, trials: Iterable[Trial]) -> bool:
+    """Whether to stop `job` after its latest window. A further seed of a trial is never pruned."""
+    if rule == "none" or job.is_extra_seed or len(job.windows) == job.recipe.curriculum.count:
         return False
-    return RULES[rule](Curve.of(trial), [Curve.of(other) for other in trials if other is not trial and other.windows])
+    others = [Curve.of(trial.first_job) for trial in trials if trial.first_job is not job and trial.windows]
+    return RULES[rule](Curve.of(job), others)
+
+
+def _is_below_median(curve: Curve, other_scores: Iterable[float | None]) -> bool:
+    known_scores = [score for score in other_scores if score is not None]
+    return len(known_scores) >= MIN_RIVALS and curve.scores[-1] < statistics.median(known_scores)

@@ -1,4 +1,7 @@
-"""Which trials deserve another seed: those that could still win, after SMAC's intensifier (Hutter et al. 2011)."""
+"""`sweep.seeds`: giving further seeds only to the trials that could still win.
+
+The rule follows the intensifier of SMAC (Hutter et al. 2011).
+"""
 
 import math
 import statistics
@@ -7,42 +10,56 @@ from dataclasses import replace
 
 from sortsweep.config.schema import COSTS, Sweep
 from sortsweep.search import ranking
+from sortsweep.search.baselines import seed_label
 from sortsweep.search.trial import Proposal, Trial, mean_metrics
 
 
 def contenders(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
-    """Those with fewer than `sweep.seeds` that lead, or trail by at most a standard error on the same seeds.
+    """The trials that deserve another seed, best first.
 
-    With a cost among the objectives, a trial has to beat only those that cost no more.
+    A contender has fewer than `sweep.seeds` seeds, and either leads or trails its rival by at most one standard error.
     """
-    ranked, costs = ranking.rank_trials(trials, sweep.objectives), set(sweep.objectives) & set(COSTS)
-    spreads = [statistics.stdev(losses) for trial in ranked if len(losses := _losses(trial, sweep.score)) > 1]
-    noise, leaders = statistics.median(spreads) if spreads else 0.0, ranking.pareto_front(ranked, sweep.objectives)
-
-    def could_win(trial: Trial) -> bool:
-        cheap = (
-            leader
-            for leader in leaders
-            if all(
-                ranking.objective_value(leader.metrics, cost) <= ranking.objective_value(trial.metrics, cost)
-                for cost in costs
-            )
-        )
-        rival = next(cheap, trial)
-        count = min(len(trial.outcomes), len(rival.outcomes))
-        ours, theirs = (
-            ranking.objective_loss(mean_metrics(side.outcomes[:count]), sweep.score) for side in (trial, rival)
-        )
-        return ours - theirs <= noise * math.sqrt(2 / count)
-
-    return [trial for trial in ranked if len(trial.jobs) < sweep.seeds and (trial in leaders or could_win(trial))]
-
-
-def _losses(trial: Trial, objective: str) -> Sequence[float]:
-    return [ranking.objective_loss(outcome, objective) for outcome in trial.outcomes]
+    ranked = ranking.rank_trials(trials, sweep.objectives)
+    leaders = ranking.pareto_front(ranked, sweep.objectives)
+    noise = _seed_noise(ranked, sweep.score)
+    return [
+        trial
+        for trial in ranked
+        if len(trial.jobs) < sweep.seeds
+        and (trial in leaders or _is_close(trial, _rival(trial, leaders, sweep), sweep.score, noise))
+    ]
 
 
 def next_seed(trial: Trial) -> Proposal:
+    """The proposal that trains `trial` once more."""
     seed = (trial.recipe.seed + len(trial.jobs)) % 2**63
     recipe = trial.recipe.model_copy(update={"seed": seed})
-    return replace(trial.proposal, recipe=recipe, label=f"{trial.name}, seed {seed}", repeats=trial.number)
+    return replace(trial.proposal, recipe=recipe, label=seed_label(trial.name, seed), repeats=trial.number)
+
+
+def _seed_noise(trials: Sequence[Trial], objective: str) -> float:
+    """The typical standard deviation between the seeds of one trial. It is 0 until a trial has two."""
+    deviations = []
+    for trial in trials:
+        losses = [ranking.objective_loss(metrics, objective) for metrics in trial.seed_metrics]
+        if len(losses) > 1:
+            deviations.append(statistics.stdev(losses))
+    return statistics.median(deviations) if deviations else 0.0
+
+
+def _rival(trial: Trial, leaders: Sequence[Trial], sweep: Sweep) -> Trial:
+    """The leader that `trial` has to beat. If a cost is an objective, that is the best one which costs no more."""
+    costs = [objective for objective in sweep.objectives if objective in COSTS]
+    trial_costs = {cost: ranking.objective_value(trial.metrics, cost) for cost in costs}
+    for leader in leaders:
+        if all(ranking.objective_value(leader.metrics, cost) <= trial_costs[cost] for cost in costs):
+            return leader
+    return trial
+
+
+def _is_close(trial: Trial, rival: Trial, objective: str, noise: float) -> bool:
+    """Whether `trial` trails by at most the standard error of the difference, on the seeds that both have."""
+    seeds = min(len(trial.seed_metrics), len(rival.seed_metrics))
+    trial_loss = ranking.objective_loss(mean_metrics(trial.seed_metrics[:seeds]), objective)
+    rival_loss = ranking.objective_loss(mean_metrics(rival.seed_metrics[:seeds]), objective)
+    return trial_loss - rival_loss <= noise * math.sqrt(2 / seeds)

@@ -1,4 +1,4 @@
-"""Ranking trials. Only complete ones can win."""
+"""Scoring trials by the sweep's objectives, and putting them in order. Only a complete trial can win."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,9 +9,14 @@ from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import COSTS, Sweep
 from sortsweep.results import Confirmation
 from sortsweep.search.baselines import seed_label
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Job, Trial
 
 WORST = 1e30
+"""A loss that is worse than any real one. It is finite so that it can be averaged."""
+
+_NEWER_AND_BETTER = 0
+_CONFIRMED = 1
+_UNCONFIRMED = 2
 
 
 def direction(objective: str) -> Literal["maximize", "minimize"]:
@@ -19,49 +24,56 @@ def direction(objective: str) -> Literal["maximize", "minimize"]:
 
 
 def objective_value(metrics: Mapping[str, Any], objective: str) -> float:
-    """What Optuna is told."""
-    if objective != "precision_limit":
-        # A seed that diverged has none of a task's own metrics.
-        return float(metrics.get(metric_of(objective), WORST * (-1 if direction(objective) == "maximize" else 1)))
-    # Its logarithm, less far under one step of the map's axis, so that accuracy only breaks ties.
-    limit = metrics[objective]
-    return float((100 if limit is None else math.log10(limit)) - 1e-6 * metrics["accuracy"])
-
-
-def reported_values(trial: Trial, objectives: Sequence[str]) -> list[float] | None:
-    """A finished trial's values. A divergence is chance at no saving: a failure would teach the sampler nothing."""
-    if trial.state == "failed" and not trial.diverged:
-        return None
-    return [WORST if trial.diverged and name in COSTS else objective_value(trial.metrics, name) for name in objectives]
+    """The number that stands for `objective` in the Optuna study."""
+    if objective == "precision_limit":
+        limit = metrics[objective]
+        log_limit = 100 if limit is None else math.log10(limit)
+        # The accuracy term is far smaller than one step of the map's axis, so it only breaks ties.
+        return float(log_limit - 1e-6 * metrics["accuracy"])
+    # A seed that diverged has none of the metrics that a user's task adds.
+    worst = -WORST if direction(objective) == "maximize" else WORST
+    return float(metrics.get(metric_of(objective), worst))
 
 
 def objective_loss(metrics: Mapping[str, Any], objective: str) -> float:
-    """Lower is better."""
-    return objective_value(metrics, objective) * (-1 if direction(objective) == "maximize" else 1)
+    """`objective_value`, with its sign chosen so that lower is better."""
+    value = objective_value(metrics, objective)
+    return -value if direction(objective) == "maximize" else value
 
 
-def _losses(trial: Trial, objectives: Sequence[str]) -> tuple[float, ...]:
-    metrics = trial.ranking_metrics
-    return tuple(objective_loss(metrics, name) for name in objectives)
+def reported_values(finished: Job | Trial, objectives: Sequence[str]) -> list[float] | None:
+    """The values that Optuna is told, or None for a failure.
+
+    A divergence is reported as the score of chance at the highest cost, so that the sampler learns to avoid it.
+    """
+    if finished.state == "failed" and not finished.diverged:
+        return None
+    return [
+        WORST if finished.diverged and objective in COSTS else objective_value(finished.metrics, objective)
+        for objective in objectives
+    ]
 
 
 def rank_trials(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
-    """The complete trials, best first: by score before cost, then by accuracy, FLOPs and number."""
-    order = [*sorted(objectives, key=lambda name: name in COSTS), "accuracy", "flops"]
-    complete = (trial for trial in trials if trial.state == "complete")
-    return sorted(complete, key=lambda trial: (trial.tier, _losses(trial, order), trial.number))
+    """The complete trials, best first. Scores count before costs. Accuracy, FLOPs and trial number break ties."""
+    scores_first = sorted(objectives, key=lambda objective: objective in COSTS)
+    criteria = [*scores_first, "accuracy", "flops"]
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return sorted(complete, key=lambda trial: (trial.tier, _losses(trial, criteria), trial.number))
 
 
 def pareto_front(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
-    """The complete trials that no other beats in one objective without losing in another, best first."""
-    kept: list[tuple[Trial, tuple[float, ...]]] = []
-    for trial in rank_trials(trials, objectives):  # in this order, a trial can be beaten only by an earlier one
-        mine = _losses(trial, objectives)
-        if len(objectives) == 1 and kept:
-            break
-        if not any(all(a <= b for a, b in zip(theirs, mine, strict=True)) for _, theirs in kept):
-            kept.append((trial, mine))
-    return [trial for trial, _ in kept]
+    """The complete trials that no other trial matches or beats in every objective, best first."""
+    ranked = rank_trials(trials, objectives)
+    if len(objectives) == 1:
+        return ranked[:1]
+    # In ranking order, a trial can be beaten only by one that comes before it.
+    front: dict[Trial, tuple[float, ...]] = {}
+    for trial in ranked:
+        losses = _losses(trial, objectives)
+        if not any(_at_least_as_good(member_losses, losses) for member_losses in front.values()):
+            front[trial] = losses
+    return list(front)
 
 
 def best_trial(
@@ -70,44 +82,63 @@ def best_trial(
     max_flops: float | None = None,
     min_accuracy: float | None = None,
 ) -> Trial | None:
-    """The best within `max_flops`; with `min_accuracy`, the cheapest that reaches it."""
-    allowed = [
-        trial
-        for trial in rank_trials(trials, objectives)
-        if trial.ranking_metrics["flops"] <= (math.inf if max_flops is None else max_flops)
-        and trial.ranking_metrics["accuracy"] >= (min_accuracy or 0)
-    ]
+    """The best trial within `max_flops`. With `min_accuracy`, the cheapest trial that reaches it."""
+    allowed = rank_trials(trials, objectives)
+    if max_flops is not None:
+        allowed = [trial for trial in allowed if trial.ranking_metrics["flops"] <= max_flops]
     if min_accuracy is not None:
-        cost = next((name for name in objectives if name in COSTS), "flops")
+        allowed = [trial for trial in allowed if trial.ranking_metrics["accuracy"] >= min_accuracy]
+        cost = next((objective for objective in objectives if objective in COSTS), "flops")
         allowed.sort(key=lambda trial: objective_value(trial.ranking_metrics, cost))
     return allowed[0] if allowed else None
 
 
-# How far a confirmation is believed.
-
-
 def with_fresh_seeds(
-    trials: Sequence[Trial], confirmation: Confirmation, retrained: Sequence[Trial], sweep: Sweep
+    trials: Sequence[Trial], confirmation: Confirmation, confirmation_jobs: Sequence[Job], sweep: Sweep
 ) -> list[Trial]:
-    """The confirmed trials get their fresh seeds. They rank above those that they were chosen over, whose scores
-    hold luck that theirs have lost, and below a newer trial that scores better.
+    """Copies of `trials` that have the jobs which `confirm` ran for them, and a tier.
+
+    A leader's score in the search is partly luck, so it usually falls on fresh seeds. The trials that it beat in the
+    search still have their luck, and must not overtake it for that reason. Confirmed trials therefore rank above them.
+    Only a trial that finished after the confirmation, and scores better than every confirmed one, ranks higher still.
     """
-    by_name, found = {trial.name: trial for trial in retrained if trial.has_result}, []
+    jobs_by_name = {job.name: job for job in confirmation_jobs if job.has_result}
+    copies = []
     for trial in trials:
-        labels = [seed_label(trial.name, seed) for seed in confirmation["seeds"]]
-        fresh = [by_name[label] for label in labels if label in by_name and trial.number in confirmation["trials"]]
-        found.append(replace(trial, fresh=fresh, tier=1 if fresh else 2))
-    if confirmed := [objective_loss(trial.ranking_metrics, sweep.score) for trial in found if trial.fresh]:
-        for trial in newer_than_confirmation(found, confirmation, sweep):
-            trial.tier = 0 if objective_loss(trial.metrics, sweep.score) < min(confirmed) else 2
-    return found
+        fresh = []
+        if trial.number in confirmation["trials"]:
+            names = [seed_label(trial.name, seed) for seed in confirmation["seeds"]]
+            fresh = [jobs_by_name[name] for name in names if name in jobs_by_name]
+        copies.append(replace(trial, fresh=fresh, tier=_CONFIRMED if fresh else _UNCONFIRMED))
+
+    confirmed_losses = [objective_loss(trial.ranking_metrics, sweep.score) for trial in copies if trial.fresh]
+    if confirmed_losses:
+        for trial in newer_than_confirmation(copies, confirmation, sweep):
+            is_better = objective_loss(trial.metrics, sweep.score) < min(confirmed_losses)
+            trial.tier = _NEWER_AND_BETTER if is_better else _UNCONFIRMED
+    return copies
 
 
 def newer_than_confirmation(trials: Sequence[Trial], confirmation: Confirmation, sweep: Sweep) -> list[Trial]:
-    """The complete trials that the confirmation never saw."""
-    ranked = rank_trials([replace(trial, fresh=[], tier=0) for trial in trials], sweep.objectives)
-    numbers = [trial.number for trial in ranked]
-    # Where they are not recorded, a trial that would have been confirmed and was not is newer.
-    last = max((place for place, number in enumerate(numbers) if number in confirmation["trials"]), default=0)
-    seen = confirmation.get("chosen_among", [*confirmation["trials"], *numbers[last:]])
+    """The complete trials that had not finished when `confirm` chose its leaders."""
+    seen = confirmation.get("chosen_among")
+    if seen is None:
+        seen = _guess_seen_trials(trials, confirmation, sweep)
     return [trial for trial in trials if trial.state == "complete" and trial.number not in seen]
+
+
+def _guess_seen_trials(trials: Sequence[Trial], confirmation: Confirmation, sweep: Sweep) -> list[int]:
+    """Version 0.1 did not record which trials it saw. It would have confirmed any that beat a confirmed one."""
+    unconfirmed = [Trial(trial.jobs) for trial in trials]
+    numbers = [trial.number for trial in rank_trials(unconfirmed, sweep.objectives)]
+    confirmed_places = [place for place, number in enumerate(numbers) if number in confirmation["trials"]]
+    return [*confirmation["trials"], *numbers[max(confirmed_places, default=0) :]]
+
+
+def _losses(trial: Trial, objectives: Sequence[str]) -> tuple[float, ...]:
+    metrics = trial.ranking_metrics
+    return tuple(objective_loss(metrics, objective) for objective in objectives)
+
+
+def _at_least_as_good(losses: Sequence[float], other_losses: Sequence[float]) -> bool:
+    return all(loss <= other for loss, other in zip(losses, other_losses, strict=True))

@@ -1,4 +1,4 @@
-"""A sweep's folder: the space as run, the study, the best recipe and the confirmation."""
+"""A sweep's folder, which holds its search space, its study, its best recipe and its confirmation."""
 
 import re
 from contextlib import AbstractContextManager
@@ -17,16 +17,17 @@ from sortsweep.errors import BadInput
 from sortsweep.results import Confirmation
 from sortsweep.search import ranking
 from sortsweep.search.study import FILE_NAME, Study, read_trials
-from sortsweep.search.trial import Trial, without_branches
+from sortsweep.search.trial import Trial, all_jobs, without_branches
 from sortsweep.search.warm_start import WarmStart
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder, StrPath
 
-_SPACE = "space.yaml"
+_SPACE_FILE = "space.yaml"
+_WARM_START_FILE = "earlier.json"
 
 
 class LostSpace(BadInput):
-    """The space as run is missing or damaged."""
+    """A sweep's stored search space is missing or damaged."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,19 @@ class SweepFolder:
 
     @classmethod
     def all(cls, runs: RunsFolder) -> list["SweepFolder"]:
-        """The one launched last comes first."""
-        marks = {path.parent: path for name in (FILE_NAME, _SPACE) for path in runs.sweeps.glob(f"[!.]*/{name}")}
-        return [cls(folder) for folder in sorted(marks, key=lambda folder: -marks[folder].stat().st_mtime_ns)]
+        """Every sweep in the runs folder. The one that was launched last comes first."""
+        launched_at = {}
+        # Each launch writes the space again, so its time counts. A sweep that has lost its space still has a study.
+        for file_name in (FILE_NAME, _SPACE_FILE):
+            for path in runs.sweeps.glob(f"[!.]*/{file_name}"):
+                launched_at[path.parent] = path.stat().st_mtime_ns
+        return [cls(path) for path in sorted(launched_at, key=lambda path: -launched_at[path])]
 
     @classmethod
     def find(cls, runs: RunsFolder, sweep: StrPath) -> "SweepFolder":
-        """By name, or by the file of its space."""
-        folders, name = {folder.name: folder for folder in cls.all(runs)}, str(sweep)
+        """`sweep` is a sweep's name, or the path of the search space that it was started from."""
+        folders = {folder.name: folder for folder in cls.all(runs)}
+        name = str(sweep)
         if name not in folders and Path(sweep).is_file():
             name = valid_name(load_space(sweep).sweep.name)
         if name in folders:
@@ -57,117 +63,154 @@ class SweepFolder:
 
     @property
     def space_file(self) -> Path:
-        return self.path / _SPACE
+        return self.path / _SPACE_FILE
 
     @property
     def best_file(self) -> Path:
         return self.path / "best.yaml"
 
     @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def confirmation_folder(self) -> Path:
+        """The folder of the study that holds `confirm`'s jobs."""
         return self.path / "confirm"
 
     @property
     def confirmation_file(self) -> Path:
         return self.path / "confirmation.json"
 
-    @cached_property
-    def space(self) -> Space:
-        try:
-            if self.space_file.is_file() and not self.space_file.stat().st_size:
-                raise BadInput(f"{self.space_file}: is empty")
-            return load_space(self.space_file)
-        except BadInput as error:
-            raise LostSpace(f"{error}\n`sortsweep tune` on the sweep's original file writes it again") from None
-
-    @property
-    def report_file(self) -> Path:
-        return self.path / "report.html"
-
-    def exclusively(self) -> AbstractContextManager[None]:
+    def lock(self) -> AbstractContextManager[None]:
+        """Keep other processes from running this sweep. Raises an error if one already is."""
         return files.exclusive_lock(self.path, f"the sweep {self.name!r}")
 
     def is_running(self) -> bool:
         return files.is_locked(self.path / files.LOCK_NAME)
 
+    @cached_property
+    def space(self) -> Space:
+        """The search space that the sweep was last launched with."""
+        return self._read_space()
+
     def trials(self) -> list[Trial]:
-        return self._confirmed(self.follow_files(read_trials(self.path)))
+        """The sweep's trials in order of number, with the results of `confirm` if it has run."""
+        trials = read_trials(self.path)
+        self.update_file_paths(trials)
+        return self._with_confirmation(trials)
 
-    def follow_files(self, trials: list[Trial]) -> list[Trial]:
-        """The space knows where the data and other files are now; a trial only where they were."""
-        if file_refs.referenced_files(now := self.space.recipe_at({})):
-            for job in (job for trial in trials for job in trial.jobs):
-                job.proposal = replace(job.proposal, recipe=file_refs.with_paths_of(job.recipe, now))
-        return trials
-
-    def _confirmed(self, trials: list[Trial]) -> list[Trial]:
-        if (confirmation := self.confirmation()) is None:
-            return trials
-        return ranking.with_fresh_seeds(trials, confirmation, read_trials(self.confirmation_folder), self.space.sweep)
+    def update_file_paths(self, trials: list[Trial]) -> None:
+        """Point the trials' recipes at the space's data and model files, which may have moved since they ran."""
+        current = self.space.recipe_at({})
+        if not file_refs.referenced_files(current):
+            return
+        for job in all_jobs(trials):
+            job.proposal = replace(job.proposal, recipe=file_refs.with_paths_of(job.recipe, current))
 
     def confirmation(self) -> Confirmation | None:
-        found = files.read_json(self.confirmation_file)
-        for candidate in found.get("candidates", []):  # 0.1 did not cut intervals
-            candidate["interval"] = candidate["interval"] and [min(max(end, 0), 1) for end in candidate["interval"]]
-        return found or None
+        """The result of the latest `confirm`, if there was one."""
+        confirmation = files.read_json(self.confirmation_file)
+        # Version 0.1 stored intervals that reach outside the range of an accuracy.
+        for candidate in confirmation.get("candidates", []):
+            if candidate["interval"]:
+                candidate["interval"] = [min(max(end, 0), 1) for end in candidate["interval"]]
+        return confirmation or None
 
-    def earlier(self, found: WarmStart | None = None) -> WarmStart:
-        """What this sweep starts from. `found` is kept, so that it goes on alike without `--from`."""
-        if found is not None:
-            files.write_json(self.path / "earlier.json", vars(found))
-        return WarmStart(**files.read_json(self.path / "earlier.json"))
+    def warm_start(self) -> WarmStart:
+        """What this sweep took from an earlier one. It is empty unless the sweep was started with `--from`."""
+        return WarmStart(**files.read_json(self.path / _WARM_START_FILE))
+
+    def save_warm_start(self, warm_start: WarmStart) -> None:
+        """The warm start is stored so that the sweep resumes in the same way without `--from`."""
+        files.write_json(self.path / _WARM_START_FILE, vars(warm_start))
 
     def adopt(self, space: Space) -> list[str]:
-        """Make `space` this sweep's. If the sweep has tried a different one, return the differences instead.
+        """Store `space` as this sweep's, and return no differences.
 
-        A lost space is restored if the trials fit this one.
+        If the sweep already has trials of a different space, nothing is stored, and the differences are returned.
+        If its stored space is lost and its trials are not points of `space`, this raises `LostSpace`.
         """
-        trials = read_trials(self.path)
+        has_trials = bool(read_trials(self.path))
         try:
-            changes = [
-                f"{key}: the file was edited" if re.search("source|files|sha256", key) else f"{key}: {old} -> {new}"
-                for key, (old, new) in SweepFolder(self.path).space.differences(space).items()
-            ]
+            differences = self._differences_from(space)
         except LostSpace:
-            changes = [] if trials else ["it is new"]
-            if trials and not self._could_have_made(space):
+            if has_trials and not self._trials_fit(space):
                 raise
-        if changes and trials:
-            return changes
-        if not trials:  # what is left describes other trials, and the study may have other objectives
-            for path in filter(Path.exists, (self.confirmation_file, self.best_file)):
-                path.replace(path.with_stem(f"{path.stem}.old"))
-            for name in (FILE_NAME, "earlier.json") if changes else ():
-                (self.path / name).unlink(missing_ok=True)
+            differences = [] if has_trials else ["it is new"]
+        if differences and has_trials:
+            return differences
+        if not has_trials:
+            self._clear_leftovers(space_changed=bool(differences))
         comment = STORED_BY_0_1 if space.literal else "The search space as run, with its defaults."
         files.write(self.space_file, to_yaml(space.to_dict(), comment))
         return []
 
-    def _could_have_made(self, space: Space) -> bool:
-        """Whether every trial is a point of `space`."""
-        with Study(self.path) as study:
-            return study.objectives == space.sweep.objectives and all(
-                (params := trial.proposal.params).keys() == space.ranges.keys()
-                and all(value in space.ranges[key] for key, value in params.items())
-                and training_identity(space.recipe_at(params)) == training_identity(trial.recipe)
-                for trial in without_branches(study.trials.values())
-            )
-
-    def winner(self, trials: list[Trial]) -> tuple[Trial | None, bool]:
-        """The best trial, and whether it won on fresh seeds."""
-        leader = ranking.best_trial(trials, self.space.sweep.objectives)
-        return leader, bool(leader and leader.fresh)
+    def winner(self, trials: list[Trial]) -> Trial | None:
+        """The best of `trials`, or None if none is complete. If `confirm` chose the winner, it has `fresh` jobs."""
+        return ranking.best_trial(trials, self.space.sweep.objectives)
 
     def recipe_text(self, trial: Trial) -> str:
-        comment = f"Trial {trial.number} of the sweep {self.name}: "
-        if trial.state != "complete":
-            comment += f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows."
+        """The trial as a YAML recipe, under a comment that says how it did."""
+        if trial.state == "complete":
+            seeds = f"{len(trial.fresh)} fresh seeds" if trial.fresh else f"{len(trial.seed_metrics)} seed(s)"
+            outcome = f"validation accuracy {trial.ranking_metrics['accuracy']:.4f} on {seeds}"
         else:
-            seeds = f"{len(trial.fresh)} fresh seeds" if trial.fresh else f"{len(trial.outcomes)} seed(s)"
-            comment += f"validation accuracy {trial.ranking_metrics['accuracy']:.4f} on {seeds}."
-        return to_yaml(trial.schedule.to_dict(), comment)
+            outcome = f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows"
+        return to_yaml(trial.schedule.to_dict(), f"Trial {trial.number} of the sweep {self.name}: {outcome}.")
 
-    def write_best(self, trials: list[Trial]) -> None:
-        """`trials` are as the study has them."""
-        if (trial := self.winner(self._confirmed(trials))[0]) is not None:
-            files.write(self.best_file, self.recipe_text(trial))
+    def write_best(self, study_trials: list[Trial]) -> None:
+        """Write the winner's recipe to `best.yaml`. The results of `confirm` are added to `study_trials` first."""
+        winner = self.winner(self._with_confirmation(study_trials))
+        if winner is not None:
+            files.write(self.best_file, self.recipe_text(winner))
+
+    def _read_space(self) -> Space:
+        try:
+            # An empty file would load as the default recipe.
+            if self.space_file.is_file() and self.space_file.stat().st_size == 0:
+                raise BadInput(f"{self.space_file}: is empty")
+            return load_space(self.space_file)
+        except BadInput as error:
+            raise LostSpace(f"{error}\n`sortsweep tune` on the sweep's original file writes it again") from None
+
+    def _with_confirmation(self, trials: list[Trial]) -> list[Trial]:
+        confirmation = self.confirmation()
+        if confirmation is None:
+            return trials
+        confirmation_jobs = all_jobs(read_trials(self.confirmation_folder))
+        return ranking.with_fresh_seeds(trials, confirmation, confirmation_jobs, self.space.sweep)
+
+    def _differences_from(self, space: Space) -> list[str]:
+        lines = []
+        for key, (old, new) in self._read_space().differences(space).items():
+            if re.search("source|files|sha256", key):
+                lines.append(f"{key}: the file was edited")
+            else:
+                lines.append(f"{key}: {old} -> {new}")
+        return lines
+
+    def _trials_fit(self, space: Space) -> bool:
+        """Whether the study could have been made by a search of `space`."""
+        with Study(self.path) as study:
+            if study.objectives != space.sweep.objectives:
+                return False
+            return all(_is_point_of(trial, space) for trial in without_branches(study.trials.values()))
+
+    def _clear_leftovers(self, space_changed: bool) -> None:
+        """Prepare a folder without trials for a new start. Its files may describe trials that are gone."""
+        for path in (self.confirmation_file, self.best_file):
+            if path.exists():
+                path.replace(path.with_stem(f"{path.stem}.old"))
+        if space_changed:  # An empty study may still have other objectives.
+            (self.path / FILE_NAME).unlink(missing_ok=True)
+            (self.path / _WARM_START_FILE).unlink(missing_ok=True)
+
+
+def _is_point_of(trial: Trial, space: Space) -> bool:
+    params = trial.proposal.params
+    if params.keys() != space.ranges.keys():
+        return False
+    if any(value not in space.ranges[key] for key, value in params.items()):
+        return False
+    return training_identity(space.recipe_at(params)) == training_identity(trial.recipe)

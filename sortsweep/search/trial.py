@@ -1,4 +1,8 @@
-"""A trial, as the driver knows it."""
+"""Proposals, jobs and trials: the driver's record of what is trained.
+
+A *proposal* says what to train. A *job* is one training of a proposal: a recipe with one seed. A *trial* is a point of
+the search, and has one job for each seed that it was trained with. The engine runs jobs, and the search ranks trials.
+"""
 
 import math
 import statistics
@@ -19,45 +23,61 @@ State = Literal["complete", "pruned", "failed", "running"]
 
 @dataclass(frozen=True)
 class Proposal:
+    """What a job should train. The study stores these fields under their names."""
+
     recipe: Recipe
     params: Params = field(default_factory=dict)
+    """The values of the searched keys."""
     label: str | None = None
-    """Names a trial that is not a point of a search."""
+    """The name of a job that is not a trial's first, such as `control, seed 3`."""
     start_from: int | None = None
-    """The entry of `sweep.start_from` that this is; negative for one of an earlier sweep's best."""
+    """The index of this point in `sweep.start_from`. It is negative for a point that came from an earlier sweep."""
     test_lambdas: tuple[float, ...] = ()
-    """The windows on whose test sets the final model is scored. A search has none."""
+    """The windows on whose test sets the final model is scored. A search never uses a test set."""
     repeats: int | None = None
-    """The trial that this trains again, on another seed."""
+    """The number of the trial that this proposal trains again with another seed."""
     branch: Branch | None = None
-    """A branch is no point of the space: its `params` have its schedule as lists."""
+    """Where the `branch` sampler forked this schedule. A branch is not a point of the space."""
 
 
 @dataclass(eq=False)
-class Trial:
+class Job:
+    """One training of one recipe with one seed, and what has become of it so far."""
+
     number: int
-    """A retried trial keeps its number. A repeat's is negative, and is never shown."""
+    """A trial's first job has the trial's number, also when it is retried. Later seeds have negative numbers."""
     proposal: Proposal
     state: State = "running"
     keys: list[str] = field(default_factory=list)
-    """In the window store: the untrained model's, then every planned window's."""
+    """The job's keys in the window store: first the untrained model's, then one for every planned window."""
     windows: list[WindowResult] = field(default_factory=list)
+    """The results of the windows that have finished."""
     tests: list[TestScores] = field(default_factory=list)
+    """The scores at `proposal.test_lambdas`."""
     reason: str | None = None
+    """Why the job failed or was pruned."""
     diverged: bool = False
-    repeats: list["Trial"] = field(default_factory=list)
-    """On the search's further seeds."""
-    fresh: list["Trial"] = field(default_factory=list)
-    """On `confirm`'s seeds."""
-    tier: int = 0
-    """Trials are ranked by this before their scores; see `standing`."""
 
     @property
     def recipe(self) -> Recipe:
         return self.proposal.recipe
 
+    @property
+    def name(self) -> str:
+        return self.proposal.label or f"trial {self.number}"
+
+    @property
+    def is_extra_seed(self) -> bool:
+        """Whether this job trains an earlier trial again."""
+        return self.proposal.repeats is not None
+
+    @property
+    def trial_number(self) -> int:
+        return self.number if self.proposal.repeats is None else self.proposal.repeats
+
     @cached_property
     def plan(self) -> list[Window]:
+        """The windows that the recipe asks for."""
         return schedule.resolve(self.recipe)
 
     @cached_property
@@ -66,64 +86,121 @@ class Trial:
 
     @property
     def schedule(self) -> Recipe:
-        """As explicit lists, and as it really ran if it is complete."""
+        """The recipe with its schedule as lists. For a complete job, the lists say how long each window really ran."""
         if self.state != "complete":
             return schedule.with_explicit_lists(self.recipe)
         return schedule.as_run(self.recipe, [window.iterations for window in self.windows])
 
     @property
-    def name(self) -> str:
-        return self.proposal.label or f"trial {self.number}"
-
-    @property
-    def jobs(self) -> list["Trial"]:
-        return [self, *self.repeats]
-
-    @property
     def has_result(self) -> bool:
+        """Whether the job has a final score. Diverging is a result; any other failure says nothing about the recipe."""
         return self.state == "complete" or self.diverged
 
     @property
-    def outcomes(self) -> list[Metrics]:
-        """One for each of the search's seeds that has a result."""
-        return _outcomes(self.jobs)
+    def metrics(self) -> Metrics:
+        """The validation metrics after the latest window. A job that diverged scores chance."""
+        if self.diverged:
+            return _metrics_of_divergence([self])
+        return self.windows[-1].metrics
+
+
+@dataclass(eq=False)
+class Trial:
+    """One point of a search. Its first job gives it its number, recipe, state and windows."""
+
+    jobs: list[Job]
+    """One job for each seed that the search has given this trial."""
+    fresh: list[Job] = field(default_factory=list)
+    """The jobs in which `confirm` trained this trial on seeds that the search did not use."""
+    tier: int = 0
+    """A lower tier ranks first, whatever the scores. `ranking.with_fresh_seeds` sets it."""
+
+    @property
+    def first_job(self) -> Job:
+        return self.jobs[0]
+
+    @property
+    def number(self) -> int:
+        return self.first_job.number
+
+    @property
+    def name(self) -> str:
+        return self.first_job.name
+
+    @property
+    def proposal(self) -> Proposal:
+        return self.first_job.proposal
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.first_job.recipe
+
+    @property
+    def schedule(self) -> Recipe:
+        return self.first_job.schedule
+
+    @property
+    def state(self) -> State:
+        return self.first_job.state
+
+    @property
+    def diverged(self) -> bool:
+        return self.first_job.diverged
+
+    @property
+    def windows(self) -> list[WindowResult]:
+        return self.first_job.windows
+
+    @property
+    def seed_metrics(self) -> list[Metrics]:
+        """The final metrics of each of the search's seeds that has a result."""
+        return _final_metrics(self.jobs)
 
     @property
     def metrics(self) -> Metrics:
-        """The mean over the search's seeds; until it has a result, those of its last window so far."""
-        return mean_metrics(self.outcomes) if self.has_result else self.windows[-1].metrics
+        """The mean over the search's seeds. An unfinished trial has the metrics of its latest window."""
+        if not self.first_job.has_result:
+            return self.first_job.metrics
+        return mean_metrics(self.seed_metrics)
 
     @property
     def ranking_metrics(self) -> Metrics:
-        """On fresh seeds, where there are any."""
-        return mean_metrics(_outcomes(self.fresh)) if self.fresh else self.metrics
+        """The metrics that rank the trial: the mean over `confirm`'s fresh seeds if it has any, else `metrics`."""
+        if self.fresh:
+            return mean_metrics(_final_metrics(self.fresh))
+        return self.metrics
 
     @property
     def confirmed(self) -> Fresh | None:
-        return {"seeds": len(self.fresh), "metrics": self.ranking_metrics} if self.fresh else None
+        """What `confirm` measured, or None if it did not train this trial."""
+        if not self.fresh:
+            return None
+        return {"seeds": len(self.fresh), "metrics": self.ranking_metrics}
 
     def summary(self, run_ids: Mapping[str, str] | None = None) -> TrialSummary:
-        """`run_ids` are MLflow's, by trial number."""
-        reused, nothing = sum(window.reused for window in self.windows), dict.fromkeys(Metrics.__annotations__)
-        results = dict(zip([job.number for job in self.jobs if job.has_result], self.outcomes, strict=True))
+        """The trial as `status` returns it. `run_ids` maps job numbers to MLflow's run ids."""
+        no_metrics = dict.fromkeys(Metrics.__annotations__)
+        finished_jobs = [job for job in self.jobs if job.has_result]
+        metrics_by_job = dict(zip(finished_jobs, self.seed_metrics, strict=True))
         seeds: list[SeedSummary] = [
             {
                 "seed": job.recipe.seed,
                 "state": job.state,
-                "metrics": results.get(job.number, nothing),
+                "metrics": metrics_by_job.get(job, no_metrics),
                 "mlflow_run_id": (run_ids or {}).get(str(job.number)),
             }
             for job in self.jobs
         ]
+        reused = sum(window.reused for window in self.windows)
         return {
             "number": self.number,
             "name": self.name,
             "state": self.state,
-            "reason": self.reason,
+            "reason": self.first_job.reason,
             "params": self.proposal.params,
             "branch": self.proposal.branch,
-            "metrics": self.metrics if self.windows or self.diverged else nothing,
-            "unfinished": not self.has_result,
+            "metrics": self.metrics if self.windows or self.diverged else no_metrics,
+            "unfinished": not self.first_job.has_result,
             "seeds": seeds,
             "fresh": self.confirmed,
             "mlflow_run_id": seeds[0]["mlflow_run_id"],
@@ -133,41 +210,60 @@ class Trial:
         }
 
 
+def all_jobs(trials: Iterable[Trial]) -> list[Job]:
+    return [job for trial in trials for job in trial.jobs]
+
+
 def without_branches(trials: Iterable[Trial]) -> list[Trial]:
-    """Those that are points of the space."""
+    """The trials that are points of the search space."""
     return [trial for trial in trials if trial.proposal.branch is None]
 
 
 def chance_accuracy(recipe: Recipe) -> float | None:
-    """That of a user's task is not known."""
+    """The accuracy of guessing. It is not known for a user's task."""
     return None if recipe.task.factory else 1 / recipe.task.length
 
 
-def _outcomes(jobs: Sequence[Trial]) -> list[Metrics]:
-    """A seed that diverged counts as chance: leaving it out would flatter the recipe."""
-    return [_failure(jobs) if job.diverged else job.windows[-1].metrics for job in jobs if job.has_result]
+def mean_metrics(seed_metrics: Sequence[Metrics]) -> Metrics:
+    """Average metrics over seeds. A metric that some seed lacks is left out.
+
+    The precision limit spans decades, so its mean is geometric. It is None if any seed has no limit.
+    """
+    if len(seed_metrics) == 1:
+        return seed_metrics[0]
+    rows: list[dict[str, Any]] = [dict(metrics) for metrics in seed_metrics]
+    shared_names = [name for name in rows[0] if all(name in row for row in rows)]
+    columns = {name: [row[name] for row in rows] for name in shared_names}
+    limits = columns.pop("precision_limit")
+    saturated = columns.pop("precision_saturated")
+
+    means: dict[str, Any] = {name: statistics.fmean(values) for name, values in columns.items()}
+    means["parameters"] = round(means["parameters"])
+    means["flops"] = round(means["flops"])
+    means["precision_limit"] = None if None in limits else math.exp(statistics.fmean(map(math.log, limits)))
+    means["precision_saturated"] = all(saturated)
+    return cast(Metrics, means)
 
 
-def _failure(jobs: Sequence[Trial]) -> Metrics:
-    scored = sorted((job for job in jobs if job.windows), key=lambda job: job.state != "complete")
-    return {
-        "accuracy": chance_accuracy(jobs[0].recipe) or 0.0,
-        "error": 1e30 if jobs[0].recipe.task.factory else 1.0,
+def _final_metrics(jobs: Sequence[Job]) -> list[Metrics]:
+    """A seed that diverged counts as chance, since leaving it out would flatter the recipe."""
+    return [_metrics_of_divergence(jobs) if job.diverged else job.metrics for job in jobs if job.has_result]
+
+
+def _metrics_of_divergence(jobs: Sequence[Job]) -> Metrics:
+    """The scores of chance. The costs are those of a complete job among `jobs`, so that diverging saves nothing."""
+    recipe = jobs[0].recipe
+    metrics: Metrics = {
+        "accuracy": chance_accuracy(recipe) or 0.0,
+        "error": 1e30 if recipe.task.factory else 1.0,
         "precision_limit": None,
         "precision_saturated": False,
-        "parameters": scored[0].windows[-1].metrics["parameters"] if scored else 0,
-        "flops": scored[0].windows[-1].metrics["flops"] if scored else 0,
+        "parameters": 0,
+        "flops": 0,
     }
-
-
-def mean_metrics(outcomes: Sequence[Metrics]) -> Metrics:
-    """The precision limit's is geometric, and is missing if a seed has none."""
-    if len(outcomes) == 1:
-        return outcomes[0]
-    shared = [name for name in outcomes[0] if all(name in outcome for outcome in outcomes)]
-    columns: dict[str, Any] = {name: [dict(outcome)[name] for outcome in outcomes] for name in shared}
-    limits, saturated = columns.pop("precision_limit"), all(columns.pop("precision_saturated"))
-    means: dict[str, Any] = {name: statistics.fmean(values) for name, values in columns.items()}
-    limit = None if None in limits else math.exp(statistics.fmean(map(math.log, limits)))
-    costs = {name: round(means[name]) for name in ("parameters", "flops")}
-    return cast(Metrics, means | costs | {"precision_limit": limit, "precision_saturated": saturated})
+    complete_first = sorted(jobs, key=lambda job: job.state != "complete")
+    measured = [job.windows[-1].metrics for job in complete_first if job.windows]
+    if measured:
+        metrics["parameters"] = measured[0]["parameters"]
+        metrics["flops"] = measured[0]["flops"]
+    return metrics

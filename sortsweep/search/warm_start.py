@@ -1,7 +1,6 @@
-"""`tune --from`: what an earlier sweep knows, in the terms of another space."""
+"""`tune --from`: carrying an earlier sweep's results over to a new search space."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,38 +12,51 @@ from sortsweep.config.space import Params, Space
 from sortsweep.search import ranking
 from sortsweep.search.trial import Trial, without_branches
 
-STARTS = 3
+START_POINTS = 3
+"""This many of the earlier sweep's best trials are trained again."""
 
 
 @dataclass(frozen=True)
 class WarmStart:
+    """What a sweep takes from an earlier one. It is stored under these field names."""
+
     starts: list[Params] = field(default_factory=list)
-    """The points nearest to its best trials, which are tried first."""
+    """The points nearest to the earlier sweep's best trials. They are tried first."""
     known: list[dict[str, Any]] = field(default_factory=list)
-    """The `params` and `values` of its other trials that are points of this space, for the sampler to learn from."""
+    """The `params` and `values` of its other trials that lie in the new space. The sampler learns from them."""
 
 
 def warm_start_from(ranked: Sequence[Trial], space: Space) -> WarmStart:
+    """`ranked` holds the earlier sweep's complete trials, best first."""
     ranked = without_branches(ranked)
-    points = [_nearest(trial.recipe, space) for trial in ranked]
-    known = [
-        {"params": params, "values": ranking.reported_values(trial, space.sweep.objectives)}
-        for trial, params in zip(ranked[STARTS:], points[STARTS:], strict=True)
-        if params.keys() == space.ranges.keys()
-        and not checks.conflicts(recipe := space.recipe_at(params))
-        and training_identity(recipe) == training_identity(trial.recipe)  # or its score would mean another thing
-    ]
-    return WarmStart(points[:STARTS], known)
+    starts = [_nearest_point(trial.recipe, space) for trial in ranked[:START_POINTS]]
+    known = []
+    for trial in ranked[START_POINTS:]:
+        params = _nearest_point(trial.recipe, space)
+        # A score says something about a point only if that point is the very same training.
+        if _is_same_training(params, space, trial.recipe):
+            known.append({"params": params, "values": ranking.reported_values(trial, space.sweep.objectives)})
+    return WarmStart(starts, known)
 
 
-def _nearest(recipe: Recipe, space: Space) -> Params:
-    """Without the keys for which the space has nothing near."""
-    values, params = recipe.model_dump(), {}
+def _is_same_training(params: Params, space: Space, recipe: Recipe) -> bool:
+    if params.keys() != space.ranges.keys():
+        return False
+    point = space.recipe_at(params)
+    return not checks.conflicts(point) and training_identity(point) == training_identity(recipe)
+
+
+def _nearest_point(recipe: Recipe, space: Space) -> Params:
+    """The recipe's values, clamped to the space's ranges. A key is left out if its range offers nothing near."""
+    values = recipe.model_dump()
+    params = {}
     for key, range_ in space.ranges.items():
-        with suppress(KeyError):
+        try:
             value = dotted_keys.get(values, key)
-            if isinstance(range_, Interval) and isinstance(value, int | float):
-                value = range_.snap(min(max(value, range_.low), range_.extremes[-1]))
-            if value in range_:
-                params[key] = value
+        except KeyError:
+            continue
+        if isinstance(range_, Interval) and isinstance(value, int | float):
+            value = range_.snap(min(max(value, range_.low), range_.extremes[-1]))
+        if value in range_:
+            params[key] = value
     return params

@@ -4,11 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sortsweep.reports.summary import answer
-from sortsweep.results import Confirmation, Status
+from sortsweep.results import Status
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking.view import PARENT, RunView, heatmap_path
-from sortsweep.utils.formatting import format_command, format_value
+from sortsweep.utils.formatting import format_command, format_value, summary_lines
 
 _MOST_ROWS = 20
 """A description has room for 5,000 characters."""
@@ -19,8 +18,8 @@ def escape_markdown(words: object) -> str:
     return re.sub(r"[\\`*_\[\]<>&|~#!:@$\n]|(?<=www)\.", lambda found: f"&#{ord(found[0])};", str(words))
 
 
-def sweep_description(status: Status, runs: Path, confirmation: Confirmation | None) -> str:
-    parts = [escape_markdown(" ".join(answer(status, confirmation)))]
+def sweep_description(status: Status, runs: Path) -> str:
+    parts = [escape_markdown(line) for line in summary_lines(status["summary"])]
     links = [f"[the report](<<{PARENT}>>/artifacts/report.html)"]
     if status["best"] is not None:
         links = [
@@ -30,7 +29,7 @@ def sweep_description(status: Status, runs: Path, confirmation: Confirmation | N
         ]
         command = format_command("train", Path(status["folder"], "best.yaml"), runs=runs)
         parts.insert(0, f"    {command}")
-    return "\n\n".join([f"See {', '.join(links)}." + " This trains the winner:" * (len(parts) > 1), *parts])
+    return "\n\n".join([f"See {', '.join(links)}." + " This trains the winner:" * (status["best"] is not None), *parts])
 
 
 def run_description(view: RunView, has_parent: bool) -> str:

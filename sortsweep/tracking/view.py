@@ -7,7 +7,7 @@ from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import Recipe
 from sortsweep.results import Tree
 from sortsweep.search import ranking
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Job, Trial
 from sortsweep.store.windows import WindowResult
 
 GROUP_TAG = "sortsweep.group"
@@ -38,12 +38,14 @@ class RunView:
     """The parent's: the state of the UI's table on each page."""
 
     @classmethod
-    def of(cls, trial: Trial, interrupted: bool = False, objective: str = "accuracy") -> "RunView":
+    def of(cls, whole: Trial, trial: Job, interrupted: bool = False, objective: str = "accuracy") -> "RunView":
+        """A trial's first job shows the scores of the `whole` trial. A further seed shows its own."""
+        scored = Trial([trial]) if trial.is_extra_seed else whole
         state = "interrupted" if interrupted and trial.state == "running" else trial.state
         ending, scores = f"{state} at {len(trial.windows)}/{trial.recipe.curriculum.count}", {}
         if state == "complete":
-            metrics, count = trial.ranking_metrics, len(trial.fresh) or len(trial.outcomes)
-            seeds = f" ({count} fresh seeds)" if trial.fresh else f" ({count} seeds)" if count > 1 else ""
+            metrics, count = scored.ranking_metrics, len(scored.fresh) or len(scored.seed_metrics)
+            seeds = f" ({count} fresh seeds)" if scored.fresh else f" ({count} seeds)" if count > 1 else ""
             ending = f"{metrics['accuracy']:.4f}{seeds}"
             known = {name: dict(metrics).get(name) for name in ("accuracy", metric_of(objective))}
             scores = {name: value for name, value in known.items() if isinstance(value, float)} | {"seeds": count}

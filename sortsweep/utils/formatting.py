@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sortsweep.results import Summary
 from sortsweep.utils.folders import DEFAULT_RUNS, StrPath
 
 
@@ -43,6 +44,19 @@ def format_interval(interval: Sequence[float] | None) -> str:
 def format_range_edge(edge: Mapping[str, Any]) -> str:
     wider = json.dumps(edge["wider"]).replace('"', "")
     return f"The best trials have {edge['key']} at the {edge['end']} end of its range. Try {wider}"
+
+
+def summary_lines(summary: Summary | None) -> list[str]:
+    """A sweep's summary as plain text, one line for each part."""
+    if summary is None:
+        return ["No trial has finished."]
+    return [
+        summary["title"],
+        f"Schedule: {summary['schedule']}",
+        f"Score: {summary['score']}",
+        f"Verdict: {summary['verdict']}",
+        *summary["notes"],
+    ]
 
 
 def format_path(path: StrPath) -> str:

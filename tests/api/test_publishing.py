@@ -41,7 +41,7 @@ def test_confirm_and_its_report(ray_cluster, runs):
     best = sortsweep.best(name, runs=runs)
     assert (f"trial {best['trial']}", best["confirmed"]) == (winner["name"], True)
     assert best["fresh"]["metrics"]["accuracy"] == pytest.approx(winner["validation"])
-    assert f"accuracy {winner['validation']:.4f}" in cli("status", name, "--runs", runs)[0].partition("Confirmed")[2]
+    assert f"Test accuracy {winner['mean']:.4f}" in cli("status", name, "--runs", runs)[0].partition("Score:")[2]
     assert sortsweep.status(name, runs=runs)["references"] == {
         "chance": 0.25,
         "control": control["mean"],

@@ -48,7 +48,7 @@ def test_tune_tells_the_cost_the_result_and_what_comes_next(sweep):
     assert states(sweep.status) == ["complete"] * 4
     assert re.match(r"Sweep first: 4 trials, about 480 steps and \S+ FLOPs", sweep.err)
     assert all(line.startswith(("Sweep", "Starting", "Running", "trial", "first:")) for line in sweep.err.splitlines())
-    assert f"Best: trial {sweep.status['best']}" in sweep.out
+    assert f"The best of 4 complete trials is trial {sweep.status['best']}" in sweep.out
     assert "Chance is 0.25" in sweep.out
     assert "sortsweep train runs/sweeps/first/best.yaml" in sweep.out
     audit.check_mlflow(sweep.runs, "first")

@@ -5,9 +5,9 @@ from support import TINY, Heard
 from sortsweep.cli import tables
 from sortsweep.config.loading import load_space
 from sortsweep.runner.progress import SweepProgress
-from sortsweep.search.samplers.base import SearchProposer
+from sortsweep.search.job_queue import JobQueue
+from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study
-from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.store.windows import WindowResult
 
 
@@ -16,8 +16,8 @@ def look(folder, windows):
     space, heard, calls = load_space(TINY, {"curriculum": {"windows": windows, "total_iterations": 2000}}), Heard(), []
     heard.running = lambda rows: setattr(heard, "rows", rows)
     with Study.create(folder, "a", ["accuracy"]) as study:
-        queue = TrialQueue(study, SearchProposer(space, study), space.sweep, heard, lambda trial: None)
-        trial, progress = queue.next_trial(), SweepProgress(queue, "a", heard)
+        queue = JobQueue(study, SearchProposer(space, study), space.sweep, heard, lambda trial: None)
+        trial, progress = queue.next_job(), SweepProgress(queue, "a", heard)
         trial.windows = [WindowResult(1, "", 1, 1, 1, 1, {"accuracy": 0.5}, {}, 0, 0, False)] * (windows // 2)
         progress.show({0: 1})
         sys.setprofile(lambda *event: calls.append(event))

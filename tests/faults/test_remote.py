@@ -60,7 +60,7 @@ def test_trials_run_on_both_nodes_and_one_is_lost(nodes, runs, tmp_path):
     nodes.remove_node(other, allow_graceful=False)
     out, err = finish(process)
     assert states(json.loads(out)) == ["complete"] * 4
-    assert "going on from what it saved" in err
+    assert "It resumes from what it saved" in err
     assert {node for node, _ in steps(tmp_path)} == {"head", "other"}
     audit.check_mlflow(runs, "far")
     audit.check_scores(runs, "far")

@@ -7,7 +7,7 @@ from sortsweep.config.loading import load_space
 from sortsweep.reports import plotting, schedule_plots
 from sortsweep.reports import search_plots as plots
 from sortsweep.search.analysis import importances
-from sortsweep.search.trial import Proposal, Trial
+from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import descriptions
 from sortsweep.tracking.view import RunView
@@ -16,7 +16,7 @@ from sortsweep.tracking.view import RunView
 def trial(number, params, accuracy, state="complete", keys="abc", recipe=None):
     metrics = {"accuracy": accuracy, "flops": 1}
     windows = [WindowResult(k, key, 1, 1, 1, 8 * k, metrics, metrics, 0, 0, False) for k, key in enumerate(keys, 1)]
-    return Trial(number, Proposal(recipe or tiny(), params), state, windows=windows)
+    return Trial([Job(number, Proposal(recipe or tiny(), params), state, windows=windows)])
 
 
 def test_the_key_that_gets_trials_pruned_is_important():
@@ -62,7 +62,7 @@ def test_a_users_words_stay_words():
 
 def test_a_description_has_room_for_any_number_of_windows():
     long = trial(0, {}, 0.5, keys=map(str, range(1000)))
-    text = descriptions.run_description(RunView.of(long), True).replace(
+    text = descriptions.run_description(RunView.of(long, long.first_job), True).replace(
         "<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32
     )
     assert len(text) < 4800 and "| 1000&emsp;|" in text

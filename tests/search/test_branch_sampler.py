@@ -7,7 +7,8 @@ from support import TINY, tiny, window
 from sortsweep.config import checks, schedule
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_space
-from sortsweep.search.samplers.branch import MOVES, grow, kept_windows, proposer_for
+from sortsweep.search.proposers import SearchProposer
+from sortsweep.search.samplers.branch import MOVES, fork, kept_windows
 from sortsweep.search.study import Study, read_trials
 
 
@@ -24,7 +25,7 @@ def test_a_branch_keeps_its_parents_first_windows_target_and_budget(moves, lambd
         "training.lr_coupling": 0.5,
     }
     parent, own = tiny(changes), 2 * len(lambdas) + 2
-    child, kept = grow(parent, moves, own, own + spare), kept_windows(parent, moves)
+    child, kept = fork(parent, moves, own, own + spare), kept_windows(parent, moves)
     assert schedule.resolve(child)[:kept] == schedule.resolve(parent)[:kept]
     assert (child.curriculum.lambdas[-1], checks.conflicts(child)) == (1e-4, [])
     assert own <= sum(child.curriculum.iterations) <= own + spare
@@ -35,7 +36,7 @@ def sweep(folder, overrides, accuracy):
     space = load_space(TINY, {"sweep": {"sampler": "branch", "trials": 12}} | overrides)
     while True:
         with Study.create(folder, "tree", space.sweep.objectives) as study:
-            if (proposal := proposer_for(space, study).propose()) is None:
+            if (proposal := SearchProposer(space, study).propose()) is None:
                 return read_trials(folder)
             study.add_window(job := study.add(proposal, space.ranges), window(accuracy(job)))
             study.finish(job, "complete")

@@ -15,9 +15,9 @@ from sortsweep.errors import BadInput
 from sortsweep.search import baselines, pruning, ranking
 from sortsweep.search.analysis import range_edges
 from sortsweep.search.intervals import mean_with_interval, paired_difference
-from sortsweep.search.samplers.base import SearchProposer
+from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study
-from sortsweep.search.trial import Proposal, Trial
+from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 
 
@@ -66,7 +66,7 @@ def test_tpe_learns_from_the_trials_before_a_restart(tmp_path):
 
 
 def trial(number, state="complete", **metrics):
-    return Trial(number, Proposal(tiny()), state, windows=[window(**metrics)])
+    return Trial([Job(number, Proposal(tiny()), state, windows=[window(**metrics)])])
 
 
 def test_only_complete_trials_win():
@@ -169,5 +169,5 @@ def test_a_start_point_that_cannot_be_used_is_an_error(tmp_path):
 def test_leaders_at_the_edge_of_a_range(key, range_, values, wider):
     space, trials = load_space(TINY, {key: range_}), [trial(k, accuracy=1 - k / 10) for k in range(6)]
     for found, value in zip(trials, values, strict=False):
-        found.proposal = Proposal(tiny(), {key: value})
+        found.first_job.proposal = Proposal(tiny(), {key: value})
     assert [edge["wider"] for edge in range_edges(space, trials)] == ([wider] if wider else [])

@@ -10,9 +10,9 @@ from support import TINY, tiny, window
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Sweep
 from sortsweep.search import ranking
-from sortsweep.search.samplers.base import SearchProposer
+from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study, read_trials
-from sortsweep.search.trial import Proposal, Trial
+from sortsweep.search.trial import Job, Proposal, Trial
 
 
 def race(folder, table, seeds=3, **sweep):
@@ -61,9 +61,9 @@ def test_the_winner_always_has_every_seed(tmp_path_factory, seed):
 def confirmed(*later, recorded=True):
     """Trial 0 was lucky, trial 1 holds, and trial 2 was not retrained."""
     scores = [(0.95, 1), (0.93, 2), (0.9, 3), *((accuracy, 3) for accuracy in later)]
-    trials = [Trial(k, Proposal(tiny()), "complete", windows=[window(*pair)]) for k, pair in enumerate(scores)]
+    trials = [Trial([Job(k, Proposal(tiny()), "complete", windows=[window(*pair)])]) for k, pair in enumerate(scores)]
     retrained = [
-        Trial(k, Proposal(tiny(), label=f"trial {k}, seed 1"), "complete", windows=[window(accuracy, k + 1)])
+        Job(k, Proposal(tiny(), label=f"trial {k}, seed 1"), "complete", windows=[window(accuracy, k + 1)])
         for k, accuracy in enumerate([0.45, 0.85])
     ]
     confirmation = {"trials": [1, 0], "seeds": [1]} | ({"chosen_among": [0, 1, 2]} if recorded else {})

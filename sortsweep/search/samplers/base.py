@@ -1,195 +1,219 @@
-"""What to try next: points of a search space, or a fixed list of recipes."""
+"""The base class of samplers, which does what they have in common."""
 
 import json
 import math
 import random
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
-from typing import Protocol
+from typing import Any, ClassVar
 
 import optuna
 from optuna.trial import TrialState
 
 from sortsweep.config import checks
 from sortsweep.config.identity import training_identity
-from sortsweep.config.ranges import Range
+from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params, Space
-from sortsweep.search import racing, ranking
+from sortsweep.search import ranking
 from sortsweep.search.distributions import decode, distributions, encode
-from sortsweep.search.study import Study, new_study, optuna_state
-from sortsweep.search.trial import Proposal, Trial, without_branches
+from sortsweep.search.study import Study, new_optuna_study, optuna_state
+from sortsweep.search.trial import Job, Proposal, Trial, without_branches
 from sortsweep.search.warm_start import WarmStart
 
-_TPE_TRIES, TRIES = 5, 300
-_LISTABLE = 10**6
-_LEARNING = ("tpe", "branch")
+MAX_ATTEMPTS = 300
+"""A sampler gives up after this many points in a row that repeat a trial or cannot be built."""
+_ATTEMPTS_BEFORE_RANDOM = 5
+"""A sampler that learns tends to suggest the same rejected point again, so later attempts are drawn at random."""
+_ATTEMPTS_BEFORE_GRID = 20
+"""When this many attempts are rejected, little of a finite space is left, and walking its grid finds that sooner."""
+_MAX_GRID_WALK = 10**6
 
 
-class Proposer(Protocol):
-    ranges: Mapping[str, Range]
-    parallel: int
-    """How many trials it can propose before a result without losing much."""
+class Sampler:
+    """Proposes the start points of a space, and then the points that one of Optuna's samplers suggests.
 
-    def remaining(self) -> int:
-        """How many more it will propose, at most."""
+    A point that repeats an earlier training or cannot be built is rejected, and costs no trial.
 
-    def propose(self) -> Proposal | None:
-        """The caller adds the proposal to the study before it asks again."""
-
-    def wants(self, trial: Trial) -> bool:
-        """Whether a trial that the study already holds is part of this run."""
-
-    def tell(self, trial: Trial) -> None:
-        """A trial has finished."""
-
-
-class ListProposer:
-    def __init__(self, proposals: Iterable[Proposal], study: Study) -> None:
-        self.ranges: Mapping[str, Range] = {}
-        self._all = list(proposals)
-        self.parallel = len(self._all)
-        known = [trial.proposal for trial in study.trials.values()]
-        self._left = [proposal for proposal in self._all if proposal not in known]
-
-    def remaining(self) -> int:
-        return len(self._left)
-
-    def propose(self) -> Proposal | None:
-        return self._left.pop(0) if self._left else None
-
-    def wants(self, trial: Trial) -> bool:
-        return trial.proposal in self._all
-
-    def tell(self, trial: Trial) -> None:
-        pass
-
-
-class SearchProposer:
-    """Optuna's samplers, asked through an in-memory copy of the study.
-
-    Points that repeat a training and those that cannot be built are turned down in the copy, so they cost no trial and
-    leave no trace in the record.
+    A subclass that wraps one of Optuna's samplers overrides `optuna_sampler`. One that chooses points in its own way
+    overrides `sample`. It can read every result so far from `self.study.trials`, and should keep no other state, since
+    a resumed sweep makes a new sampler.
     """
 
-    def __init__(self, space: Space, study: Study, earlier: WarmStart | None = None) -> None:
-        self.space, self.study, self.earlier = space, study, earlier or WarmStart()
-        self.ranges: Mapping[str, Range] = space.ranges
-        self.used_up = False
-        learns = space.sweep.sampler in _LEARNING and space.trials < (space.size or math.inf)
-        self.parallel = max(space.trials // 4, 4) if learns else space.trials
-        self._distributions = distributions(space.ranges)
-        self._open: dict[str, optuna.Trial] = {}
-        self._seen = {training_identity(trial.recipe) for trial in study.trials.values()}
+    learns: ClassVar[bool] = False
+    """Whether the sampler uses results. If it does, fewer trials run at once, so that it gets some."""
+    extra_params: ClassVar[tuple[str, ...]] = ()
+    """Keys that the sampler's trials may have as params, besides the searched ones."""
+
+    def __init__(self, space: Space, study: Study, warm_start: WarmStart) -> None:
+        self.space = space
+        self.study = study
+        self._warm_start = warm_start
+        self._history: _OptunaHistory | None = None
+        self._tried = {training_identity(trial.recipe) for trial in study.trials.values()}
+        self._grid = _shuffled_grid(space)
+
+        carried_over = enumerate(warm_start.starts, start=-len(warm_start.starts))
+        from_file = enumerate(space.sweep.start_from)
         started = {trial.proposal.start_from for trial in study.trials.values()}
-        carried = enumerate(self.earlier.starts, -len(self.earlier.starts))
-        self._starts = [pair for pair in [*carried, *enumerate(space.sweep.start_from)] if pair[0] not in started]
-        self._grid = self._shuffled_grid()
-        self._replayed = False
+        self.start_points = [(index, point) for index, point in [*carried_over, *from_file] if index not in started]
+        """The start points that no trial has used yet, each with its `Proposal.start_from`."""
 
-    def remaining(self) -> int:
-        return self._new_trials() + len(self._contenders())
+    def optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
+        """The Optuna sampler that suggests one point. It is made anew for each point, with another seed."""
+        return optuna.samplers.RandomSampler(seed)
 
-    def _new_trials(self) -> int:
-        return 0 if self.used_up else max(self.space.possible_trials - len(self.study.trials), 0)
-
-    def _contenders(self) -> list[Trial]:
-        """The race waits for a third of the trials, since early leaders seldom last."""
-        if self.space.sweep.seeds == 1 or self._new_trials() > 2 / 3 * self.space.possible_trials:
-            return []
-        return racing.contenders(self.study.trials.values(), self.space.sweep)
-
-    def wants(self, trial: Trial) -> bool:
-        return True
+    def sample(self) -> Params | None:
+        """A point for which `is_new` holds, or None if the space has no more."""
+        params = self._suggest(fixed={})
+        if params is None:
+            return self.next_grid_point()
+        return params
 
     def propose(self) -> Proposal | None:
-        """A contender gets one seed at a time, until there is nothing else for a worker to do."""
-        idle = [trial for trial in self._contenders() if all(job.state != "running" for job in trial.jobs)]
-        if not idle and (proposal := self._new_point()) is not None:
-            return proposal
-        return next(map(racing.next_seed, idle or self._contenders()[:1]), None)
+        """The next trial, or None if there is none."""
+        while self.start_points:
+            index, point = self.start_points.pop(0)
+            params = self._suggest(fixed=point)
+            if params is not None:
+                return self._accept(params, start_from=index)
+        params = self.sample()
+        return None if params is None else self._accept(params)
 
-    def _new_point(self) -> Proposal | None:
-        if not self._new_trials():
-            return None
-        if not self._replayed:
-            self._replay()
-        while self._starts:
-            index, point = self._starts.pop(0)
-            if (params := self._search(point)) is not None:
-                return Proposal(self.space.recipe_at(params), params, start_from=index)
-        params = None if self.space.sweep.sampler == "grid" else self._search({})
-        if params is None and (params := next(filter(self._is_new, islice(self._grid, _LISTABLE)), None)) is not None:
-            self._keep(params, self._ask(params))
-        self.used_up = params is None
-        return None if params is None else Proposal(self.space.recipe_at(params), params)
+    def tell(self, job: Job) -> None:
+        """Take note that `job` has finished."""
+        if job.is_extra_seed:
+            # The trial's mean has changed. Optuna takes only one result for a trial, so the history is built again.
+            self._history = None
+        elif self._history is not None and job.proposal.branch is None:
+            self._history.finish(self.study.trial_of(job))
 
-    def tell(self, trial: Trial) -> None:
-        if trial.proposal.repeats is not None:  # a mean has changed, and Optuna cannot be told twice
-            self._replayed = False
-        if trial.proposal.branch:
-            return
-        if not self._replayed or (asked := self._open.pop(_identity(trial.proposal.params), None)) is None:
-            return
-        state, values = optuna_state(trial), ranking.reported_values(trial, self.study.objectives)
-        if state == TrialState.PRUNED and values:
-            asked.report(values[0], step=0)  # TPE ranks pruned trials by their last report
-        self._copy.tell(asked, values if state == TrialState.COMPLETE else None, state)
+    def is_waiting_for_results(self) -> bool:
+        """Whether a sampler that has just proposed nothing may have more once the running jobs have finished."""
+        return False
 
-    def _replay(self) -> None:
-        self._replayed, self._copy, self._open = True, new_study(self.study.objectives), {}
-        self._copy.sampler = optuna.samplers.RandomSampler()
-        for point in self.earlier.known:
-            self._copy.tell(self._ask(point["params"]), point["values"])
-        for trial in without_branches(self.study.trials.values()):
-            self._keep(trial.proposal.params, self._ask(trial.proposal.params))
-            if trial.state != "running":
-                self.tell(trial)
+    def is_new(self, recipe: Recipe) -> bool:
+        """Whether `recipe` can be built, and differs from every training that was proposed before."""
+        return not checks.conflicts(recipe) and training_identity(recipe) not in self._tried
 
-    def _search(self, fixed: Params) -> Params | None:
-        for attempt in range(1 if len(fixed) == len(self.ranges) else TRIES):
-            self._copy.sampler = self._sampler(attempt)
-            asked = self._ask(fixed)
-            params = decode(self.ranges, asked.params)
-            if self._is_new(params):
-                self._keep(params, asked)
+    def mark_tried(self, recipe: Recipe) -> None:
+        self._tried.add(training_identity(recipe))
+
+    def next_grid_point(self) -> Params | None:
+        """The next new point of a finite space. A space with a continuous range has none."""
+        for params in islice(self._grid, _MAX_GRID_WALK):
+            if self.is_new(self.space.recipe_at(params)):
                 return params
-            self._copy.tell(asked, state=TrialState.FAIL)
-            if attempt >= 4 * _TPE_TRIES and not fixed and (self.space.size or math.inf) <= _LISTABLE:
-                break  # little is left, and walking the grid finds it sooner
         return None
 
-    def _sampler(self, attempt: int) -> optuna.samplers.BaseSampler:
-        """Seeded by the trial's position, so that a resumed sweep does not draw its first points again."""
+    def sampler_for_attempt(self, attempt: int) -> optuna.samplers.BaseSampler:
+        # The seed depends on the number of trials, so that a resumed sweep does not draw its first points again.
         seed = random.Random(f"{self.space.sweep.seed} {len(self.study.trials)} {attempt}").getrandbits(32)
-        if self.space.sweep.sampler not in _LEARNING or attempt >= _TPE_TRIES:
+        if attempt >= _ATTEMPTS_BEFORE_RANDOM:
             return optuna.samplers.RandomSampler(seed)
-        # Optuna's default of 10 random trials would leave a small sweep without any search.
-        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(max(len(self.ranges), 4), 6))
+        return self.optuna_sampler(seed)
+
+    def _suggest(self, fixed: Params) -> Params | None:
+        """Have Optuna choose the keys that `fixed` leaves open, until that gives a new point."""
+        history = self._current_history()
+        attempts = MAX_ATTEMPTS
+        if len(fixed) == len(self.space.ranges):
+            attempts = 1
+        elif not fixed and (self.space.size or math.inf) <= _MAX_GRID_WALK:
+            attempts = _ATTEMPTS_BEFORE_GRID + 1
+        for attempt in range(attempts):
+            params = history.suggest(fixed, self.sampler_for_attempt(attempt))
+            if self.is_new(self.space.recipe_at(params)):
+                return params
+        return None
+
+    def _accept(self, params: Params, start_from: int | None = None) -> Proposal:
+        recipe = self.space.recipe_at(params)
+        self.mark_tried(recipe)
+        self._current_history().start(params)
+        return Proposal(recipe, params, start_from=start_from)
+
+    def _current_history(self) -> "_OptunaHistory":
+        if self._history is None:
+            self._history = _OptunaHistory(self.space, self.study, self._warm_start)
+        return self._history
+
+
+class _OptunaHistory:
+    """The sweep's results as an Optuna study in memory, which is what Optuna's samplers learn from.
+
+    Samplers do not see the stored study, because rejected points must leave no trace there, and because that study has
+    a row for each seed and retry where a sampler needs one mean for each point.
+    """
+
+    def __init__(self, space: Space, study: Study, warm_start: WarmStart) -> None:
+        self._ranges = space.ranges
+        self._distributions = distributions(space.ranges)
+        self._objectives = study.objectives
+        self._study = new_optuna_study(study.objectives)
+        self._study.sampler = optuna.samplers.RandomSampler()
+        self._running: dict[str, optuna.Trial] = {}
+        self._suggested: optuna.Trial | None = None
+
+        for point in warm_start.known:
+            self._study.tell(self._ask(point["params"]), point["values"])
+        for trial in without_branches(study.trials.values()):
+            self.start(trial.proposal.params)
+            if trial.state != "running":
+                self.finish(trial)
+
+    def suggest(self, fixed: Params, sampler: optuna.samplers.BaseSampler) -> Params:
+        """A point that has the values in `fixed`. It counts as rejected unless `start` is called with it next."""
+        self._reject_suggestion()
+        self._study.sampler = sampler
+        self._suggested = self._ask(fixed)
+        return decode(self._ranges, self._suggested.params)
+
+    def start(self, params: Params) -> None:
+        """Record that a trial is running at this point."""
+        if self._suggested is not None and decode(self._ranges, self._suggested.params) == params:
+            self._running[_as_key(params)] = self._suggested
+            self._suggested = None
+        else:
+            self._reject_suggestion()
+            self._running[_as_key(params)] = self._ask(params)
+
+    def finish(self, trial: Trial) -> None:
+        """Record a trial's result."""
+        running = self._running.pop(_as_key(trial.proposal.params), None)
+        if running is None:
+            return
+        state = optuna_state(trial.first_job)
+        values = ranking.reported_values(trial, self._objectives)
+        if state == TrialState.PRUNED and values:
+            running.report(values[0], step=0)  # TPE ranks pruned trials by their last report.
+        self._study.tell(running, values if state == TrialState.COMPLETE else None, state)
+
+    def _reject_suggestion(self) -> None:
+        if self._suggested is not None:
+            self._study.tell(self._suggested, state=TrialState.FAIL)
+            self._suggested = None
 
     def _ask(self, fixed: Params) -> optuna.Trial:
         if fixed:
-            self._copy.enqueue_trial(encode(self.ranges, fixed))
+            self._study.enqueue_trial(encode(self._ranges, fixed))
         with warnings.catch_warnings(action="ignore"):
-            return self._copy.ask(self._distributions)
-
-    def _is_new(self, params: Params) -> bool:
-        recipe = self.space.recipe_at(params)
-        return not checks.conflicts(recipe) and training_identity(recipe) not in self._seen
-
-    def _keep(self, params: Params, asked: optuna.Trial) -> None:
-        self._seen.add(training_identity(self.space.recipe_at(params)))
-        self._open[_identity(params)] = asked
-
-    def _shuffled_grid(self) -> Iterator[Params]:
-        """Every point of a finite space once, in an order that spreads a part of it over the whole."""
-        size, rng = self.space.size or 0, random.Random(self.space.sweep.seed)
-        moved: dict[int, int] = {}  # Fisher-Yates, without listing the grid
-        for index in range(size):
-            other = rng.randrange(index, size)
-            yield self.space.point(moved.get(other, other))
-            moved[other] = moved.get(index, index)
+            return self._study.ask(self._distributions)
 
 
-def _identity(params: Params) -> str:
+def _as_key(params: dict[str, Any]) -> str:
     return json.dumps(params, sort_keys=True)
+
+
+def _shuffled_grid(space: Space) -> Iterator[Params]:
+    """Every point of a finite space once. The order is random, so that a part of the grid covers the whole space.
+
+    This is a Fisher-Yates shuffle that stores only the swapped indices, since a grid can be too large to list.
+    """
+    size = space.size or 0
+    rng = random.Random(space.sweep.seed)
+    swapped: dict[int, int] = {}
+    for index in range(size):
+        chosen = rng.randrange(index, size)
+        yield space.point(swapped.get(chosen, chosen))
+        swapped[chosen] = swapped.get(index, index)

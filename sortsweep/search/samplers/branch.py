@@ -1,121 +1,177 @@
-"""`sweep.sampler: branch`: schedules grow as a tree, from the stored windows of the best trial.
+"""`sweep.sampler: branch`: new schedules fork from the best trial, and reuse its first windows from the store.
 
-A window is judged by where it led, never by its own score: the one that scores best at once often ends badly.
+A fork is judged by the final score of its schedule, never by the score right after the fork, because the window that
+scores best at once often ends badly.
 """
 
 import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution
 
-from sortsweep.config import checks, schedule
-from sortsweep.config.identity import training_identity
+from sortsweep.config import schedule
 from sortsweep.config.schema import COSTS, Curriculum, Recipe
-from sortsweep.config.space import Space
+from sortsweep.config.space import Params
 from sortsweep.results import Branch
 from sortsweep.search import ranking
-from sortsweep.search.samplers.base import TRIES, SearchProposer
-from sortsweep.search.study import Study, new_study
+from sortsweep.search.samplers.base import MAX_ATTEMPTS
+from sortsweep.search.samplers.tpe import TpeSampler
+from sortsweep.search.study import new_optuna_study
 from sortsweep.search.trial import Proposal, Trial, without_branches
-from sortsweep.search.warm_start import WarmStart
 
-LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs")
-"""The keys that say what a branch is."""
-ROOT_EVERY = 3
-"""One trial in so many is a point of the space, as under `tpe`."""
+POINT_EVERY = 3
+"""One trial in this many is an ordinary point of the space, chosen by TPE."""
+
 MOVES: dict[str, BaseDistribution] = {
+    # Where the branch leaves its parent, from the first window to the last but one.
     "fork": FloatDistribution(0, 1),
+    # A factor on how far log(lambda) falls in the first new window.
     "stride": FloatDistribution(0.5, 2, log=True),
+    # A factor on the length of the first new window.
     "length": FloatDistribution(0.5, 2, log=True),
+    # A factor on the learning rate of every new window.
     "rate": FloatDistribution(0.6, 1.6, log=True),
+    # The branch's total iterations, from the smallest allowed budget to the largest.
     "budget": FloatDistribution(0, 1),
 }
-"""Where to leave the parent; factors on the next window's fall in log lambda, on its length and on all later rates;
-and the way from the least budget to the most."""
+"""How a branch differs from its parent. TPE learns which moves gain the most."""
+
+
+class BranchSampler(TpeSampler):
+    extra_params = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs")
+
+    def propose(self) -> Proposal | None:
+        points = len(without_branches(self.study.trials.values()))
+        point_is_due = points * POINT_EVERY <= len(self.study.trials)
+        if self.start_points or point_is_due:
+            return super().propose() or self._propose_branch()
+        return self._propose_branch() or super().propose()
+
+    def is_waiting_for_results(self) -> bool:
+        """Any running job may become a parent."""
+        return any(job.state == "running" for job in self.study.jobs.values())
+
+    def _propose_branch(self) -> Proposal | None:
+        can_fork = [trial for trial in self.study.trials.values() if trial.recipe.curriculum.count > 1]
+        parents = ranking.pareto_front(can_fork, self.study.objectives)
+        if not parents:
+            return None
+        parent = parents[len(self.study.trials) % len(parents)]
+        smallest_budget, largest_budget = self._budget_limits(parent)
+        move_study = self._study_of_moves()
+        for attempt in range(MAX_ATTEMPTS):
+            move_study.sampler = self.sampler_for_attempt(attempt)
+            moves = move_study.ask(MOVES).params
+            recipe = fork(parent.recipe, moves, smallest_budget, largest_budget)
+            if self.is_new(recipe):
+                self.mark_tried(recipe)
+                branch = Branch(trial=parent.number, windows=kept_windows(parent.recipe, moves), moves=moves)
+                return Proposal(recipe, self._branch_params(parent, recipe), branch=branch)
+        return None
+
+    @cached_property
+    def _space_budgets(self) -> list[int]:
+        """The total iterations of a sample of the space's points."""
+        return [_total_iterations(recipe) for recipe in self.space.sample(200)]
+
+    def _budget_limits(self, parent: Trial) -> tuple[int, int]:
+        """A branch may be shorter than its parent only if a cost is among the objectives."""
+        parent_budget = _total_iterations(parent.recipe)
+        cost_matters = any(objective in COSTS for objective in self.study.objectives)
+        smallest = min(self._space_budgets) if cost_matters else parent_budget
+        return smallest, max(parent_budget, *self._space_budgets)
+
+    def _study_of_moves(self) -> optuna.Study:
+        """An Optuna study in which each finished branch's moves have its loss minus its parent's as their value."""
+        move_study = new_optuna_study(["min:loss"])
+        for trial in self.study.trials.values():
+            branch = trial.proposal.branch
+            if branch is None or trial.state == "running":
+                continue
+            change = self._first_seed_loss(trial) - self._first_seed_loss(self.study.trials[branch["trial"]])
+            move_study.add_trial(optuna.trial.create_trial(params=branch["moves"], distributions=MOVES, value=change))
+        return move_study
+
+    def _first_seed_loss(self, trial: Trial) -> float:
+        if not trial.first_job.has_result:
+            return ranking.WORST
+        return ranking.objective_loss(trial.seed_metrics[0], self.space.sweep.score)
+
+    def _branch_params(self, parent: Trial, recipe: Recipe) -> Params:
+        """The parent's params, with the branch's lists in place of the keys that laid out its windows and rates."""
+        replaced = {"training.lr", "training.lr_coupling", *(f"curriculum.{key}" for key in Curriculum.schedule_keys())}
+        params = {}
+        for key, value in parent.proposal.params.items():
+            # A searched key may lie within a list, as `curriculum.lambdas.1` does.
+            if ".".join(key.split(".")[:2]) not in replaced:
+                params[key] = value
+        for key in self.extra_params:
+            params[key] = getattr(recipe.curriculum, key.removeprefix("curriculum."))
+        return params
+
+
+@dataclass(frozen=True)
+class _Row:
+    """One window of a schedule that is being rewritten."""
+
+    lam: float
+    iterations: float
+    lr: float
 
 
 def kept_windows(parent: Recipe, moves: dict[str, float]) -> int:
-    """Late forks are likelier, since they cost less."""
+    """How many of the parent's windows a branch shares. Late forks are likelier, since they cost less."""
     return max(math.ceil(math.sqrt(moves["fork"]) * (parent.curriculum.count - 1)), 1)
 
 
-def grow(parent: Recipe, moves: dict[str, float], least: int, most: int) -> Recipe:
-    """The parent's first windows, one new window, and then the parent's harder ones."""
-    kept, lambdas, windows = kept_windows(parent, moves), schedule.lambdas(parent), schedule.resolve(parent)
-    rows = [(lam, window.iterations, window.lr) for lam, window in zip(lambdas, windows, strict=True)]
-    (before, count, _), (old, _, rate), last = rows[kept - 1], rows[kept], rows[-1]
-    lam = float(f"{before * (old / before) ** moves['stride']:.3g}")
-    tail: list[tuple[float, float, float]] = [*(row for row in rows[kept + 1 : -1] if row[0] < lam), last]
-    if lam > last[0]:
-        tail.insert(0, (lam, count * moves["length"], rate * (lam / old) ** parent.training.lr_coupling))
-    total = round(least + moves["budget"] * (most - least))
-    if parent.training.lr_schedule == "single":  # its rate curve, and so every window, depends on the total
-        total = sum(row[1] for row in rows)
-    left = max(total - sum(row[1] for row in rows[:kept]), len(tail))
-    plan = Curriculum(
-        lambdas=[row[0] for row in rows[:kept] + tail],
-        iterations=[row[1] for row in rows[:kept]] + schedule.apportion(left, [row[1] for row in tail]),
-        lrs=[row[2] for row in rows[:kept]] + [float(f"{row[2] * moves['rate']:.3g}") for row in tail],
-        **parent.curriculum.model_dump(include={"control", "advance_at"}),
+def fork(parent: Recipe, moves: dict[str, float], smallest_budget: int, largest_budget: int) -> Recipe:
+    """The branch that `moves` make: the parent's first windows, one new window, and then the parent's harder ones."""
+    rows = [
+        _Row(lam, window.iterations, window.lr)
+        for lam, window in zip(schedule.lambdas(parent), schedule.resolve(parent), strict=True)
+    ]
+    kept_count = kept_windows(parent, moves)
+    kept_rows = rows[:kept_count]
+    new_rows = _rows_after_fork(rows, kept_count, moves, parent.training.lr_coupling)
+
+    if parent.training.lr_schedule == "single":
+        # One rate curve spans the whole training, so another total would change the shared windows too.
+        total = _total_iterations(parent)
+    else:
+        total = round(smallest_budget + moves["budget"] * (largest_budget - smallest_budget))
+    kept_iterations = [int(row.iterations) for row in kept_rows]
+    iterations_left = max(total - sum(kept_iterations), len(new_rows))
+
+    curriculum = Curriculum(
+        lambdas=[row.lam for row in kept_rows + new_rows],
+        iterations=kept_iterations + schedule.apportion(iterations_left, [row.iterations for row in new_rows]),
+        lrs=[row.lr for row in kept_rows] + [_three_digits(row.lr * moves["rate"]) for row in new_rows],
+        **parent.curriculum.model_dump(exclude=Curriculum.schedule_keys()),
     )
-    return parent.model_copy(update={"curriculum": plan})
+    return parent.model_copy(update={"curriculum": curriculum})
 
 
-class BranchProposer(SearchProposer):
-    def _new_point(self) -> Proposal | None:
-        if not self._new_trials():
-            return None
-        ways = [super()._new_point, self._branch]
-        if not self._starts and len(without_branches(self.study.trials.values())) * ROOT_EVERY > len(self.study.trials):
-            ways.reverse()
-        proposal = ways[0]() or ways[1]()
-        self.used_up = proposal is None and all(job.state != "running" for job in self.study.jobs.values())
-        return proposal
-
-    @cached_property
-    def _budgets(self) -> list[int]:
-        return [sum(schedule.iterations(recipe.curriculum)) for recipe in self.space.sample(200)]
-
-    def _branch(self) -> Proposal | None:
-        objectives = self.study.objectives
-        leaders = ranking.pareto_front((t for t in self.study.trials.values() if len(t.plan) > 1), objectives)
-        if not leaders:
-            return None
-        parent, learner = leaders[len(self.study.trials) % len(leaders)], self._learner()
-        own = sum(schedule.iterations(parent.recipe.curriculum))
-        least, most = min(self._budgets) if set(objectives) & set(COSTS) else own, max(own, *self._budgets)
-        for attempt in range(TRIES):
-            learner.sampler = self._sampler(attempt)
-            moves = learner.ask(MOVES).params
-            recipe = grow(parent.recipe, moves, least, most)
-            if not checks.conflicts(recipe) and (identity := training_identity(recipe)) not in self._seen:
-                self._seen.add(identity)
-                params = {key: value for key, value in parent.proposal.params.items() if not _is_replaced(key)}
-                params |= {key: getattr(recipe.curriculum, key.removeprefix("curriculum.")) for key in LISTS}
-                branch = Branch(trial=parent.number, windows=kept_windows(parent.recipe, moves), moves=moves)
-                return Proposal(recipe, params, branch=branch)
-        return None
-
-    def _learner(self) -> optuna.Study:
-        """It knows what each earlier move gained over its parent."""
-        learner, score = new_study(["error"]), self.space.sweep.score
-        for trial in self.study.trials.values():
-            if (branch := trial.proposal.branch) and trial.state != "running":
-                loss = self._loss(trial, score) - self._loss(self.study.trials[branch["trial"]], score)
-                learner.add_trial(optuna.trial.create_trial(params=branch["moves"], distributions=MOVES, value=loss))
-        return learner
-
-    @staticmethod
-    def _loss(trial: Trial, score: str) -> float:
-        return ranking.objective_loss(trial.outcomes[0], score) if trial.has_result else ranking.WORST
+def _rows_after_fork(rows: list[_Row], kept_count: int, moves: dict[str, float], lr_coupling: float) -> list[_Row]:
+    """The windows that follow the shared ones. Their iterations are only weights, to be fitted to the budget."""
+    last_kept = rows[kept_count - 1]
+    moved = rows[kept_count]
+    target = rows[-1]
+    lam = _three_digits(last_kept.lam * (moved.lam / last_kept.lam) ** moves["stride"])
+    harder = [row for row in rows[kept_count + 1 : -1] if row.lam < lam]
+    if lam <= target.lam:
+        return [*harder, target]
+    new_window = replace(
+        moved, lam=lam, iterations=moved.iterations * moves["length"], lr=moved.lr * (lam / moved.lam) ** lr_coupling
+    )
+    return [new_window, *harder, target]
 
 
-def _is_replaced(key: str) -> bool:
-    """By a branch's explicit lists."""
-    kept = ("curriculum.control", "curriculum.advance_at")
-    return key in ("training.lr", "training.lr_coupling") or (key.startswith("curriculum.") and key not in kept)
+def _total_iterations(recipe: Recipe) -> int:
+    return sum(schedule.iterations(recipe.curriculum))
 
 
-def proposer_for(space: Space, study: Study, earlier: WarmStart | None = None) -> SearchProposer:
-    return (BranchProposer if space.sweep.sampler == "branch" else SearchProposer)(space, study, earlier)
+def _three_digits(value: float) -> float:
+    """Rounded, so that the recipe is easy to read."""
+    return float(f"{value:.3g}")

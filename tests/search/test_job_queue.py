@@ -6,9 +6,9 @@ from support import TINY, Heard
 
 from sortsweep.config.loading import load_space
 from sortsweep.errors import BadInput
-from sortsweep.search.samplers.base import SearchProposer
+from sortsweep.search.job_queue import JobQueue
+from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study, read_trials
-from sortsweep.search.trial_queue import TrialQueue
 from sortsweep.utils.files import sqlite_uri
 
 SPACE = load_space(TINY, {"training.lr": {"min": 0.1, "max": 1}, "sweep.trials": 3})
@@ -17,28 +17,28 @@ SPACE = load_space(TINY, {"training.lr": {"min": 0.1, "max": 1}, "sweep.trials":
 @pytest.fixture
 def queue(tmp_path):
     with Study.create(tmp_path, "search", ["accuracy"]) as study:
-        yield TrialQueue(study, SearchProposer(SPACE, study), SPACE.sweep, Heard(), lambda trial: None)
+        yield JobQueue(study, SearchProposer(SPACE, study), SPACE.sweep, Heard(), lambda trial: None)
 
 
 def test_lost_trials_come_first_and_postponed_ones_last(queue):
-    first, second = queue.next_trial(), queue.next_trial()
+    first, second = queue.next_job(), queue.next_job()
     queue.postpone(first, "needs more room")
     queue.worker_lost(second, hung=False, saved=False)
-    assert [trial.number for trial in iter(queue.next_trial, None)] == [1, 2, 0]
-    assert queue.left() == 3
+    assert [trial.number for trial in iter(queue.next_job, None)] == [1, 2, 0]
+    assert queue.remaining() == 3
 
 
 def test_a_trial_fails_after_three_deaths_without_progress(queue):
     states = []
     for saved in (False, False, True, False, False):
-        queue.worker_lost(trial := queue.next_trial(), hung=False, saved=saved)
+        queue.worker_lost(trial := queue.next_job(), hung=False, saved=saved)
         states.append((trial.number, trial.state))
     assert states == [(0, "running")] * 4 + [(0, "failed")]
 
 
 def test_nothing_starts_after_a_stop(queue):
     queue.stop()
-    assert (queue.next_trial(), queue.study.trials) == (None, {})
+    assert (queue.next_job(), queue.study.trials) == (None, {})
 
 
 def test_a_study_of_a_later_format_is_refused(queue, tmp_path):
