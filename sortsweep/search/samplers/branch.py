@@ -5,7 +5,7 @@ scores best at once often ends badly.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import optuna
@@ -29,7 +29,7 @@ MOVES: dict[str, BaseDistribution] = {
     "fork": FloatDistribution(0, 1),
     # A factor on how far log(lambda) falls in the first new window.
     "stride": FloatDistribution(0.5, 2, log=True),
-    # A factor on the length of the first new window.
+    # The length of the first new window, as a multiple of the last shared window's.
     "length": FloatDistribution(0.5, 2, log=True),
     # A factor on the learning rate of every new window.
     "rate": FloatDistribution(0.6, 1.6, log=True),
@@ -162,9 +162,7 @@ def _rows_after_fork(rows: list[_Row], kept_count: int, moves: dict[str, float],
     harder = [row for row in rows[kept_count + 1 : -1] if row.lam < lam]
     if lam <= target.lam:
         return [*harder, target]
-    new_window = replace(
-        moved, lam=lam, iterations=moved.iterations * moves["length"], lr=moved.lr * (lam / moved.lam) ** lr_coupling
-    )
+    new_window = _Row(lam, last_kept.iterations * moves["length"], moved.lr * (lam / moved.lam) ** lr_coupling)
     return [new_window, *harder, target]
 
 
