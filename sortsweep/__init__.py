@@ -1,4 +1,14 @@
-"""Find a training curriculum for networks that learn to sort continuous vectors."""
+"""Find a training curriculum for networks that learn to sort continuous vectors.
+
+Each command of the `sortsweep` program, apart from `ui`, is a function of the same name here, and returns what the
+command prints with `--json`. `load_model` opens a saved model.
+
+    sortsweep.tune("search_spaces/lambda.yaml", trials=2, name="first")
+    sortsweep.train(sortsweep.best("first")["recipe"])
+
+`sortsweep.results` has the types of the results, `sortsweep.errors` the exceptions, and `sortsweep.listener` the
+class that receives messages and progress.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -42,7 +52,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use: torch, Ray and MLflow take seconds, and most commands need none or one of them."""
+    """Import a command's function when it is first used.
+
+    Importing torch, Ray or MLflow takes seconds, and most commands need at most one of them.
+    """
     if name not in __all__:
         raise AttributeError(f"module 'sortsweep' has no attribute {name!r}")
     return getattr(import_module(f"sortsweep.api.{name}"), name)

@@ -1,137 +1,238 @@
-"""What the commands return, and print with `--json`. `docs/commands.md` explains the fields."""
+"""The types of what the commands return, and print with `--json`.
+
+Every result is a plain dict at run time. `docs/commands.md` describes the commands themselves.
+
+The docstrings below use these terms:
+
+- A *window* is one stage of a curriculum. Its λ sets how hard its examples may be, and a smaller λ is harder.
+- The *target* is the hardest window, whose λ is `task.sigma_min`. Trials are ranked by their scores on it.
+- A *recipe* is the full configuration of one training, and a *search space* is a recipe with ranges in it.
+- *Fresh seeds* are those on which `confirm` retrains the best trials. The search never used them.
+- A *control* is a training with the same budget as a curriculum, but on the target throughout.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
 Tree = dict[str, Any]
-"""A recipe, a space or a part of one, as a file spells it."""
+"""A recipe, a search space or a part of one, as the nested dicts that its YAML file would give."""
+
+
+# Scores and windows, which many results share.
 
 
 class Scores(TypedDict):
+    """A model's scores on one set of examples. A user's task may add metrics under further keys."""
+
     accuracy: float
+    """From 0 to 1. For sorting, the fraction of positions whose prediction is nearest to the right vector."""
     error: float
+    """The paper's weighted error, where 0 is perfect and 1 is no learning, or the loss that a user's task defines."""
 
 
 class TargetScores(Scores):
+    """A model's scores on the target's validation set, with its precision limit."""
+
     precision_limit: float | None
+    """The smallest spread sigma that the model still sorts with 90% accuracy, as a fraction of the range of mu.
+
+    The value is None if the model fails even at the largest sigma, or if the task has no mu and sigma.
+    """
     precision_saturated: bool
+    """Whether the model passed at the smallest sigma that was tried, so that its true limit may be finer."""
 
 
 class Metrics(TargetScores):
+    """A model's scores on the target, with its size and the cost of its training."""
+
     parameters: int
+    """The number of the model's parameters."""
     flops: int
+    """The floating-point operations of all its training steps so far."""
 
 
 Lambda = TypedDict("Lambda", {"lambda": float})
+"""A base for the types that hold a window's λ. A class body cannot declare the key, as `lambda` is a keyword."""
 
 
 class TestScores(Scores, Lambda):
+    """A model's scores on the test set of one window."""
+
     accuracy_quantiles: list[float]
+    """The 5%, 25%, 50%, 75% and 95% quantiles of the accuracies of single examples."""
     error_quantiles: list[float]
+    """The same quantiles of the errors of single examples."""
 
 
 class PlannedWindow(Lambda):
+    """One window of a schedule."""
+
     iterations: int
+    """The window's length. One iteration trains on `training.sequences` examples."""
     lr: float
+    """The window's peak learning rate."""
 
 
 class TrainedWindow(PlannedWindow):
+    """One window of a training, with the scores at its end."""
+
     number: int
+    """The window's position in the schedule, counted from 1."""
     key: str
+    """The hash under which the window is stored."""
     steps: int
+    """The optimiser steps of this window and all earlier ones."""
     metrics: Metrics
+    """The scores on the target."""
     window: Scores
+    """The scores on this window's validation set."""
     seconds: float
+    """The time that training and scoring this window took."""
     step_seconds: float
+    """The part of `seconds` that was spent in training steps."""
     reused: bool
+    """Whether the window was read from the store instead of being trained again."""
+
+
+# The result of `check`.
 
 
 class Cost(TypedDict):
+    """The expected cost of all trials together, before any sharing of windows or pruning."""
+
     trials: int
     steps: int
     flops: float | None
+    """None for a user's model, whose FLOPs are only known once it has been built."""
 
 
 class TimeEstimate(TypedDict):
+    """The time and disk space that training is expected to take on this machine."""
+
     device: str
     parallel: int
+    """The number of trials that would train at once."""
     flops: float
     hours: float
+    """The hours of training alone. Start-up and scoring come on top."""
     disk_bytes: int
 
 
 class CheckResult(TypedDict):
+    """The result of `check`."""
+
     config: Tree
+    """The file, with its defaults filled in."""
     searched: list[str]
+    """The dotted keys that have a range."""
     ranges: dict[str, Tree]
+    """The range of each searched key."""
     points: int | None
+    """The number of points in the search space, or None if a range is continuous."""
     warnings: list[str]
     cost: Cost
     windows: list[PlannedWindow] | None
+    """The schedule of a recipe, or None for a file that has ranges."""
     estimate: NotRequired[TimeEstimate]
+    """Present with `--estimate`."""
+
+
+# The results of `tune`, `status` and `best`.
 
 
 class SeedSummary(TypedDict):
+    """The training of one trial on one seed."""
+
     seed: int
     state: str
+    """One of `complete`, `pruned`, `failed` and `running`."""
     metrics: Mapping[str, Any]
+    """The keys of `Metrics`. Every value is None unless the training has completed or diverged."""
     mlflow_run_id: str | None
 
 
 class Fresh(TypedDict):
-    """What `confirm` found on the validation set."""
+    """A trial's validation scores on the fresh seeds on which `confirm` retrained it."""
 
     seeds: int
+    """The number of fresh seeds."""
     metrics: Metrics
+    """The mean over those seeds."""
 
 
 class Edge(TypedDict):
+    """A range that may be too narrow, because the best trials lie at one of its ends."""
+
     key: str
+    """The dotted key that has the range."""
     end: str
+    """Either `lower` or `upper`."""
     range: Tree
     wider: Tree
+    """A range to try instead, which extends beyond that end."""
 
 
 class Branch(TypedDict):
+    """The origin of a trial that keeps the first windows of another trial and changes the later ones."""
+
     trial: int
+    """The number of the trial from which it branched."""
     windows: int
-    """It has so many of that trial's."""
+    """The number of windows that it shares with that trial."""
     moves: dict[str, float]
+    """The sampled values that say where the schedule forks, and how the later windows change."""
 
 
 class TrialSummary(TypedDict):
+    """One trial of a sweep."""
+
     number: int
     name: str
     state: str
+    """One of `complete`, `pruned`, `failed` and `running`."""
     reason: str | None
+    """Why the trial was pruned or failed."""
     params: Tree
+    """The values of the searched keys."""
     branch: Branch | None
+    """None unless the trial branched from another one."""
     metrics: Mapping[str, Any]
-    """`Metrics`, the mean over its seeds; before the first window's end, each is None."""
+    """The keys of `Metrics`, as the mean over the search's seeds. Every value is None until the first window ends."""
     unfinished: bool
+    """Whether the trial has neither completed nor diverged, in which case `metrics` are those of its last window."""
     seeds: list[SeedSummary]
     fresh: Fresh | None
+    """None unless `confirm` has retrained the trial."""
     mlflow_run_id: str | None
     windows_planned: int
     windows_trained: int
     windows_reused: int
+    """The number of windows that were read from the store instead of being trained again."""
 
 
 class RunningTrial(Lambda):
+    """A trial that is training, as `Listener.running` receives it. `lambda` is that of its current window."""
+
     name: str
     window: int
+    """The number of the current window, counted from 1."""
     windows: int
+    """The number of windows in the trial's schedule."""
     accuracy: float | None
-    """On the target, after the window before."""
+    """The accuracy on the target after the previous window, or None during the first window."""
 
 
 class WindowRow(PlannedWindow):
+    """One row of `status --windows`: one window of one trial on one seed. See also `TrainedWindow`."""
+
     trial: int
     seed: int
     state: str
     window: int
+    """The window's position in the schedule, counted from 1."""
     steps: int
     window_accuracy: float
+    """The accuracy on this window's validation set. `metrics` has the accuracy on the target."""
     window_error: float
     seconds: float
     reused: bool
@@ -140,282 +241,470 @@ class WindowRow(PlannedWindow):
 
 
 class Compute(TypedDict):
+    """What a sweep has trained, and what sharing windows and pruning have saved."""
+
     windows_trained: int
     windows_reused: int
     flops_trained: int
     flops_reused: int
+    """The FLOPs that were saved by reading windows from the store."""
     flops_pruned: int
+    """The FLOPs that the pruned trials would have needed to finish."""
     step_seconds: float
+    """The time spent in training steps, summed over the trained windows."""
 
 
 class References(TypedDict):
+    """The accuracies with which to compare a sweep's best accuracy."""
+
     chance: float | None
+    """The accuracy of guessing, or None for a user's task."""
     control: float | None
+    """The mean test accuracy of the winner's control, or None until the winner is confirmed."""
     published: float | None
+    """The accuracy of the paper's Transformer without a curriculum, or None for any other task than the paper's."""
 
 
 class BriefStatus(TypedDict):
+    """One sweep in the list that `status` gives when no sweep is named."""
+
     name: str
     running: bool
+    """Whether a process is working on the sweep at this moment."""
     target_trials: int
+    """The number of trials at which the sweep ends."""
     counts: dict[str, int]
+    """The number of trials in each state."""
     best: int | None
+    """The number of the best trial, or None while no trial is complete."""
     best_metrics: Metrics | None
     best_fresh: Fresh | None
 
 
 class Status(BriefStatus):
+    """The result of `tune`, and of `status` for one sweep."""
+
     folder: str
     objectives: list[str]
     confirmed: bool
+    """Whether the best trial won on fresh seeds."""
     newer_than_confirmation: list[int]
+    """The numbers of the complete trials that the last `confirm` never saw."""
     edges: list[Edge]
     references: References
     final_scale: int
+    """The `--scale` that sortsweep suggests for the final training."""
     ranking: list[int]
+    """The numbers of the complete trials, best first."""
     front: list[int]
+    """The numbers of the trials on the Pareto front of the objectives, best first."""
     compute: Compute
     mlflow_experiment_id: str | None
     mlflow_run_id: str | None
+    """The id of the sweep's parent run."""
     trials: list[TrialSummary]
     windows: NotRequired[list[WindowRow]]
+    """Present with `--windows`."""
 
 
 class Sweeps(TypedDict):
+    """The result of `status` when no sweep is named."""
+
     sweeps: list[BriefStatus]
     unreadable: dict[str, str]
+    """The error message of each sweep that cannot be loaded, by the sweep's name."""
 
 
 class BestResult(TypedDict):
+    """The result of `best`. `metrics`, `unfinished`, `seeds` and `fresh` are as in `TrialSummary`."""
+
     trial: int
     confirmed: bool
+    """Whether this trial won on fresh seeds."""
     metrics: Mapping[str, Any]
     unfinished: bool
     seeds: list[SeedSummary]
     fresh: Fresh | None
     recipe: Tree
+    """The trial's recipe, with its schedule as explicit lists."""
     yaml: str
+    """The same recipe as the text of a YAML file."""
     file: str | None
+    """The path to which the recipe was written, if one was given."""
+
+
+# The result of `confirm`.
 
 
 class Mean(TypedDict):
+    """A mean over seeds."""
+
     mean: float
     interval: list[float] | None
+    """The two ends of Student's 95% confidence interval, or None for a single seed."""
 
 
 class Difference(Mean):
+    """The mean difference between the scores of two recipes, paired by seed."""
+
     within_noise: bool
+    """Whether the interval contains zero, or there is no interval."""
 
 
 class OverSeeds(Mean):
+    """The results of one recipe on several seeds. `mean` and `interval` are those of `accuracies`."""
+
     name: str
     accuracies: list[float]
+    """The test accuracy of each seed. A seed that diverged counts as chance."""
     validation: float
+    """The mean validation accuracy."""
     precision_limits: list[float | None]
+    """The precision limit of each seed."""
     diverged: int
+    """The number of seeds that diverged."""
     flops: int
+    """The FLOPs of one training. Where the seeds differ, this is the largest value."""
 
 
 class Candidate(OverSeeds):
+    """A trial or a baseline that `confirm` trained on fresh seeds."""
+
     difference: Difference | None
+    """The winner's test accuracy minus this candidate's, or None for the winner itself."""
     recipe: Tree
 
 
 class ControlTried(TypedDict):
+    """One training in the search for the best control."""
+
     name: str
     validation: float | None
+    """The validation accuracy, or None if the training diverged."""
 
 
 class Confirmation(TypedDict):
+    """The result of `confirm`."""
+
     sweep: str
     winner: int
+    """The number of the trial that did best on the fresh seeds."""
     trials: list[int]
+    """The numbers of the retrained trials, best first."""
     chosen_among: NotRequired[list[int]]
-    """The trials that were complete. Version 0.1 did not record them."""
+    """The numbers of all trials that were complete at the time. Version 0.1 did not record them."""
     seeds: list[int]
     candidates: list[Candidate]
+    """The retrained trials, best first, then the winner's control and the paper's schedule."""
     control_search: list[ControlTried]
     verdicts: list[str]
+    """The conclusions, as sentences."""
+
+
+# The results of `train`, `evaluate` and `sort`.
 
 
 class RuntimeIdentity(TypedDict):
+    """The settings outside the recipe that affect a training's numbers, and so are part of each window's key."""
+
     device: str
+    """The type of the device, such as `cpu` or `cuda`."""
     threads: int | None
+    """The number of torch's CPU threads, or None on a GPU."""
     compiled: bool
+    """Whether the training step runs under `torch.compile`."""
     torch: str
+    """The version of torch."""
 
 
 class Scored(TypedDict):
+    """A model's scores on the target."""
+
     metrics: Metrics
+    """The scores on the validation set."""
     test: Scores
+    """The scores on the test set."""
 
 
 class Trained(Scored):
+    """A finished training, with the scores after each of its windows."""
+
     name: str
     windows: list[TrainedWindow]
     runtime: RuntimeIdentity
 
 
 class TrainResult(Trained):
+    """The result of `train`."""
+
     model: str
+    """The path of the saved model."""
     needs_allow_factory: list[str]
-    """The commands that would run code from the saved model."""
+    """The commands that would run Python code from the saved model, and so need `--allow-factory`."""
     mlflow_run_id: str | None
     mlflow_model_uri: str | None
+    """The URI to pass to `mlflow.pyfunc.load_model`."""
 
 
 class EvaluateResult(Scored):
+    """The result of `evaluate`."""
+
     heatmap: str | None
+    """The path of the picture, if one was written."""
     maps: str | None
+    """The path of the `.npz` file with the picture's arrays, if one was written."""
 
 
 class SortResult(TypedDict):
+    """The result of `sort`: the path, the shape and the dtype of the array that was written."""
+
     output: str
     shape: list[int]
     dtype: str
 
 
+# The results of `report` and `compare`.
+
+
 class ReportResult(TypedDict):
+    """The result of `report`."""
+
     report: str
+    """The path of the report."""
     attached: bool
+    """Whether the report was also attached to the sweep's parent run in MLflow."""
     figures: list[str]
+    """The paths of the files that `--figures` wrote."""
 
 
 class Compared(Mean):
+    """One trial or training in a comparison. `mean` and `interval` are those of its validation accuracy."""
+
     name: str
     seeds: int
+    """The number of seeds behind the mean."""
     fresh: bool
+    """Whether those are the fresh seeds of `confirm`."""
     flops: int
     values: Tree
-    """Of the keys that differ."""
+    """This entry's value for each dotted key in which the compared recipes differ."""
 
 
 class CompareResult(TypedDict):
+    """The result of `compare`."""
+
     entries: list[Compared]
     ranking: list[str] | None
-    """None where the tasks differ."""
+    """The names of the entries, best first. None if their tasks differ, since their scores are then not comparable."""
     task_keys: list[str]
+    """The dotted keys in which the tasks differ."""
     plot: str
+    """The path of the plot."""
+
+
+# The results of `init`, `clean` and `ui`.
 
 
 class InitResult(TypedDict):
+    """The result of `init`."""
+
     copied: list[str]
+    """The paths of the files that were written."""
     kept: list[str]
+    """The paths of the files that already existed, and were left as they were."""
 
 
 class CleanResult(TypedDict):
+    """The result of `clean`."""
+
     deleted_sweep: str | None
+    """The name of the sweep that `--sweep` deleted."""
     windows_freed: int
     windows_kept: int
     bytes_freed: int
     unreadable: dict[str, str]
+    """The error message of each sweep that cannot be loaded. Any window that such a sweep may need is kept."""
 
 
 class UiResult(TypedDict):
+    """The addresses that `ui` prints."""
+
     url: str
     sweep: str | None
+    """The name of the sweep to which the links lead."""
     links: dict[str, str]
+    """The URL of each of the sweep's pages in MLflow, by the page's name."""
     serving: bool
+    """Whether the command serves the UI itself. It does not if the sweep is logged to a tracking server."""
     port: NotRequired[int]
+    """Present if `serving` is true."""
+
+
+# The result of `doctor`.
 
 
 class Gpu(TypedDict):
+    """One GPU that torch can use."""
+
     name: str
     memory: int
+    """The total memory in bytes."""
 
 
 class Machine(TypedDict):
-    """What a node's own probe found."""
+    """The hardware and software of one Ray node, as a probe that ran on that node saw them."""
 
     host: str
     cores: int
+    """The number of cores that a process may use, within its CPU affinity and its cgroup's quota."""
     memory: int
+    """The total memory in bytes."""
     gpus: list[Gpu]
     fault: str | None
-    """Why torch cannot use the GPUs that it counts."""
+    """The reason why torch cannot use the GPUs that it detects, if there is such a problem."""
     versions: dict[str, str]
+    """The versions that must be equal on all nodes."""
 
 
 class Placed(TypedDict):
+    """The resources that `tune` would give to each trial of one model."""
+
     model: str
+    """Either `small` or `paper`."""
     device: str
     cpus: float
     gpus: float
+    """A fraction means that several trials share a GPU."""
     slots: int
+    """The number of such trials that the cluster can run at once."""
 
 
 class Check(TypedDict):
+    """The outcome of one of the checks of `doctor`."""
+
     name: str
     ok: bool
     finding: str
+    """What the check measured, or why it failed."""
 
 
 class StepTime(TypedDict):
+    """The measured time of one training step."""
+
     model: str
+    """Either `small` or `paper`."""
     eager_seconds: float
     captured_seconds: float | None
+    """The time when the step is replayed as a CUDA graph, or None where no graph is used."""
 
 
 class DoctorResult(TypedDict):
+    """The result of `doctor`."""
+
     ok: bool
+    """Whether every check passed."""
     device: str | None
+    """The device on which training was checked, or None if it cannot be used."""
     versions: dict[str, str]
     machines: list[Machine]
     placements: list[Placed]
     checks: list[Check]
     steps: list[StepTime]
+    """Empty unless every check passed."""
+
+
+# The result of `reproduce`.
 
 
 class LambdaRow(Lambda):
+    """The test accuracies of one architecture on one window."""
+
     body: str
+    """Either `transformer` or `cnn`."""
     alone: float
+    """The accuracy of a model that was trained on this window alone."""
     after_curriculum: float
+    """The accuracy of the model that was trained on the whole curriculum."""
     published: float | None
+    """The paper's value for `alone`, or None if the experiment is not comparable with the paper's."""
 
 
 class RateTried(TypedDict):
+    """One learning rate that was tried for a schedule, with the validation accuracy that it gave."""
+
     lr: float
     validation: float
 
 
 class ScheduleRow(OverSeeds):
+    """The results of one kind of schedule at one budget of steps."""
+
     schedule: str
     steps: int
     lr: float
+    """The learning rate that was chosen from `rate_search`."""
     rate_search: list[RateTried]
     recipe: Tree
 
 
 class Findings(TypedDict):
+    """The results of the paper's experiments, and of the comparisons that sortsweep adds to them."""
+
     scale: str
+    """Either `cpu` or `paper`."""
     recipe: Tree
+    """The recipe of which each experiment is a variation."""
     by_lambda: list[LambdaRow]
     tests: dict[str, dict[str, list[TestScores]]]
+    """The scores behind `by_lambda`: under `alone` or `after_curriculum`, then by body, with one entry for each λ."""
     reference: Scored
+    """The model that was trained on the target alone, with the RMSE loss."""
     curriculum: dict[str, Metrics]
+    """The metrics at the end of the curriculum, by body."""
     ablation: list[OverSeeds]
+    """The results with and without the curriculum, for each of the two losses."""
     schedules: list[ScheduleRow]
     effects: dict[str, Difference]
+    """The paired differences in test accuracy, by a description of what is compared."""
     verdicts: list[str]
+    """The same differences, as sentences."""
 
 
 class ReproduceResult(Findings):
+    """The result of `reproduce`."""
+
     figures: dict[str, str]
+    """The path of each figure, by the figure's name."""
+
+
+# Functions for reading results.
 
 
 def in_ranking_order(status: Status) -> list[TrialSummary]:
-    """The complete trials, best first, then the others by number."""
-    place = {number: index for index, number in enumerate(status["ranking"])}
-    return sorted(status["trials"], key=lambda trial: (place.get(trial["number"], len(place)), trial["number"]))
+    """Return a sweep's trials: first the complete ones, best first, and then the others by number."""
+    ranks = {number: rank for rank, number in enumerate(status["ranking"])}
+    unranked = len(ranks)
+    return sorted(status["trials"], key=lambda trial: (ranks.get(trial["number"], unranked), trial["number"]))
 
 
-def believed(trial: TrialSummary | BestResult) -> tuple[Mapping[str, Any], str]:
-    """Its best known metrics, and what they rest on."""
-    if trial["fresh"]:
-        return trial["fresh"]["metrics"], f"{trial['fresh']['seeds']} fresh"
-    return trial["metrics"], str(sum(seed["metrics"]["accuracy"] is not None for seed in trial["seeds"]))
+def best_known_metrics(trial: TrialSummary | BestResult) -> tuple[Mapping[str, Any], str]:
+    """Return a trial's most reliable metrics, and a label with the number of seeds behind them.
+
+    For a trial that `confirm` has retrained, these are the metrics on the fresh seeds, with a label such as "5 fresh".
+    For any other trial they are the search's metrics, with a label such as "2".
+    """
+    fresh = trial["fresh"]
+    if fresh:
+        return fresh["metrics"], f"{fresh['seeds']} fresh"
+    scored_seeds = [seed for seed in trial["seeds"] if seed["metrics"]["accuracy"] is not None]
+    return trial["metrics"], str(len(scored_seeds))
 
 
-def own_metrics(metrics: Mapping[str, Any]) -> list[str]:
-    """The names of those that a user's task adds."""
+def task_metric_names(metrics: Mapping[str, Any]) -> list[str]:
+    """Return the names of the metrics that a user's task adds to those of `Metrics`."""
     return [name for name in metrics if name not in Metrics.__annotations__]
+
+
+# These two names have been released, so they remain as aliases for code that imports them.
+believed = best_known_metrics
+own_metrics = task_metric_names
