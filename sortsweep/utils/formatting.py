@@ -1,4 +1,4 @@
-"""Values as people read them."""
+"""Formatting values for messages, tables and reports."""
 
 import json
 import shlex
@@ -8,48 +8,75 @@ from typing import Any
 
 from sortsweep.utils.folders import DEFAULT_RUNS, StrPath
 
+_SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
+
 
 def format_value(value: Any) -> str:
+    """Format a recipe's value as inline YAML, with floats rounded to three significant digits."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, float):
         return f"{value:.3g}"
     if isinstance(value, list):
-        return f"[{', '.join(map(format_value, value))}]"
+        return "[" + ", ".join(format_value(item) for item in value) + "]"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {format_value(item)}" for key, item in value.items()) + "}"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value)
 
 
 def format_params(params: Mapping[str, Any]) -> str:
-    return " ".join(f"{key.partition('.')[2] or key}={format_value(value)}" for key, value in params.items())
+    """Format a trial's searched values without the section of each key, as in `lr=0.01 windows=3`."""
+    pairs = []
+    for key, value in params.items():
+        short_key = key.partition(".")[2] or key
+        pairs.append(f"{short_key}={format_value(value)}")
+    return " ".join(pairs)
 
 
 def format_precision_limit(metrics: Mapping[str, Any]) -> str:
-    """The precision limit; at the end of the map's axis, the true one may be finer."""
+    """Format the precision limit. A limit at the end of the map's axis gets a `≤`, since the true one may be finer."""
     limit = metrics.get("precision_limit")
-    return "none" if limit is None else f"{'≤' if metrics.get('precision_saturated') else ''}{limit:.1e}"
+    if limit is None:
+        return "none"
+    prefix = "≤" if metrics.get("precision_saturated") else ""
+    return f"{prefix}{limit:.1e}"
 
 
 def format_duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:.1f} {unit}"
+    """Format a duration in the largest unit of which it has at least one and a half."""
+    for unit, unit_seconds in _SECONDS_PER_UNIT.items():
+        if seconds >= 1.5 * unit_seconds:
+            return f"{seconds / unit_seconds:.1f} {unit}"
     return f"{seconds:.0f} s"
 
 
 def format_interval(interval: Sequence[float] | None) -> str:
-    return "needs two seeds" if interval is None else f"{interval[0]:.4f} to {interval[1]:.4f}"
+    """Format a confidence interval over seeds, which is None if there was only one seed."""
+    if interval is None:
+        return "needs two seeds"
+    return f"{interval[0]:.4f} to {interval[1]:.4f}"
 
 
 def format_range_edge(edge: Mapping[str, Any]) -> str:
+    """Format a `results.Edge` as advice to widen the range."""
+    # Without its quotes, the JSON reads like the inline YAML of a search space.
     wider = json.dumps(edge["wider"]).replace('"', "")
     return f"The best trials have {edge['key']} at the {edge['end']} end of its range. Try {wider}"
 
 
 def format_path(path: StrPath) -> str:
-    return str(Path(path).relative_to(Path.cwd()) if Path(path).is_relative_to(Path.cwd()) else path)
+    """Format a path relative to the working directory if it lies within it, and otherwise as given."""
+    working_directory = Path.cwd()
+    if Path(path).is_relative_to(working_directory):
+        return str(Path(path).relative_to(working_directory))
+    return str(path)
 
 
 def format_command(*words: object, runs: StrPath = DEFAULT_RUNS) -> str:
-    """Quoted, so that it runs as printed."""
-    where = [] if Path(runs) == Path(DEFAULT_RUNS) else ["--runs", runs]
-    return shlex.join(map(str, ["sortsweep", *words, *where]))
+    """Format a sortsweep command, quoted so that it can be pasted into a shell. A default `--runs` is left out."""
+    arguments = ["sortsweep", *words]
+    if Path(runs) != Path(DEFAULT_RUNS):
+        arguments += ["--runs", runs]
+    return shlex.join(str(argument) for argument in arguments)

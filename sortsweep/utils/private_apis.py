@@ -1,10 +1,15 @@
-"""Every use of a private name of Ray or MLflow. `tests/test_internals.py` names the one that an upgrade moves."""
+"""Every use of a private name of Ray or MLflow.
+
+An upgrade of either library may move these names, so they are all listed in `NAMES`, and
+`tests/utils/test_private_apis.py` says which one has moved. The libraries are imported only when a name is used.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from sortsweep.errors import without_password
@@ -17,76 +22,97 @@ NAMES = {
     "mlflow.store.db.utils": ["_get_latest_schema_revision", "_upgrade_db"],
     "mlflow.store.tracking.sqlalchemy_store": ["SqlAlchemyStore", "SqlAlchemyStore._engine_map"],
 }
+"""The private names that sortsweep uses, by the module that defines them."""
 
 
-def _home(name: str) -> Any:
-    return import_module(next(module for module, names in NAMES.items() if name in names))
+def _module_of(name: str) -> ModuleType:
+    """Import the module under which `NAMES` lists the name."""
+    module_name = next(module for module, names in NAMES.items() if name in names)
+    return import_module(module_name)
 
 
-def _get(name: str) -> Any:
-    return attrgetter(name)(_home(name))
+def _lookup(name: str) -> Any:
+    return attrgetter(name)(_module_of(name))
 
 
 @contextmanager
-def _replaced(name: str, value: object) -> Iterator[None]:
-    before = _get(name)
-    setattr(_home(name), name, value)
+def _patched(name: str, value: object) -> Iterator[None]:
+    """Give a private name another value during the block."""
+    module = _module_of(name)
+    original = getattr(module, name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        setattr(_home(name), name, before)
+        setattr(module, name, original)
 
 
 @contextmanager
 def ray_leaves_sigterm() -> Iterator[None]:
-    """Ray would set two handlers: one raises SystemExit, which can deadlock an import; the other aborts 3 s later."""
+    """Keep `ray.init` from installing its two SIGTERM handlers, so that sortsweep can save its trials first.
+
+    One of Ray's handlers raises SystemExit, which can deadlock an import. The other aborts the process 3 s later.
+    """
     with (
-        _replaced("set_sigterm_handler", lambda sigterm_handler: None),
-        _replaced("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        _patched("set_sigterm_handler", lambda sigterm_handler: None),
+        _patched("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
     ):
         yield
 
 
 def ray_sees_no_password() -> AbstractContextManager[None]:
-    """Ray keeps the driver's command line in its logs and its dashboard."""
-    command = without_password(_get("get_entrypoint_name")())
-    return _replaced("get_entrypoint_name", lambda: command)
+    """Hide any password in the driver's command line from Ray, which shows that line in its logs and its dashboard."""
+    command_line = without_password(_lookup("get_entrypoint_name")())
+    return _patched("get_entrypoint_name", lambda: command_line)
 
 
 @contextmanager
 def ray_on_loopback() -> Iterator[None]:
-    """With the token that the environment holds now. Ray fixed both on import, which may be long ago."""
-    tokens = _get("AuthenticationTokenLoader").instance()
-    tokens.reset_cache()
+    """Make Ray listen on the loopback address only, and use the authentication token of the current environment.
+
+    Setting environment variables is not enough. Ray keeps both settings from when it first read them, and the caller
+    may have imported Ray long before.
+    """
+    token_loader = _lookup("AuthenticationTokenLoader").instance()
+    token_loader.reset_cache()
     try:
-        with _replaced("ENABLE_RAY_CLUSTER", False):
+        with _patched("ENABLE_RAY_CLUSTER", False):
             yield
     finally:
-        tokens.reset_cache()
+        token_loader.reset_cache()
 
 
 def ray_init_options(scratch: Path) -> dict[str, Any]:
+    """Return the private options of `ray.init` for a local cluster that keeps its temporary files in `scratch`."""
     return {"_node_ip_address": "127.0.0.1", "_temp_dir": str(scratch)}
 
 
 def forget_artifact_folders() -> None:
-    """MLflow remembers each run's artifact folder by the run's id, which a copy of the runs folder shares."""
-    _get("_artifact_repos_cache").clear()
+    """Clear MLflow's cache of each run's artifact folder.
+
+    The cache is keyed by run id. A copy of a runs folder has the same ids, so MLflow would use the original's folders.
+    """
+    _lookup("_artifact_repos_cache").clear()
 
 
 def reconnect(uri: str) -> None:
-    """MLflow keeps its connections, which go on reading a database that has been replaced."""
-    if engine := _get("SqlAlchemyStore._engine_map").get(uri):
+    """Close MLflow's cached connections to a database, which would keep reading a file that has been replaced."""
+    engine = _lookup("SqlAlchemyStore._engine_map").get(uri)
+    if engine:
         engine.dispose()
 
 
 def create_mlflow_schema(uri: str, artifacts: str) -> None:
-    _get("SqlAlchemyStore")(uri, artifacts).engine.dispose()
+    """Create MLflow's tables in a new database, and close the connection. `artifacts` is the artifact root's URI."""
+    store = _lookup("SqlAlchemyStore")(uri, artifacts)
+    store.engine.dispose()
 
 
 def mlflow_schema_revision() -> str:
-    return str(_get("_get_latest_schema_revision")())
+    """Return the revision of the database schema that the installed MLflow expects."""
+    return str(_lookup("_get_latest_schema_revision")())
 
 
 def upgrade_mlflow_schema(engine: Any) -> None:
-    _get("_upgrade_db")(engine)
+    """Migrate the database behind an SQLAlchemy engine to that revision, as `mlflow db upgrade` does."""
+    _lookup("_upgrade_db")(engine)

@@ -1,12 +1,13 @@
-"""What sortsweep takes from other packages."""
+"""sortsweep declares the packages that it imports, and uses their private names in one module only."""
 
 import ast
 import importlib
 import importlib.metadata
+import inspect
 import re
 import sys
 import tomllib
-from functools import reduce
+from operator import attrgetter
 
 import pytest
 from support import ROOT
@@ -15,47 +16,69 @@ from sortsweep.utils import private_apis
 
 SOURCES = {path: ast.parse(path.read_bytes()) for path in (ROOT / "sortsweep").rglob("*.py")}
 DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+PRIVATE_NAMES = [(module, name) for module, names in private_apis.NAMES.items() for name in names]
 
 
-def imported(tree):
-    for node in ast.walk(tree):
+def source_nodes():
+    """Yield every syntax node of the package."""
+    for tree in SOURCES.values():
+        yield from ast.walk(tree)
+
+
+def imported_names():
+    """Yield the dotted name of everything that the package imports."""
+    for node in source_nodes():
         if isinstance(node, ast.Import | ast.ImportFrom):
-            yield from (".".join(filter(None, [getattr(node, "module", None), name.name])) for name in node.names)
+            module = getattr(node, "module", None)
+            for alias in node.names:
+                yield f"{module}.{alias.name}" if module else alias.name
 
 
-@pytest.mark.parametrize(("module", "name"), [(m, name) for m, names in private_apis.NAMES.items() for name in names])
+@pytest.mark.parametrize(("module", "name"), PRIVATE_NAMES)
 def test_each_private_name_is_still_there(module, name):
-    assert (
-        reduce(lambda owner, part: getattr(owner, part, ...), name.split("."), importlib.import_module(module)) != ...
-    )
+    owner_name, _, attribute = name.rpartition(".")
+    owner = importlib.import_module(module)
+    if owner_name:
+        owner = attrgetter(owner_name)(owner)
+    assert hasattr(owner, attribute)
 
 
 def test_ray_still_takes_its_private_options(tmp_path):
-    import inspect
-
     import ray
 
-    assert [name for name in private_apis.ray_init_options(tmp_path) if name not in inspect.getsource(ray.init)] == []
+    source = inspect.getsource(ray.init)
+    missing = [name for name in private_apis.ray_init_options(tmp_path) if name not in source]
+    assert missing == []
 
 
 def test_no_other_module_uses_a_private_name():
-    found = {name for tree in SOURCES.values() for name in imported(tree) if re.search(r"\._[a-z]", name)}
-    for node in (node for tree in SOURCES.values() for node in ast.walk(tree)):
+    private_names = {name for name in imported_names() if re.search(r"\._[a-z]", name)}
+    for node in source_nodes():
         if isinstance(node, ast.Attribute) and re.match(r"_[a-z]", node.attr):
-            found.add(ast.unparse(node))
+            private_names.add(ast.unparse(node))
         elif isinstance(node, ast.keyword) and re.match(r"_[a-z]", node.arg or ""):
-            found.add(node.arg)
-    foreign = {name for name in found if not name.startswith(("self.", "super()."))}
-    assert foreign == {"torch._dynamo", "os._exit"}
+            private_names.add(node.arg)
+    outside_their_class = {name for name in private_names if not name.startswith(("self.", "super()."))}
+    assert outside_their_class == {"torch._dynamo", "os._exit"}
 
 
 def test_what_is_imported_is_declared_at_the_tested_version():
-    pins = dict(re.fullmatch(r"([\w.]+)(?:\[\w+\])?==(\d+\.\d+\.)\*", line).groups() for line in DEPENDENCIES)
-    packages = {name.partition(".")[0] for tree in SOURCES.values() for name in imported(tree)}
-    names = {"PIL": "pillow", "ruamel": "ruamel.yaml"}
-    assert {names.get(name, name) for name in packages - {*sys.stdlib_module_names, "sortsweep"}} <= set(pins)
-    assert [name for name, pin in pins.items() if not importlib.metadata.version(name).startswith(pin)] == []
+    pins = {}
+    for requirement in DEPENDENCIES:
+        # `ray[tune]==2.61.*` gives the name `ray` and the prefix `2.61.`.
+        name, version_prefix = re.fullmatch(r"([\w.]+)(?:\[\w+\])?==(\d+\.\d+\.)\*", requirement).groups()
+        pins[name] = version_prefix
+
+    packages = {name.partition(".")[0] for name in imported_names()}
+    third_party = packages - {*sys.stdlib_module_names, "sortsweep"}
+    distribution_names = {"PIL": "pillow", "ruamel": "ruamel.yaml"}
+    assert {distribution_names.get(package, package) for package in third_party} <= set(pins)
+
+    at_another_version = [name for name, pin in pins.items() if not importlib.metadata.version(name).startswith(pin)]
+    assert at_another_version == []
 
 
 def test_no_module_has_a_standard_modules_name():
-    assert {name for path in SOURCES for name in (path.stem, path.parent.name)} & sys.stdlib_module_names == set()
+    module_names = {path.stem for path in SOURCES}
+    package_names = {path.parent.name for path in SOURCES}
+    assert (module_names | package_names) & sys.stdlib_module_names == set()

@@ -1,3 +1,5 @@
+"""Calling sortsweep from Python leaves the caller's process as it was."""
+
 import subprocess
 import sys
 
@@ -27,7 +29,8 @@ assert state() == before
 
 
 def test_calls_from_python_leave_the_process_as_it_was(runs):
+    # The program uses the default runs folder, `./runs`.
     runs.rename(runs.with_name("runs"))
     command = [sys.executable, "-c", PROGRAM]
-    done = subprocess.run(command, cwd=runs.parent, capture_output=True, text=True, timeout=400, check=False)
-    assert done.returncode == 0, done.stderr
+    process = subprocess.run(command, cwd=runs.parent, capture_output=True, text=True, timeout=400, check=False)
+    assert process.returncode == 0, process.stderr
