@@ -1,4 +1,8 @@
-"""Saved models: safetensors with the recipe in their metadata. Nothing is unpickled."""
+"""Saving a trained model, loading it again, and predicting with it.
+
+A saved model is a safetensors file whose metadata holds the recipe and a checksum. Nothing is unpickled, and code that
+the recipe contains runs only if the caller allows it.
+"""
 
 import hashlib
 import json
@@ -14,56 +18,79 @@ from torch import Tensor, nn
 
 from sortsweep.config import checks, file_refs
 from sortsweep.config.embed_sources import MODEL_FILE
-from sortsweep.config.schema import Recipe
+from sortsweep.config.schema import Model, Recipe
 from sortsweep.errors import BadInput, describe
 from sortsweep.models.network import build_model
-from sortsweep.tasks.scoring import batch_size
+from sortsweep.tasks.scoring import prediction_batch_size
 from sortsweep.utils import files
 
 Weights = dict[str, Tensor]
 
+_MIN_LENGTH = 2
+_MAX_LENGTH = 4096
+
 
 class SavedModel(nn.Module):
-    """A trained network in evaluation mode, with its `recipe`."""
+    """A trained network in evaluation mode, with the recipe that it was trained from.
+
+    Call it on a tensor like any module, or use `predict` for a NumPy array. Both take a batch (b, n, d) or a single
+    sequence (n, d).
+    """
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.recipe = network, recipe
+        self.network = network
+        self.recipe = recipe
+        # If both the model and the task are the user's, the inputs may have any shape and dtype.
         self.takes_vectors = not (recipe.model.factory and recipe.task.factory)
-        """Otherwise its inputs may be anything."""
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs[None])[0] if inputs.ndim == 2 and self.takes_vectors else self.network(inputs)
+        if inputs.ndim == 2 and self.takes_vectors:
+            return self.network(inputs[None])[0]  # (n, d)
+        return self.network(inputs)  # (b, n, d)
 
     def for_length(self, length: int) -> "SavedModel":
-        """The same weights for sequences of another length, if none of them depends on it."""
-        task, weight = self.recipe.task, next(self.parameters())
+        """Return a model with the same weights for sequences of another length.
+
+        Raises BadInput if the shape of any weight depends on the length, as in the `pointer` head.
+        """
+        task = self.recipe.task
+        weight = next(self.parameters())
         if length == task.length:
             return self
-        recipe = self.recipe.model_copy(update={"task": task.model_copy(update={"length": length})})
+        resized_task = task.model_copy(update={"length": length})
+        recipe = self.recipe.model_copy(update={"task": resized_task})
         try:
-            if not 2 <= length <= 4096:
-                raise ValueError("lengths run from 2 to 4096")
-            network = _fitted(build_model(recipe), self.network.state_dict()).to(weight.device, weight.dtype).eval()
+            if not _MIN_LENGTH <= length <= _MAX_LENGTH:
+                raise ValueError(f"the length must be from {_MIN_LENGTH} to {_MAX_LENGTH}")
+            network = build_model(recipe)
+            _load_weights(network, self.network.state_dict())
+            network = network.to(weight.device, weight.dtype).eval()
             if self.takes_vectors:
+                # A user's model may assume a length in its forward pass, which only running it can show.
                 network(weight.new_zeros(1, length, task.dim))
         except Exception as error:
-            cause = f"this model was built for sequences of {task.length}, and cannot take {length}"
-            raise BadInput(f"{cause} ({describe(error)})") from error
+            raise BadInput(
+                f"this model was built for sequences of {task.length}, and cannot take {length} ({describe(error)})"
+            ) from error
         return SavedModel(network, recipe)
 
     def for_array(self, array: np.ndarray, name: object) -> "SavedModel":
-        n, d = self.recipe.task.length, self.recipe.task.dim
+        """Check an array's dtype and shape, and return a model for its length. Error messages call it `name`."""
+        n = self.recipe.task.length
+        d = self.recipe.task.dim
         if array.dtype.kind not in "fiu":
             raise BadInput(f"{name} holds {array.dtype} values, not real numbers")
-        if array.ndim in (2, 3) and array.shape[-1] == d and (self.takes_vectors or array.ndim == 3):
+        sequence_ndims = (2, 3) if self.takes_vectors else (3,)
+        if array.ndim in sequence_ndims and array.shape[-1] == d:
             return self.for_length(array.shape[-2])
-        if self.takes_vectors or not array.ndim:
+        if self.takes_vectors or array.ndim == 0:
             raise BadInput(f"{name} has the shape {array.shape}, but this model sorts (b, {n}, {d}) or ({n}, {d})")
         return self
 
     def is_single(self, array: np.ndarray) -> bool:
+        """Return whether the array is one sequence without a batch dimension."""
         task = self.recipe.task
         return array.ndim == 2 and (self.takes_vectors or array.shape == (task.length, task.dim))
 
@@ -71,106 +98,173 @@ class SavedModel(nn.Module):
     def predict(
         self, array: np.ndarray, name: object = "the array", first: int = 0, warn: Callable[[str], None] = warnings.warn
     ) -> np.ndarray:
-        """For a (b, n, d) or (n, d) array. A message calls it `name`, and counts its sequences from `first`."""
+        """Return the model's prediction for an array of shape (b, n, d) or (n, d).
+
+        Args:
+            array: The sequences. Their length may differ from the training's if no weight depends on it.
+            name: What to call the array in messages.
+            first: The index that messages give to the first sequence, for an array that is part of a larger one.
+            warn: The function that receives a warning if the values have to be rounded to the model's dtype.
+        """
         array = np.asarray(array)
-        model, given = self.for_array(array, name), array[None] if self.is_single(array) else array
-        with np.errstate(over="ignore"):
-            dtype = self.recipe.task.dtype if self.takes_vectors or array.dtype.kind == "f" else np.int64
-            inputs = given.astype(dtype, order="C")
-        if not (finite := np.isfinite(inputs)).all():
-            k, *inner = place = np.argwhere(~finite)[0]
-            found = "NaN" if np.isnan(inputs[tuple(place)]) else f"a value too large for {inputs.dtype}"
-            within = ", vector {}, component {}".format(*inner) if len(inner) == 2 else ""
-            raise BadInput(f"{name} holds {found} in sequence {first + k}{within}")
-        if given.dtype.itemsize >= inputs.dtype.itemsize and (inputs != given).any():
+        model = self.for_array(array, name)
+        is_single = self.is_single(array)
+        sequences = array[None] if is_single else array
+
+        inputs = self._to_input_dtype(sequences)
+        _require_finite(inputs, name, first)
+        if sequences.dtype.itemsize >= inputs.dtype.itemsize and (inputs != sequences).any():
             warn(
-                f"{name} is {given.dtype} and the model {inputs.dtype}, so values are rounded to 7 digits, and vectors "
-                "that differ by less cannot be told apart. For those, train with task.dtype: float64"
+                f"{name} is {sequences.dtype} and the model {inputs.dtype}, so values are rounded to 7 digits, and "
+                "vectors that differ by less cannot be told apart. For those, train with task.dtype: float64"
             )
-        if not len(inputs):
+        if len(inputs) == 0:
             return inputs
+
         device = next(self.parameters()).device
-        batches = torch.from_numpy(inputs).split(batch_size(model.recipe, device))
-        outputs = torch.cat([model.network(batch.to(device)).cpu() for batch in batches]).numpy()
-        return outputs[0] if self.is_single(array) else outputs
+        batches = torch.from_numpy(inputs).split(prediction_batch_size(model.recipe, device))
+        predictions = [model.network(batch.to(device)).cpu() for batch in batches]
+        outputs = torch.cat(predictions).numpy()
+        return outputs[0] if is_single else outputs
+
+    def _to_input_dtype(self, array: np.ndarray) -> np.ndarray:
+        """Copy an array to the task's dtype. Integers stay integers if the inputs may be something like token ids."""
+        dtype = self.recipe.task.dtype if self.takes_vectors or array.dtype.kind == "f" else np.int64
+        # A value that overflows becomes infinite, which `_require_finite` reports with its position.
+        with np.errstate(over="ignore"):
+            return array.astype(dtype, order="C")
 
 
-def _checksum(weights: Weights, recipe: str) -> str:
-    found = hashlib.sha256(recipe.encode())
-    for name, tensor in sorted(weights.items()):
-        found.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        found.update(tensor.flatten().view(torch.uint8).numpy().tobytes() if tensor.numel() else b"")
-    return found.hexdigest()
+def _require_finite(inputs: np.ndarray, name: object, first_index: int) -> None:
+    """Raise BadInput with the position of the first value that is NaN or infinite."""
+    is_finite = np.isfinite(inputs)
+    if is_finite.all():
+        return
+    index = tuple(np.argwhere(~is_finite)[0])
+    problem = "NaN" if np.isnan(inputs[index]) else f"a value too large for {inputs.dtype}"
+    position = f"sequence {first_index + index[0]}"
+    if len(index) == 3:
+        position += f", vector {index[1]}, component {index[2]}"
+    raise BadInput(f"{name} holds {problem} in {position}")
 
 
 def save_model(path: Path, model: nn.Module, recipe: Recipe) -> None:
+    """Write the model's weights and its recipe to a safetensors file."""
+    # safetensors refuses tensors that share memory or are not contiguous.
     weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-    text = json.dumps(recipe.to_dict())
-    metadata = {"sortsweep_format": str(files.FORMAT), "recipe": text, "sha256": _checksum(weights, text)}
+    recipe_json = json.dumps(recipe.to_dict())
+    metadata = {
+        "sortsweep_format": str(files.FORMAT),
+        "recipe": recipe_json,
+        "sha256": _checksum(weights, recipe_json),
+    }
     files.write(path, safetensors.torch.save(weights, metadata))
 
 
-def _read(path: Path) -> tuple[Weights, Recipe]:
+def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
+    """Load a saved model on the CPU, from its file or from the folder of its training.
+
+    A model from `model.factory` is built by running code from the file, which needs `allow_factory`.
+    """
+    path = model_file(path)
+    if not path.is_file():
+        raise BadInput(f"there is no model at {path}. `sortsweep train` prints where it saves one")
+    weights, recipe = _read_file(path)
+    conflicts = checks.conflicts(recipe)
+    if conflicts:
+        raise BadInput(f"{path} holds a recipe that cannot be built: {conflicts[0]}")
+    require_trust(path, recipe.model.factory, allow_factory)
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        files.require_format(int(metadata.pop("sortsweep_format")), path)
-        text = metadata.pop("recipe")
-        if metadata and metadata.get("sha256") != _checksum(weights, text):  # 0.1 wrote none
-            raise ValueError("its checksum fails")
-        recipe = Recipe.model_validate_json(text)
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
-        way_on = "Restore it from a copy, or run its `sortsweep train` again"
-        raise BadInput(f"{path} is damaged, or is not a sortsweep model ({describe(error)}). {way_on}") from error
-    return weights, recipe
-
-
-def _fitted(network: nn.Module, weights: Weights) -> nn.Module:
-    ours, theirs = ({name: tuple(w.shape) for name, w in side.items()} for side in (network.state_dict(), weights))
-    if name := next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), None):
-        raise ValueError(f"the weight {name} is {theirs.get(name, 'missing')}, and would be {ours.get(name, 'unused')}")
-    network.load_state_dict(weights)
-    return network
+        network = build_model(recipe)
+        _load_weights(network, weights)
+        return SavedModel(network, recipe)
+    except ValueError as error:
+        raise BadInput(f"the weights in {path} do not fit its recipe: {error}") from error
 
 
 def initial_model(recipe: Recipe) -> nn.Module:
-    """Untrained, or with the weights of `model.init`, whose own code is never run."""
-    network, file = build_model(recipe), file_refs.referenced_files(recipe).get("model.init")
-    if file is None:
+    """Build the model from which a training starts: an untrained one, or one with the weights of `model.init`.
+
+    Only the weights are taken from the `model.init` file. Any code in its recipe is never run.
+    """
+    network = build_model(recipe)
+    init_file = file_refs.referenced_files(recipe).get("model.init")
+    if init_file is None:
         return network
-    weights, earlier = _read(file_refs.locate(file, "model.init"))
+    weights, saved_recipe = _read_file(file_refs.locate(init_file, "model.init"))
     try:
-        # The number of heads and the place of the norms show in no weight's shape.
-        for key in () if recipe.model.factory or recipe.model.body == "cnn" else ("heads", "norm"):
-            if (theirs := getattr(earlier.model, key)) != getattr(recipe.model, key):
-                raise ValueError(f"its model.{key} is {theirs}")
-        return _fitted(network, weights)
+        _require_same_transformer_settings(saved_recipe.model, recipe.model)
+        _load_weights(network, weights)
     except ValueError as error:
-        raise BadInput(f"model.init: {file.path} does not fit this model: {error}. Give the same model keys") from None
+        raise BadInput(
+            f"model.init: {init_file.path} does not fit this model: {error}. "
+            "Use the `model` keys that it was trained with"
+        ) from None
+    return network
+
+
+def model_file(path: Path) -> Path:
+    """Return the path of a model's file, given either that file or the folder of its training."""
+    return path / MODEL_FILE if path.is_dir() else path
 
 
 def require_trust(path: object, code: str | None, allow_factory: bool) -> None:
+    """Raise BadInput if the saved model at `path` needs to run the factory `code`, and the user has not allowed it."""
     if code and not allow_factory:
         raise BadInput(
-            f"{path} needs the Python code in it, {code}. "
+            f"{path} needs to run the Python code that it contains, {code}. "
             "If you trust it, pass --allow-factory (in Python, allow_factory=True)"
         )
 
 
-def model_file(path: Path) -> Path:
-    """`path` is a model's file or the folder of its training."""
-    return path / MODEL_FILE if path.is_dir() else path
+def _checksum(weights: Weights, recipe_json: str) -> str:
+    """Hash the recipe, and the name, dtype, shape and bytes of every weight."""
+    checksum = hashlib.sha256(recipe_json.encode())
+    for name, tensor in sorted(weights.items()):
+        checksum.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        if tensor.numel() > 0:
+            checksum.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return checksum.hexdigest()
 
 
-def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
-    if not (path := model_file(path)).is_file():
-        raise BadInput(f"there is no model at {path}. `sortsweep train` prints where it saves one")
-    weights, recipe = _read(path)
-    if problems := checks.conflicts(recipe):
-        raise BadInput(f"{path} holds a recipe that cannot be built: {problems[0]}")
-    require_trust(path, recipe.model.factory, allow_factory)
+def _read_file(path: Path) -> tuple[Weights, Recipe]:
+    """Read and verify the weights and the recipe in a model's file, without building the model."""
     try:
-        return SavedModel(_fitted(build_model(recipe), weights), recipe)
-    except ValueError as error:
-        raise BadInput(f"the weights in {path} do not fit its recipe: {error}") from error
+        with safetensors.safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (the file is not a dict)
+        files.require_format(int(metadata.pop("sortsweep_format")), path)
+        recipe_json = metadata.pop("recipe")
+        # Version 0.1 wrote only those two entries. Any further entry means that there must be a checksum, so damage to
+        # the name `sha256` cannot switch the check off.
+        if metadata and metadata.get("sha256") != _checksum(weights, recipe_json):
+            raise ValueError("its checksum does not match")
+        recipe = Recipe.model_validate_json(recipe_json)
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise BadInput(
+            f"{path} is damaged, or is not a sortsweep model ({describe(error)}). "
+            "Restore it from a copy, or run its `sortsweep train` again"
+        ) from error
+    return weights, recipe
+
+
+def _load_weights(network: nn.Module, weights: Weights) -> None:
+    """Load weights into a network, or raise a ValueError that names the first weight that does not fit."""
+    needed_shapes = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    saved_shapes = {name: tuple(tensor.shape) for name, tensor in weights.items()}
+    for name in needed_shapes | saved_shapes:
+        saved = saved_shapes.get(name, "missing")
+        needed = needed_shapes.get(name, "unused")
+        if saved != needed:
+            raise ValueError(f"the weight {name} is {saved}, and would be {needed}")
+    network.load_state_dict(weights)
+
+
+def _require_same_transformer_settings(saved: Model, wanted: Model) -> None:
+    """Compare the number of heads and the place of the norms, since the shape of no weight shows them."""
+    if wanted.factory or wanted.body == "cnn":
+        return
+    for key in ("heads", "norm"):
+        saved_value = getattr(saved, key)
+        if saved_value != getattr(wanted, key):
+            raise ValueError(f"its model.{key} is {saved_value}")

@@ -1,4 +1,4 @@
-"""What is learnt: the paper's task, a user's, or recorded data; and scoring a model on it."""
+"""Building the task that a recipe describes."""
 
 from functools import lru_cache
 
@@ -13,17 +13,23 @@ from sortsweep.tasks.user_task import build_user_task
 
 
 def build_task(config: schema.Task, device: torch.device = CPU) -> Task:
-    """Only the paper's draws on `device`; the others' examples are moved there."""
-    return _build(config.model_dump_json(), CPU if config.factory or config.data else device)
+    """Return the task for a recipe's `task` section. Repeated calls share one instance.
+
+    Only the paper's task draws its examples on `device`. A user's task and recorded data draw on the CPU, and the
+    caller moves the examples.
+    """
+    if config.factory or config.data:
+        device = CPU
+    # The config is not hashable, so its JSON is the cache's key.
+    return _build_cached(config.model_dump_json(), device)
 
 
+# Building may read a large file or run a user's code. The two entries hold the tasks for training and for scoring.
 @lru_cache(maxsize=2)
-def _build(config_json: str, device: torch.device) -> Task:
+def _build_cached(config_json: str, device: torch.device) -> Task:
     config = schema.Task.model_validate_json(config_json)
-    return (
-        build_user_task(config)
-        if config.factory
-        else RecordedTask(config)
-        if config.data
-        else PaperTask(config, device)
-    )
+    if config.factory:
+        return build_user_task(config)
+    if config.data:
+        return RecordedTask(config)
+    return PaperTask(config, device)

@@ -1,4 +1,9 @@
-"""Running the code that a recipe names, from the text that the recipe holds."""
+"""Loading the function or class that a recipe names for its task, its model or its optimiser.
+
+A name such as `package.module:build` is imported as usual. For a name such as `my_code.py:build`, the recipe holds the
+text of that file and of the modules that it imports. That text is what runs, so a worker on another machine needs no
+copy of the files, and editing them does not affect a sweep that is running.
+"""
 
 import importlib
 import sys
@@ -16,99 +21,152 @@ from sortsweep.config.user_code import KEYS, MAX_LEVELS_UP, UserCode, module_fil
 from sortsweep.errors import BadInput, describe
 from sortsweep.utils.files import digest
 
-PREFIX = "sortsweep-code-"
+_FOLDER_PREFIX = "sortsweep-code-"
 
 
 class FactoryError(BadInput):
-    """The user's code does not do what it must."""
+    """A user's code raised an error, or returned something that sortsweep cannot use."""
 
 
-class _Unpacked:
-    """A program's files in a folder of their own, so that an edit to the originals changes nothing."""
+class _UnpackedCode:
+    """The files that a recipe holds for one function, written to a temporary folder from which they can be imported."""
 
-    def __init__(self, program: UserCode, name: str) -> None:
-        self.scratch = tempfile.TemporaryDirectory(prefix=PREFIX)
-        self.folder = Path(self.scratch.name, *["in"] * MAX_LEVELS_UP).resolve()
+    def __init__(self, code: UserCode, module_name: str) -> None:
+        self.module_name = module_name
+        # The directory is deleted when this reference goes away.
+        self.temporary_directory = tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX)
+        # The main file lies a few levels deep, so that a file such as `../data.npy` is still inside the directory.
+        nesting = ["in"] * MAX_LEVELS_UP
+        self.folder = Path(self.temporary_directory.name, *nesting).resolve()
+        original_path, _ = split_name(code.name)
+        self.main_file = self.folder / Path(original_path).name
+        self.top_level_names = {Path(name).parts[0].removesuffix(".py") for name in code.files if name.endswith(".py")}
+        # The modules that were imported from this folder. They are put back into `sys.modules` on each use.
+        self.imported_modules: dict[str, ModuleType] = {}
+        self._write_files(code)
+
+    def _write_files(self, code: UserCode) -> None:
+        """Write out each file that the recipe holds as text, and link to each one that it only refers to."""
+        root = Path(self.temporary_directory.name).resolve()
         self.folder.mkdir(parents=True)
-        self.main = self.folder / Path(split_name(program.name)[0]).name
-        for file, content in (program.files | {self.main.name: program.source or ""}).items():
-            if not (path := (self.folder / file).resolve()).is_relative_to(Path(self.scratch.name).resolve()):
-                raise ValueError(f"{file} lies outside the code's folder")
+        contents = code.files | {self.main_file.name: code.source or ""}
+        for name, content in contents.items():
+            path = (self.folder / name).resolve()
+            if not path.is_relative_to(root):
+                raise ValueError(f"{name} lies outside the code's folder")
             path.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, str):
                 path.write_bytes(content.encode())
             else:
-                path.symlink_to(file_refs.locate(content, file))
-        self.name, self.modules = name, dict[str, ModuleType]()
-        self.packages = {Path(file).parts[0].removesuffix(".py") for file in program.files if file.endswith(".py")}
+                path.symlink_to(file_refs.locate(content, name))
 
     @contextmanager
     def importable(self) -> Iterator[None]:
-        """Modules of the same names, the caller's or another version's, make way meanwhile."""
+        """Make imports find this folder's modules during the block.
 
-        def loaded() -> dict[str, ModuleType]:
-            return {name: m for name, m in list(sys.modules.items()) if name.partition(".")[0] in self.packages}
-
-        before = {name: sys.modules.pop(name) for name in loaded()}
-        sys.modules.update(self.modules)
-        # It stays on the path, for imports within a `forward`.
-        sys.path[:] = [str(self.folder), *(entry for entry in sys.path if entry != str(self.folder))]
+        Modules with the same names may already be loaded, by the caller or from another version of the user's code.
+        They are taken out of `sys.modules` for the block, and the caller's are put back afterwards.
+        """
+        displaced = {name: sys.modules.pop(name) for name in self._loaded_modules_with_same_names()}
+        sys.modules.update(self.imported_modules)
+        # The folder stays on the path after the block, because a model may import a module within its `forward`.
+        other_entries = [entry for entry in sys.path if entry != str(self.folder)]
+        sys.path[:] = [str(self.folder), *other_entries]
         try:
             yield
         finally:
-            self.modules = loaded()
-            sys.modules.update({name: module for name, module in before.items() if PREFIX not in repr(module)})
+            self.imported_modules = self._loaded_modules_with_same_names()
+            for name, module in displaced.items():
+                # A module's repr shows its file, and so tells whether it came from another unpacked folder.
+                if _FOLDER_PREFIX not in repr(module):
+                    sys.modules[name] = module
 
-    def module(self, source: str) -> ModuleType:
-        if self.name not in sys.modules:
-            module = sys.modules[self.name] = ModuleType(self.name)  # dataclasses look their module up while it runs
-            module.__file__ = str(self.main)
+    def _loaded_modules_with_same_names(self) -> dict[str, ModuleType]:
+        """Return the entries of `sys.modules` that have the name of a module or package in this folder."""
+        loaded = list(sys.modules.items())
+        return {name: module for name, module in loaded if name.partition(".")[0] in self.top_level_names}
+
+    def main_module(self, source: str) -> ModuleType:
+        """Return the module of the main file. Its source runs only on the first call."""
+        if self.module_name not in sys.modules:
+            module = ModuleType(self.module_name)
+            module.__file__ = str(self.main_file)
+            # The module is registered before it runs, because `dataclass` looks a class's module up in `sys.modules`.
+            sys.modules[self.module_name] = module
             try:
-                exec(compile(source, self.main, "exec"), module.__dict__)
+                exec(compile(source, self.main_file, "exec"), module.__dict__)
             except BaseException:
-                del sys.modules[self.name]
+                del sys.modules[self.module_name]
                 raise
-        return sys.modules[self.name]
+        return sys.modules[self.module_name]
 
 
-_unpacked: dict[str, _Unpacked] = {}
-_imported: dict[str, dict[Path, str]] = {}
+_unpacked_code: dict[str, _UnpackedCode] = {}
+"""The code that this process has unpacked, by a module name that contains the hash of its content."""
+_hashes_at_import: dict[str, dict[Path, str]] = {}
+"""For each installed module, the hashes that its files had when it was last imported."""
 
 
 @contextmanager
 def load_function(program: UserCode) -> Iterator[Any]:
-    """Yields the function or class, to be called within. Whatever that raises becomes a FactoryError."""
-    place, function = split_name(program.name)
+    """Yield the user's function or class.
+
+    Call it inside the block, where its imports and its data files can be found. Any exception from loading the code or
+    from the block becomes a FactoryError.
+    """
+    location, function_name = split_name(program.name)
     try:
         with ExitStack() as stack:
-            with torch.random.fork_rng(devices=[]):  # the first build must draw what later ones draw
-                torch.default_generator.manual_seed(0)  # and a table made on import be the same in every worker
-                module = _import(place) if program.source is None else _enter(program, stack)
-            yield getattr(module, function)
+            # A module runs only once, so its random draws must not use the caller's stream: the first model would get
+            # other weights than later ones. The fixed seed gives every worker the same tensors drawn on import.
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                module = _import_installed(location) if program.source is None else _import_embedded(program, stack)
+            yield getattr(module, function_name)
     except Exception as error:
-        hint = ""
+        message = f"{program.key}: {program.name} raised {describe(error)}"
         if isinstance(error, FileNotFoundError | ModuleNotFoundError) and program.source is not None:
-            hint = f". If it lies beside {place}, list it under {program.key.partition('.')[0]}.{KEYS[program.key][1]}"
-        raise FactoryError(f"{program.key}: {program.name} raised {describe(error)}{hint}") from error
+            section = program.key.partition(".")[0]
+            files_key = KEYS[program.key][1]
+            message += f". If it lies beside {location}, list it under {section}.{files_key}"
+        raise FactoryError(message) from error
 
 
-def _import(place: str) -> ModuleType:
-    """Anew if it has been edited, as in a notebook: the window's key follows the files."""
-    if not place.startswith("torch."):
-        hashes = {path: file_refs.sha256(path) for path in module_files(place)}
-        if _imported.setdefault(place, hashes) != hashes:
+def _import_installed(module_name: str) -> ModuleType:
+    """Import an installed module, and import it afresh if its files have been edited since the last time.
+
+    That happens in a notebook. A window's key depends on the files on disk, so the code that runs must match them.
+    """
+    if not module_name.startswith("torch."):
+        hashes = {path: file_refs.sha256(path) for path in module_files(module_name)}
+        previous_hashes = _hashes_at_import.get(module_name, hashes)
+        if previous_hashes != hashes:
             for name, module in list(sys.modules.items()):
                 if isinstance(module, ModuleType) and Path(vars(module).get("__file__") or "") in hashes:
                     del sys.modules[name]
-            _imported[place] = hashes
-    return importlib.import_module(place)
+        _hashes_at_import[module_name] = hashes
+    return importlib.import_module(module_name)
 
 
-def _enter(program: UserCode, stack: ExitStack) -> ModuleType:
-    name = f"sortsweep_factory_{digest([program.source, repr(program.files)])}"
-    unpacked = _unpacked[name] = _unpacked.get(name) or _Unpacked(program, name)
+def _import_embedded(code: UserCode, stack: ExitStack) -> ModuleType:
+    """Import code from the text in a recipe. Its modules and data files stay reachable until `stack` closes."""
+    module_name = f"sortsweep_factory_{digest([code.source, repr(code.files)])}"
+    if module_name not in _unpacked_code:
+        _unpacked_code[module_name] = _UnpackedCode(code, module_name)
+    unpacked = _unpacked_code[module_name]
     stack.enter_context(unpacked.importable())
-    data = {Path(file): content for file, content in program.files.items() if not isinstance(content, str)}
-    if not all(path.is_file() and file_refs.sha256(path.resolve()) == file.sha256 for path, file in data.items()):
-        stack.enter_context(chdir(unpacked.folder))  # so that it finds them by their relative names
-    return unpacked.module(program.source or "")
+    if not _working_directory_has_data_files(code):
+        # The code opens its data files by relative paths, which the links in the unpacked folder provide.
+        stack.enter_context(chdir(unpacked.folder))
+    return unpacked.main_module(code.source or "")
+
+
+def _working_directory_has_data_files(code: UserCode) -> bool:
+    """Return whether every file that the recipe refers to is at its relative path, with the recorded content."""
+    for name, content in code.files.items():
+        if isinstance(content, str):
+            continue
+        path = Path(name)
+        if not path.is_file() or file_refs.sha256(path.resolve()) != content.sha256:
+            return False
+    return True

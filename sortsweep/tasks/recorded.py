@@ -1,4 +1,8 @@
-"""`task.data`: recorded sequences. A window is those that are at least λ easy."""
+"""The task of sorting recorded sequences, from the `.npz` file that `task.data` names.
+
+Each sequence has an ease on the scale of λ, so a larger value is easier. The ease is the file's `difficulty` array, or
+else the standard deviation of the sequence's `scores`. A window holds the sequences whose ease is at least its λ.
+"""
 
 from pathlib import Path
 
@@ -10,87 +14,164 @@ from sortsweep.errors import BadInput, describe
 from sortsweep.tasks.base import EmptyWindow, Examples, Task
 from sortsweep.tasks.sorting.task import reorder
 
-_TWENTIETHS = {"training": range(15), "progress": [15], "validation": [16, 17], "test": [18, 19]}
-_CHUNK = 2**14
+# A sequence's hash puts it into one of 20 buckets, so the four splits get 75%, 5%, 10% and 10% of the data.
+_BUCKET_COUNT = 20
+_SPLIT_BUCKETS = {"training": range(15), "progress": [15], "validation": [16, 17], "test": [18, 19]}
+
+_HASH_CHUNK = 2**14
+"""The number of sequences that are hashed at once, which limits the memory for intermediate arrays."""
 
 
 class RecordedTask(Task):
-    """With `whole`, nothing is trained on the file: every set is all of it, and the target is every sequence."""
+    """A task whose examples come from a file, split into sets for training, progress, validation and test.
+
+    Args:
+        config: The recipe's `task` section.
+        whole: Whether to skip the split, in order to score a model that was never trained on this file. Every set is
+            then the whole file, and the target window holds every sequence, whatever its ease.
+    """
 
     def __init__(self, config: schema.Task, whole: bool = False) -> None:
         super().__init__(config)
-        path = file_refs.locate(schema.FileRef(path=str(config.data), sha256=str(config.data_sha256)), "task.data")
+        self.whole = whole
+        reference = schema.FileRef(path=str(config.data), sha256=str(config.data_sha256))
+        path = file_refs.locate(reference, "task.data")
         try:
-            self.sequences, self.order, self.ease = _read(path, config, whole)
+            self.sequences, self.order, self.ease = _read_file(path, config, needs_ease=not whole)
         except BadInput as error:
             raise BadInput(f"task.data: in {config.data}, {error}") from None
-        except Exception as error:  # numpy and zipfile raise many kinds
+        except Exception as error:  # NumPy and zipfile raise many kinds of error for a damaged file.
             raise BadInput(f"task.data: {config.data} is damaged, or holds objects ({describe(error)})") from error
-        self.whole, hashes = whole, _hashes(self.sequences)
-        shuffled = hashes.argsort(kind="stable")
-        parts = hashes[shuffled] // 7 % 20
-        self.rows = {name: shuffled[np.isin(parts, part) | whole] for name, part in _TWENTIETHS.items()}
-        self._last: tuple[tuple[float, str], np.ndarray] | None = None
+        self.split_rows = _split_rows(self.sequences, whole)
+        # Training asks for the same window many times in a row, so the rows of the last one are kept.
+        self._cached_window: tuple[float, str] | None = None
+        self._cached_rows = np.zeros(0, dtype=np.intp)
 
     def window(self, lam: float, purpose: str) -> np.ndarray:
-        if self._last is None or self._last[0] != (lam, purpose):
-            rows, everything = self.rows[purpose], self.whole and lam == self.config.sigma_min
-            self._last = (lam, purpose), rows if everything else rows[self.ease[rows] >= lam]
-        if not len(self._last[1]):
+        """Return the indices of one split's sequences in a window, or raise EmptyWindow if there are none."""
+        if self._cached_window != (lam, purpose):
+            rows = self.split_rows[purpose]
+            includes_everything = self.whole and lam == self.config.sigma_min
+            if not includes_everything:
+                rows = rows[self.ease[rows] >= lam]
+            self._cached_window = (lam, purpose)
+            self._cached_rows = rows
+        if len(self._cached_rows) == 0:
             raise EmptyWindow(
                 f"task.data: the window of λ = {lam:g} has no {purpose} sequence. The {len(self.ease):,} sequences "
                 f"run from {self.ease.min():.3g} to {self.ease.max():.3g}; nine in ten are below "
                 f"{np.quantile(self.ease, 0.9):.3g}. Lower that λ, or add data"
             )
-        return self._last[1]
+        return self._cached_rows
 
     def draw(self, lam: float, count: int, generator: torch.Generator, purpose: str) -> Examples:
-        """A set for scoring has each sequence once, and so may be smaller than `count`."""
+        """Draw examples from a window.
+
+        Training examples are drawn with replacement. A set for scoring holds each sequence once, and so may be smaller
+        than `count`. With `whole`, the test set is the entire window, however large it is.
+        """
         rows = self.window(lam, purpose)
         if purpose == "training":
-            rows = rows[torch.randint(len(rows), (count,), generator=generator).numpy()]
+            choices = torch.randint(len(rows), (count,), generator=generator)
+            rows = rows[choices.numpy()]
         elif not (self.whole and purpose == "test"):
             rows = rows[:count]
         inputs = torch.from_numpy(self.sequences[rows])
-        return Examples(inputs, reorder(inputs, torch.from_numpy(self.order[rows]).long()))
+        order = torch.from_numpy(self.order[rows]).long()
+        return Examples(inputs, reorder(inputs, order))
 
 
-def _hashes(sequences: np.ndarray) -> np.ndarray:
-    """Of each sequence's set of vectors. They decide its split, so that a copy or a shuffle of it lands beside it."""
-    parts = []
-    for start in range(0, len(sequences), _CHUNK):
-        words = sequences[start : start + _CHUNK].astype(np.float32).view(np.uint32).astype(np.uint64)
-        mixed = (words + np.arange(words.shape[2], dtype=np.uint64) * np.uint64(2**32 + 1)) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
-        vectors = (mixed ^ (mixed >> np.uint64(29))).sum(2, dtype=np.uint64) * np.uint64(0xBF58476D1CE4E5B9)
-        parts.append((vectors ^ (vectors >> np.uint64(32))).sum(1, dtype=np.uint64))
-    return np.concatenate(parts)
+def _split_rows(sequences: np.ndarray, whole: bool) -> dict[str, np.ndarray]:
+    """Return the indices of the sequences in each split.
+
+    The indices are ordered by hash, so the first rows of a split are a random sample even if the file is sorted.
+    """
+    hashes = _hash_sequences(sequences)
+    shuffled_rows = hashes.argsort(kind="stable")
+    if whole:
+        return dict.fromkeys(_SPLIT_BUCKETS, shuffled_rows)
+    buckets = hashes[shuffled_rows] // 7 % _BUCKET_COUNT
+    return {purpose: shuffled_rows[np.isin(buckets, chosen)] for purpose, chosen in _SPLIT_BUCKETS.items()}
 
 
-def _read(path: Path, config: schema.Task, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(sequences, order, ease)."""
+def _hash_sequences(sequences: np.ndarray) -> np.ndarray:
+    """Return a 64-bit hash of each sequence that does not depend on the order of its vectors.
+
+    A copy of a sequence, shuffled or not, therefore lands in the same split as the original. The mixing steps multiply
+    and xor-shift with constants from SplitMix64, and overflow on purpose.
+    """
+    # Each component gets another offset, so that the order of the components within a vector does matter.
+    offsets = np.arange(sequences.shape[2], dtype=np.uint64) * np.uint64(2**32 + 1)
+    chunk_hashes = []
+    for start in range(0, len(sequences), _HASH_CHUNK):
+        chunk = sequences[start : start + _HASH_CHUNK]
+        bits = chunk.astype(np.float32).view(np.uint32).astype(np.uint64)  # (chunk, n, d)
+
+        component_hashes = (bits + offsets) * np.uint64(0x9E3779B97F4A7C15)
+        component_hashes ^= component_hashes >> np.uint64(29)
+
+        vector_hashes = component_hashes.sum(2, dtype=np.uint64) * np.uint64(0xBF58476D1CE4E5B9)  # (chunk, n)
+        vector_hashes ^= vector_hashes >> np.uint64(32)
+
+        chunk_hashes.append(vector_hashes.sum(1, dtype=np.uint64))  # (chunk,)
+    return np.concatenate(chunk_hashes)
+
+
+def _read_file(path: Path, config: schema.Task, needs_ease: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the sequences (count, n, d), the indices that sort them (count, n), and their ease (count,)."""
+    arrays = _load_arrays(path, config)
+    order = _sorting_order(arrays, config.length)
+    if "difficulty" in arrays:
+        ease = arrays["difficulty"]
+    elif "scores" in arrays:
+        ease = arrays["scores"].std(1)
+    elif needs_ease:
+        raise BadInput("`order` needs `difficulty` or `scores` beside it, to say which sequences each window holds")
+    else:
+        ease = np.zeros(len(order))
+    return arrays["sequences"], order.astype(np.int16), ease
+
+
+def _load_arrays(path: Path, config: schema.Task) -> dict[str, np.ndarray]:
+    """Load the arrays that sortsweep knows, and check that each has the right shape and holds finite numbers."""
     with np.load(path, allow_pickle=False) as file:
         arrays = {name: file[name] for name in ("sequences", "scores", "order", "difficulty") if name in file}
-    count, n = len(arrays["sequences"]), config.length
-    shapes = {"sequences": (count, n, config.dim), "scores": (count, n), "order": (count, n), "difficulty": (count,)}
-    with np.errstate(over="ignore"):
-        for name, array in arrays.items():
-            if array.dtype.kind not in "fiu":
-                raise BadInput(f"`{name}` holds {array.dtype} values, not real numbers")
-            if array.shape != shapes[name]:
-                raise BadInput(f"`{name}` has the shape {array.shape}, but needs {shapes[name]}")
-            arrays[name] = array = np.asarray(array, config.dtype if name == "sequences" else np.float64, order="C")
-            if len(bad := np.flatnonzero(~np.isfinite(array).reshape(count, -1).all(1))):
-                raise BadInput(f"`{name}` holds NaN or infinity in row {bad[0]}, and in {len(bad):,} rows in all")
-    if not arrays.keys() & {"scores", "order"}:
-        raise BadInput("there is neither `scores` nor `order`, so nothing says how to sort")
-    order = arrays["order"] if "order" in arrays else arrays["scores"].argsort(1, kind="stable")
-    if len(bad := np.flatnonzero((np.sort(order, 1) != np.arange(n)).any(1))):
+    count = len(arrays["sequences"])
+    expected_shapes = {
+        "sequences": (count, config.length, config.dim),
+        "scores": (count, config.length),
+        "order": (count, config.length),
+        "difficulty": (count,),
+    }
+    for name, array in arrays.items():
+        if array.dtype.kind not in "fiu":
+            raise BadInput(f"`{name}` holds {array.dtype} values, not real numbers")
+        if array.shape != expected_shapes[name]:
+            raise BadInput(f"`{name}` has the shape {array.shape}, but needs {expected_shapes[name]}")
+
+        dtype = config.dtype if name == "sequences" else np.float64
+        # A value that overflows becomes infinite, and is reported below.
+        with np.errstate(over="ignore"):
+            arrays[name] = np.asarray(array, dtype, order="C")
+        row_is_finite = np.isfinite(arrays[name]).reshape(count, -1).all(1)
+        bad_rows = np.flatnonzero(~row_is_finite)
+        if len(bad_rows) > 0:
+            raise BadInput(f"`{name}` holds NaN or infinity in row {bad_rows[0]}, and in {len(bad_rows):,} rows in all")
+    return arrays
+
+
+def _sorting_order(arrays: dict[str, np.ndarray], length: int) -> np.ndarray:
+    """Return the indices that sort each sequence, after checking that each row of them is a permutation."""
+    if "order" in arrays:
+        order = arrays["order"]
+    elif "scores" in arrays:
+        order = arrays["scores"].argsort(1, kind="stable")
+    else:
+        raise BadInput("there is neither `scores` nor `order`. Add one of them, to say how the sequences are sorted")
+    row_is_permutation = (np.sort(order, 1) == np.arange(length)).all(1)
+    bad_rows = np.flatnonzero(~row_is_permutation)
+    if len(bad_rows) > 0:
         raise BadInput(
-            f"row {bad[0]} of `order` does not have each index from 0 to {n - 1} once, as argsort gives them"
+            f"row {bad_rows[0]} of `order` does not have each index from 0 to {length - 1} once, as argsort gives them"
         )
-    if not arrays.keys() & {"scores", "difficulty"} and not whole:
-        raise BadInput("`order` needs `difficulty` or `scores` beside it, or no window could be told from another")
-    spreads = arrays["scores"].std(1) if "scores" in arrays else np.zeros(count)
-    return arrays["sequences"], order.astype(np.int16), arrays.get("difficulty", spreads)
+    return order

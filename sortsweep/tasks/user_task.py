@@ -1,4 +1,10 @@
-"""`task.factory`: a score rule, or an object that draws its own examples."""
+"""The tasks that a user defines with `task.factory`.
+
+That key names a function `build(length, dim, **args)`, which returns one of two things:
+
+- A score rule, which is a function from vectors to numbers. The task is then to sort vectors by that rule.
+- An object with a method `draw`, which defines a whole task. That task need not be about sorting.
+"""
 
 import random
 import re
@@ -19,52 +25,37 @@ from sortsweep.tasks.code_loader import FactoryError
 from sortsweep.tasks.seeding import CPU, derive_seed
 from sortsweep.tasks.sorting.task import PaperTask, Sequences, SequenceSampler
 
-_TAKEN = {"parameters", "flops", "precision_limit", "precision_saturated", "unweighted_error"}
-_TAKEN |= {"window", "lambda", "lr", "steps", "record", "tests", "done", "config"}  # in Tune's results
+# A user's metrics share a dict with sortsweep's, and then with the other keys of a result in Ray Tune.
+_BUILT_IN_METRICS = {"parameters", "flops", "precision_limit", "precision_saturated", "unweighted_error"}
+_TUNE_RESULT_KEYS = {"window", "lambda", "lr", "steps", "record", "tests", "done", "config"}
+_RESERVED_METRIC_NAMES = _BUILT_IN_METRICS | _TUNE_RESULT_KEYS
 
 
 def build_user_task(config: schema.Task) -> Task:
+    """Call the function that `task.factory` names, and wrap its result as a Task."""
+    # `task.direction` seeds the call, so a rule with random weights is the same on every worker.
     with (
-        _seeded(derive_seed("task", config.direction)),
-        code_loader.load_function(user_code_at(config, "task.factory")) as function,
+        _seed_global_generators(derive_seed("task", config.direction)),
+        code_loader.load_function(user_code_at(config, "task.factory")) as build,
     ):
-        built = function(config.length, config.dim, **config.args)
-    if hasattr(built, "draw"):
-        return UserTask(config, built)
-    if not callable(built):
-        cause = f"returned {type(built).__name__}, which is neither a function of vectors nor has a method `draw`"
-        raise FactoryError(f"task.factory: {config.factory} {cause}")
-    return PaperTask(config, CPU, RuleSampler(config, built.double().eval() if isinstance(built, nn.Module) else built))
+        definition = build(config.length, config.dim, **config.args)
 
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """For code that ignores the generator that it is given."""
-    numpys, pythons = np.random.get_state(), random.getstate()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        np.random.seed(seed % 2**32)
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            np.random.set_state(numpys)
-            random.setstate(pythons)
-
-
-@contextmanager
-def _blaming(config: schema.Task, part: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        raise FactoryError(f"task.factory: the {part} from {config.factory} fails: {describe(error)}") from error
+    if hasattr(definition, "draw"):
+        return UserTask(config, definition)
+    if not callable(definition):
+        raise FactoryError(
+            f"task.factory: {config.factory} returned {type(definition).__name__}, "
+            "which is neither a function of vectors nor has a method `draw`"
+        )
+    rule = definition.double().eval() if isinstance(definition, nn.Module) else definition
+    return PaperTask(config, CPU, sampler=RuleSampler(config, rule))
 
 
 class RuleSampler(SequenceSampler):
-    """Vectors scattered by sigma around a point at the distance mu from the origin, so that any smooth rule's
-    scores spread in proportion to sigma.
+    """Draws sequences that are sorted by a user's score rule.
+
+    A sequence's vectors are scattered with the standard deviation sigma around a random point at the distance mu from
+    the origin. The scores of any smooth rule then spread in proportion to sigma, so λ still sets the difficulty.
     """
 
     def __init__(self, task: schema.Task, rule: Callable[[Tensor], Any]) -> None:
@@ -72,71 +63,145 @@ class RuleSampler(SequenceSampler):
         self.rule = rule
 
     @torch.no_grad()
-    def at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Sequences:
-        noise = torch.randn(len(mu), self.task.length + 1, self.task.dim, generator=generator).double()
-        centres = mu[:, None, None] * nn.functional.normalize(noise[:, :1], dim=2)
-        vectors = (centres + sigma[:, None, None] * noise[:, 1:]).to(self.dtype)
-        with _blaming(self.task, "rule"):
-            scores = torch.as_tensor(self._scores(vectors.flatten(0, 1)))
-            if scores.numel() != vectors[..., 0].numel() or scores.isnan().any():
-                found = "NaN" if scores.isnan().any() else tuple(scores.shape)
-                raise ValueError(
-                    f"it must give one number for each row of {tuple(vectors.flatten(0, 1).shape)}, not {found}"
-                )
-        return Sequences(vectors, scores.view(vectors.shape[:2]).argsort(dim=1, stable=True))
+    def draw_at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Sequences:
+        b = len(mu)
+        n = self.task.length
+        # The first vector of each sequence's noise gives the direction of its centre.
+        noise = torch.randn(b, n + 1, self.task.dim, generator=generator).double()
+        centres = mu[:, None, None] * nn.functional.normalize(noise[:, :1], dim=2)  # (b, 1, d)
+        vectors = (centres + sigma[:, None, None] * noise[:, 1:]).to(self.dtype)  # (b, n, d)
 
-    def _scores(self, rows: Tensor) -> Any:
-        """In float64, unless the rule holds float32 tensors of its own."""
+        rows = vectors.flatten(0, 1)  # (b * n, d)
+        with _errors_as_factory_error(self.task, "rule"):
+            scores = torch.as_tensor(self._apply_rule(rows))
+            has_nan = scores.isnan().any()
+            if has_nan or scores.numel() != len(rows):
+                returned = "NaN" if has_nan else tuple(scores.shape)
+                raise ValueError(f"it must give one number for each row of {tuple(rows.shape)}, not {returned}")
+        return Sequences(vectors, order=scores.view(b, n).argsort(dim=1, stable=True))
+
+    def _apply_rule(self, rows: Tensor) -> Any:
+        """Call the rule on a copy of the rows in float64, or in float32 if that fails."""
         try:
             return self.rule(rows.to(torch.float64, copy=True))
         except RuntimeError:
+            # A rule that holds float32 tensors cannot multiply them with float64 rows.
             return self.rule(rows.to(torch.float32, copy=True))
 
 
 class UserTask(Task):
-    """`own` has `draw(lam, count, generator)`, and may have `loss` and `metrics` of (predictions, targets)."""
+    """Wraps a user's object as a Task, and checks everything that the object returns.
 
-    def __init__(self, config: schema.Task, own: Any) -> None:
+    The object has a method `draw(lam, count, generator)`. It may also have `loss(predictions, targets)` and
+    `metrics(predictions, targets)`, and the paper's are used where it does not.
+    """
+
+    def __init__(self, config: schema.Task, definition: Any) -> None:
         super().__init__(config)
-        self.own, self.loss_is_rms = own, not hasattr(own, "loss")
+        self.definition = definition
+        self.loss_is_rms = not hasattr(definition, "loss")
 
     def draw(self, lam: float, count: int, generator: torch.Generator, purpose: str) -> Examples:
-        with _blaming(self.config, "draw"), _seeded(derive_seed(generator.initial_seed())), torch.no_grad():
-            inputs, targets = (torch.as_tensor(part) for part in self.own.draw(lam, count, generator))
-            if (len(inputs), len(targets)) != (count, count):
+        with (
+            _errors_as_factory_error(self.config, "draw"),
+            _seed_global_generators(derive_seed(generator.initial_seed())),
+            torch.no_grad(),
+        ):
+            drawn = self.definition.draw(lam, count, generator)
+            inputs, targets = (torch.as_tensor(array) for array in drawn)
+            if len(inputs) != count or len(targets) != count:
                 raise ValueError(f"it gives {len(inputs)} inputs and {len(targets)} targets for a count of {count}")
             if not (inputs.isfinite().all() and targets.isfinite().all()):
                 raise ValueError(f"it gives NaN or infinity at λ = {lam:g}")
-            if self.loss_is_rms and not (targets.ndim == 3 and targets.is_floating_point()):
+            if self.loss_is_rms and not _holds_vector_sequences(targets):
                 raise ValueError("its targets are not (count, n, d) vectors, so the task needs a method `loss`")
-        return Examples(*(part.to(self.dtype) if part.is_floating_point() else part for part in (inputs, targets)))
+        return Examples(self._to_task_dtype(inputs), self._to_task_dtype(targets))
 
     def loss_scales(self, loss: str, targets: Tensor, batch_size: int) -> Tensor:
-        return super().loss_scales(loss, targets, batch_size) if self.loss_is_rms else targets.new_zeros(len(targets))
+        if self.loss_is_rms:
+            return super().loss_scales(loss, targets, batch_size)
+        # A user's loss ignores the scales, but the trainer expects one for each example.
+        return targets.new_zeros(len(targets))
 
     def loss(self, predictions: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
-        return (
-            super().loss(predictions, targets, scales)
-            if self.loss_is_rms
-            else self.own.loss(predictions, targets).mean()
-        )
+        if self.loss_is_rms:
+            return super().loss(predictions, targets, scales)
+        return self.definition.loss(predictions, targets).mean()
 
     def scores(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        vectors = predictions.shape == targets.shape and targets.ndim == 3 and targets.is_floating_point()
-        found = super().scores(predictions, targets) if vectors else {}
-        with _blaming(self.config, "loss or metrics"):
-            own = self.own.metrics(predictions, targets) if hasattr(self.own, "metrics") else {}
-            if not isinstance(own, Mapping):
-                raise TypeError("`metrics` must return a dict")
-            for name in own:
-                if name in _TAKEN or not re.fullmatch(r"\w+", str(name), re.ASCII):
-                    raise ValueError(f"a metric cannot be named {name!r}. Use another word of letters, digits and _")
-            own = dict(own) if self.loss_is_rms else {"error": self.own.loss(predictions, targets), **own}
-            for name, value in own.items():
-                value = torch.as_tensor(value, device=predictions.device).double()
-                found[name] = value.reshape(len(targets), -1).mean(1) if value.ndim else value.expand(len(targets))
-                if name != "error" and predictions.isfinite().all() and value.isnan().any():
+        """Return the paper's metrics where they apply, and the user's, which replace any of the same name."""
+        scores = {}
+        if predictions.shape == targets.shape and _holds_vector_sequences(targets):
+            scores = super().scores(predictions, targets)
+
+        with _errors_as_factory_error(self.config, "loss or metrics"):
+            for name, value in self._user_metrics(predictions, targets).items():
+                values = torch.as_tensor(value, device=predictions.device).double()
+                scores[name] = _one_value_per_example(values, len(targets))
+                # NaN predictions or a NaN loss mean that training diverged, which is not a fault in the user's code.
+                if name != "error" and predictions.isfinite().all() and values.isnan().any():
                     raise ValueError(f"{name} is NaN for finite predictions. Give it a value there, as with nan_to_num")
-            if "accuracy" not in found or ((found["accuracy"] < 0) | (found["accuracy"] > 1)).any():
+
+            accuracy = scores.get("accuracy")
+            if accuracy is None or (accuracy < 0).any() or (accuracy > 1).any():
                 raise ValueError("`metrics` needs an `accuracy` from 0 to 1, such as the share within a tolerance")
-        return found
+        return scores
+
+    def _user_metrics(self, predictions: Tensor, targets: Tensor) -> dict[str, Any]:
+        """Return the result of the user's `metrics`. The user's loss is added as `error`, unless `metrics` has one."""
+        metrics = self.definition.metrics(predictions, targets) if hasattr(self.definition, "metrics") else {}
+        if not isinstance(metrics, Mapping):
+            raise TypeError("`metrics` must return a dict")
+        for name in metrics:
+            if name in _RESERVED_METRIC_NAMES or not re.fullmatch(r"\w+", str(name), re.ASCII):
+                raise ValueError(f"a metric cannot be named {name!r}. Use another name made of letters, digits and _")
+        if self.loss_is_rms:
+            return dict(metrics)
+        return {"error": self.definition.loss(predictions, targets), **metrics}
+
+    def _to_task_dtype(self, tensor: Tensor) -> Tensor:
+        """Convert floats to `task.dtype`. Integers, such as token ids or class labels, are left as they are."""
+        return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
+
+
+def _holds_vector_sequences(targets: Tensor) -> bool:
+    """Return whether the targets are (count, n, d) floats, which the paper's loss and metrics need."""
+    return targets.ndim == 3 and targets.is_floating_point()
+
+
+def _one_value_per_example(values: Tensor, count: int) -> Tensor:
+    """Average a metric's values within each example. A scalar for the whole batch is repeated for each example."""
+    if values.ndim == 0:
+        return values.expand(count)
+    return values.reshape(count, -1).mean(1)
+
+
+@contextmanager
+def _seed_global_generators(seed: int) -> Iterator[None]:
+    """Seed the global generators of torch, NumPy and Python during the block, and restore their states afterwards.
+
+    This makes a user's code reproducible even if it ignores the generator that it is given.
+    """
+    numpy_state = np.random.get_state()
+    python_state = random.getstate()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+
+
+@contextmanager
+def _errors_as_factory_error(config: schema.Task, part: str) -> Iterator[None]:
+    """Turn an exception in the block into a FactoryError that says which part of the user's code failed."""
+    try:
+        yield
+    except Exception as error:
+        # Running out of memory is not a mistake in the user's code, and callers handle it separately.
+        if is_out_of_memory(error):
+            raise
+        raise FactoryError(f"task.factory: the {part} from {config.factory} fails: {describe(error)}") from error

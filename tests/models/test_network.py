@@ -1,3 +1,5 @@
+"""The built-in models compute what their textbook forms compute, at the cost that sortsweep predicts."""
+
 import pytest
 import torch
 from support import ARCHITECTURES, named, tiny
@@ -10,16 +12,18 @@ from sortsweep.config.loading import load_recipe
 from sortsweep.models import factory, fused
 from sortsweep.models.cnn import DilatedConvolution
 from sortsweep.models.network import build_model, count_parameters
-from sortsweep.models.transformer import Layer
+from sortsweep.models.transformer import EncoderLayer
 
 
 def randn(*shape):
+    """Return normal values that are the same on every call with this shape."""
     return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize(("body", "count"), [("transformer", 589_194), ("cnn", 1_870_154)])
-def test_the_papers_parameter_counts(body, count):
-    assert count_parameters(build_model(load_recipe({"model": {"body": body}})[0])) == count
+def test_the_default_models_have_the_papers_parameter_counts(body, count):
+    recipe, _ = load_recipe({"model": {"body": body}})
+    assert count_parameters(build_model(recipe)) == count
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=named)
@@ -33,40 +37,49 @@ def test_arithmetic_costs_match_the_built_model(architecture):
 @pytest.mark.parametrize("heads", [1, 2])
 def test_the_rank_model_equals_its_textbook_form(heads):
     recipe = tiny({"task.dtype": "float64", "model.layers": 2, "model.heads": heads})
-    inputs, models = randn(5, 4, 3), (build_model(recipe), Textbook(recipe))
-    outputs = [model(inputs) for model in models]
-    torch.testing.assert_close(*outputs)
-    gradients = (torch.autograd.grad(y.square().sum(), [*m.parameters()]) for y, m in zip(outputs, models, strict=True))
-    torch.testing.assert_close(*gradients)
+    model = build_model(recipe)
+    textbook = Textbook(recipe)
+    inputs = randn(5, 4, 3)
+
+    outputs = model(inputs)
+    textbook_outputs = textbook(inputs)
+    torch.testing.assert_close(outputs, textbook_outputs)
+
+    gradients = torch.autograd.grad(outputs.square().sum(), list(model.parameters()))
+    textbook_gradients = torch.autograd.grad(textbook_outputs.square().sum(), list(textbook.parameters()))
+    torch.testing.assert_close(gradients, textbook_gradients)
 
 
 @pytest.mark.parametrize("norm", ["post", "pre"])
-def test_a_layer_equals_torchs_without_an_output_projection(norm):
-    ours = Layer(tiny({"model.norm": norm}).model).double()
-    theirs = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, norm_first=norm == "pre").double()
-    theirs.linear1, _, theirs.linear2 = ours.feed_forward
-    theirs.self_attn.in_proj_weight.data = torch.cat(list(ours.attention.parameters()))
-    theirs.self_attn.out_proj.weight.data = torch.eye(8).double()
-    torch.testing.assert_close(ours(randn(4, 5, 8)), theirs(randn(4, 5, 8)))
+def test_an_encoder_layer_equals_torchs_without_an_output_projection(norm):
+    layer = EncoderLayer(tiny({"model.norm": norm}).model).double()
+    reference = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, norm_first=norm == "pre").double()
+    reference.linear1, _, reference.linear2 = layer.feed_forward
+    reference.self_attn.in_proj_weight.data = torch.cat(list(layer.attention.parameters()))
+    reference.self_attn.out_proj.weight.data = torch.eye(8).double()
+    torch.testing.assert_close(layer(randn(4, 5, 8)), reference(randn(4, 5, 8)))
 
 
 @pytest.mark.parametrize("dilation", cost.DILATIONS)
 @pytest.mark.parametrize("length", [2, 8, 10, 40])
 def test_skipping_the_padding_changes_no_convolution(dilation, length):
-    layer, x = DilatedConvolution(3, dilation).double(), randn(length, 2, 3)
+    layer = DilatedConvolution(3, dilation).double()
+    x = randn(length, 2, 3)
     expected = functional.conv1d(x.permute(1, 2, 0), layer.weight, layer.bias, padding=2 * dilation, dilation=dilation)
     torch.testing.assert_close(layer(x), expected.permute(2, 0, 1))
 
 
 @pytest.mark.parametrize("head", ["pointer", "rank"])
-def test_our_heads_ignore_the_order_of_the_inputs(head):
-    model, inputs = build_model(tiny({"model.head": head, "task.dtype": "float64"})), randn(5, 4, 3)
+def test_the_pointer_and_rank_models_ignore_the_order_of_the_inputs(head):
+    model = build_model(tiny({"model.head": head, "task.dtype": "float64"}))
+    inputs = randn(5, 4, 3)
     torch.testing.assert_close(model(inputs), model(inputs[:, [2, 0, 3, 1]]))
 
 
 def test_the_rank_head_evaluates_to_a_permutation():
     inputs = randn(5, 4, 3).float()
-    assert torch.equal(build_model(tiny()).eval()(inputs).sort(1).values, inputs.sort(1).values)
+    model = build_model(tiny()).eval()
+    assert torch.equal(model(inputs).sort(1).values, inputs.sort(1).values)
 
 
 def test_the_pointer_model_never_sorts():
@@ -74,7 +87,8 @@ def test_the_pointer_model_never_sorts():
         build_model(tiny({"model.head": "pointer"})).eval()(randn(5, 4, 3).float())
     operations = " ".join(event.key for event in profile.key_averages())
     assert "softmax" in operations
-    assert "sort" not in operations and "topk" not in operations
+    assert "sort" not in operations
+    assert "topk" not in operations
 
 
 def test_weights_depend_on_the_seed_and_not_on_the_hidden_direction():
@@ -85,10 +99,12 @@ def test_weights_depend_on_the_seed_and_not_on_the_hidden_direction():
     assert not torch.equal(weights({}), weights({"seed": 3}))
 
 
-def test_the_fused_transformer_computes_the_same():
+def test_the_fused_forward_pass_equals_the_ordinary_one():
     recipe = tiny({"model": {"width": 8, "layers": 2, "heads": 2}, "task.dtype": "float64"})
-    model, generator = build_model(recipe), torch.Generator().manual_seed(0)
+    model = build_model(recipe)
+    # A new LayerNorm has weights of 1 and biases of 0, which would hide a mistake in how they are applied.
+    generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
         parameter.data.normal_(generator=generator)
-    assert fused.covers(recipe.model)
+    assert fused.supports(recipe.model)
     torch.testing.assert_close(fused.forward(model, randn(5, 4, 3)), model(randn(5, 4, 3)))

@@ -1,3 +1,5 @@
+"""Saving and loading models, and refusing damaged files and unusable factories."""
+
 import re
 
 import pytest
@@ -11,7 +13,9 @@ from sortsweep.models.saved import read_model, save_model
 
 
 def test_a_saved_model_predicts_the_same(tmp_path):
-    recipe, inputs = tiny({"model.head": "vectors"}), torch.randn(3, 4, 3)
+    recipe = tiny({"model.head": "vectors"})
+    inputs = torch.randn(3, 4, 3)
+    # The model has another seed than the recipe, so its weights can only come back from the file.
     model = build_model(tiny({"model.head": "vectors", "seed": 9})).eval()
     save_model(tmp_path / "m", model, recipe)
     saved = read_model(tmp_path / "m")
@@ -21,22 +25,27 @@ def test_a_saved_model_predicts_the_same(tmp_path):
 
 
 def test_a_factory_runs_only_when_allowed(tmp_path):
-    mark = tmp_path / "ran"
-    source = f"import torch\ndef build(n, d):\n    open({str(mark)!r}, 'w').close()\n    return torch.nn.Linear(d, d)\n"
+    marker = tmp_path / "ran"
+    source = f"""
+import torch
+def build(n, d):
+    open({str(marker)!r}, 'w').close()
+    return torch.nn.Linear(d, d)
+"""
     recipe = tiny({"model": {"factory": "gone.py:build", "source": source}})
     save_model(tmp_path / "m", build_model(recipe), recipe)
-    mark.unlink()
+    marker.unlink()
     with pytest.raises(BadInput, match="--allow-factory"):
         read_model(tmp_path / "m")
-    assert not mark.exists()
+    assert not marker.exists()
     assert read_model(tmp_path / "m", allow_factory=True)(torch.zeros(4, 3)).shape == (4, 3)
 
 
-@pytest.mark.parametrize("keep", [0, 5, 100, -1])
-def test_a_cut_file_is_named(tmp_path, keep):
+@pytest.mark.parametrize("kept_bytes", [0, 5, 100, -1])
+def test_a_truncated_file_is_reported_as_damaged(tmp_path, kept_bytes):
     path = tmp_path / "m"
     save_model(path, build_model(tiny()), tiny())
-    path.write_bytes(path.read_bytes()[:keep])
+    path.write_bytes(path.read_bytes()[:kept_bytes])
     with pytest.raises(BadInput, match="damaged"):
         read_model(path)
 
@@ -52,18 +61,20 @@ def test_a_cut_file_is_named(tmp_path, keep):
         ("1 / 0", "ZeroDivisionError"),
     ],
 )
-def test_a_wrong_factory_is_named(returned, cause):
+def test_an_unusable_factory_is_refused_with_the_cause(returned, cause):
     source = f"from torch import nn\ndef build(n, d):\n    return {returned}\n"
     recipe = tiny({"model": {"factory": "nets.py:build", "source": source}})
     with pytest.raises(factory.FactoryError, match=cause):
         factory.check_fit(build_model(recipe), recipe)
 
 
-def test_no_changed_byte_gives_another_model(tmp_path):
+def test_a_flipped_bit_anywhere_in_the_file_is_detected(tmp_path):
     path = tmp_path / "m"
     save_model(path, build_model(tiny()), tiny())
-    whole = path.read_bytes()
-    for place in range(0, len(whole), 7):
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+    original = path.read_bytes()
+    for position in range(0, len(original), 7):
+        damaged = bytearray(original)
+        damaged[position] ^= 1
+        path.write_bytes(damaged)
         with pytest.raises(BadInput, match=re.escape(str(path))):
             read_model(path)

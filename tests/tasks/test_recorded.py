@@ -1,4 +1,4 @@
-"""`task.data`."""
+"""Training and scoring on recorded sequences from `task.data`."""
 
 import numpy as np
 import pytest
@@ -16,34 +16,40 @@ SCORES = SEQUENCES[..., 0]
 WITH_NAN = np.where(np.arange(3000)[:, None] == 17, np.nan, SCORES)
 
 
-def saved(path, **arrays):
-    np.savez_compressed(path, **{"sequences": SEQUENCES, "scores": SCORES} | arrays)
-    with np.load(path, allow_pickle=True) as file:
-        np.savez(path, **{name: file[name] for name in file if arrays.get(name, 0) is not None})
+def write_data(path, **changes):
+    """Write a data file and return the override that selects it. An array given as None is left out."""
+    arrays = {"sequences": SEQUENCES, "scores": SCORES} | changes
+    np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
     return {"task.data": path}
 
 
-def rows(task, purpose, lam=1e-9):
-    return {frozenset(map(tuple, s.tolist())) for s in task.draw(lam, 20_000, seeded_generator(CPU, 0), purpose).inputs}
+def distinct_sequences(task, purpose):
+    """Return the sequences of one split, each as the set of its vectors, so that their order does not count."""
+    examples = task.draw(1e-9, 20_000, seeded_generator(CPU, 0), purpose)
+    return {frozenset(tuple(vector) for vector in sequence) for sequence in examples.inputs.tolist()}
 
 
 def test_no_sequence_is_in_two_sets_even_as_a_shuffled_copy(tmp_path):
     twice = np.concatenate([SEQUENCES, SEQUENCES[:, ::-1]])
-    task = build_task(tiny(saved(tmp_path / "d.npz", sequences=twice, scores=twice[..., 0])).task)
-    sets = [rows(task, purpose) for purpose in ("training", "progress", "validation", "test")]
+    data = write_data(tmp_path / "d.npz", sequences=twice, scores=twice[..., 0])
+    task = build_task(tiny(data).task)
+    sets = [distinct_sequences(task, purpose) for purpose in ("training", "progress", "validation", "test")]
     assert len(set.union(*sets)) == sum(map(len, sets))
-    assert [len(found) for found in sets] == pytest.approx([2250, 150, 300, 300], abs=50)
+    assert [len(split) for split in sets] == pytest.approx([2250, 150, 300, 300], abs=50)
 
 
-def test_a_window_is_the_sequences_at_least_that_easy(tmp_path):
-    by_scores = build_task(tiny(saved(tmp_path / "a.npz")).task)
-    by_order = saved(tmp_path / "b.npz", scores=None, order=SCORES.argsort(1), difficulty=SCORES.astype("f8").std(1))
-    examples = by_scores.draw(0.5, 999, seeded_generator(CPU, 0), "training")
+def test_a_window_holds_the_sequences_that_are_at_least_as_easy_as_its_lambda(tmp_path):
+    def draw(data):
+        return build_task(tiny(data).task).draw(0.5, 999, seeded_generator(CPU, 0), "training")
+
+    by_scores = write_data(tmp_path / "a.npz")
+    by_order = write_data(
+        tmp_path / "b.npz", scores=None, order=SCORES.argsort(1), difficulty=SCORES.astype("f8").std(1)
+    )
+    examples = draw(by_scores)
     assert (examples.targets[..., 0].diff() > 0).all()
     assert 0.5 <= examples.inputs[..., 0].std(1, correction=0).min() < 0.55
-    assert torch.equal(
-        build_task(tiny(by_order).task).draw(0.5, 999, seeded_generator(CPU, 0), "training").targets, examples.targets
-    )
+    assert torch.equal(draw(by_order).targets, examples.targets)
 
 
 @pytest.mark.parametrize(
@@ -61,19 +67,22 @@ def test_a_window_is_the_sequences_at_least_that_easy(tmp_path):
         ({"scores": SCORES / 100}, "the window of λ = 1 has no training sequence"),
     ],
 )
-def test_wrong_data_is_named_before_anything_is_written(tmp_path, arrays, cause):
+def test_wrong_data_is_refused_before_anything_is_written(tmp_path, arrays, cause):
     with pytest.raises(BadInput, match=cause):
-        sortsweep.train(TINY, saved(tmp_path / "d.npz", **arrays), runs=tmp_path / "runs")
+        sortsweep.train(TINY, write_data(tmp_path / "d.npz", **arrays), runs=tmp_path / "runs")
     assert not (tmp_path / "runs").exists()
 
 
-def test_training_on_a_file_and_scoring_on_another(runs, tmp_path):
-    shapeless = {key: value for key, value in TINY.items() if key != "task"}
-    result = sortsweep.train(shapeless, saved(tmp_path / "d.npz") | {"curriculum.iterations": 20}, runs=runs)
+def test_a_model_trained_on_one_file_can_be_scored_on_another(runs, tmp_path):
+    # Without a `task` section, the length and the dimension come from the file.
+    recipe = {key: value for key, value in TINY.items() if key != "task"}
+    result = sortsweep.train(recipe, write_data(tmp_path / "d.npz") | {"curriculum.iterations": 20}, runs=runs)
     assert result["test"]["accuracy"] > 0.8
     assert sortsweep.evaluate(result["model"], data=tmp_path / "d.npz")["test"] == result["test"]
-    saved(tmp_path / "reversed.npz", scores=None, order=(-SCORES).argsort(1))
+
+    write_data(tmp_path / "reversed.npz", scores=None, order=(-SCORES).argsort(1))
     assert sortsweep.evaluate(result["model"], data=tmp_path / "reversed.npz")["test"]["accuracy"] < 0.1
-    saved(tmp_path / "d.npz", scores=-SCORES)
+
+    write_data(tmp_path / "d.npz", scores=-SCORES)
     with pytest.raises(BadInput, match="has changed since the recipe was written"):
         sortsweep.train(runs / "trained/recipe/recipe.yaml", runs=runs)

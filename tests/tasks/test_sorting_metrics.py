@@ -1,3 +1,5 @@
+"""The paper's metrics and losses, the maps, and the fixed sets on which models are scored."""
+
 import math
 from dataclasses import replace
 
@@ -13,23 +15,27 @@ from sortsweep.tasks.sorting.maps import Maps, axes
 from sortsweep.tasks.sorting.task import hidden_direction, reorder
 
 
-def test_the_worked_example():
-    targets, predictions = torch.tensor([[[0.0, 0], [1, 0], [2, 3]]]), torch.tensor([[[0.0, 0], [2, 3], [1, 0]]])
+def test_the_metrics_match_a_worked_example():
+    targets = torch.tensor([[[0.0, 0], [1, 0], [2, 3]]])
+    predictions = torch.tensor([[[0.0, 0], [2, 3], [1, 0]]])
     assert metrics.sequence_error(predictions, targets).item() == pytest.approx(math.sqrt(20 / 6))
     assert metrics.weighted_error(predictions, targets).item() == pytest.approx(math.sqrt(20 / 8))
     assert metrics.accuracy(predictions, targets).item() == pytest.approx(1 / 3)
 
 
-def test_both_losses_are_their_definitions():
-    predictions, targets = torch.randn(2, 12, 5, 3, generator=torch.Generator().manual_seed(0))
-    p, t = predictions[4:8], targets[4:8]
+def test_both_losses_equal_their_definitions():
+    all_predictions, all_targets = torch.randn(2, 12, 5, 3, generator=torch.Generator().manual_seed(0))
+    # The scales are computed for three batches at once, and the middle batch is checked.
+    batch = slice(4, 8)
+    predictions = all_predictions[batch]
+    targets = all_targets[batch]
     expected = {
-        "weighted": metrics.weighted_error(p, t).square().mean().sqrt(),
-        "rmse": (p - t).square().mean().sqrt() / t.std(),
+        "weighted": metrics.weighted_error(predictions, targets).square().mean().sqrt(),
+        "rmse": (predictions - targets).square().mean().sqrt() / targets.std(),
     }
     for loss, value in expected.items():
-        scales = metrics.loss_scales(loss, targets, batch_size=4)[4:8]
-        torch.testing.assert_close(metrics.squared_loss(p, t, scales).sqrt(), value)
+        scales = metrics.loss_scales(loss, all_targets, batch_size=4)[batch]
+        torch.testing.assert_close(metrics.squared_loss(predictions, targets, scales).sqrt(), value)
 
 
 def test_accuracy_tells_close_neighbours_apart():
@@ -38,19 +44,21 @@ def test_accuracy_tells_close_neighbours_apart():
 
 
 def oracle(recipe, dtype):
-    u = torch.tensor(hidden_direction(recipe.task), dtype=dtype)
-    return Evaluator(recipe, lambda inputs: reorder(inputs, (inputs.to(dtype) @ u).argsort(stable=True)))
+    """Return an evaluator of a predictor that knows the hidden direction, and projects on it in `dtype`."""
+    direction = torch.tensor(hidden_direction(recipe.task), dtype=dtype)
+    return Evaluator(recipe, lambda inputs: reorder(inputs, (inputs.to(dtype) @ direction).argsort(stable=True)))
 
 
-def test_the_ceiling_and_the_floor():
-    found, maps = oracle(Recipe(), torch.float64).target()
-    assert found == {"accuracy": 1, "error": 0, "precision_limit": pytest.approx(5e-6), "precision_saturated": True}
+def test_an_oracle_scores_perfectly_and_the_mean_vector_scores_chance():
+    scores, maps = oracle(Recipe(), torch.float64).target()
+    assert scores == {"accuracy": 1, "error": 0, "precision_limit": pytest.approx(5e-6), "precision_saturated": True}
     assert maps.accuracy.shape == (40, 40)
     assert 0.997 < oracle(Recipe(), torch.float32).test().summary()["accuracy"] < 1
-    found, _ = Evaluator(Recipe(), lambda inputs: inputs.mean(1, keepdim=True).expand_as(inputs)).target()
-    assert found["accuracy"] == pytest.approx(0.1)
-    assert found["error"] == pytest.approx(1)
-    assert found["precision_limit"] is None
+
+    scores, _ = Evaluator(Recipe(), lambda inputs: inputs.mean(1, keepdim=True).expand_as(inputs)).target()
+    assert scores["accuracy"] == pytest.approx(0.1)
+    assert scores["error"] == pytest.approx(1)
+    assert scores["precision_limit"] is None
 
 
 def test_a_maps_rows_are_mu_and_its_columns_sigma():
@@ -68,16 +76,18 @@ def test_a_maps_rows_are_mu_and_its_columns_sigma():
 
 
 def test_the_precision_limit_needs_every_larger_sigma():
-    good = np.ones((40, 40))
-    maps = Maps(*axes(Task()), good, good, good)
+    ones = np.ones((40, 40))
+    maps = Maps(*axes(Task()), error=ones, unweighted_error=ones, accuracy=ones)
     for column, expected in ((7, maps.sigma[8] / 20), (39, None)):
-        accuracy = np.where(np.arange(40) == column, 0.89, good)
+        accuracy = np.where(np.arange(40) == column, 0.89, ones)
         assert replace(maps, accuracy=accuracy).precision_limit() == (expected, False)
 
 
 def test_validation_and_test_sets_are_apart_and_ignore_the_training_seed():
-    def errors(overrides, which):
-        return getattr(Evaluator(tiny(overrides), lambda inputs: inputs), which)().values["error"]
+    def errors(overrides, purpose):
+        evaluator = Evaluator(tiny(overrides), lambda inputs: inputs)
+        scores = evaluator.validation() if purpose == "validation" else evaluator.test()
+        return scores.values["error"]
 
     assert torch.equal(errors({}, "validation"), errors({"seed": 5}, "validation"))
     assert not torch.equal(errors({}, "validation"), errors({}, "test"))

@@ -1,4 +1,4 @@
-"""A user's score rule, and a whole task."""
+"""Tasks from `task.factory`: a user's score rule, and a user's object that draws examples."""
 
 import pytest
 import torch
@@ -8,11 +8,11 @@ import sortsweep
 from sortsweep.config.loading import load_space
 from sortsweep.errors import BadInput
 from sortsweep.runner.preflight import check_code
-from sortsweep.tasks.build import build_task
+from sortsweep.tasks.build import _build_cached, build_task
 from sortsweep.tasks.seeding import CPU, seeded_generator
 
-HEAD = "import numpy as np, torch\nfrom torch import nn\n"
-DRAW = """
+IMPORTS = "import numpy as np, torch\nfrom torch import nn\n"
+DRAWING_TASK = """
 class build:
     def __init__(self, n, d): self.shape = (n, d)
     def draw(self, lam, count, generator):
@@ -21,13 +21,14 @@ class build:
 """
 
 
-def own(source, **overrides):
-    return tiny({"task.factory": "mine.py:build", "task.source": HEAD + source} | overrides)
+def recipe_with_task(source, **overrides):
+    """Return a tiny recipe whose task comes from the `build` in this source."""
+    return tiny({"task.factory": "mine.py:build", "task.source": IMPORTS + source} | overrides)
 
 
 @pytest.mark.parametrize("lam", [1e-4, 1])
 def test_a_rule_orders_the_targets_and_lambda_sets_their_spread(lam):
-    recipe = own(
+    recipe = recipe_with_task(
         "def build(n, d): return lambda v: v.norm(dim=-1)",
         **{"task.sigma_max": 2 * lam + 1e-9, "curriculum.lambdas": [lam]},
     )
@@ -43,7 +44,8 @@ def test_a_rule_orders_the_targets_and_lambda_sets_their_spread(lam):
 )
 def test_a_random_rule_follows_the_tasks_direction(rule):
     def targets(direction, comment):
-        recipe = own(f"def build(n, d): return {rule}  # {comment}", **{"task.direction": direction})
+        # Another comment makes another source, so the task is built again instead of coming from the cache.
+        recipe = recipe_with_task(f"def build(n, d): return {rule}  # {comment}", **{"task.direction": direction})
         return build_task(recipe.task).draw(1, 50, seeded_generator(CPU, 0), "test").targets
 
     assert torch.equal(targets(0, "here"), targets(0, "on a worker"))
@@ -52,13 +54,15 @@ def test_a_random_rule_follows_the_tasks_direction(rule):
 
 @pytest.mark.parametrize("reuse", [False, True])
 def test_a_task_that_ignores_its_generator_still_replays(reuse):
-    recipe = own(DRAW, **{"training.reuse_data": reuse, "model.head": "vectors"})
+    recipe = recipe_with_task(DRAWING_TASK, **{"training.reuse_data": reuse, "model.head": "vectors"})
     assert trained(recipe).results[-1].metrics == trained(recipe).results[-1].metrics
 
 
-def test_a_tasks_own_loss_is_what_is_minimised():
+def test_a_users_loss_is_what_is_minimised():
     loss = "    def loss(self, p, t): return (p - 3).square().mean() - 50\n"
-    recipe = own(DRAW + loss, **{"model.head": "vectors", "curriculum.iterations": 30, "training.lr": 0.05})
+    recipe = recipe_with_task(
+        DRAWING_TASK + loss, **{"model.head": "vectors", "curriculum.iterations": 30, "training.lr": 0.05}
+    )
     assert trained(recipe).results[-1].metrics["error"] == pytest.approx(-50, abs=0.1)
 
 
@@ -68,17 +72,17 @@ def test_a_tasks_own_loss_is_what_is_minimised():
         ("def build(n, d): return 3", "neither a function of vectors nor has a method `draw`"),
         ("def build(n, d): return lambda v: v", r"one number for each row of \(8, 3\), not \(8, 3\)"),
         ("def build(n, d): return lambda v: v[:, 0].log()", "not NaN"),
-        (DRAW.replace("x, -x", "x, x[:, 0, 0]"), "needs a method `loss`"),
-        (DRAW.replace("x, -x", "x, x[1:]"), "2 inputs and 1 targets"),
-        (DRAW + "    def metrics(self, p, t): return {'flops': 1}", "cannot be named 'flops'"),
-        (DRAW + "    def metrics(self, p, t): return {'accuracy': 80}", "from 0 to 1"),
-        (DRAW + "    def loss(self, p, t): return p @ t", "loss fails"),
-        (DRAW, "no metric 'mae', only accuracy, error"),
+        (DRAWING_TASK.replace("x, -x", "x, x[:, 0, 0]"), "needs a method `loss`"),
+        (DRAWING_TASK.replace("x, -x", "x, x[1:]"), "2 inputs and 1 targets"),
+        (DRAWING_TASK + "    def metrics(self, p, t): return {'flops': 1}", "cannot be named 'flops'"),
+        (DRAWING_TASK + "    def metrics(self, p, t): return {'accuracy': 80}", "from 0 to 1"),
+        (DRAWING_TASK + "    def loss(self, p, t): return p @ t", "loss fails"),
+        (DRAWING_TASK, "no metric 'mae', only accuracy, error"),
     ],
 )
-def test_a_wrong_task_is_named_before_any_training(source, cause):
+def test_a_wrong_task_is_refused_before_any_training(source, cause):
     with pytest.raises(BadInput, match=cause):
-        check_code([own(source)], ["min:mae"])
+        check_code([recipe_with_task(source)], ["min:mae"])
 
 
 def test_an_objective_needs_a_direction_and_a_task():
@@ -89,20 +93,21 @@ def test_an_objective_needs_a_direction_and_a_task():
 
 
 def test_a_saved_model_runs_its_tasks_code_only_when_allowed(runs, tmp_path):
-    mark = tmp_path / "ran"
-    recipe = own(f"def build(n, d):\n    open({str(mark)!r}, 'w').close()\n    return lambda v: v[:, 0]")
+    marker = tmp_path / "ran"
+    recipe = recipe_with_task(f"def build(n, d):\n    open({str(marker)!r}, 'w').close()\n    return lambda v: v[:, 0]")
     result = sortsweep.train(recipe, runs=runs)
-    mark.unlink()
-    from sortsweep.tasks import build
-
-    build._build.cache_clear()
+    marker.unlink()
+    # A cached task would not run its code again.
+    _build_cached.cache_clear()
     assert sortsweep.load_model(result["model"]).predict(torch.ones(4, 3).numpy()).shape == (4, 3)
     with pytest.raises(BadInput, match="--allow-factory"):
         sortsweep.evaluate(result["model"])
-    assert (mark.exists(), result["needs_allow_factory"]) == (False, ["evaluate"])
+    assert not marker.exists()
+    assert result["needs_allow_factory"] == ["evaluate"]
     assert sortsweep.evaluate(result["model"], allow_factory=True)["test"] == result["test"]
 
 
 def test_the_shipped_rule_is_learnt():
     recipe = load_space(ROOT / "search_spaces/my_rule.yaml").recipe_at({"training.lr": 0.01})
-    assert trained(recipe.model_copy(update={"curriculum": tiny().curriculum})).results[-1].metrics["accuracy"] > 0.3
+    shortened = recipe.model_copy(update={"curriculum": tiny().curriculum})
+    assert trained(shortened).results[-1].metrics["accuracy"] > 0.3

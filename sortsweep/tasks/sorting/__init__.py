@@ -1,1 +1,1 @@
-"""The sorting task, its metrics and its maps."""
+"""The paper's task of sorting vectors along a hidden direction, with its metrics, maps and published results."""

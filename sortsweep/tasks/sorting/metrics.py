@@ -1,56 +1,66 @@
-"""The paper's equations 1 to 6. Predictions and targets are (b, n, d); results are (b,)."""
+"""The paper's errors, accuracy and losses, which are its equations 1 to 6.
+
+Predictions and targets have the shape (b, n, d): b sequences of n vectors of dimension d. A metric returns one value
+for each sequence, with the shape (b,).
+"""
 
 import torch
 from torch import Tensor
 
 
 def sequence_error(predictions: Tensor, targets: Tensor) -> Tensor:
-    """Equation 1."""
+    """Return the root mean square error of each sequence (equation 1)."""
     return (predictions - targets).square().flatten(1).mean(1).sqrt()
 
 
 def naive_error(targets: Tensor) -> Tensor:
-    """The error of predicting each sequence's mean vector."""
+    """Return the error of predicting each sequence's mean vector at every position."""
     return sequence_error(targets.mean(1, keepdim=True), targets)
 
 
-def _ratio(error: Tensor | float, baseline: Tensor) -> Tensor:
-    """A sequence of equal vectors has no order to learn, and counts as 0."""
-    return torch.where(baseline > 0, error / baseline, 0)
+def _divide_or_zero(numerator: Tensor | float, baseline: Tensor) -> Tensor:
+    """Divide by a baseline error. A sequence of equal vectors has a baseline of 0 and no order to learn, so gives 0."""
+    return torch.where(baseline > 0, numerator / baseline, 0)
 
 
 def weighted_error(predictions: Tensor, targets: Tensor) -> Tensor:
-    """Equation 2: 0 is perfect, 1 is no learning."""
-    return _ratio(sequence_error(predictions, targets), naive_error(targets))
+    """Return each sequence's error relative to the naive error (equation 2). 0 is perfect, and 1 is no learning."""
+    return _divide_or_zero(sequence_error(predictions, targets), naive_error(targets))
 
 
 def root_mean_square(errors: Tensor, dim: int = -1) -> Tensor:
-    """Equation 3."""
+    """Combine the errors of many sequences into one (equation 3)."""
     return errors.square().mean(dim).sqrt()
 
 
 def accuracy(predictions: Tensor, targets: Tensor) -> Tensor:
-    """Equation 5: the share of positions whose nearest target vector is their own."""
-    # From differences: the matrix-product shortcut cancels away the digits that tell neighbours apart.
-    distances = torch.cdist(predictions, targets, compute_mode="donot_use_mm_for_euclid_dist")
-    nearest = targets.gather(1, distances.argmin(2, keepdim=True).expand_as(targets))
-    return (nearest == targets).all(2).double().mean(1)
+    """Return the fraction of positions at which the target nearest to the prediction is the right one (equation 5)."""
+    # By default `cdist` may use a matrix product, whose cancellation loses the digits that tell neighbours apart.
+    distances = torch.cdist(predictions, targets, compute_mode="donot_use_mm_for_euclid_dist")  # (b, n, n)
+    nearest_index = distances.argmin(2, keepdim=True)  # (b, n, 1)
+    nearest_target = targets.gather(1, nearest_index.expand_as(targets))  # (b, n, d)
+    # Comparing vectors instead of indices counts either of two equal targets as right.
+    is_right = (nearest_target == targets).all(2)  # (b, n)
+    return is_right.double().mean(1)
 
 
 def loss_scales(loss: str, targets: Tensor, batch_size: int) -> Tensor:
-    """(b, 1, 1) factors c such that either loss is the root of `squared_loss` over a batch.
+    """Return the (b, 1, 1) factors with which the root of `squared_loss` over a batch equals the named loss.
 
-    They depend on the targets alone, so they are computed for many batches at once.
+    The `weighted` loss divides each sequence's error by its naive error. The `rmse` loss divides all errors by the
+    standard deviation of their batch's targets. Both depend only on the targets, so `targets` may hold many
+    consecutive batches, whose factors are then computed at once.
     """
     if loss == "weighted":
         baseline = naive_error(targets)
     else:
-        baseline = targets.reshape(len(targets) // batch_size, -1).std(1).repeat_interleave(batch_size)
-    values = batch_size * targets.shape[1] * targets.shape[2]
-    return _ratio(values**-0.5, baseline).view(-1, 1, 1)
+        batches = targets.reshape(len(targets) // batch_size, -1)
+        baseline = batches.std(1).repeat_interleave(batch_size)
+    values_per_batch = batch_size * targets.shape[1] * targets.shape[2]
+    return _divide_or_zero(values_per_batch**-0.5, baseline).view(-1, 1, 1)
 
 
 def squared_loss(predictions: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
-    """A sum over sequences, so that a batch may be taken in parts."""
+    """Return the sum of the squared, scaled residuals. As it is a sum, a large batch can be computed in parts."""
     residuals = ((predictions - targets) * scales).flatten()
     return residuals.dot(residuals)

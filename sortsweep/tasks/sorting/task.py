@@ -1,4 +1,10 @@
-"""Drawing sequences. The hidden direction and the scores never leave this file."""
+"""The paper's task: sorting vectors by their projection on a hidden direction.
+
+That projection is a vector's score. The scores of one sequence are normally distributed with a mean mu and a standard
+deviation sigma. A small sigma makes them hard to tell apart, and a window's λ is the smallest sigma that it contains.
+
+The direction and the scores stay inside this module, so that no model can be given them by mistake.
+"""
 
 import math
 import random
@@ -14,69 +20,91 @@ from sortsweep.tasks.seeding import CPU
 
 
 def hidden_direction(task: schema.Task) -> list[float]:
+    """Return the unit vector along which to sort. `task.direction` is either that vector or a seed for it."""
     if isinstance(task.direction, list):
         return task.direction
-    rng = random.Random(task.direction)  # Python's stream is the same on every device and torch version
+    # Unlike torch's, Python's random stream is the same on every device and in every version of torch.
+    rng = random.Random(task.direction)
     return unit_vector([2 * rng.random() - 1 for _ in range(task.dim)])
+
+
+def reorder(sequences: Tensor, order: Tensor) -> Tensor:
+    """Return `sequences[k, order[k]]` for every k, given sequences (b, n, d) and indices (b, n)."""
+    b, n, d = sequences.shape
+    # A single `index_select` copies whole vectors at a time.
+    first_rows = n * torch.arange(b, device=order.device)[:, None]  # (b, 1)
+    rows = (order + first_rows).reshape(-1)  # (b * n,)
+    return sequences.reshape(b * n, d).index_select(0, rows).view(b, n, d)
 
 
 @dataclass(frozen=True)
 class Sequences:
+    """A batch of unsorted sequences, with the order that sorts them."""
+
     inputs: Tensor
-    """(b, n, d)"""
+    """The vectors, with the shape (b, n, d)."""
     order: Tensor
-    """(b, n): the indices that sort each sequence."""
+    """The indices that sort each sequence, with the shape (b, n)."""
 
     @property
     def targets(self) -> Tensor:
+        """The sorted sequences."""
         return reorder(self.inputs, self.order)
 
 
-def reorder(sequences: Tensor, order: Tensor) -> Tensor:
-    """`sequences[k, order[k]]` for every k, as one copy of whole rows."""
-    b, n, d = sequences.shape
-    rows = order + n * torch.arange(b, device=order.device)[:, None]
-    return sequences.reshape(b * n, d).index_select(0, rows.reshape(-1)).view(b, n, d)
-
-
 class SequenceSampler:
+    """Draws the paper's sequences on one device."""
+
     def __init__(self, task: schema.Task, device: torch.device = CPU) -> None:
-        self.task, self.device = task, device
+        self.task = task
+        self.device = device
         self.dtype: torch.dtype = getattr(torch, task.dtype)
         self._direction = torch.tensor(hidden_direction(task), dtype=torch.float64, device=device)
 
-    def window(self, lam: float, count: int, generator: torch.Generator) -> Sequences:
-        """mu uniform in the task's range, sigma log-uniform in [lam, sigma_max]."""
+    def draw_window(self, lam: float, count: int, generator: torch.Generator) -> Sequences:
+        """Draw sequences with mu uniform in the task's range, and sigma log-uniform from `lam` to `sigma_max`."""
         low, high = self.task.mu
-        u, v = torch.rand(2, count, dtype=torch.float64, device=self.device, generator=generator)
-        return self.at(low + (high - low) * u, lam * (v * math.log(self.task.sigma_max / lam)).exp(), generator)
+        uniform = torch.rand(2, count, dtype=torch.float64, device=self.device, generator=generator)
+        mu = low + (high - low) * uniform[0]
+        sigma = lam * (uniform[1] * math.log(self.task.sigma_max / lam)).exp()
+        return self.draw_at(mu, sigma, generator)
 
-    def at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Sequences:
-        """One sequence for each (mu, sigma): v_i = s_i (u + z_i), with z_i orthogonal to u."""
-        u, shape = self._direction, (len(mu), self.task.length)
-        # Normals are drawn in float32, which is several times faster; all arithmetic on them is float64.
-        scores = torch.randn(shape, dtype=torch.float32, device=self.device, generator=generator).double()
-        scores = torch.addcmul(mu[:, None], sigma[:, None], scores)
-        z = torch.randn((scores.numel(), len(u)), dtype=torch.float32, device=self.device, generator=generator)
-        z = z.double()
-        vectors = z.addr_(1 - z @ u, u).mul_(scores.view(-1, 1)).to(self.dtype)
-        # Rounding can swap close scores, so the label is the order of the vectors as stored.
-        order = (vectors.double() @ u).view(shape).argsort(dim=1, stable=True)
-        return Sequences(vectors.view(*shape, len(u)), order)
+    def draw_at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Sequences:
+        """Draw one sequence for each pair of mu and sigma.
 
+        Each vector is v = s (u + z), where s is its score, u is the hidden direction, and z is standard normal noise
+        orthogonal to u. The projection of v on u is therefore s.
+        """
+        u = self._direction
+        b = len(mu)
+        n = self.task.length
+        d = len(u)
+        scores = torch.addcmul(mu[:, None], sigma[:, None], self._normal((b, n), generator))  # (b, n)
+        noise = self._normal((b * n, d), generator)
+        # Adding (1 - noise · u) u replaces the noise's component along u with u itself, which gives u + z.
+        unscaled = noise.addr_(1 - noise @ u, u)
+        vectors = unscaled.mul_(scores.view(-1, 1)).to(self.dtype)  # (b * n, d)
 
-# The paper's task.
+        # Rounding to the task's dtype can swap close scores, so the label is the order of the vectors as stored.
+        stored_scores = (vectors.double() @ u).view(b, n)
+        return Sequences(vectors.view(b, n, d), order=stored_scores.argsort(dim=1, stable=True))
+
+    def _normal(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+        """Draw standard normals in float32, which is several times faster, and return them as float64."""
+        return torch.randn(shape, dtype=torch.float32, device=self.device, generator=generator).double()
 
 
 class PaperTask(Task):
+    """Sorting with the paper's loss and metrics. The sequences are the paper's too, unless a `sampler` is given."""
+
     def __init__(self, config: schema.Task, device: torch.device, sampler: SequenceSampler | None = None) -> None:
         super().__init__(config, device)
         self.sampler = sampler or SequenceSampler(config, device)
 
     def draw(self, lam: float, count: int, generator: torch.Generator, purpose: str) -> Examples:
-        sequences = self.sampler.window(lam, count, generator)
+        sequences = self.sampler.draw_window(lam, count, generator)
         return Examples(sequences.inputs, sequences.targets)
 
-    def at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Examples:
-        sequences = self.sampler.at(mu, sigma, generator)
+    def draw_at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Examples:
+        sequences = self.sampler.draw_at(mu, sigma, generator)
         return Examples(sequences.inputs, sequences.targets)
