@@ -1,6 +1,6 @@
-# The paper's task, sorted nearly perfectly by a model of 557 parameters that is not the paper's.
-# The winner of benchmarks/spaces/fast.yaml; docs/results.md has its scores.
-# Cost: 5.2e10 FLOPs; half a minute on one core.
+# A model of 557 parameters that solves the paper's task almost perfectly. It is not the paper's architecture.
+# This recipe won the search in benchmarks/spaces/fast.yaml. docs/results.md gives its accuracy.
+# Cost: 5.2e10 FLOPs, or half a minute on one core.
 model: {stem: contrast, channels: 2, head: rank, norm: pre, width: 8, layers: 1, heads: 1, ff_width: 16}
 
 training:

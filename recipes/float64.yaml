@@ -1,6 +1,7 @@
-# A target 10,000 times finer than the paper's, which only float64 can hold.
-# The winner of benchmarks/spaces/float64.yaml, its rate rounded; docs/results.md has its scores.
-# Cost: 7.3e10 FLOPs; under a minute on one core.
+# Trains down to a target that is 10,000 times finer than the paper's, which only float64 can resolve.
+# This recipe won the search in benchmarks/spaces/float64.yaml, and its learning rate was then rounded.
+# docs/results.md gives its accuracy.
+# Cost: 7.3e10 FLOPs, or under a minute on one core.
 task: {dtype: float64, sigma_min: 1e-8}
 
 model: {stem: contrast, head: rank, norm: pre, width: 8, layers: 1, heads: 1, ff_width: 16}

@@ -1,5 +1,6 @@
-# paper_small.yaml on eight times the data: four times the steps, at twice the batch. docs/results.md has its scores.
-# Cost: 2.9e13 FLOPs; 15 to 25 minutes on one core. Without a C++ compiler, twice as long.
+# paper_small.yaml with eight times the data: four times the steps, at twice the batch size.
+# docs/results.md gives its accuracy.
+# Cost: 2.9e13 FLOPs, or 15 to 25 minutes on one core. Without a C++ compiler it takes twice as long.
 model: {width: 32, layers: 4, heads: 8, ff_width: 32}
 
 training:
@@ -17,5 +18,5 @@ training:
 curriculum:
   windows: 3
   start: 3
-  total_iterations: 1440   # of 50 steps each
+  total_iterations: 1440   # An iteration is 50 steps.
   last_share: 0.93

@@ -1,6 +1,7 @@
-# The paper's Transformer on the paper's full task, but small, and trained with SOAP under one rate schedule.
-# From benchmarks/spaces/paper_small.yaml; docs/results.md has its scores.
-# Cost: 3.8e12 FLOPs; about 3 minutes on one core. Without a C++ compiler, twice as long.
+# A small version of the paper's Transformer, on the paper's full task. It is trained with SOAP, under one
+# learning rate schedule that spans all windows.
+# The settings come from the search in benchmarks/spaces/paper_small.yaml. docs/results.md gives its accuracy.
+# Cost: 3.8e12 FLOPs, or about 3 minutes on one core. Without a C++ compiler it takes twice as long.
 model: {width: 32, layers: 4, heads: 8, ff_width: 32}
 
 training:
@@ -18,5 +19,5 @@ training:
 curriculum:
   windows: 3
   start: 3
-  total_iterations: 360   # of 50 steps each
+  total_iterations: 360   # An iteration is 50 steps.
   last_share: 0.8

@@ -1,5 +1,5 @@
-# The paper's Transformer (589,194 parameters) with its curriculum. These are all defaults.
-# Cost: 2.8e16 FLOPs, which is days on a CPU. `check --estimate` times it on your machine.
+# The paper's Transformer (589,194 parameters), trained with the paper's curriculum. Every value here is the default.
+# Cost: 2.8e16 FLOPs, which is days on a CPU. `sortsweep check FILE --estimate` times it on your machine.
 model:
   stem: mlp
   body: transformer

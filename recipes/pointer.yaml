@@ -1,6 +1,7 @@
-# The paper's task with no sort inside the model: attention has to work out each element's position.
-# The winner of benchmarks/spaces/pointer.yaml, its rate rounded; docs/results.md has its scores.
-# Cost: 6.1e11 FLOPs; two minutes on one core.
+# Solves the paper's task with no sort built into the model. Attention has to work out each element's position.
+# This recipe won the search in benchmarks/spaces/pointer.yaml, and its learning rate was then rounded.
+# docs/results.md gives its accuracy.
+# Cost: 6.1e11 FLOPs, or two minutes on one core.
 model: {stem: contrast, channels: 1, head: pointer, norm: pre, width: 16, layers: 3, heads: 4, ff_width: 32}
 
 training:

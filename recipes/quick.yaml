@@ -1,5 +1,5 @@
-# A first training on a CPU: the paper's task, with a small model that is not the paper's.
-# Cost: 4.8e10 FLOPs; about 25 s on one core.
+# A quick first training on a CPU. It has the paper's task, and a small model that is not the paper's architecture.
+# Cost: 4.8e10 FLOPs, or about 25 s on one core.
 model:
   stem: contrast
   head: rank

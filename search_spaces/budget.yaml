@@ -1,6 +1,7 @@
-# How little compute is enough? Accuracy against FLOPs, on the paper's task.
-# Pick from the front with `sortsweep best budget --max-flops 3e10` or `--min-accuracy 0.98`.
-# Cost: about 1.6e12 FLOPs; 5 minutes on two cores.
+# Searches for the best trade-off between accuracy and FLOPs on the paper's task.
+# The result is a Pareto front. To pick a trial from it, run `sortsweep best budget --max-flops 3e10`
+# or `sortsweep best budget --min-accuracy 0.98`.
+# Cost: about 1.6e12 FLOPs, or 5 minutes on two cores.
 sweep:
   trials: 40
   objective: [accuracy, flops]
@@ -26,4 +27,4 @@ training:
 curriculum:
   windows: {min: 5, max: 12}
   curve: {values: [1, 1.5, 2]}
-  total_iterations: {min: 30, max: 600, log: true}   # of 10 steps each
+  total_iterations: {min: 30, max: 600, log: true}   # An iteration is 10 steps.

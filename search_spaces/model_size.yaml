@@ -1,5 +1,6 @@
-# Which body, width and depth? The schedule and its budget in steps are fixed.
-# Cost: about 4e12 FLOPs; 8 minutes on two cores.
+# Searches the model's body, width and depth, trading accuracy against the number of parameters.
+# Every trial has the same schedule and the same number of steps.
+# Cost: about 4e12 FLOPs, or 8 minutes on two cores.
 sweep:
   trials: 20
   objective: [accuracy, parameters]
@@ -10,7 +11,7 @@ model:
   head: rank
   norm: pre
   width: {values: [8, 16, 32, 48]}
-  layers: {min: 1, max: 3}   # for the CNN, cycles of five blocks
+  layers: {min: 1, max: 3}   # For the CNN, a layer is a cycle of five blocks.
   heads: 2
   ff_width: 32
 

@@ -1,10 +1,10 @@
-# A sweep over your own model, built by my_nets.py beside this file.
-# Cost: 14,400 steps; a minute on two cores.
+# An example of a sweep over your own model. my_nets.py, beside this file, builds the model.
+# Cost: 14,400 steps, or a minute on two cores.
 sweep:
   trials: 8
 
 model:
-  factory: my_nets.py:build   # called as build(length, dim, **args)
+  factory: my_nets.py:build   # sortsweep calls it as build(length, dim, **args).
   args:
     hidden: {values: [8, 32]}
     temperature: {min: 0.03, max: 1, log: true}

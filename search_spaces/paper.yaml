@@ -1,10 +1,11 @@
-# Is the paper's schedule the best for the paper's model? For GPUs.
-# What is not set here is the paper's: its task, its Transformer, batches of 1000 from 500,000 sequences.
-# Cost: about 3e17 FLOPs, which is months on a CPU. `check --estimate` times it on your machine.
+# Tests whether the paper's schedule is the best one for the paper's full-size model. This sweep is meant for GPUs.
+# Every key that is not set here has the paper's value: its task, its Transformer, and batches of 1000
+# from a set of 500,000 sequences.
+# Cost: about 3e17 FLOPs, which is months on a CPU. `sortsweep check FILE --estimate` times it on your machine.
 sweep:
   trials: 16
   start_from:
-    # The paper's own run, with its nine lambdas evenly spaced on a log axis.
+    # The first trial is the paper's own run, with its nine lambdas evenly spaced on a log axis.
     - curriculum.windows: 9
       curriculum.start: 1
       curriculum.curve: 1

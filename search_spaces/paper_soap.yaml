@@ -1,10 +1,10 @@
-# paper.yaml with SOAP for Adam, and with the rate's curve searched too. For GPUs.
-# The rates are a guess from the small model's, since nothing of this size has been trained.
-# Cost: about 3e17 FLOPs, which is months on a CPU. `check --estimate` times it on your machine.
+# Like paper.yaml, but with SOAP in place of Adam, and the learning rate schedule is searched too. It is meant for GPUs.
+# The learning rates are a guess based on the small model, since no model of this size has been trained with sortsweep.
+# Cost: about 3e17 FLOPs, which is months on a CPU. `sortsweep check FILE --estimate` times it on your machine.
 sweep:
   trials: 16
   start_from:
-    # The paper's schedule.
+    # The first trial has the paper's schedule.
     - curriculum.windows: 9
       curriculum.start: 1
       curriculum.curve: 1
@@ -12,7 +12,8 @@ sweep:
       curriculum.total_iterations: 1530
       training.lr: 1e-3
       training.lr_schedule: restart
-    # What does best on the small model: few windows, most steps on the target, one rate curve.
+    # The second has what works best on the small model: few windows, most steps on the target,
+    # and one learning rate schedule.
     - curriculum.windows: 3
       curriculum.start: 3
       curriculum.curve: 1

@@ -1,11 +1,11 @@
-# Which lambda schedule, rate and budget teach a small ranker the paper's full task?
-# The model has a sort inside, which the paper rules out; lambda.yaml has the paper's architecture.
-# Cost: about 3e12 FLOPs; 4 to 6 minutes on two cores.
+# Searches the lambda schedule, learning rate, budget and size of a small ranking model, on the paper's full task.
+# The model has a sort built in, which the paper rules out. lambda.yaml has the paper's architecture.
+# Cost: about 3e12 FLOPs, or 4 to 6 minutes on two cores.
 sweep:
   trials: 24
-  pruning: hopeless   # `none` trains every trial to its end
+  pruning: hopeless   # Stop trials that are far behind. `none` trains every trial to its end.
   start_from:
-    # Nine log-spaced windows from 1 to 1e-4, of 300 steps each.
+    # The first trial has nine windows of 300 steps, with lambdas evenly spaced on a log axis from 1 to 1e-4.
     - curriculum.windows: 9
       curriculum.start: 1
       curriculum.curve: 1
@@ -28,16 +28,16 @@ model:
 
 training:
   lr: {min: 2e-3, max: 5e-2, log: true}
-  lr_coupling: {min: 0.3, max: 1, step: 0.05}   # a window's peak rate is lr * lambda ** lr_coupling
+  lr_coupling: {min: 0.3, max: 1, step: 0.05}   # A window's peak learning rate is lr * lambda ** lr_coupling.
   batch_size: 128
-  sequences: 1280                               # so an iteration is 10 steps
+  sequences: 1280                               # This makes an iteration 10 steps.
   reuse_data: false
   eps: 1e-8
   clip: 1
 
 curriculum:
   windows: {min: 3, max: 14}
-  start: {values: [3, 1, 0.3, 0.1]}             # the first lambda; the last is the target, 1e-4
-  curve: {min: 0.5, max: 2.5, step: 0.25}       # above 1, linger in the easy windows
+  start: {values: [3, 1, 0.3, 0.1]}             # The first lambda. The last is the target's, 1e-4.
+  curve: {min: 0.5, max: 2.5, step: 0.25}       # Above 1, more of the windows are easy ones.
   total_iterations: {min: 180, max: 450, step: 90}
-  tilt: {values: [0.5, 1, 2]}                   # the last window's iterations over the first's
+  tilt: {values: [0.5, 1, 2]}                   # The last window's iterations divided by the first's.

@@ -1,6 +1,6 @@
-# Every path through three choices of lambda. Trials that begin alike share those windows,
-# so the 27 trials train 67 windows rather than 135.
-# Cost: 9.4e11 FLOPs; about 100 s on two cores.
+# A grid over the lambdas of three windows, with three choices for each. Trials whose schedules start with
+# the same windows share them, so the 27 trials train 67 windows rather than 135.
+# Cost: 9.4e11 FLOPs, or about 100 s on two cores.
 sweep:
   sampler: grid
 
@@ -29,4 +29,4 @@ curriculum:
     - {values: [0.02, 0.01, 3e-3]}
     - {values: [2e-3, 1e-3, 3e-4]}
     - 1e-4
-  iterations: 30   # 300 steps a window
+  iterations: 30   # Each window is 300 steps.

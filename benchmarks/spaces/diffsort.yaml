@@ -1,4 +1,5 @@
-# A peer of recipes/fast.yaml, with as many trials as its search and about as many seconds and FLOPs a trial.
+# A baseline for recipes/fast.yaml: an MLP scorer that is trained through a differentiable sorting network.
+# It gets as many trials as the search behind that recipe, and each trial takes about as many seconds and FLOPs.
 sweep:
   trials: 10
 model:

@@ -1,4 +1,4 @@
-# The search behind recipes/fast.yaml.
+# The search that produced recipes/fast.yaml.
 sweep:
   trials: 10
   start_from:

@@ -1,4 +1,4 @@
-# The search behind recipes/float64.yaml.
+# The search that produced recipes/float64.yaml.
 sweep:
   trials: 6
   start_from:

@@ -1,4 +1,5 @@
-# A peer of recipes/fast.yaml, with as many trials as its search and about as many seconds a trial.
+# A baseline for recipes/fast.yaml: a linear scorer.
+# It gets as many trials as the search behind that recipe, and each trial takes about as many seconds.
 sweep:
   trials: 10
 model:

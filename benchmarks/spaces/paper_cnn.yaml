@@ -1,4 +1,4 @@
-# The search for the paper's CNN, with trials as long as those of paper_short.yaml.
+# A search for a small version of the paper's CNN. Its trials have as many steps as those of paper_short.yaml.
 sweep:
   trials: 7
   start_from:

@@ -1,4 +1,4 @@
-# recipes/paper_medium.yaml and its control, each at three rates. A trial takes 15 to 25 minutes.
+# Trains recipes/paper_medium.yaml and its control, each at three learning rates. A trial takes 15 to 25 minutes.
 sweep:
   sampler: grid
 model: {width: 32, layers: 4, heads: 8, ff_width: 32}

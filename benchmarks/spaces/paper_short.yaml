@@ -1,4 +1,5 @@
-# Short trials over the optimiser and the schedule. They set the ranges of lambda.yaml and paper_small.yaml.
+# Short trials that search the optimiser's settings and the schedule of the paper's Transformer.
+# Their results set the ranges of search_spaces/lambda.yaml, and of paper_small.yaml in this folder.
 sweep:
   trials: 14
   start_from:

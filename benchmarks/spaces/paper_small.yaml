@@ -1,4 +1,4 @@
-# The search behind recipes/paper_small.yaml, in the ranges that paper_short.yaml left.
+# The search that produced recipes/paper_small.yaml. Its ranges were narrowed by the results of paper_short.yaml.
 sweep:
   trials: 10
   start_from:

@@ -1,4 +1,4 @@
-# The search behind recipes/pointer.yaml.
+# The search that produced recipes/pointer.yaml.
 sweep:
   trials: 7
   start_from:
