@@ -1,1 +1,4 @@
-"""The schema, ranges and schedules; YAML in and out. Imports no torch."""
+"""The file format: its keys, how a file is loaded, and what a recipe's schedule is. This folder imports no torch.
+
+Start with `schema.py`, which declares every key, and `loading.py`, which turns a file into a search space.
+"""

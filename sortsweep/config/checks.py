@@ -1,28 +1,34 @@
-"""Rules that span several keys."""
+"""Rules that span several keys of one recipe, or of a sweep's settings."""
 
 from collections.abc import Iterator
 
 from sortsweep.config import cost, schedule
+from sortsweep.config.markers import HoldsLambdas, Schedule, marked_fields
 from sortsweep.config.problems import Problem, short_repr
-from sortsweep.config.schema import COSTS, SPELLINGS, Recipe, Sweep
+from sortsweep.config.schema import COSTS, Curriculum, Recipe, Sweep
 
 MAX_MEMORY = 512 * 2**30
 _MANTISSA_BITS = {"float32": 23, "float64": 52}
-_COUNT_KEYS = ("curriculum.windows", "curriculum.lambdas")
+_WINDOW_COUNT_KEYS = ("curriculum.windows", "curriculum.lambdas")
+_OPTIMIZER_COUNT_ARGUMENTS = {"soap": list(cost.SOAP_DEFAULTS), "muon": ["ns_steps"]}
+"""The arguments that an optimiser's cost depends on. Each is a positive whole number."""
 
 
 def conflicts(recipe: Recipe) -> list[Problem]:
-    """Why a recipe whose keys are each valid cannot be trained."""
+    """Return why a recipe cannot be trained, although each of its keys is valid."""
     return [
-        *_task(recipe),
-        *_model(recipe),
-        *_optimizer(recipe),
-        *_curriculum(recipe),
+        *_task_conflicts(recipe),
+        *_model_conflicts(recipe),
+        *_optimizer_conflicts(recipe),
+        *_mixed_spellings(recipe.curriculum),
+        *_lambdas_above_sigma_max(recipe),
+        *_wrong_list_lengths(recipe.curriculum),
+        *_iteration_conflicts(recipe.curriculum),
         *too_large(recipe, MAX_MEMORY, "the limit of"),
     ]
 
 
-def _task(recipe: Recipe) -> Iterator[Problem]:
+def _task_conflicts(recipe: Recipe) -> Iterator[Problem]:
     task = recipe.task
     if task.factory and task.data:
         yield Problem("task.data", "cannot stand beside task.factory. Keep one", involves=("task.factory",))
@@ -38,7 +44,7 @@ def _task(recipe: Recipe) -> Iterator[Problem]:
         yield Problem("task.direction", cause, involves=("task.dim",))
 
 
-def _model(recipe: Recipe) -> Iterator[Problem]:
+def _model_conflicts(recipe: Recipe) -> Iterator[Problem]:
     model = recipe.model
     if model.factory is not None:
         return
@@ -49,48 +55,71 @@ def _model(recipe: Recipe) -> Iterator[Problem]:
         yield Problem("model.width", cause, involves=("model.heads", "model.body"))
 
 
-def _optimizer(recipe: Recipe) -> Iterator[Problem]:
-    """The arguments that the cost depends on. The others are tried out before training starts."""
+def _optimizer_conflicts(recipe: Recipe) -> Iterator[Problem]:
+    """Check the arguments that the cost depends on. The others are tried out on the optimiser before training."""
     training = recipe.training
-    counts = {"soap": list(cost.SOAP_DEFAULTS), "muon": ["ns_steps"]}.get(training.optimizer, [])
+    count_arguments = _OPTIMIZER_COUNT_ARGUMENTS.get(training.optimizer, [])
     for name, value in training.optimizer_args.items():
         key = f"training.optimizer_args.{name}"
         if name in ("lr", "params"):
             yield Problem(key, "is set by sortsweep. Remove it; the rate is training.lr")
-        elif name in counts and not (type(value) is int and 1 <= value <= 10**12):
-            yield Problem(key, f"needs a whole number from 1 to 1e12, but is {short_repr(value)}")
-        elif name not in counts and training.optimizer == "soap":
-            yield Problem(key, f"is not an argument of soap, which takes {' and '.join(counts)}")
+        elif name in count_arguments:
+            if type(value) is not int or not 1 <= value <= 10**12:
+                yield Problem(key, f"needs a whole number from 1 to 1e12, but is {short_repr(value)}")
+        elif training.optimizer == "soap":
+            yield Problem(key, f"is not an argument of soap, which takes {' and '.join(count_arguments)}")
 
 
-def _curriculum(recipe: Recipe) -> Iterator[Problem]:
-    plan = recipe.curriculum
-    for listed, generators in SPELLINGS:
-        if getattr(plan, listed) is not None and any(getattr(plan, key) is not None for key in generators):
-            yield Problem(f"curriculum.{listed}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling")
-    written = {f"lambdas.{index}": lam for index, lam in enumerate(plan.lambdas or ())}
-    for key, lam in (written | {"start": plan.start or 0, "end": plan.end or 0}).items():
-        if lam > recipe.task.sigma_max:
-            cause = f"λ = {lam:g} is above task.sigma_max, {recipe.task.sigma_max:g}. Lower it, or raise sigma_max"
-            yield Problem(f"curriculum.{key}", cause, involves=("task.sigma_max",))
-    for key in ("iterations", "lrs", "planned"):
-        values = getattr(plan, key)
-        if isinstance(values, list) and len(values) != plan.count:
-            cause = f"has {len(values)} values for {plan.count} windows. Give one for each window"
-            if key == "iterations":
+def _mixed_spellings(curriculum: Curriculum) -> Iterator[Problem]:
+    for explicit, generators in curriculum.spellings().items():
+        is_generated = any(getattr(curriculum, name) is not None for name in generators)
+        if is_generated and getattr(curriculum, explicit) is not None:
+            yield Problem(f"curriculum.{explicit}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling")
+
+
+def _lambdas_above_sigma_max(recipe: Recipe) -> Iterator[Problem]:
+    written: dict[str, float] = {}
+    for name in marked_fields(type(recipe.curriculum), HoldsLambdas):
+        value = getattr(recipe.curriculum, name)
+        if isinstance(value, list):
+            written |= {f"{name}.{index}": lam for index, lam in enumerate(value)}
+        elif value is not None:
+            written[name] = value
+
+    sigma_max = recipe.task.sigma_max
+    for name, lam in written.items():
+        if lam > sigma_max:
+            cause = f"λ = {lam:g} is above task.sigma_max, {sigma_max:g}. Lower it, or raise sigma_max"
+            yield Problem(f"curriculum.{name}", cause, involves=("task.sigma_max",))
+
+
+def _wrong_list_lengths(curriculum: Curriculum) -> Iterator[Problem]:
+    """Check that each list of the schedule has one value for each window. `lambdas` itself sets their number."""
+    for name in marked_fields(type(curriculum), Schedule):
+        values = getattr(curriculum, name)
+        if name != "lambdas" and isinstance(values, list) and len(values) != curriculum.count:
+            cause = f"has {len(values)} values for {curriculum.count} windows. Give one for each window"
+            if name == "iterations":
                 cause += f", or search with {{values: {values[:9]}}}"
-            yield Problem(f"curriculum.{key}", cause, involves=_COUNT_KEYS)
-    if plan.total_iterations is not None and plan.total_iterations < plan.count:
-        cause = f"{plan.total_iterations} is too few for {plan.count} windows. Each needs at least 1"
-        yield Problem("curriculum.total_iterations", cause, involves=_COUNT_KEYS)
-    elif plan.planned and any(a < b for a, b in zip(plan.planned, schedule.iterations(plan), strict=False)):
-        cause = "is below a window's iterations. Raise it, or set it to null"
-        yield Problem("curriculum.planned", cause, involves=("curriculum.iterations",))
+            yield Problem(f"curriculum.{name}", cause, involves=_WINDOW_COUNT_KEYS)
+
+
+def _iteration_conflicts(curriculum: Curriculum) -> Iterator[Problem]:
+    if curriculum.total_iterations is not None and curriculum.total_iterations < curriculum.count:
+        cause = f"{curriculum.total_iterations} is too few for {curriculum.count} windows. Each needs at least 1"
+        yield Problem("curriculum.total_iterations", cause, involves=_WINDOW_COUNT_KEYS)
+    elif curriculum.planned:
+        pairs = zip(curriculum.planned, schedule.iterations(curriculum), strict=False)
+        if any(planned < actual for planned, actual in pairs):
+            cause = "is below a window's iterations. Raise it, or set it to null"
+            yield Problem("curriculum.planned", cause, involves=("curriculum.iterations",))
 
 
 def too_large(recipe: Recipe, limit: int, whose: str) -> Iterator[Problem]:
+    """Yield a problem if a recipe needs more than `limit` bytes. `whose` names the limit, as in "this machine's"."""
     needs = cost.memory_needs(recipe)
-    if (total := sum(needs.values())) > limit:
+    total = sum(needs.values())
+    if total > limit:
         key = max(needs, key=lambda name: needs[name])
         fix = "Lower it, or set training.reuse_data: false" if key == "training.sequences" else "Lower it"
         cause = f"needs about {total / 2**30:,.0f} GiB of memory, above {whose} {limit / 2**30:,.0f} GiB. {fix}"
@@ -98,6 +127,7 @@ def too_large(recipe: Recipe, limit: int, whose: str) -> Iterator[Problem]:
 
 
 def sweep_conflicts(sweep: Sweep) -> Iterator[Problem]:
+    """Yield why a sweep cannot run, although each of its keys is valid."""
     objectives = sweep.objectives
     if len(set(objectives)) < len(objectives):
         yield Problem("sweep.objective", "names one objective twice. Keep one")
@@ -107,14 +137,16 @@ def sweep_conflicts(sweep: Sweep) -> Iterator[Problem]:
         yield Problem("sweep.pruning", "cannot judge several objectives. Set it to none, or keep one objective")
 
 
-def doubts(recipe: Recipe) -> Iterator[Problem]:
-    """What is allowed but probably not meant."""
+def warnings(recipe: Recipe) -> Iterator[Problem]:
+    """Yield what a recipe is allowed to do, but probably does not mean to."""
     task = recipe.task
-    resolution = max(map(abs, task.mu)) * 2.0 ** -_MANTISSA_BITS[task.dtype]
+    largest_score = max(abs(bound) for bound in task.mu)
+    resolution = largest_score * 2.0 ** -_MANTISSA_BITS[task.dtype]
     if task.sigma_min < 10 * resolution and not task.data:
         fix = "Set task.dtype: float64" if task.dtype == "float32" else "Raise it"
         cause = f"{task.sigma_min:g} is finer than {task.dtype} can resolve (steps of {resolution:.0e}). {fix}"
         yield Problem("task.sigma_min", cause, involves=("task.mu",))
+
     hardest = min(window.lam for window in schedule.resolve(recipe))
     if hardest > task.sigma_min:
         cause = f"the schedule stops at λ = {hardest:g} and never reaches the target, {task.sigma_min:g}"

@@ -1,78 +1,131 @@
-"""Filling in what a recipe only names: the text of its code, and the content of its files."""
+"""Filling in what a file only names: the text of the user's code, and the hashes of data files and saved models."""
 
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sortsweep.config import file_refs, user_code, validation
+from sortsweep.config.markers import NamesCode, NamesFile, marked_keys
 from sortsweep.config.problems import Problem
+from sortsweep.config.schema import File
 from sortsweep.results import Tree
 
 MODEL_FILE = "model.safetensors"
+"""The name of a saved model within its folder."""
 
 
-def embed_sources_in(data: Tree, given: Tree, folder: Path, overridden: set[str]) -> Iterator[Problem]:
-    """Changes `data`, the valid part of `given`. What is filled in already stays, so that a recipe replays."""
-    for key in (*user_code.KEYS, "task.data", "model.init"):
-        section, name = key.split(".")
+def embed_sources(section_key: str, section: Tree, written: Tree, folder: Path, overridden: set[str]) -> list[Problem]:
+    """Fill in the code and files that one section names, and return the problems with them.
+
+    What is filled in already stays as it is, so that a written recipe replays even after its files were edited.
+
+    Args:
+        section_key: The section's dotted key.
+        section: The section's valid keys. It is changed in place.
+        written: The section as the user wrote it, with all the values of its ranges.
+        folder: The folder that paths in the file are relative to.
+        overridden: The keys that `--set` changed.
+    """
+    problems = []
+    for key, marker in {**marked_keys(File, NamesCode), **marked_keys(File, NamesFile)}.items():
+        if key.rpartition(".")[0] != section_key:
+            continue
         try:
-            if key in user_code.KEYS:
-                _program(data.get(section, {}), key, folder, given.get(section))
-            else:
-                _file(data.get(section, {}), key, name, Path() if key in overridden else folder)
+            if isinstance(marker, NamesCode):
+                _embed_code(key, marker, section, written, folder)
+            elif isinstance(marker, NamesFile):
+                # A path on the command line is relative to the working directory.
+                _embed_hash(key, marker, section, Path() if key in overridden else folder)
         except ValueError as error:
-            yield Problem(key, str(error))
+            problems.append(Problem(key, str(error)))
+    return problems
 
 
-def _program(section: Tree, key: str, folder: Path, given: Any) -> None:
-    source, files, arguments = user_code.KEYS[key]
-    named = section.get(key.partition(".")[2])
-    patterns = section.pop(files) if isinstance(section.get(files), list) else []
-    if named is None or (named := validation.coerce(key, named)) is None or ("optimizer" in key and ":" not in named):
-        section.pop(source, None)
-    elif patterns and (".py:" not in named or section.get(source) is not None):
-        raise ValueError(f"`{files}` is for code that is read from a file, such as my_code.py:build. Remove it")
-    elif not (place := user_code.split_name(named)[0]).endswith(".py"):
-        if "optimizer" not in key:  # a saved model or an old sweep opens without its optimiser
-            user_code.module_files(place)
-    elif section.get(source) is None:
-        section[source] = user_code.read_source(folder / place)
-        section[files] = user_code.gather(folder / place, folder, patterns, _texts(given.get(arguments)))
+def _embed_code(key: str, marker: NamesCode, section: Tree, written: Tree, folder: Path) -> None:
+    patterns = []
+    if isinstance(section.get(marker.files), list):
+        patterns = section.pop(marker.files)
+
+    code_name = section.get(key.rpartition(".")[2])
+    if code_name is not None:
+        code_name = validation.coerce(key, code_name)
+    if code_name is None or code_name in marker.built_in:
+        section.pop(marker.source, None)
+        return
+
+    is_embedded = section.get(marker.source) is not None
+    if patterns and (".py:" not in code_name or is_embedded):
+        raise ValueError(f"`{marker.files}` is for code that is read from a file, such as my_code.py:build. Remove it")
+
+    file_or_module, _ = user_code.split_name(code_name)
+    if not file_or_module.endswith(".py"):
+        if marker.must_be_installed:
+            user_code.module_files(file_or_module)  # Raises ValueError if the module is not installed.
+    elif not is_embedded:
+        path = folder / file_or_module
+        section[marker.source] = user_code.read_source(path)
+        section[marker.files] = user_code.gather_files(
+            path, project=folder, patterns=patterns, possible_names=_strings_in(written.get(marker.args))
+        )
 
 
-def _texts(value: Any) -> list[str]:
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [value] if isinstance(value, str) else [text for child in children for text in _texts(child)]
+def _strings_in(value: Any) -> list[str]:
+    """Return every string in nested data. Any of them may name a file that the code opens."""
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, dict):
+        return _strings_in(list(value.values()))
+    if isinstance(value, list):
+        return [text for item in value for text in _strings_in(item)]
+    return []
 
 
-def _file(section: Tree, key: str, name: str, folder: Path) -> None:
-    if (written := validation.coerce(key, section.get(name))) is None:
-        section.pop(f"{name}_sha256", None)
-    elif section.get(f"{name}_sha256") is None:
-        path = folder / Path(written).expanduser()
-        file = file_refs.make_ref(path / MODEL_FILE if path.is_dir() and name == "init" else path)
-        section |= {name: file.path, f"{name}_sha256": file.sha256}
-        if name == "data":
-            _take_shape(section, path)
+def _embed_hash(key: str, marker: NamesFile, section: Tree, folder: Path) -> None:
+    name = key.rpartition(".")[2]
+    written_path = validation.coerce(key, section.get(name))
+    if written_path is None:
+        section.pop(marker.sha256, None)
+        return
+    if section.get(marker.sha256) is not None:
+        return
+
+    path = folder / Path(written_path).expanduser()
+    if path.is_dir() and marker.saved_model:
+        path /= MODEL_FILE
+    reference = file_refs.make_ref(path)
+    section[name] = reference.path
+    section[marker.sha256] = reference.sha256
+    if key == "task.data":
+        _fill_in_task_from_data(section, path)
 
 
-def _take_shape(task: Tree, path: Path) -> None:
+def _fill_in_task_from_data(task: Tree, path: Path) -> None:
+    """Take the task's length, dim and dtype from its recorded sequences, where the file leaves them out."""
+    shape, item_bytes = _read_sequences_header(path)
+    if len(shape) != 3 or not (shape[0] and 2 <= shape[1] <= 4096 and 1 <= shape[2] <= 65536):
+        raise ValueError(f"`sequences` in {path} has the shape {shape}, but needs (count, n, d) with n from 2 to 4096")
+    for name, size in (("length", shape[1]), ("dim", shape[2])):
+        task.setdefault(name, size)
+        if validation.coerce(f"task.{name}", task[name]) != size:
+            raise ValueError(f"`sequences` in {path} has the shape {shape}, but task.{name} is {task[name]}")
+    task.setdefault("dtype", "float64" if item_bytes == 8 else "float32")
+
+
+def _read_sequences_header(path: Path) -> tuple[tuple[int, ...], int]:
+    """Return the shape of the array `sequences` in a .npz file and the bytes of one value, without loading it."""
     from numpy.lib import format as npy
 
     try:
         with zipfile.ZipFile(path) as archive:
-            if "sequences.npy" not in (names := archive.namelist()):
-                found = ", ".join(name.removesuffix(".npy") for name in names[:9])
-                raise ValueError(f"{path} has no array `sequences`, only {found}. Save it as sequences=..., scores=...")
+            names = archive.namelist()
+            if "sequences.npy" not in names:
+                arrays = ", ".join(name.removesuffix(".npy") for name in names[:9])
+                fix = "Save it as sequences=..., scores=..."
+                raise ValueError(f"{path} has no array `sequences`, only {arrays}. {fix}")
             with archive.open("sequences.npy") as file:
-                read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-                shape, _, dtype = read(file)
+                version = npy.read_magic(file)
+                read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+                shape, _, dtype = read_header(file)
     except zipfile.BadZipFile:
         raise ValueError(f"{path} is damaged, or is not a .npz file. Save it with numpy.savez") from None
-    if len(shape) != 3 or not (shape[0] and 2 <= shape[1] <= 4096 and 1 <= shape[2] <= 65536):
-        raise ValueError(f"`sequences` in {path} has the shape {shape}, but needs (count, n, d) with n from 2 to 4096")
-    for key, size in (("length", shape[1]), ("dim", shape[2])):
-        if validation.coerce(f"task.{key}", task.setdefault(key, size)) != size:
-            raise ValueError(f"`sequences` in {path} has the shape {shape}, but task.{key} is {task[key]}")
-    task.setdefault("dtype", "float64" if dtype.itemsize == 8 else "float32")
+    return shape, dtype.itemsize

@@ -1,4 +1,7 @@
-"""Field types that accept values as people spell them."""
+"""Field types that accept values as people write them.
+
+A validator here raises ValueError with a cause that reads on from the key's name: "model.width: needs a number".
+"""
 
 import math
 import re
@@ -6,17 +9,20 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer
 
-from sortsweep.config.problems import closest_match, short_repr
+from sortsweep.config.problems import closest_match, describe_value, short_repr
 
 MAX_WINDOWS = 1000
 OPTIMIZERS = ("adam", "adamw", "soap", "muon")
 OBJECTIVES = ("accuracy", "error", "precision_limit", "flops", "parameters")
+
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?", re.ASCII)
+_THOUSANDS_SEPARATORS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
 def parse_number(text: str) -> int | float | None:
-    """`1e-4`, `1E-4`, `500_000` and the like; None for anything else."""
-    text = text.strip().replace("\u2212", "-")
+    """Parse a text such as `1e-4`, `1E-4` or `500_000`. Return None if it is not a number."""
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
     if len(text) > 100 or not _NUMBER.fullmatch(text):
         return None
     text = text.replace("_", "")
@@ -24,26 +30,35 @@ def parse_number(text: str) -> int | float | None:
 
 
 def comma_readings(value: Any) -> list[str]:
-    """The numbers that a text with commas may mean."""
-    text = value.strip() if isinstance(value, str) else ""
-    decimal = [text.replace(",", ".")] if re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", text) else []
-    return decimal + ([text.replace(",", "_")] if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text) else [])
+    """Return the numbers that a text with commas may mean: `1,000` may be `1.000` or `1_000`."""
+    if not isinstance(value, str):
+        return []
+    text = value.strip()
+    readings = []
+    if DECIMAL_COMMA.fullmatch(text):
+        readings.append(text.replace(",", "."))
+    if _THOUSANDS_SEPARATORS.fullmatch(text):
+        readings.append(text.replace(",", "_"))
+    return readings
 
 
 def to_number(value: Any) -> int | float:
+    """Return a finite number, given as a number or as text."""
     number = parse_number(value) if isinstance(value, str) else value
-    if readings := comma_readings(value):
+    readings = comma_readings(value)
+    if readings:
         raise ValueError(f"{short_repr(value)} has a decimal comma or a separator. Write {' or '.join(readings)}")
     if isinstance(number, list):
         raise ValueError("needs one number, not a list")
     if isinstance(number, bool) or not isinstance(number, int | float):
-        raise ValueError(f"needs a number, but is {'empty' if value is None else short_repr(value)}")
+        raise ValueError(f"needs a number, but is {describe_value(value)}")
     if abs(number) > 1e300 or math.isnan(number):
         raise ValueError(f"needs a finite number, not NaN or infinity, but is {short_repr(value)}")
     return number
 
 
 def to_integer(value: Any) -> int:
+    """Return a whole number, which may also be written as `5e5` or `3.0`."""
     number = to_number(value)
     if number != int(number):
         raise ValueError(f"needs a whole number, but is {short_repr(value)}")
@@ -58,8 +73,15 @@ def _none_in_words(value: Any) -> Any:
     return None if _lowered(value) in ("none", "null") else value
 
 
+def on_off_words(on: str, off: str) -> BeforeValidator:
+    """Return a validator that turns `true`, `on` and `yes` into one keyword, and their opposites into another."""
+    keywords = dict.fromkeys(["true", "on", "yes"], on) | dict.fromkeys(["false", "off", "no", "none"], off)
+    # YAML has already read `true` and `false` as booleans, hence the `str`.
+    return BeforeValidator(lambda value: keywords.get(str(value).lower(), value))
+
+
 def valid_name(name: Any) -> str:
-    """A sweep's name is also its folder's."""
+    """Return the name of a sweep or a training, provided that it can also name a folder."""
     if isinstance(name, int) and not isinstance(name, bool):
         name = str(name)
     if not isinstance(name, str):
@@ -74,6 +96,7 @@ def valid_name(name: Any) -> str:
 
 
 def optimizer_name(name: Any) -> str:
+    """Return a built-in optimiser's name in lower case, or the name of a class as it is written."""
     if _lowered(name) in OPTIMIZERS:
         return _lowered(name)
     if isinstance(name, list):
@@ -86,20 +109,28 @@ def optimizer_name(name: Any) -> str:
 
 
 def objective_name(name: Any) -> str:
-    """A built-in one, or a task's own metric as `min:NAME` or `max:NAME`."""
+    """Return a built-in objective's name, or a metric of the user's task as `min:NAME` or `max:NAME`."""
     if _lowered(name) in OBJECTIVES:
         return _lowered(name)
-    if isinstance(name, str) and (own := re.fullmatch(r"(min|max):\s*(\w+)", name.strip())):
-        natural = "max" if own[2] == "accuracy" else "min"
-        if own[2] in OBJECTIVES and own[1] != natural:
-            raise ValueError(f"{own[2]} is always {natural}imised. Write {own[2]}")
-        return own[2] if own[2] in OBJECTIVES else f"{own[1]}:{own[2]}"
-    guess, word = closest_match(str(name), OBJECTIVES), name if str(name).isidentifier() else "NAME"
-    fix = f"Did you mean {guess}?" if guess else f"For a metric of your own task, write min:{word} or max:{word}"
+
+    match = re.fullmatch(r"(min|max):\s*(\w+)", name.strip()) if isinstance(name, str) else None
+    if match:
+        direction, metric = match.groups()
+        if metric not in OBJECTIVES:
+            return f"{direction}:{metric}"
+        built_in_direction = "max" if metric == "accuracy" else "min"
+        if direction != built_in_direction:
+            raise ValueError(f"{metric} is always {built_in_direction}imised. Write {metric}")
+        return metric
+
+    guess = closest_match(str(name), OBJECTIVES)
+    example = name if str(name).isidentifier() else "NAME"
+    fix = f"Did you mean {guess}?" if guess else f"For a metric of your own task, write min:{example} or max:{example}"
     raise ValueError(f"needs one of {', '.join(OBJECTIVES)}, but is {short_repr(name)}. {fix}")
 
 
 def metric_of(objective: str) -> str:
+    """Return the metric that an objective reads: `mae` for `min:mae`, and `accuracy` for `accuracy`."""
     return objective.rpartition(":")[2]
 
 
@@ -107,22 +138,26 @@ def unit_vector(vector: list[float]) -> list[float]:
     norm = math.hypot(*vector)
     if norm == 0:
         raise ValueError("is all zeros, so it orders nothing. Give a seed or another vector")
-    # A unit vector stays as it is: dividing again would move its last bits, and a replay with them.
-    return vector if abs(norm - 1) < 1e-12 else [x / norm for x in vector]
+    if abs(norm - 1) < 1e-12:
+        # Dividing a unit vector again would move its last bits, and a written recipe would not replay exactly.
+        return vector
+    return [component / norm for component in vector]
+
+
+def between(low: float, high: float) -> Any:
+    """Return the constraint that a number lies from `low` to `high`, both included."""
+    return Field(ge=low, le=high)
 
 
 AnyCase = BeforeValidator(_lowered)
 OrNone = BeforeValidator(_none_in_words)
+PerWindow = Field(min_length=1, max_length=MAX_WINDOWS)
+
 Number = Annotated[float, BeforeValidator(to_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(to_number)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(to_integer)]
 Seed = Annotated[int, Field(ge=0, le=2**63), BeforeValidator(to_integer)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Bytes = Annotated[ByteSize, AfterValidator(int), PlainSerializer(int)]
-PerWindow = Field(min_length=1, max_length=MAX_WINDOWS)
 Name = Annotated[str, BeforeValidator(valid_name)]
 UnitVector = Annotated[list[Number], AfterValidator(unit_vector)]
-
-
-def between(low: float, high: float) -> Any:
-    return Field(ge=low, le=high)

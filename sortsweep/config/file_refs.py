@@ -1,29 +1,33 @@
-"""Files that a recipe names by path and content: recorded data, first weights, and what a factory opens."""
+"""Files that a recipe refers to by path and hash: recorded data, initial weights, and what a factory opens."""
 
 import hashlib
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
-from sortsweep.config.schema import FileRef, Recipe
+from sortsweep.config import dotted_keys
+from sortsweep.config.markers import NamesFile, marked_keys
+from sortsweep.config.schema import FileRef, Recipe, file_list_keys
 from sortsweep.errors import BadInput
 
 transferred_copies: dict[str, Path] = {}
-"""By hash: those that were sent to this node."""
+"""The copies that the driver has sent to this node, by their sha256."""
 
 
 def sha256(path: Path) -> str:
+    """Return the hash of a file's content. The file is read again only if its size or its times have changed."""
     stat = path.stat()
-    return _sha256(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return _cached_sha256(path, stamp=(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
 @cache
-def _sha256(path: Path, *stamp: int) -> str:
+def _cached_sha256(path: Path, stamp: tuple[int, int, int]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def make_ref(path: Path) -> FileRef:
-    """Raises ValueError."""
+    """Return a reference to a file. Raise ValueError if the file cannot be read."""
     try:
         if path.exists() and not path.is_file():
             raise ValueError(f"{path} is not a file")
@@ -33,40 +37,50 @@ def make_ref(path: Path) -> FileRef:
 
 
 def referenced_files(recipe: Recipe) -> dict[str, FileRef]:
-    """By the key that names each."""
-    task, model = recipe.task, recipe.model
-    named = {"task.data": (task.data, task.data_sha256), "model.init": (model.init, model.init_sha256)}
-    found = {key: FileRef(path=path, sha256=content) for key, (path, content) in named.items() if path and content}
-    lists = {
-        "task.files": task.files,
-        "model.files": model.files,
-        "training.optimizer_files": recipe.training.optimizer_files,
-    }
-    for key, files in lists.items():
-        found |= {f"{key}.{name}": file for name, file in dict(files).items() if isinstance(file, FileRef)}  # type: ignore[arg-type]
-    return found
+    """Return the files that a recipe refers to, by the dotted key that names each."""
+    references = {}
+    for key, marker in marked_keys(Recipe, NamesFile).items():
+        path = attrgetter(key)(recipe)
+        content_hash = attrgetter(dotted_keys.sibling(key, marker.sha256))(recipe)
+        if path and content_hash:
+            references[key] = FileRef(path=path, sha256=content_hash)
+    for key in file_list_keys():
+        for name, file in dict(attrgetter(key)(recipe)).items():
+            if isinstance(file, FileRef):
+                references[f"{key}.{name}"] = file
+    return references
 
 
 def with_paths_of(recipe: Recipe, like: Recipe) -> Recipe:
-    """With the paths at which `like` has the same content."""
-    data, places = recipe.model_dump(), {file.sha256: file.path for file in referenced_files(like).values()}
+    """Return `recipe` with each of its files at the path where `like` has the same content."""
+    paths_by_hash = {file.sha256: file.path for file in referenced_files(like).values()}
+    data = recipe.model_dump()
     for key, file in referenced_files(recipe).items():
-        section, name, *inner = key.split(".", 2)
-        holder, name = (data[section][name][inner[0]], "path") if inner else (data[section], name)
-        holder[name] = places.get(file.sha256, file.path)
+        path = paths_by_hash.get(file.sha256, file.path)
+        if key in marked_keys(Recipe, NamesFile):
+            dotted_keys.put(data, key, path)
+        else:
+            # The file's name has dots of its own, so the key cannot be followed part by part.
+            section, files_key, file_name = key.split(".", 2)
+            data[section][files_key][file_name]["path"] = path
     return Recipe.model_validate(data)
 
 
 def find(file: FileRef) -> Path | None:
-    for path in filter(None, [transferred_copies.get(file.sha256), Path(file.path)]):
-        if path.is_file() and sha256(path) == file.sha256:
+    """Return a path on this node that has the file's content, if there is one."""
+    for path in (transferred_copies.get(file.sha256), Path(file.path)):
+        if path is not None and path.is_file() and sha256(path) == file.sha256:
             return path
     return None
 
 
 def locate(file: FileRef, key: str) -> Path:
-    if (path := find(file)) is None:
-        cause = "has changed since the recipe was written" if Path(file.path).exists() else "is missing"
-        way_on = f", or name the file with --set {key}=PATH" if key.endswith((".data", ".init")) else ""
-        raise BadInput(f"{key}: {file.path} {cause}. Put it back{way_on}")
-    return path
+    """Return a path on this node that has the file's content. Raise BadInput, naming `key`, if there is none."""
+    path = find(file)
+    if path is not None:
+        return path
+    cause = "has changed since the recipe was written" if Path(file.path).exists() else "is missing"
+    fix = "Put it back"
+    if key in marked_keys(Recipe, NamesFile):
+        fix += f", or name the file with --set {key}=PATH"
+    raise BadInput(f"{key}: {file.path} {cause}. {fix}")

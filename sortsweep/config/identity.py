@@ -1,42 +1,70 @@
-"""What of a recipe decides its results."""
+"""The parts of a recipe that decide its results. Window keys and the search for duplicate trials hash these."""
 
 from dataclasses import astuple
 from pathlib import PurePath
-from typing import Any
 
-from sortsweep.config import schedule, user_code
-from sortsweep.config.schema import Recipe
+from sortsweep.config import schedule
+from sortsweep.config.markers import (
+    IgnoredIf,
+    InWindows,
+    NamesCode,
+    NamesFile,
+    NotInWindowKeys,
+    Schedule,
+    marked_fields,
+)
+from sortsweep.config.schema import Recipe, Section
 from sortsweep.results import Tree
 from sortsweep.utils.files import digest
 
-_RATE_KEYS = {"lr", "lr_coupling", "lr_schedule", "warmup", "decay"}
-
 
 def result_settings(recipe: Recipe) -> Tree:
-    """All but the windows, which hold the curriculum and the rates, and `compile`, which is the runtime's.
+    """Return the settings that all windows of a recipe share.
 
-    A key counts unless it is left out here, so a new one cannot be forgotten.
+    The schedule and the rates are left out, because each window holds its own part of them. A key counts unless a
+    marker on its field says otherwise, so a new key cannot be forgotten.
     """
-    model, unused = recipe.model, set[str]()
-    if model.body == "cnn":
-        unused |= {"heads", "ff_width", "norm"}
-    if model.stem == "mlp":
-        unused |= {"channels"}
-    if model.factory:
-        unused |= {"stem", "body", "head", "norm", "width", "layers", "heads", "ff_width", "channels"}
-    left_out: Any = {"curriculum": True, "model": unused, "training": {*_RATE_KEYS, "compile"}, "evaluation": {"test"}}
-    data = recipe.model_dump(exclude=left_out)
-    del data["task"]["data"], data["model"]["init"]  # a file counts by its content, not by its place
-    for key, (source, files, _) in user_code.KEYS.items():
-        section, name = data[key.partition(".")[0]], key.partition(".")[2]
-        section[files] = {path: f if isinstance(f, str) else f["sha256"] for path, f in section[files].items()}
-        if section[source] is not None:
-            section[name] = PurePath(section[name] or "").name
-    return data
+    return _settings_of(recipe)
 
 
 def training_identity(recipe: Recipe) -> str:
-    """Equal for recipes that are the same training."""
-    return digest(
-        [result_settings(recipe), recipe.training.compile, [astuple(window) for window in schedule.resolve(recipe)]]
-    )
+    """Return a hash that is equal for recipes that are the same training, however they are written."""
+    windows = [astuple(window) for window in schedule.resolve(recipe)]
+    return digest([result_settings(recipe), recipe.training.compile, windows])
+
+
+def _settings_of(section: Section) -> Tree:
+    settings = section.model_dump(exclude=_keys_left_out(section))
+
+    for name, value in section:
+        if name in settings and isinstance(value, Section):
+            settings[name] = _settings_of(value)
+            if not settings[name]:
+                # Stored window keys were hashed with no `curriculum` entry at all, not with an empty one.
+                del settings[name]
+
+    # Code counts by its content, and not by the folder that it lies in.
+    for name, marker in marked_fields(type(section), NamesCode).items():
+        if name in settings and getattr(section, marker.source) is not None:
+            settings[name] = PurePath(settings[name] or "").name
+        if marker.files in settings:
+            files = settings[marker.files]
+            settings[marker.files] = {path: _content_of(file) for path, file in files.items()}
+    return settings
+
+
+def _keys_left_out(section: Section) -> set[str]:
+    """Return the names of the section's own keys that `result_settings` does not hold."""
+    left_out = {name for name, _ in section if section.is_later_key_at_default(name)}
+    # A key that names a file holds only its path. The file counts through its sha256 key.
+    for kind in (Schedule, InWindows, NotInWindowKeys, NamesFile):
+        left_out.update(marked_fields(type(section), kind))
+    for name, marker in marked_fields(type(section), IgnoredIf).items():
+        if marker.condition(section):
+            left_out.add(name)
+    return left_out
+
+
+def _content_of(file: str | Tree) -> str:
+    """Return a module's text, or the hash of a file that is only referred to."""
+    return file if isinstance(file, str) else file["sha256"]

@@ -1,257 +1,294 @@
-"""Defaults, then the file, then overrides; every problem is reported at once."""
+"""Loading a recipe or a search space: the defaults, then the file, then dotted overrides.
+
+Every problem is reported at once. A key with a bad value is noted and falls back to its default, so that the rest of
+the file can still be checked.
+"""
 
 import json
-import random
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sortsweep.config import checks, dotted_keys, embed_sources, validation, wandb_hints
-from sortsweep.config.fields import valid_name
-from sortsweep.config.overrides import Overrides, apply, as_mapping
-from sortsweep.config.problems import ConfigError, Problem, closest_match, overlap, render, short_repr
-from sortsweep.config.ranges import (
-    Range,
-    Tie,
-    is_only_a_range,
-    looks_like_range,
-    looks_like_tie,
-    read_range,
-    read_tie,
-    refuse_call,
-)
-from sortsweep.config.samplers import SAMPLERS
-from sortsweep.config.schema import ARGUMENTS, File, Recipe, Sweep
-from sortsweep.config.space import Params, Space
+from sortsweep.config import dotted_keys, ranges, schema, space_checks, validation, wandb_hints
+from sortsweep.config.embed_sources import embed_sources
+from sortsweep.config.markers import KeywordArguments, SearchableItems, is_section, marked_keys
+from sortsweep.config.overrides import Overrides, apply_overrides, as_mapping
+from sortsweep.config.problems import ConfigError, Problem, render, short_repr
+from sortsweep.config.schema import File, Recipe
+from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import ANCHOR_PREFIXES, Document, parse_yaml, read_text
 from sortsweep.results import Tree
 
 Source = str | PathLike[str] | Mapping[str, Any] | Recipe
-"""A file, or what it would hold."""
+"""The path of a file, or what a file would hold."""
 
-MAX_TRIALS = 10**6
 STORED_BY_0_1 = "The search space as run, defaults filled in."
-"""Begins the spaces in which an argument's inner mappings and texts were never ranges."""
-_LISTS = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs", "training.betas")
-_LAMBDAS = ("curriculum.lambdas", "curriculum.start", "curriculum.end")
+"""The comment that begins a space stored by version 0.1, which took no range from deep within an argument."""
 
 
 def load_space(source: Source, overrides: Overrides = None) -> Space:
-    return _Loader(source, overrides).load(allow_ranges=True)
+    """Load a search space. Raise ConfigError with all of its problems."""
+    return _load(source, overrides, allow_ranges=True)
 
 
 def load_recipe(source: Source, overrides: Overrides = None) -> tuple[Recipe, list[str]]:
-    """The recipe, and warnings about it."""
-    space = _Loader(source, overrides).load(allow_ranges=False)
+    """Load a recipe, which holds no range, and return it with the warnings about it."""
+    space = _load(source, overrides, allow_ranges=False)
     return space.recipe_at({}), space.warnings
 
 
 def with_overrides(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    """Return a copy of a recipe with some dotted keys changed, checked as a file would be."""
     return load_recipe(recipe, overrides)[0]
 
 
-class _Loader:
-    def __init__(self, source: Source, overrides: Overrides) -> None:
-        if isinstance(source, Recipe | Mapping):
-            self.path, self.label = None, "config"
-            data = source.to_dict() if isinstance(source, Recipe) else dict(source)
-            self.document = Document(dotted_keys.to_plain_data(data))
-            self.literal = isinstance(source, Recipe)
-        else:
-            self.path = Path(source)
-            self.label = str(self.path)
-            self.document = parse_yaml(text := read_text(self.path), self.label)
-            self.literal = text.startswith(f"# {STORED_BY_0_1}")
-        if self.document.data is None:
-            self.document.data = {}
-        if not isinstance(self.document.data, dict):
-            cause = f"needs `key: value` lines, but holds {short_repr(self.document.data)}"
-            raise ConfigError(self.label, [Problem("", cause, 1)])
-        if problem := wandb_hints.recognise(self.document.data):
-            raise ConfigError(self.label, [problem])
-        self.overridden = apply(self.document, as_mapping(overrides))
-        self.problems = self.document.problems
-        self.ranges: dict[str, Range] = {}
-        self.ties: dict[str, Tie] = {}
-        self.doubts: list[Problem] = []
+def _load(source: Source, overrides: Overrides, allow_ranges: bool) -> Space:
+    # 1. Parse the file, and write the overrides into its tree.
+    parsed = _parse(source)
+    document = parsed.document
+    overridden = apply_overrides(document, as_mapping(overrides))
 
-    def load(self, allow_ranges: bool) -> Space:
+    # 2. Walk the tree once. The schema supplies the defaults for what is left out.
+    walk = _Walk(parsed, overridden, allow_ranges)
+    space = walk.read_space()
+
+    # 3. Check what spans several keys.
+    checker = space_checks.SpaceChecker(space, walk.problems, overridden)
+    checker.check_conflicts()
+    if allow_ranges:
+        default_name = parsed.path.stem if parsed.path else "sweep"
+        space = replace(space, sweep=checker.checked_sweep(default_name))
+    else:
+        checker.refuse_ranges()
+    if checker.problems:
+        raise ConfigError(parsed.label, checker.problems, document.lines)
+
+    # 4. Warn about what is allowed but probably not meant.
+    warnings = [*walk.warnings, *checker.warnings, *space_checks.recipe_warnings(space)]
+    return replace(space, warnings=render(parsed.label, warnings, document.lines))
+
+
+@dataclass(frozen=True)
+class _ParsedSource:
+    document: Document
+    label: str = "config"
+    """What messages call the source."""
+    path: Path | None = None
+    literal: bool = False
+    """See `Space.literal`. A Recipe is literal too, since whatever its arguments hold is meant as it is."""
+
+
+def _parse(source: Source) -> _ParsedSource:
+    """Turn a source into a tree of plain data. Raise ConfigError if it cannot be a sortsweep file at all."""
+    if isinstance(source, Recipe):
+        parsed = _ParsedSource(Document(dotted_keys.to_plain_data(source.to_dict())), literal=True)
+    elif isinstance(source, Mapping):
+        parsed = _ParsedSource(Document(dotted_keys.to_plain_data(source)))
+    else:
+        path = Path(source)
+        text = read_text(path)
+        literal = text.startswith(f"# {STORED_BY_0_1}")
+        parsed = _ParsedSource(parse_yaml(text, str(path)), label=str(path), path=path, literal=literal)
+
+    document = parsed.document
+    if document.data is None:
+        document.data = {}
+    if not isinstance(document.data, dict):
+        cause = f"needs `key: value` lines, but holds {short_repr(document.data)}"
+        raise ConfigError(parsed.label, [Problem("", cause, line=1)])
+    wandb_problem = wandb_hints.recognise(document.data)
+    if wandb_problem:
+        raise ConfigError(parsed.label, [wandb_problem])
+    return parsed
+
+
+class _BadValue(Exception):
+    """Carries a problem from deep within a value up to the key that holds the value."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+class _Walk:
+    """One walk over a file's tree, from sections to keys to the values within them.
+
+    The walk validates each key, takes out ranges and ties, and embeds the code and files that a section names. Each
+    `_read_...` method returns its part of the tree with every range or tie replaced by one of its values, so that
+    the result is an ordinary recipe.
+    """
+
+    def __init__(self, parsed: _ParsedSource, overridden: set[str], allow_ranges: bool) -> None:
+        data = parsed.document.data
+        self.tree = {name: value for name, value in data.items() if not str(name).startswith(ANCHOR_PREFIXES)}
+        self.aliases = parsed.document.aliases
+        self.folder = parsed.path.parent if parsed.path else Path()
+        self.literal = parsed.literal
+        self.overridden = overridden
         self.allow_ranges = allow_ranges
-        self.given = {k: v for k, v in self.document.data.items() if not str(k).startswith(ANCHOR_PREFIXES)}
-        data = self.read_section(self.given, "")
-        self.problems += embed_sources.embed_sources_in(
-            data, self.given, self.path.parent if self.path else Path(), self.overridden
-        )
-        file, ties = (
-            File.model_validate(data),
-            {key: tie for key, tie in self.ties.items() if any(overlap(tie.source, k) for k in self.ranges)},
-        )
-        # Sorted, so that the order of a file's keys changes nothing about its sweep.
-        space = Space(file.sweep, file.model_dump(exclude={"sweep"}), dict(sorted(self.ranges.items())), ties=ties)
-        for keys in self.document.aliases.values():
-            first, *others = [key for key in keys if key in self.ranges and key not in self.overridden] or [""]
-            cause = (
-                f"shares an anchor with {first}, but is drawn apart from it. For one value, write {{same_as: {first}}}"
-            )
-            self.doubts += [Problem(key, cause) for key in others]
-        broken = [problem.key for problem in self.problems]
-        found = [*self.conflicts(space), *checks.sweep_conflicts(space.sweep)]
-        self.problems += [problem for problem in found if not problem.touches(broken)]
-        if allow_ranges:
-            space = replace(space, sweep=self.read_sweep(space, broken))
-        else:
-            cause = "is a range, but a recipe needs one value. Fix it with --set, or run `tune` and then `best`"
-            self.problems += [Problem(key, cause) for key in self.ranges]
-        if self.problems:
-            raise ConfigError(self.label, self.problems, self.document.lines)
-        doubts = {doubt.key: doubt for recipe in space.sample(8) for doubt in checks.doubts(recipe)}
-        return replace(
-            space,
+
+        self.ranges: dict[str, ranges.Range] = {}
+        self.ties: dict[str, ranges.Tie] = {}
+        self.problems = list(parsed.document.problems)
+        self.warnings: list[Problem] = []
+
+    def read_space(self) -> Space:
+        file = File.model_validate(self._read_section("", self.tree))
+        self._warn_of_shared_anchors()
+        return Space(
+            sweep=file.sweep,
+            base=file.model_dump(exclude={"sweep"}),
+            # Sorted, so that the order of a file's keys changes nothing about its sweep.
+            ranges=dict(sorted(self.ranges.items())),
             literal=self.literal,
-            warnings=render(self.label, [*self.doubts, *doubts.values()], self.document.lines),
+            # A tie to a fixed key is a constant, and the base already holds its value.
+            ties={key: tie for key, tie in self.ties.items() if dotted_keys.overlaps_any(tie.source, self.ranges)},
         )
 
-    def read_section(self, section: Tree, parent: str) -> Tree:
-        """The section's valid keys, each range replaced by one of its values."""
+    def _read_section(self, section_key: str, written: Tree) -> Tree:
+        """Return the valid keys of a section, and note a problem for each of the others."""
         valid = {}
-        for name, value in section.items():
-            key = f"{parent}.{name}" if parent else str(name)
-            field = None if "." in str(name) else validation.known_keys().get(key)
+        for name, value in written.items():
+            key = dotted_keys.child(section_key, name)
+            # A dotted name is for --set. In a file, the key must stand inside its section.
+            field = None if "." in str(name) else schema.known_keys().get(key)
             if field is None:
-                self.problems.append(validation.unknown_key(key, parent))
-            elif value is None and (validation.is_section(field) or key in (*ARGUMENTS, "sweep.start_from")):
+                self.problems.append(validation.unknown_key(key, section_key))
+            elif value is None and _may_be_left_blank(key):
                 continue
-            elif validation.is_section(field) and isinstance(value, dict):
-                valid[name] = self.read_section(value, key)
-            elif not any(overlap(key, problem.key) and "comma" in problem.cause for problem in self.problems):
-                try:
-                    value = self.take_ranges(key, value)
-                except ValueError:
-                    continue
-                if problems := validation.explain(key, value):
+            elif is_section(field) and isinstance(value, dict):
+                valid[name] = self._read_section(key, value)
+            elif not self._has_decimal_comma(key):
+                value, problems = self._read_key(key, value)
+                if problems:
                     self.problems += problems
-                    self.ranges = {k: r for k, r in self.ranges.items() if not overlap(k, key)}
+                    self._forget_ranges_in(key)
                 else:
                     valid[name] = value
+        self.problems += embed_sources(section_key, valid, written, self.folder, self.overridden)
         return valid
 
-    def take_ranges(self, key: str, value: Any) -> Any:
-        """Raises ValueError, having noted the problems."""
-        children: dict[Any, Any] | None = None
-        if key in _LISTS and isinstance(value, list):
-            children = dict(enumerate(value))
-        elif key in ARGUMENTS and isinstance(value, dict):
-            children = value
-        if children is None:
-            return self.take_range(key, value)
-        taken = {}
-        for name, child in children.items():
-            try:
-                taken[name] = self.take_range(f"{key}.{name}", child)
-            except ValueError:
-                continue
-        if len(taken) < len(children):
-            self.ranges = {k: r for k, r in self.ranges.items() if not overlap(k, key)}
-            raise ValueError(key)
-        return list(taken.values()) if isinstance(value, list) else taken
+    def _read_key(self, key: str, value: Any) -> tuple[Any, list[Problem]]:
+        """Return the value of one key of the schema, and its problems. Each item or argument may have its own."""
+        problems = []
 
-    def take_range(self, key: str, value: Any) -> Any:
-        is_argument = validation.is_argument(key)
-        inner = is_argument and key.count(".") > 2
+        def read(part_key: str, part: Any) -> Any:
+            try:
+                return self._read_value(part_key, part)
+            except _BadValue as error:
+                problems.append(error.problem)
+                return None
+
+        if isinstance(value, list) and key in marked_keys(File, SearchableItems):
+            value = [read(f"{key}.{index}", item) for index, item in enumerate(value)]
+        elif isinstance(value, dict) and key in marked_keys(File, KeywordArguments):
+            value = {name: read(f"{key}.{name}", argument) for name, argument in value.items()}
+        else:
+            value = read(key, value)
+        return value, problems or validation.problems_with(key, value)
+
+    def _read_value(self, key: str, value: Any) -> Any:
+        """Read a value that may be a range or a tie. Raise _BadValue if it is a wrong one."""
         try:
-            if is_argument and not inner:
-                _check_argument(key.split(".", 2)[2], value)
-            if is_argument and self.literal and (inner or not (looks_like_range(value) or looks_like_tie(value))):
-                return value
-            searchable = validation.is_searchable(key)
-            if searchable or is_argument:
-                refuse_call(value)
-            if is_argument and not searchable and looks_like_tie(value):
-                raise ValueError("cannot follow another key: the task is fixed within a sweep. Give its value")
-            if searchable and looks_like_tie(value):
-                self.ties[key], value = read_tie(key, value, self.given)
-                return value
-            surely = not inner and looks_like_range(value) and "files" not in key
-            if (is_range := surely or is_only_a_range(value)) and is_argument and not (surely or self.allow_ranges):
-                self.doubts.append(Problem(key, "looks like a range, but here is passed on as it is"))
-                return value
-            if is_range or (searchable and isinstance(value, dict) and not is_argument):
-                if not searchable:
-                    fix = validation.SEVERAL_SEEDS if key == "seed" else "Give one value"
-                    raise ValueError(f"cannot be a range: it is fixed within a sweep, so that scores compare. {fix}")
-                self.ranges[key] = read_range(key, value)
-                return self.ranges[key].extremes[0]
+            if schema.is_argument(key):
+                return self._read_argument(key, value)
+            return self._read_typed_value(key, value)
         except ValueError as error:
-            self.problems.append(Problem(key, str(error)))
-            raise
-        if is_argument and isinstance(value, list):
-            return [self.take_range(f"{key}.{index}", item) for index, item in enumerate(value)]
-        if is_argument and isinstance(value, dict) and all(isinstance(name, str) and "." not in name for name in value):
-            return {name: self.take_range(f"{key}.{name}", item) for name, item in value.items()}
+            raise _BadValue(Problem(key, str(error))) from None
+
+    def _read_typed_value(self, key: str, value: Any) -> Any:
+        """Read a value whose type the schema gives. A searchable key takes no mapping, so one is a range or a tie."""
+        if schema.is_searchable(key):
+            ranges.refuse_call_syntax(value)
+            if ranges.looks_like_tie(value):
+                return self._take_tie(key, value)
+            if isinstance(value, dict):
+                return self._take_range(key, value)
+            return value
+
+        # In a mapping of files, `values` or `min` may be the name of a file.
+        has_range_word = ranges.looks_like_range(value) and key not in schema.file_list_keys()
+        if has_range_word or ranges.is_only_a_range(value):
+            raise _cannot_be_searched(key)
         return value
 
-    def conflicts(self, space: Space) -> list[Problem]:
-        """A conflict at some points only is no error: the sweep leaves those points out."""
-        found = checks.conflicts(space.recipe_at({}))
-        for own in (name for name in space.sweep.objectives if ":" in name and not space.base["task"]["factory"]):
-            self.problems.append(Problem("sweep.objective", f"{own} needs a task.factory that has that metric"))
-        if space.ranges and space.sample(1):
-            found = []
-        elif space.ranges and not found:
-            drawn = checks.conflicts(space.recipe_at(space.draw(random.Random(0))))
-            found = [replace(p, cause=f"hardly any point can be built. At one of them: {p.cause}") for p in drawn]
-        for key, range_ in space.ranges.items():
-            for value in range_.extremes if key.startswith(_LAMBDAS) else ():
-                found += [p for p in checks.conflicts(space.recipe_at({key: value})) if "task.sigma_max" in p.involves]
-        return found
+    def _read_argument(self, key: str, value: Any) -> Any:
+        """Read a keyword argument, or a part of one. Here a mapping may be a range, or may be meant as it is."""
+        name = key.split(".", 2)[2]
+        is_nested = "." in name
+        is_tie = ranges.looks_like_tie(value)
+        has_range_word = ranges.looks_like_range(value)
+        if not is_nested:
+            _check_argument(name, value)
+        if self.literal and (is_nested or not (has_range_word or is_tie)):
+            return value
 
-    def read_sweep(self, space: Space, broken: list[str]) -> Sweep:
-        sweep = space.sweep
-        name = sweep.name or (self.path.stem if self.path else "sweep")
-        try:
-            valid_name(name)
-        except ValueError as error:
-            self.problems.append(Problem("sweep.name", str(error)))
-        for key, range_ in space.ranges.items():
-            if key == "training.optimizer" and any(".py:" in name for name in range_.extremes):
-                self.problems.append(Problem(key, "can list installed classes only. Put the file on PYTHONPATH"))
-            if SAMPLERS[sweep.sampler].walks_grid and range_.size is None:
-                self.problems.append(Problem(key, "is continuous, so it has no grid. Add `step`, or list `values`"))
-        if space.trials > MAX_TRIALS and not self.literal:
-            cause = (
-                f"{space.trials:,} trials are above the limit of {MAX_TRIALS:,}. Ask for fewer, as with `trials: 100`"
-            )
-            self.problems.append(Problem("sweep.trials", cause, involves=("sweep.sampler",)))
-        points = [self.read_point(space, index, broken) for index in range(len(sweep.start_from))]
-        objective = sweep.objectives[0] if len(sweep.objectives) == 1 else sweep.objective
-        start_from = [point for point in points if point]
-        return sweep.model_copy(update={"name": name, "start_from": start_from, "objective": objective})
+        ranges.refuse_call_syntax(value)
+        if is_tie:
+            return self._take_tie(key, value)
+        # One word of a range suffices for a whole argument, unless that may be a mapping of files.
+        if has_range_word and not is_nested and "files" not in name:
+            return self._take_range(key, value)
+        if ranges.is_only_a_range(value):
+            if self.allow_ranges:
+                return self._take_range(key, value)
+            self.warnings.append(Problem(key, "looks like a range, but here is passed on as it is"))
+            return value
 
-    def read_point(self, space: Space, index: int, broken: list[str]) -> Params:
-        point = {}
-        for key, value in dotted_keys.flatten(space.sweep.start_from[index], keep=frozenset(space.ranges)).items():
-            overridden = any(overlap(key, other) for other in self.overridden)
-            try:
-                if key not in space.ranges:
-                    guess = closest_match(key, space.ranges)
-                    raise ValueError("is not searched. " + (f"Did you mean `{guess}`?" if guess else "Remove it"))
-                value = validation.coerce(key, value)
-                if value not in space.ranges[key]:
-                    raise ValueError(f"{short_repr(value)} is outside {space.ranges[key].to_dict()}. Widen the range")
-                point[key] = value
-            except ValueError as error:
-                place = f"sweep.start_from.{index}.{key}"
-                if overridden and key not in space.ranges:
-                    self.doubts.append(Problem(place, "is left out, since --set fixes the key"))
-                elif not any(overlap(key, other) for other in broken):
-                    way_on = ", or add --set 'sweep.start_from=[]'" if overridden else ""
-                    self.problems.append(Problem(place, f"{error}{way_on}"))
-        return point
+        if isinstance(value, list):
+            return [self._read_value(f"{key}.{index}", item) for index, item in enumerate(value)]
+        # A range needs a dotted key, so there can be none beneath a name that a dotted key cannot hold.
+        if isinstance(value, dict) and all(isinstance(inner, str) and "." not in inner for inner in value):
+            return {inner: self._read_value(f"{key}.{inner}", item) for inner, item in value.items()}
+        return value
+
+    def _take_range(self, key: str, written: Tree) -> Any:
+        """Note a range, and return its first value."""
+        if not schema.is_searchable(key):
+            raise _cannot_be_searched(key)
+        self.ranges[key] = ranges.read_range(key, written)
+        return self.ranges[key].extremes[0]
+
+    def _take_tie(self, key: str, written: Tree) -> Any:
+        """Note a tie, and return the value that follows from its source's first value."""
+        if not schema.is_searchable(key):
+            raise ValueError("cannot follow another key: the task is fixed within a sweep. Give its value")
+        tie, value = ranges.read_tie(key, written, self.tree)
+        self.ties[key] = tie
+        return value
+
+    def _forget_ranges_in(self, key: str) -> None:
+        self.ranges = {other: range_ for other, range_ in self.ranges.items() if not dotted_keys.overlap(other, key)}
+
+    def _has_decimal_comma(self, key: str) -> bool:
+        """Return whether the parser found a decimal comma here. It split the value, so more errors would mislead."""
+        return any(dotted_keys.overlap(key, problem.key) and "comma" in problem.cause for problem in self.problems)
+
+    def _warn_of_shared_anchors(self) -> None:
+        """Warn where a YAML anchor repeats a range. That looks like one shared value, but gives separate ranges."""
+        for keys in self.aliases.values():
+            searched = [key for key in keys if key in self.ranges and key not in self.overridden]
+            for key in searched[1:]:
+                fix = f"For one value, write {{same_as: {searched[0]}}}"
+                cause = f"shares an anchor with {searched[0]}, but is drawn apart from it. {fix}"
+                self.warnings.append(Problem(key, cause))
+
+
+def _may_be_left_blank(key: str) -> bool:
+    """Return whether a key is a heading for indented lines, so that with none beneath it, it keeps its default."""
+    return (
+        is_section(schema.known_keys()[key]) or key in marked_keys(File, KeywordArguments) or key == "sweep.start_from"
+    )
+
+
+def _cannot_be_searched(key: str) -> ValueError:
+    fix = validation.SEVERAL_SEEDS if key == "seed" else "Give one value"
+    return ValueError(f"cannot be a range: it is fixed within a sweep, so that scores compare. {fix}")
 
 
 def _check_argument(name: str, value: Any) -> None:
+    """Raise ValueError unless an argument can be passed to Python code and be stored as JSON."""
     if not name.isidentifier():
         raise ValueError("cannot name a Python argument")
     try:

@@ -1,74 +1,104 @@
-"""`--set key=value`, applied on top of a file."""
+"""Overrides such as `--set model.width=64`, which are applied on top of a file."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
-from sortsweep.config import dotted_keys, user_code
-from sortsweep.config.problems import OVERRIDE, ConfigError, Problem, overlap
-from sortsweep.config.schema import PAPER_LAMBDAS, SPELLINGS, Task
+from sortsweep.config import dotted_keys
+from sortsweep.config.markers import NamesCode, NamesFile, Schedule, marked_fields, marked_keys
+from sortsweep.config.problems import OVERRIDE_LINE, ConfigError, Problem
+from sortsweep.config.schema import Curriculum, File
 from sortsweep.config.yaml_io import Document, parse_yaml
 from sortsweep.results import Tree
 
 Overrides = Mapping[str, Any] | Iterable[str] | None
 """Values by dotted key, or `key=value` texts whose values are YAML."""
 
-_DEFAULT_LISTS = {"curriculum.lambdas": PAPER_LAMBDAS, "task.mu": Task().mu}
-
 
 def as_mapping(overrides: Overrides) -> Tree:
+    """Return overrides as plain values by dotted key. Raise ConfigError for texts that cannot be parsed."""
     if overrides is None or isinstance(overrides, Mapping):
         return dict(dotted_keys.to_plain_data(overrides or {}))
-    values, problems = {}, []
-    for text in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, written = (part.strip() for part in text.partition("="))
-        if not equals or not key:
-            problems.append(Problem(text, "needs the form key=value, such as model.width=64", OVERRIDE))
+    if isinstance(overrides, str):
+        overrides = [overrides]
+
+    values = {}
+    problems = []
+    for text in overrides:
+        key, equals_sign, written = (part.strip() for part in text.partition("="))
+        if not equals_sign or not key:
+            problems.append(Problem(text, "needs the form key=value, such as model.width=64", OVERRIDE_LINE))
             continue
         try:
             document = parse_yaml(written, "--set")
-            values[key], found = document.data, document.problems
+            values[key] = document.data
+            yaml_problems = document.problems
         except ConfigError as error:
-            found = error.problems
-        problems += [Problem(key, problem.cause, OVERRIDE) for problem in found]
+            yaml_problems = error.problems
+        problems += [Problem(key, problem.cause, OVERRIDE_LINE) for problem in yaml_problems]
     if problems:
         raise ConfigError("--set", problems)
     return values
 
 
-def apply(document: Document, overrides: Mapping[str, Any]) -> set[str]:
+def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> set[str]:
     """Change the document in place, and return the keys that were replaced or dropped."""
-    touched = set(overrides)
+    changed = set(overrides)
     for key, value in overrides.items():
-        document.problems = [found for found in document.problems if not f"{found.key}.".startswith(f"{key}.")]
-        for rival in _rivals(key):
-            section, name = rival.split(".")
-            if rival not in overrides and isinstance(document.data.get(section), dict):
+        # The file's value is gone, and so is whatever was wrong with it.
+        document.problems = [problem for problem in document.problems if not dotted_keys.is_within(problem.key, key)]
+
+        for displaced in _keys_displaced_by(key):
+            section, name = displaced.split(".")
+            if displaced not in overrides and isinstance(document.data.get(section), dict):
                 document.data[section].pop(name, None)
-                touched.add(rival)
+                changed.add(displaced)
+
         try:
-            parent = key.rpartition(".")[0]
-            if parent in _DEFAULT_LISTS and not any(
-                overlap(parent, k) for k in dotted_keys.flatten(document.data) if "." in k
-            ):
-                dotted_keys.put(document.data, parent, list(_DEFAULT_LISTS[parent]))
+            _write_out_default_list(document.data, key.rpartition(".")[0])
             dotted_keys.put(document.data, key, value)
         except KeyError as error:
-            document.problems.append(Problem(key, error.args[0], OVERRIDE))
-        document.lines = {k: line for k, line in document.lines.items() if not k.startswith(f"{key}.")}
-        document.lines[key] = OVERRIDE
-    return touched
+            document.problems.append(Problem(key, error.args[0], OVERRIDE_LINE))
+
+        document.lines = {other: line for other, line in document.lines.items() if not other.startswith(f"{key}.")}
+        document.lines[key] = OVERRIDE_LINE
+    return changed
 
 
-def _rivals(key: str) -> list[str]:
-    """The keys that setting `key` drops."""
-    if key in user_code.KEYS:
-        return [f"{key.partition('.')[0]}.{user_code.KEYS[key][0]}"]
-    if key in ("task.data", "model.init"):
-        return [f"{key}_sha256"]
-    for listed, generators in SPELLINGS:
-        planned = ["curriculum.planned"] * (listed == "iterations")
-        if key == f"curriculum.{listed}":
-            return [f"curriculum.{name}" for name in generators] + planned
-        if key in (f"curriculum.{name}" for name in generators):
-            return [f"curriculum.{listed}", *planned]
+def _keys_displaced_by(key: str) -> list[str]:
+    """Return the keys that overriding `key` drops from the file, because they belong to its old value."""
+    code = marked_keys(File, NamesCode).get(key)
+    if code:
+        return [dotted_keys.sibling(key, code.source)]
+    file = marked_keys(File, NamesFile).get(key)
+    if file:
+        return [dotted_keys.sibling(key, file.sha256)]
+    if key in marked_keys(File, Schedule):
+        names = _schedule_keys_displaced_by(key.rpartition(".")[2])
+        return [dotted_keys.sibling(key, name) for name in names]
     return []
+
+
+def _schedule_keys_displaced_by(name: str) -> list[str]:
+    """Return the keys of the other spelling, and those that only make sense with the old values."""
+    markers = marked_fields(Curriculum, Schedule)
+    generated = markers[name].generates
+    other_spelling = [generated] if generated else Curriculum.spellings().get(name, [])
+    explicit = generated or name
+    dependents = [other for other, marker in markers.items() if marker.dropped_with == explicit]
+    return [*other_spelling, *dependents]
+
+
+def _write_out_default_list(data: Tree, key: str) -> None:
+    """If the file leaves out the list at `key`, write its default in, so that one item can be overridden."""
+    if key not in _default_lists():
+        return
+    written_keys = [written for written in dotted_keys.flatten(data) if "." in written]
+    if not dotted_keys.overlaps_any(key, written_keys):
+        dotted_keys.put(data, key, list(_default_lists()[key]))
+
+
+@cache
+def _default_lists() -> dict[str, list[Any]]:
+    defaults = dotted_keys.flatten(File().model_dump())
+    return {key: value for key, value in defaults.items() if isinstance(value, list) and value}

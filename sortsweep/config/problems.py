@@ -1,51 +1,35 @@
-"""What is wrong with a file: where, why, and the likely fix."""
+"""What is wrong with a file: where it is, why it is wrong, and the likely fix."""
 
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from sortsweep.config import dotted_keys
 from sortsweep.errors import BadInput
 
-OVERRIDE = 0
-"""The line of a value that came from `--set`."""
+OVERRIDE_LINE = 0
+"""The line number given to a value that came from `--set`."""
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One error or warning about a file."""
+
     key: str
+    """The dotted key, or the empty text for a problem with the whole file."""
     cause: str
+    """What is wrong, and how to fix it."""
     line: int | None = None
-    """None: wherever `key` stands."""
+    """The line in the file. If it is None, the line is looked up from `key`."""
     involves: tuple[str, ...] = ()
     """Other keys whose values are part of the cause."""
 
     def touches(self, keys: Iterable[str]) -> bool:
-        return any(overlap(mine, key) for key in keys for mine in (self.key, *self.involves))
+        """Return whether the problem depends on the value of any of `keys`."""
+        return any(dotted_keys.overlaps_any(key, (self.key, *self.involves)) for key in keys)
 
     def __str__(self) -> str:
         return f"{self.key}: {self.cause}" if self.key else self.cause
-
-
-def overlap(a: str, b: str) -> bool:
-    """Whether two dotted keys are equal, or one lies within the other."""
-    return f"{a}.".startswith(f"{b}.") or f"{b}.".startswith(f"{a}.")
-
-
-def locate(problem: Problem, lines: Mapping[str, int]) -> int | None:
-    if problem.line is not None:
-        return problem.line
-    keys = [problem.key, *problem.involves]
-    while key := keys[-1].rpartition(".")[0]:
-        keys.append(key)
-    return next((lines[key] for key in keys if key in lines), None)
-
-
-def render(source: str, problems: Iterable[Problem], lines: Mapping[str, int]) -> list[str]:
-    located = dict.fromkeys((locate(problem, lines), str(problem)) for problem in problems)
-    return [
-        f"{'--set' if line == OVERRIDE else source if line is None else f'{source}:{line}'}: {text}"
-        for line, text in sorted(located, key=lambda pair: pair[0] or 0)
-    ]
 
 
 class ConfigError(BadInput):
@@ -56,10 +40,46 @@ class ConfigError(BadInput):
         super().__init__("\n".join(render(source, problems, lines or {})))
 
 
+def render(source: str, problems: Iterable[Problem], lines: Mapping[str, int]) -> list[str]:
+    """Return one message for each distinct problem, in the order of the file. `lines` has the line of each key."""
+    located = dict.fromkeys((_line_of(problem, lines), str(problem)) for problem in problems)
+    messages = []
+    for line, text in sorted(located, key=lambda pair: pair[0] or 0):
+        if line is None:
+            messages.append(f"{source}: {text}")
+        elif line == OVERRIDE_LINE:
+            messages.append(f"--set: {text}")
+        else:
+            messages.append(f"{source}:{line}: {text}")
+    return messages
+
+
+def _line_of(problem: Problem, lines: Mapping[str, int]) -> int | None:
+    """Return the line of the problem's key. If the file leaves it out, try the keys involved, then a section."""
+    if problem.line is not None:
+        return problem.line
+    candidates = [problem.key, *problem.involves]
+    parent = candidates[-1].rpartition(".")[0]
+    while parent:
+        candidates.append(parent)
+        parent = parent.rpartition(".")[0]
+    for key in candidates:
+        if key in lines:
+            return lines[key]
+    return None
+
+
 def closest_match(word: str, known: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(word.lower()[:100], list(known), n=1)), None)
+    """Return the known word that `word` is most likely a misspelling of, if any."""
+    matches = difflib.get_close_matches(word.lower()[:100], list(known), n=1)
+    return matches[0] if matches else None
 
 
 def short_repr(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def describe_value(value: object) -> str:
+    """Describe a wrong value. YAML reads a key with nothing after it as None, which a user knows as empty."""
+    return "empty" if value is None else short_repr(value)

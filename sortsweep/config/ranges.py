@@ -1,30 +1,57 @@
-"""The two kinds of range: `{values: [...]}` and `{min, max, step, log}`."""
+"""What may stand in place of a value: a choice, an interval, or a tie to another key.
+
+    {values: [16, 32]}                  Choice
+    {min: 1e-4, max: 1e-2, log: true}   Interval
+    {same_as: model.width, times: 4}    Tie
+
+The functions that read these raise ValueError with the cause and the fix.
+"""
 
 import json
 import math
 import random
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sortsweep.config import dotted_keys, validation
+from sortsweep.config import dotted_keys
 from sortsweep.config.fields import to_integer, to_number
 from sortsweep.config.problems import closest_match, short_repr
-from sortsweep.config.validation import coerce, is_argument
+from sortsweep.config.schema import is_argument, known_keys
+from sortsweep.config.validation import coerce
 from sortsweep.results import Tree
 
-OURS = ("values", "min", "max", "step", "log")
-FOREIGN = {"low": "min", "lower": "min", "high": "max", "upper": "max", "q": "step"} | dict.fromkeys(
-    ["choices", "categories", "grid_search"], "values"
+_RANGE_WORDS = ("values", "min", "max", "step", "log")
+_RANGE_FORMS = "Write {values: [a, b]} or {min: a, max: b}, the latter with `step` or `log` if you like"
+
+_OTHER_TOOLS_WORDS = {
+    "low": "min",
+    "lower": "min",
+    "high": "max",
+    "upper": "max",
+    "q": "step",
+    "choices": "values",
+    "categories": "values",
+    "grid_search": "values",
+}
+"""The words that other tuners use in a range, each with sortsweep's word for it."""
+_OTHER_TOOLS_KINDS = ("distribution", "type", "value")
+"""The words with which other tuners say what kind of range it is. sortsweep needs none."""
+
+_RANGE_AS_CALL = re.compile(
+    r"(?:\w+\.)?"
+    r"(?:(?P<choice>choice|grid_search)|q?(?P<log>log_?)?(?:uniform|randint|interval|range))"
+    r"\((?P<arguments>.*?)\)?"
 )
-FOREIGN_KINDS = ("distribution", "type", "value")
+"""Matches `choice(8, 16)` or `tune.loguniform(1e-3, 1)`. Within braces, YAML may cut the call off at its comma."""
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A range that lists its values."""
+
     values: tuple[Any, ...]
 
     @property
@@ -33,6 +60,7 @@ class Choice:
 
     @property
     def extremes(self) -> tuple[Any, ...]:
+        """The values to check the range by. A choice has no order, so these are all of them."""
         return self.values
 
     def at(self, index: int) -> Any:
@@ -50,7 +78,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Interval:
-    """Both bounds are included. Whole-number bounds are ints, and then `step` is set."""
+    """A range between two bounds, both included. An interval of whole numbers has int bounds and a `step`."""
 
     low: float
     high: float
@@ -59,110 +87,184 @@ class Interval:
 
     @property
     def size(self) -> int | None:
-        """None if continuous."""
+        """The number of values, or None if the interval is continuous."""
         if self.step is None:
             return 1 if self.low == self.high else None
+        # The small term keeps a rounding error from losing the last step.
         return math.floor((self.high - self.low) / self.step + 1e-9) + 1
 
     @property
     def extremes(self) -> tuple[Any, ...]:
-        return (self.low, self.at(self.size - 1) if self.size else self.high)
+        """The lowest and the highest value. The highest lies below `high` if the steps do not reach that."""
+        highest = self.at(self.size - 1) if self.size else self.high
+        return (self.low, highest)
 
     def at(self, index: int) -> Any:
+        """Return the value `index` steps above `low`."""
         value = self.low + index * (self.step or 0)
         if isinstance(value, int) or not self.step:
             return value
-        return round(value, 12 - math.floor(math.log10(self.step)))  # 0.1 + 2 * 0.1 is to be 0.3
+        # Rounded, so that 0.1 + 2 * 0.1 is 0.3 and not 0.30000000000000004.
+        return round(value, 12 - math.floor(math.log10(self.step)))
 
     def snap(self, value: float) -> Any:
-        """The nearest value on the range's steps."""
-        return self.at(round((value - self.low) / self.step)) if self.step else value
+        """Return the nearest value on the interval's steps."""
+        if not self.step:
+            return value
+        return self.at(round((value - self.low) / self.step))
 
     def draw(self, rng: random.Random) -> Any:
         if self.log:
-            return self.snap(math.exp(rng.uniform(math.log(self.low), math.log(self.high))))
-        return self.at(rng.randrange(self.size)) if self.size else rng.uniform(self.low, self.high)
+            exponent = rng.uniform(math.log(self.low), math.log(self.high))
+            return self.snap(math.exp(exponent))
+        if self.size:
+            return self.at(rng.randrange(self.size))
+        return rng.uniform(self.low, self.high)
 
     def __contains__(self, value: Any) -> bool:
         return isinstance(value, int | float) and self.low <= value <= self.high and self.snap(value) == value
 
     def to_dict(self) -> Tree:
-        stepped = self.step is not None and not (isinstance(self.step, int) and self.step == 1)
-        optional = {"step": self.step if stepped else None, "log": self.log}
-        return {"min": self.low, "max": self.high} | {key: value for key, value in optional.items() if value}
+        written: Tree = {"min": self.low, "max": self.high}
+        is_default_step = isinstance(self.step, int) and self.step == 1
+        if self.step and not is_default_step:
+            written["step"] = self.step
+        if self.log:
+            written["log"] = self.log
+        return written
 
 
 Range = Choice | Interval
 
 
+@dataclass(frozen=True)
+class Tie:
+    """A key that follows another key."""
+
+    source: str
+    """The dotted key that is followed."""
+    times: float = 1
+    whole: bool = False
+    """Whether the key that follows takes whole numbers only."""
+
+    def value_for(self, source_value: Any) -> Any:
+        if self.times == 1:
+            return source_value
+        product = to_number(to_number(source_value) * self.times)
+        # An argument has no declared type, so it stays an int where its source is one and the product is whole.
+        stays_int = isinstance(source_value, int) and product == round(product)
+        return round(product) if self.whole or stays_int else product
+
+    def to_dict(self) -> Tree:
+        written: Tree = {"same_as": self.source}
+        if self.times != 1:
+            written["times"] = self.times
+        return written
+
+
+# Recognising a range.
+
+
 def looks_like_range(value: Any) -> bool:
+    """Return whether a value is a mapping with any word that is typical of a range."""
     return isinstance(value, dict) and bool(value.keys() & {"values", "min", "max", "low", "distribution"})
 
 
 def is_only_a_range(value: Any) -> bool:
-    """Within an argument, where a mapping may be meant as it is."""
-    names = value.keys() if isinstance(value, dict) else set()
-    listed = any(isinstance(value[name], list) for name in names & {"values", "choices", "grid_search"})
-    bounded = names >= {"min", "max"} or names >= {"low", "high"}
-    return (listed or bounded) and names <= {*OURS, *FOREIGN, *FOREIGN_KINDS, "name"}
+    """Return whether a value is a whole range, in any tool's words, and holds nothing else.
+
+    This stricter test is for places where a mapping may also be meant as it is, such as within an argument.
+    """
+    if not isinstance(value, dict):
+        return False
+    words = value.keys()
+    lists_values = any(isinstance(value[word], list) for word in words & {"values", "choices", "grid_search"})
+    has_bounds = words >= {"min", "max"} or words >= {"low", "high"}
+    has_no_other_word = words <= {*_RANGE_WORDS, *_OTHER_TOOLS_WORDS, *_OTHER_TOOLS_KINDS, "name"}
+    return (lists_values or has_bounds) and has_no_other_word
 
 
-def refuse_call(value: Any) -> None:
-    """Hydra and Ray Tune write a range as a call, which YAML reads as text."""
-    kinds = r"(choice|grid_search)|q?(log_?)?(?:uniform|randint|interval|range)"
-    if isinstance(value, str) and (call := re.fullmatch(rf"(?:\w+\.)?(?:{kinds})\((.*?)\)?", value.strip())):
-        items = [item.strip() for item in call[3].strip("[]").split(",")]
-        ours = f"values: [{', '.join(items)}]"
-        if not call[1]:
-            ours = f"min: {items[0]}, max: {items[1] if len(items) > 1 else 'b'}{', log: true' * bool(call[2])}"
-        raise ValueError(f"is another tool's spelling of a range. Write {{{ours}}}")
+def looks_like_tie(value: Any) -> bool:
+    return isinstance(value, dict) and "same_as" in value
+
+
+def refuse_call_syntax(value: Any) -> None:
+    """Raise ValueError for a range that is written as a call, as in Hydra and Ray Tune. YAML reads that as text."""
+    call = _RANGE_AS_CALL.fullmatch(value.strip()) if isinstance(value, str) else None
+    if not call:
+        return
+    arguments = [argument.strip() for argument in call["arguments"].strip("[]").split(",")]
+    if call["choice"]:
+        translation = f"values: [{', '.join(arguments)}]"
+    else:
+        high = arguments[1] if len(arguments) > 1 else "b"
+        translation = f"min: {arguments[0]}, max: {high}"
+        if call["log"]:
+            translation += ", log: true"
+    raise ValueError(f"is another tool's spelling of a range. Write {{{translation}}}")
+
+
+# Reading a range.
 
 
 def read_range(key: str, spec: Tree) -> Range:
-    """Raises ValueError with the cause and the fix."""
-    if spec.keys() & {*FOREIGN, *FOREIGN_KINDS}:
+    """Read the range that is written at `key`, with its values in that key's type."""
+    if spec.keys() & {*_OTHER_TOOLS_WORDS, *_OTHER_TOOLS_KINDS}:
         raise ValueError(f"is another tool's spelling of a range. Write {_translate(spec)}")
-    for name in spec:
-        if name not in OURS:
-            guess = closest_match(name, OURS)
-            raise ValueError(f"a range has no `{name}`. " + (f"Did you mean `{guess}`?" if guess else _FORMS))
+    for word in spec:
+        if word not in _RANGE_WORDS:
+            guess = closest_match(word, _RANGE_WORDS)
+            fix = f"Did you mean `{guess}`?" if guess else _RANGE_FORMS
+            raise ValueError(f"a range has no `{word}`. {fix}")
     if "values" in spec and len(spec) == 1:
         return _read_choice(key, spec["values"])
     if "values" in spec or not {"min", "max"} <= spec.keys():
-        raise ValueError(f"is not a whole range. {_FORMS}")
+        raise ValueError(f"is not a whole range. {_RANGE_FORMS}")
     return _read_interval(key, spec)
 
 
-_FORMS = "Write {values: [a, b]} or {min: a, max: b}, the latter with `step` or `log` if you like"
-
-
 def _translate(spec: Tree) -> str:
+    """Return what to write in place of another tool's range."""
     if "value" in spec:
         return f"the value alone: {short_repr(spec['value'])}"
-    ours = {FOREIGN.get(name, name): value for name, value in spec.items() if name not in FOREIGN_KINDS}
+
+    translated = {}
+    for word, value in spec.items():
+        if word not in _OTHER_TOOLS_KINDS:
+            translated[_OTHER_TOOLS_WORDS.get(word, word)] = value
     kind = str(spec.get("distribution", spec.get("type", ""))).lower()
     if "log" in kind:
-        ours["log"] = "true"
-    if kind == "log_uniform" and all(isinstance(ours.get(end), int | float) for end in ("min", "max")):
+        translated["log"] = True
+    if "log" in translated:
+        translated["log"] = str(translated["log"]).lower()
+
+    # In Weights & Biases, the bounds of `log_uniform` are logarithms.
+    if kind == "log_uniform" and all(isinstance(translated.get(bound), int | float) for bound in ("min", "max")):
         return "{min: a, max: b, log: true} with the bounds themselves, not their logarithms"
-    words = (f"{name}: {str(value).lower() if name == 'log' else value}" for name, value in ours.items())
-    return "{" + ", ".join(words)[:200] + "}" if ours else "{min: a, max: b}"
+    if not translated:
+        return "{min: a, max: b}"
+    entries = ", ".join(f"{word}: {value}" for word, value in translated.items())
+    return f"{{{entries[:200]}}}"
 
 
 def _read_choice(key: str, values: Any) -> Choice:
     if not isinstance(values, list) or not values:
         raise ValueError(f"`values` needs a list of at least one value, such as [1, 2], but is {short_repr(values)}")
-    coerced = [coerce(key, value) for value in values]
-    return Choice(tuple({json.dumps(value, sort_keys=True): value for value in coerced}.values()))
+    typed_values = [coerce(key, value) for value in values]
+    # Repeats are found by their JSON, because lists and mappings cannot be hashed.
+    distinct = {json.dumps(value, sort_keys=True): value for value in typed_values}
+    return Choice(tuple(distinct.values()))
 
 
 def _read_interval(key: str, spec: Tree) -> Interval:
-    low, high = to_number(spec["min"]), to_number(spec["max"])
+    low = to_number(spec["min"])
+    high = to_number(spec["max"])
     step = None if spec.get("step") is None else to_number(spec["step"])
     try:
         log = TypeAdapter(bool).validate_python(spec.get("log", False))
     except ValidationError:
         raise ValueError(f"`log` needs true or false, but is {short_repr(spec['log'])}") from None
+
     if low > high:
         raise ValueError(f"min, {low:g}, is above max, {high:g}. Swap them")
     if log and low <= 0:
@@ -171,56 +273,54 @@ def _read_interval(key: str, spec: Tree) -> Interval:
         raise ValueError("a range cannot have both `log` and `step`. Remove one, or list the `values`")
     if step is not None and (step <= 0 or (high - low) / step > 1e12):
         raise ValueError(f"`step` must be above 0 and give at most 1e12 values, but is {step:g}")
-    low, high = coerce(key, low), coerce(key, high)
+
+    low = coerce(key, low)
+    high = coerce(key, high)
     if isinstance(low, bool):
         raise ValueError("is true or false. Write {values: [true, false]}")
-    untyped_fraction = is_argument(key) and isinstance(step, float)
-    if isinstance(low, int) and isinstance(high, int) and not untyped_fraction:
-        return Interval(low, high, to_integer(step or 1), log)
-    return Interval(float(low), float(high), step and float(step), log)
+    # An argument has no declared type, so a float step is what makes {min: 0, max: 1, step: 0.5} a range of floats.
+    is_float_argument = is_argument(key) and isinstance(step, float)
+    if isinstance(low, int) and isinstance(high, int) and not is_float_argument:
+        return Interval(low, high, step=to_integer(step or 1), log=log)
+    return Interval(float(low), float(high), step=None if step is None else float(step), log=log)
 
 
-# `{same_as: model.width, times: 4}`: a key that follows another.
-
-
-@dataclass(frozen=True)
-class Tie:
-    source: str
-    times: float = 1
-    whole: bool = False
-    """The key takes whole numbers only."""
-
-    def of(self, value: Any) -> Any:
-        if self.times == 1:
-            return value
-        product = to_number(to_number(value) * self.times)
-        return round(product) if self.whole or (isinstance(value, int) and product == round(product)) else product
-
-    def to_dict(self) -> Tree:
-        return {"same_as": self.source} | ({"times": self.times} if self.times != 1 else {})
-
-
-def looks_like_tie(value: Any) -> bool:
-    return isinstance(value, dict) and "same_as" in value
+# Reading a tie.
 
 
 def read_tie(key: str, spec: Tree, file: Tree) -> tuple[Tie, Any]:
-    """The tie, and one value that it gives `key`. Raises ValueError with the cause and the fix."""
+    """Read the tie that is written at `key` in `file`. Return it with the first value that it gives the key."""
     if spec.keys() - {"same_as", "times"}:
         raise ValueError("a tie has `same_as` and, if you like, `times`, and nothing else")
-    whole, known = False, validation.known_keys()
-    with suppress(ValueError):
-        whole = not validation.is_argument(key) and type(validation.coerce(key, 2)) is int
-    tie = Tie(str(spec["same_as"]), to_number(spec.get("times", 1)), whole)
+    tie = Tie(source=str(spec["same_as"]), times=to_number(spec.get("times", 1)), whole=_takes_whole_numbers(key))
+
+    followed = _followed_value(key, tie.source, file)
+    if looks_like_tie(followed):
+        raise ValueError(f"follows {tie.source}, which is itself a tie. Follow {followed['same_as']}")
+    source_values = read_range(tie.source, followed).extremes if looks_like_range(followed) else [followed]
+    # Only the first value is needed, but each must be valid for the key.
+    values = [coerce(key, tie.value_for(source_value)) for source_value in source_values]
+    return tie, values[0]
+
+
+def _takes_whole_numbers(key: str) -> bool:
+    if is_argument(key):
+        return False
     try:
-        written = dotted_keys.get(file, tie.source)
+        return type(coerce(key, 2)) is int
+    except ValueError:
+        return False
+
+
+def _followed_value(key: str, source: str, file: Tree) -> Any:
+    """Return what the file has at `source`, or else that key's default."""
+    try:
+        return dotted_keys.get(file, source)
     except KeyError:
-        if tie.source not in known:
-            guess = closest_match(tie.source, known) or closest_match(f"{key.partition('.')[0]}.{tie.source}", known)
-            fix = f"Did you mean {guess}?" if guess else "Write its full name, such as model.width"
-            raise ValueError(f"follows {short_repr(tie.source)}, which is no key. {fix}") from None
-        written = known[tie.source].default
-    if looks_like_tie(written):
-        raise ValueError(f"follows {tie.source}, which is itself a tie. Follow {written['same_as']}")
-    values = read_range(tie.source, written).extremes if looks_like_range(written) else [written]
-    return tie, [validation.coerce(key, tie.of(value)) for value in values][0]  # noqa: RUF015 (each is checked)
+        fields = known_keys()
+        if source in fields:
+            return fields[source].default
+        in_same_section = f"{key.partition('.')[0]}.{source}"
+        guess = closest_match(source, fields) or closest_match(in_same_section, fields)
+        fix = f"Did you mean {guess}?" if guess else "Write its full name, such as model.width"
+        raise ValueError(f"follows {short_repr(source)}, which is no key. {fix}") from None

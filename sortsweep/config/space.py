@@ -3,20 +3,21 @@
 import copy
 import math
 import random
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortsweep.config import checks, dotted_keys
+from sortsweep.config import checks, dotted_keys, schema
 from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.results import Tree
 
 DEFAULT_TRIALS = 20
-_DRAWS = 640
-_FREE_TO_CHANGE = {"name", "trials", "seeds", "parallel", "resources", "max_disk", "stall_seconds"}
+_SAMPLE_DRAWS = 640
+"""The most points that `Space.sample` tries."""
+_START_DRAWS = 200
+"""How often the keys that a start point leaves out are drawn, before the point counts as unbuildable."""
 
 Params = Tree
 """A point of a space: one value for each searched key."""
@@ -24,93 +25,127 @@ Params = Tree
 
 @dataclass(frozen=True)
 class Space:
+    """The recipes that a sweep may try, and the sweep's settings."""
+
     sweep: Sweep
     base: Tree
     """A whole recipe, in which each searched key holds one of its values."""
     ranges: dict[str, Range]
+    """The searched keys."""
     warnings: list[str] = field(default_factory=list)
     literal: bool = False
-    """Its arguments' inner mappings and texts are no ranges, as in a space that 0.1 stored."""
+    """Whether mappings and texts within the arguments were taken as they are, and never as ranges.
+
+    Version 0.1 read arguments that way, so the spaces that it stored must be read that way too.
+    """
     ties: dict[str, Tie] = field(default_factory=dict)
-    """The keys that follow a searched one."""
+    """The keys that follow a searched key."""
 
     @property
     def size(self) -> int | None:
-        """The number of points; None if a range is continuous."""
+        """The number of points, or None if a range is continuous."""
         sizes = [range_.size or 0 for range_ in self.ranges.values()]
         return math.prod(sizes) or None
 
     @property
     def trials(self) -> int:
-        return self.sweep.trials or (SAMPLERS[self.sweep.sampler].walks_grid and self.size) or DEFAULT_TRIALS
+        """The number of trials that the sweep asks for."""
+        if self.sweep.trials:
+            return self.sweep.trials
+        if SAMPLERS[self.sweep.sampler].walks_grid and self.size:
+            return self.size
+        return DEFAULT_TRIALS
 
     @property
     def possible_trials(self) -> int:
-        return (
-            min(self.trials, self.size) if self.size and not SAMPLERS[self.sweep.sampler].leaves_space else self.trials
-        )
+        """The number of trials that can run, which is fewer than `trials` if the space runs out of points."""
+        if self.size and not SAMPLERS[self.sweep.sampler].leaves_space:
+            return min(self.trials, self.size)
+        return self.trials
 
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
+        """Return the recipe at a point. A searched key that `params` leaves out keeps its value in `base`."""
         data = copy.deepcopy(self.base)
         for key, value in params.items():
             dotted_keys.put(data, key, value)
         for key, tie in self.ties.items():
-            dotted_keys.put(data, key, tie.of(dotted_keys.get(data, tie.source)))
+            dotted_keys.put(data, key, tie.value_for(dotted_keys.get(data, tie.source)))
         return Recipe.model_validate(data)
 
-    def unbuildable_starts(self) -> list[str]:
-        """Why points of `sweep.start_from` cannot be built, whatever is sampled for the keys that they leave out."""
-        rng, found = random.Random(0), []
-        for index, point in enumerate(self.sweep.start_from):
-            tries = (self.draw(rng) | point for _ in range(200))
-            if all(conflicts := checks.conflicts(self.recipe_at(params)) for params in tries):
-                found.append(f"sweep.start_from.{index} cannot be built: {conflicts[0]}")
-        return found
-
     def point(self, index: int) -> Params:
-        """The `index`-th point of a finite space."""
+        """Return the point with this index in a finite space. The first key varies fastest."""
         params = {}
         for key, range_ in self.ranges.items():
-            index, digit = divmod(index, range_.size or 1)
-            params[key] = range_.at(digit)
+            index, position = divmod(index, range_.size or 1)
+            params[key] = range_.at(position)
         return params
 
     def draw(self, rng: random.Random) -> Params:
+        """Return a random point, which may have conflicts."""
         return {key: range_.draw(rng) for key, range_ in self.ranges.items()}
 
     def sample(self, count: int) -> list[Recipe]:
-        """Up to `count` recipes that can be built, for checks and estimates; all of a small space."""
+        """Return up to `count` recipes that can be built, for checks and estimates. They are the same every time.
+
+        Every point of a small space is tried, so that none that can be built is missed.
+        """
         rng = random.Random(0)
-        if self.size and self.size <= _DRAWS:
+        if self.size and self.size <= _SAMPLE_DRAWS:
             points = (self.point(index) for index in rng.sample(range(self.size), self.size))
         else:
-            points = (self.draw(rng) for _ in range(_DRAWS))
-        found = []
-        for recipe in map(self.recipe_at, points):
+            points = (self.draw(rng) for _ in range(_SAMPLE_DRAWS))
+        recipes = []
+        for point in points:
+            recipe = self.recipe_at(point)
             if not checks.conflicts(recipe):
-                found.append(recipe)
-            if len(found) == count:
+                recipes.append(recipe)
+            if len(recipes) == count:
                 break
-        return found
+        return recipes
+
+    def unbuildable_starts(self) -> list[str]:
+        """Return a message for each point of `sweep.start_from` that cannot be built, however it is completed."""
+        rng = random.Random(0)
+        messages = []
+        for index, point in enumerate(self.sweep.start_from):
+            for _ in range(_START_DRAWS):
+                conflicts = checks.conflicts(self.recipe_at(self.draw(rng) | point))
+                if not conflicts:
+                    break
+            if conflicts:
+                messages.append(f"sweep.start_from.{index} cannot be built: {conflicts[0]}")
+        return messages
 
     def to_dict(self) -> Tree:
-        """As a file would spell it, defaults filled in."""
+        """Return the space as a file would have it, with the defaults filled in."""
         data = self.recipe_at({}).to_dict()
-        for key, spelt in (self.ranges | self.ties).items():
-            dotted_keys.put(data, key, spelt.to_dict())
-        return {"sweep": self.sweep.model_dump() | {"trials": self.trials}, **data}
+        for key, range_or_tie in (self.ranges | self.ties).items():
+            section, name, *item = key.split(".")
+            if item and name not in data[section]:
+                # The list that holds this range was left out, because the range's first value makes it the default.
+                data[section][name] = copy.deepcopy(self.base[section][name])
+            dotted_keys.put(data, key, range_or_tie.to_dict())
+        sweep = self.sweep.to_dict() | {"trials": self.trials}
+        return {"sweep": sweep, **data}
 
     def differences(self, other: "Space") -> dict[str, tuple[Any, Any]]:
-        """(this space's, the other's) for each key in which they are different searches."""
-        whole = frozenset(self.ranges) | frozenset(other.ranges)
-        ours, theirs = (dotted_keys.flatten(space.to_dict(), keep=whole) for space in (self, other))
-        for key in self.ranges.keys() ^ other.ranges.keys():  # 0.1 passed a range within an argument on as it was
-            fixed = theirs if key in self.ranges else ours
-            fixed[key] = f"the constant {fixed[key]}" if isinstance(fixed.get(key), dict) else fixed.get(key)
-        return {
-            key: (ours.get(key), theirs.get(key))
-            for key in ours | theirs
-            if ours.get(key) != theirs.get(key)
-            and not (key.startswith("sweep.") and key.split(".")[1] in _FREE_TO_CHANGE)
-            and not re.fullmatch(r"task\.data|model\.init|\w+\.\w*files\..*\.path", key)  # their content counts
-        }
+        """Return (this space's value, the other's value) for each key that makes them different searches."""
+        searched = frozenset(self.ranges) | frozenset(other.ranges)
+        values = self._comparable_values(searched)
+        other_values = other._comparable_values(searched)
+        differences = {}
+        for key in values | other_values:
+            # A file may move. If it is edited, the key that holds its hash differs.
+            may_differ = schema.is_free_to_change(key) or schema.holds_file_path(key)
+            if values.get(key) != other_values.get(key) and not may_differ:
+                differences[key] = (values.get(key), other_values.get(key))
+        return differences
+
+    def _comparable_values(self, searched: frozenset[str]) -> Tree:
+        """Return the values by dotted key. `searched` holds the keys that either of two spaces searches."""
+        values = dotted_keys.flatten(self.to_dict(), keep=searched)
+        for key in searched - self.ranges.keys():
+            # Version 0.1 passed a range within an argument on as it was. That constant is written like the range.
+            value = values.get(key)
+            values[key] = f"the constant {value}" if isinstance(value, dict) else value
+        return values

@@ -1,4 +1,4 @@
-"""Finding the code that a recipe names, and what that code needs, without running it."""
+"""Finding the code that a recipe names, and the files that this code needs, without running it."""
 
 import ast
 import importlib.util
@@ -6,54 +6,72 @@ import os
 import re
 import tokenize
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sortsweep.config import file_refs
+from sortsweep.config.markers import NamesCode, marked_keys
 from sortsweep.config.schema import FileRef, Recipe
 from sortsweep.config.yaml_io import MAX_BYTES
 from sortsweep.utils.files import digest
 
-KEYS = {
-    "task.factory": ("source", "files", "args"),
-    "model.factory": ("source", "files", "args"),
-    "training.optimizer": ("optimizer_source", "optimizer_files", "optimizer_args"),
-}
-"""Each key that may name code, with its section's keys for the text, the other files and the arguments."""
+KEYS = {key: (marker.source, marker.files, marker.args) for key, marker in marked_keys(Recipe, NamesCode).items()}
+"""Each key that may name code, with the names of its section's keys for the text, the files and the arguments."""
+
 MAX_LEVELS_UP = 3
-_WRITES = re.compile(r"save|dump|write|to_|\w*(Handler|Writer)$")
+"""A file travels with the code only if it lies at most this many folders above it."""
+
+_MAX_SOURCE_BYTES = MAX_BYTES // 2
+"""The most code that one key embeds. A recipe that holds it must still be small enough to load."""
+
+_WRITING_FUNCTIONS = re.compile(r"save|dump|write|to_|\w*(Handler|Writer)$")
+_WRITING_MODES = re.compile("[wax][bt+]*")
 
 
 @dataclass(frozen=True)
 class UserCode:
+    """The code that one key of a recipe names."""
+
     key: str
+    """The dotted key, such as `model.factory`."""
     name: str
+    """The key's value, such as `my_nets.py:build`."""
     source: str | None
-    """None for an installed module."""
+    """The text of the file, or None for an installed module."""
     files: dict[str, str | FileRef]
+    """The modules and data files that the code needs, by their relative names."""
 
 
 def user_code_at(section: Any, key: str) -> UserCode:
-    """`section` is the recipe's that has `key`."""
-    source, files = (getattr(section, name) for name in KEYS[key][:2])
-    return UserCode(key, getattr(section, key.partition(".")[2]) or "", source, dict(files))
+    """Return the code that `key` names. `section` is the section of a recipe that has this key."""
+    marker = marked_keys(Recipe, NamesCode)[key]
+    return UserCode(
+        key=key,
+        name=getattr(section, key.partition(".")[2]) or "",
+        source=getattr(section, marker.source),
+        files=dict(getattr(section, marker.files)),
+    )
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """(file or module, function)."""
-    place, _, function = name.rpartition(":")
-    if not function.isidentifier() or not (place.endswith(".py") or re.fullmatch(r"\w+(\.\w+)*", place)):
+    """Split `my_code.py:build` or `package.module:build` into the file or module, and the function."""
+    file_or_module, _, function = name.rpartition(":")
+    is_file_or_module = file_or_module.endswith(".py") or re.fullmatch(r"\w+(\.\w+)*", file_or_module)
+    if not is_file_or_module or not function.isidentifier():
         raise ValueError(f"{name!r} needs the form my_code.py:build or package.module:build")
-    return place, function
+    return file_or_module, function
+
+
+# Code in a file, which is embedded in the recipe.
 
 
 def read_source(path: Path) -> str:
+    """Return the text of a Python file, in the encoding that it declares. Raise ValueError if that fails."""
     try:
-        if path.stat().st_size > MAX_BYTES // 2:
-            raise ValueError(f"{path} is larger than {MAX_BYTES // 2048} KiB. Install it as a package instead")
+        if path.stat().st_size > _MAX_SOURCE_BYTES:
+            raise ValueError(f"{path} is larger than {_MAX_SOURCE_BYTES // 1024} KiB. Install it as a package instead")
         with tokenize.open(path) as file:
             return file.read()
     except (OSError, SyntaxError) as error:
@@ -61,96 +79,192 @@ def read_source(path: Path) -> str:
         raise ValueError(f"{path} cannot be read: {cause}. The path is relative to this file") from None
 
 
-def gather(path: Path, project: Path, patterns: Iterable[str], words: Iterable[str]) -> dict[str, str | FileRef]:
-    """What travels with the file: the modules that it imports from its own folder or the `project`'s, the files
-    that it or `words` name, and those that match `patterns`. Modules are kept as text while they fit into a recipe.
+def gather_files(
+    path: Path, project: Path, patterns: Iterable[str], possible_names: Iterable[str]
+) -> dict[str, str | FileRef]:
+    """Return the files that travel with the Python file at `path`, by their relative names.
+
+    These are the files that match `patterns`, the modules that it imports from its own folder or from `project`, and
+    the files that a string in that code or in `possible_names` names.
     """
-    folder, found = path.parent, dict[str, Path]()
-    for pattern in patterns:
-        if Path(pattern).is_absolute() or not (matches := [p for p in folder.glob(pattern) if p.is_file()]):
-            raise ValueError(f"no file matches {pattern!r}, relative to {path}")
-        found |= {os.path.relpath(match, folder): match for match in matches}
-    modules = [path, *(file for file in found.values() if file.suffix == ".py")]
-    for root in [folder, project, folder] if folder.resolve().is_relative_to(project.resolve()) else [folder]:
-        imported = _imported(modules, root)[len(modules) :]
-        found |= {os.path.relpath(module, root): module for module in imported}
+    folder = path.parent
+    needed = _files_matching(patterns, path)
+
+    modules = [path, *(file for file in needed.values() if file.suffix == ".py")]
+    import_roots = [folder]
+    if folder.resolve().is_relative_to(project.resolve()):
+        # The folder comes again, because a module of the project may import one that lies beside the file.
+        import_roots += [project, folder]
+    for root in import_roots:
+        imported = _with_imports(modules, root)[len(modules) :]
+        needed |= {os.path.relpath(module, root): module for module in imported}
         modules += imported
-    names = {*words, *(word for module in modules for word in _words(_parse(module)))}
+
+    strings = set(possible_names)
+    for module in modules:
+        strings.update(_strings_read(_parse(module)))
+    # A file beside the code wins over one of the same name in the working directory.
     for base in (Path(), folder):
-        folders = ["", *(name for name in names if name and os.path.isdir(base / name))]  # noqa: PTH112 (never raises)
-        for name in (os.path.normpath(Path(parent, name)) for parent in folders for name in names):
-            if Path(name).suffix and not Path(name).is_absolute() and os.path.isfile(base / name):  # noqa: PTH113
-                found[name] = base / name
-    room, files = MAX_BYTES // 2 - path.stat().st_size, dict[str, str | FileRef]()
-    for name, file in sorted(found.items()):
-        if name != path.name and Path(name).parts.count("..") <= MAX_LEVELS_UP:
-            room -= file.stat().st_size if file.suffix == ".py" else 0
-            files[name] = read_source(file) if file.suffix == ".py" and room >= 0 else file_refs.make_ref(file)
+        needed |= _files_named(strings, base)
+
+    return _embed(needed, path)
+
+
+def _files_matching(patterns: Iterable[str], path: Path) -> dict[str, Path]:
+    folder = path.parent
+    files: dict[str, Path] = {}
+    for pattern in patterns:
+        matches = []
+        if not Path(pattern).is_absolute():
+            matches = [match for match in folder.glob(pattern) if match.is_file()]
+        if not matches:
+            raise ValueError(f"no file matches {pattern!r}, relative to {path}")
+        files |= {os.path.relpath(match, folder): match for match in matches}
     return files
 
 
+def _files_named(strings: set[str], base: Path) -> dict[str, Path]:
+    """Return the files under `base` that one string names, or that two name together as a folder and a file."""
+    # The strings are arbitrary. Path's methods raise for one that is too long for a path, and os.path's do not.
+    folders = [text for text in strings if text and os.path.isdir(base / text)]  # noqa: PTH112
+    files = {}
+    for folder in ["", *folders]:
+        for text in strings:
+            name = os.path.normpath(Path(folder, text))
+            if Path(name).suffix and not Path(name).is_absolute() and os.path.isfile(base / name):  # noqa: PTH113
+                files[name] = base / name
+    return files
+
+
+def _embed(needed: dict[str, Path], main_file: Path) -> dict[str, str | FileRef]:
+    """Return modules as text for as long as they fit into a recipe, and all other files as references."""
+    bytes_left = _MAX_SOURCE_BYTES - main_file.stat().st_size
+    files: dict[str, str | FileRef] = {}
+    for name, file in sorted(needed.items()):
+        if name == main_file.name or Path(name).parts.count("..") > MAX_LEVELS_UP:
+            continue
+        is_module = file.suffix == ".py"
+        if is_module:
+            bytes_left -= file.stat().st_size
+        files[name] = read_source(file) if is_module and bytes_left >= 0 else file_refs.make_ref(file)
+    return files
+
+
+# Reading code for the modules and files that it uses.
+
+
 def _parse(path: Path) -> ast.Module:
-    return _parsed(path.read_bytes())
+    return _parse_source(path.read_bytes())
 
 
 @cache
-def _parsed(source: bytes) -> ast.Module:
-    with suppress(SyntaxError, ValueError):  # running it tells the user
+def _parse_source(source: bytes) -> ast.Module:
+    try:
         return ast.parse(source)
-    return ast.parse("")
+    except (SyntaxError, ValueError):
+        # The user sees the error when the code is run.
+        return ast.parse("")
 
 
-def _imported(start: list[Path], folder: Path) -> list[Path]:
-    """`start`, and the modules in `folder` that those import, directly or not."""
-    found = list(start)
-    for path in found:
-        for node in ast.walk(_parse(path)):
+def _with_imports(start: list[Path], root: Path) -> list[Path]:
+    """Return `start`, followed by the modules under `root` that those files import, directly or not."""
+    modules = list(start)
+    for module in modules:  # The list grows during the loop, so the imports of imports are followed too.
+        for node in ast.walk(_parse(module)):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
-                base = path.joinpath(*[".."] * level) if level else folder
-                for parts in (f"{module}.{alias.name}".strip(".*").split(".") for alias in node.names):
-                    count = 0 if parts[0] == "sortsweep" else len(parts)  # which is on every node
-                    places = ["/".join(parts[: end + 1]) for end in range(count)]
-                    names = [name for place in places if place for name in (f"{place}.py", f"{place}/__init__.py")]
-                    files = [Path(os.path.normpath(base / name)) for name in names]
-                    found += [file for file in files if file.is_file() and file not in found]
-    return found
+                for file in _import_candidates(node, module, root):
+                    if file.is_file() and file not in modules:
+                        modules.append(file)
+    return modules
 
 
-def _words(node: ast.AST) -> Iterator[str]:
-    """The texts in it, apart from the arguments of calls that write a file."""
-    children = list(ast.iter_child_nodes(node))
+def _import_candidates(statement: ast.Import | ast.ImportFrom, importer: Path, root: Path) -> Iterator[Path]:
+    """Yield every file that an import statement may load: for `a.b`, both `a` and `a.b`, as module or package."""
+    base = root
+    package = ""
+    if isinstance(statement, ast.ImportFrom):
+        package = statement.module or ""
+        if statement.level:
+            base = importer.joinpath(*[".."] * statement.level)
+
+    for alias in statement.names:
+        parts = f"{package}.{alias.name}".strip(".*").split(".")
+        if parts[0] == "sortsweep":
+            continue  # Every node has sortsweep installed.
+        for depth in range(1, len(parts) + 1):
+            stem = "/".join(parts[:depth])
+            if stem:
+                yield Path(os.path.normpath(base / f"{stem}.py"))
+                yield Path(os.path.normpath(base / f"{stem}/__init__.py"))
+
+
+def _strings_read(node: ast.AST) -> Iterator[str]:
+    """Yield the string constants in some code, apart from those in calls that write a file.
+
+    A file that the code writes is no input. If it counted, each run would change the window keys of the next.
+    """
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         yield node.value
-    elif isinstance(node, ast.Call):
-        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        texts = [str(a.value) for a in [*node.args, *(k.value for k in node.keywords)] if isinstance(a, ast.Constant)]
-        if name.startswith("write_") or (name == "open" and any(re.fullmatch("[wax][bt+]*", text) for text in texts)):
-            children = []  # `Path("log.txt").open("a")` names its file before the call
-        elif _WRITES.match(name):
-            children = [node.func]
+    children = _parts_that_may_read(node) if isinstance(node, ast.Call) else list(ast.iter_child_nodes(node))
     for child in children:
-        yield from _words(child)
+        yield from _strings_read(child)
+
+
+def _parts_that_may_read(call: ast.Call) -> list[ast.AST]:
+    function = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    constants = [str(argument.value) for argument in arguments if isinstance(argument, ast.Constant)]
+    opens_to_write = function == "open" and any(_WRITING_MODES.fullmatch(text) for text in constants)
+    if opens_to_write or function.startswith("write_"):
+        # The written file may be named before the call, as in `Path("log.txt").open("a")`.
+        return []
+    if _WRITING_FUNCTIONS.match(function):
+        # What precedes the call may still read a file, as in `read("a.csv").to_numpy()`.
+        return [call.func]
+    return list(ast.iter_child_nodes(call))
+
+
+# Installed code, which is only hashed.
 
 
 def module_files(module: str) -> list[Path]:
-    """Of the whole package; if that is not installed by pip, also of the modules beside it that it imports."""
+    """Return the Python files of the whole package that holds `module`. Raise ValueError if it is not installed.
+
+    For a package that is not in site-packages, the modules beside it that it imports are included.
+    """
     package = module.partition(".")[0]
-    spec = importlib.util.find_spec(package)  # of a top-level name, this imports nothing
+    spec = importlib.util.find_spec(package)  # For a top-level name, this imports nothing.
     if spec is None:
         raise ValueError(f"no module `{package}` is installed. Install it, or put its folder on PYTHONPATH")
-    places = [*map(Path, spec.submodule_search_locations or [spec.origin or ""] * spec.has_location)]
-    files = sorted(path for place in places for path in (place.rglob("*.py") if place.is_dir() else [place]))
-    return _imported(files, places[0].parent) if places and not places[0].parent.name.endswith("-packages") else files
+
+    if spec.submodule_search_locations:
+        locations = [Path(location) for location in spec.submodule_search_locations]
+    elif spec.has_location:
+        locations = [Path(spec.origin or "")]
+    else:
+        return []  # The module is built into Python.
+
+    files: list[Path] = []
+    for location in locations:
+        files += location.rglob("*.py") if location.is_dir() else [location]
+    files.sort()
+
+    root = locations[0].parent
+    if root.name.endswith("-packages"):
+        return files
+    return _with_imports(files, root)
 
 
 def installed_code_hash(recipe: Recipe) -> str | None:
-    """A hash of the installed code that it names, so that an edit changes every key."""
-    found = [user_code_at(getattr(recipe, key.partition(".")[0]), key) for key in KEYS]
-    # torch's version is part of the runtime.
-    named = [p.name for p in found if ":" in p.name and p.source is None and not p.name.startswith("torch.")]
-    return (
-        digest([file_refs.sha256(path) for name in named for path in module_files(split_name(name)[0])])[:12]
-        if named
-        else None
-    )
+    """Return a hash of the installed code that a recipe names, so that an edit to it changes every window key."""
+    modules = []
+    for key in marked_keys(Recipe, NamesCode):
+        code = user_code_at(getattr(recipe, key.partition(".")[0]), key)
+        is_installed = ":" in code.name and code.source is None
+        # torch needs no hash, because its version is part of the runtime.
+        if is_installed and not code.name.startswith("torch."):
+            modules.append(split_name(code.name)[0])
+    if not modules:
+        return None
+    hashes = [file_refs.sha256(path) for module in modules for path in module_files(module)]
+    return digest(hashes)[:12]

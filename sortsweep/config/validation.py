@@ -1,23 +1,29 @@
-"""Pydantic's findings in the project's words."""
+"""Validating one key at a time, and turning pydantic's errors into messages with a cause and a fix."""
 
-import re
-import typing
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from sortsweep.config.fields import comma_readings
-from sortsweep.config.problems import Problem, closest_match, short_repr
-from sortsweep.config.schema import ARGUMENTS, MANY, ONE, File
+from sortsweep.config.markers import is_section as is_section
+from sortsweep.config.problems import Problem, closest_match, describe_value, short_repr
+from sortsweep.config.schema import MANY, ONE, is_argument, is_searchable, known_keys
 
-_BOUNDS = {
+SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `sweep:`"
+
+_MAX_PROBLEMS_PER_KEY = 10
+
+_BOUND_WORDS = {
     "greater_than": "above",
     "greater_than_equal": "at least",
     "less_than": "below",
     "less_than_equal": "at most",
 }
-_SHAPES = {
+"""How to word a bound, by the type of pydantic's error."""
+
+_EXPECTED_VALUES = {
     "model_type": "indented `key: value` lines",
     "dict_type": "indented `key: value` lines",
     "list_type": "a list, such as [1, 2]",
@@ -27,42 +33,44 @@ _SHAPES = {
     "byte_size": "a size, such as 20GB",
     "byte_size_unit": "a size, such as 20GB",
 }
-SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `sweep:`"
+"""What the key needs, by the type of pydantic's error."""
+
 _NO_DIRECTION = "Remove it: each objective has its own direction, and a task's own metric is min:NAME or max:NAME"
-_OTHER_TOOLS = dict.fromkeys(["direction", "mode", "goal"], _NO_DIRECTION) | {
+_FIXES_FOR_OTHER_TUNERS_KEYS = {
+    "direction": _NO_DIRECTION,
+    "mode": _NO_DIRECTION,
+    "goal": _NO_DIRECTION,
     "metric": "Write `objective: accuracy` under `sweep:`",
     "method": "Write `sampler: tpe`, or branch, random or grid, under `sweep:`",
 }
-"""Keys that other tuners have, under `sweep`."""
 _SYNONYMS = {"learning_rate": "lr", "epochs": "iterations", "num_samples": "trials", "depth": "layers"}
 
 
-@cache
-def known_keys(section: type[BaseModel] = File, prefix: str = "") -> dict[str, Any]:
-    """The pydantic field of every dotted key, sections included."""
-    keys: dict[str, Any] = {}
-    for name, field in section.model_fields.items():
-        keys[prefix + name] = field
-        if is_section(field):
-            keys |= known_keys(typing.cast(type[BaseModel], field.annotation), f"{prefix}{name}.")
-    return keys
+def coerce(key: str, value: Any) -> Any:
+    """Return `value` in the schema's type for `key`, which may be a list's item. Raise ValueError with the cause."""
+    if is_argument(key):
+        return value
+    try:
+        return _validate(key, value)
+    except ValidationError as error:
+        raise ValueError(_cause_and_fix(key, error.errors()[0])) from None
 
 
-def is_section(field: Any) -> bool:
-    return isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
-
-
-def is_searchable(key: str) -> bool:
-    fixed = key in ARGUMENTS or re.fullmatch(r"\w+\.(factory|init\w*|\w*source|\w*files|planned)", key)
-    return key.startswith(("model.", "training.", "curriculum.")) and not fixed
-
-
-def is_argument(key: str) -> bool:
-    return key.startswith(tuple(f"{parent}." for parent in ARGUMENTS))
+def problems_with(key: str, value: Any) -> list[Problem]:
+    """Return what is wrong with the value of one key of the schema."""
+    problems = []
+    try:
+        _adapter(key).validate_python(value)
+    except ValidationError as error:
+        for details in error.errors()[:_MAX_PROBLEMS_PER_KEY]:
+            inner_parts = [str(part) for part in details["loc"] if part not in (ONE, MANY)]
+            problems.append(Problem(".".join([key, *inner_parts]), _cause_and_fix(key, details)))
+    return problems
 
 
 @cache
 def _adapter(key: str) -> TypeAdapter[Any]:
+    """Return a validator for one field, apart from the rest of its section."""
     field = known_keys()[key]
     annotation: Any = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
     return TypeAdapter(annotation)
@@ -71,100 +79,109 @@ def _adapter(key: str) -> TypeAdapter[Any]:
 def _validate(key: str, value: Any) -> Any:
     if key in known_keys():
         return _adapter(key).validate_python(value)
-    return _adapter(key.rpartition(".")[0]).validate_python([value, value])[0]  # a pair, since `betas` is one
+    # The key is a list's item. Validate a list of two, because `betas` must have that length.
+    list_key = key.rpartition(".")[0]
+    return _adapter(list_key).validate_python([value, value])[0]
 
 
-def coerce(key: str, value: Any) -> Any:
-    """`value` as the schema's type for `key`, which may be a list's item. Raises ValueError with the cause."""
-    if is_argument(key):
-        return value
-    try:
-        return _validate(key, value)
-    except ValidationError as error:
-        raise ValueError(_cause(key, error.errors()[0])) from None
-
-
-def explain(key: str, value: Any) -> list[Problem]:
-    """Everything that is wrong with the value of one known key."""
-    try:
-        _adapter(key).validate_python(value)
-    except ValidationError as error:
-        return [
-            Problem(".".join([key, *(str(p) for p in found["loc"] if p not in (ONE, MANY))]), _cause(key, found))
-            for found in error.errors()[:10]
-        ]
-    return []
-
-
-def _cause(key: str, found: Any) -> str:
-    value = found["input"]
+def _cause_and_fix(key: str, error: ErrorDetails) -> str:
+    """Word an error, and suggest a range where the user seems to have meant several values."""
+    value = error["input"]
     if isinstance(value, str) and "," in value:
-        items = [item.strip() for item in value.split(",")]
-        readings = [reading for reading in comma_readings(value) if _fits(key, reading, found)]
-        if is_searchable(key) and all(_fits(key, item, found) for item in items):
-            readings.insert(0, f"{{values: [{', '.join(items)}]}}")
-        if key == "seed":
-            return f"needs one whole number, but is {short_repr(value)}. {SEVERAL_SEEDS}"
-        if not readings and comma_readings(value):
-            return f"cannot be {short_repr(value)}, whether its comma is a decimal point or a separator"
-        if readings:
-            return (
-                f"{short_repr(value)} has a decimal comma, a separator or several values. Write {' or '.join(readings)}"
-            )
-    cause = _finding(key, found)
+        comma_advice = _comma_advice(key, value, error)
+        if comma_advice:
+            return comma_advice
+
+    cause = _cause(error)
     if isinstance(value, list) and key == "seed":
         return f"{cause}. {SEVERAL_SEEDS}"
-    if isinstance(value, list) and value and is_searchable(key) and all(_fits(key, item, found) for item in value):
+    if isinstance(value, list) and value and _could_be_choices(key, value, error):
         return f"{cause}. To search over these, write {{values: {value}}}"
     return cause
 
 
-def _fits(key: str, value: Any, found: Any) -> bool:
-    """Whether a suggested value would do where the error was found."""
-    inside = key in known_keys() and any(isinstance(part, int) for part in found["loc"])
+def _comma_advice(key: str, text: str, error: ErrorDetails) -> str | None:
+    """Explain a text such as `0,5`, `1,000` or `8,16`. Suggest only those readings that the key would accept."""
+    if key == "seed":
+        return f"needs one whole number, but is {short_repr(text)}. {SEVERAL_SEEDS}"
+
+    suggestions = []
+    items = [item.strip() for item in text.split(",")]
+    if _could_be_choices(key, items, error):
+        suggestions.append(f"{{values: [{', '.join(items)}]}}")
+    suggestions += [reading for reading in comma_readings(text) if _would_be_valid(key, reading, error)]
+
+    if suggestions:
+        fix = f"Write {' or '.join(suggestions)}"
+        return f"{short_repr(text)} has a decimal comma, a separator or several values. {fix}"
+    if comma_readings(text):
+        return f"cannot be {short_repr(text)}, whether its comma is a decimal point or a separator"
+    return None
+
+
+def _could_be_choices(key: str, values: list[Any], error: ErrorDetails) -> bool:
+    return is_searchable(key) and all(_would_be_valid(key, value, error) for value in values)
+
+
+def _would_be_valid(key: str, value: Any, error: ErrorDetails) -> bool:
+    """Return whether `value` would be valid at the place of the error, which may be an item of the key's list."""
+    is_in_list = key in known_keys() and any(isinstance(part, int) for part in error["loc"])
     try:
-        _validate(f"{key}.0" if inside else key, value)
+        _validate(f"{key}.0" if is_in_list else key, value)
     except (ValidationError, KeyError):
         return False
     return True
 
 
-def _finding(key: str, found: Any) -> str:
-    kind, value, context = found["type"], found["input"], found.get("ctx", {})
+def _cause(error: ErrorDetails) -> str:
+    kind = error["type"]
+    value = error["input"]
+    context = error.get("ctx", {})
+
     if kind == "value_error":
         return str(context["error"])
-    if kind in _BOUNDS:
-        return f"must be {_BOUNDS[kind]} {next(iter(context.values())):g}, but is {short_repr(value)}"
-    if kind in ("too_long", "too_short"):
-        bound = f"at most {context['max_length']}" if kind == "too_long" else f"at least {context['min_length']}"
-        return f"must have {bound} values, but has {len(value)}"
-    cause = found["msg"]
-    if kind == "literal_error" or kind in _SHAPES:
-        cause = f"needs {_SHAPES.get(kind) or context['expected']}, but is {'empty' if value is None else short_repr(value)}"
-    if kind == "literal_error" and (guess := closest_match(str(value), context["expected"].split("'")[1::2])):
-        cause += f". Did you mean {guess}?"
-    return str(cause)
+    if kind in _BOUND_WORDS:
+        bound = next(iter(context.values()))
+        return f"must be {_BOUND_WORDS[kind]} {bound:g}, but is {short_repr(value)}"
+    if kind == "too_long":
+        return f"must have at most {context['max_length']} values, but has {len(value)}"
+    if kind == "too_short":
+        return f"must have at least {context['min_length']} values, but has {len(value)}"
+    if kind in _EXPECTED_VALUES:
+        return f"needs {_EXPECTED_VALUES[kind]}, but is {describe_value(value)}"
+    if kind == "literal_error":
+        cause = f"needs {context['expected']}, but is {describe_value(value)}"
+        keywords = context["expected"].split("'")[1::2]  # Pydantic lists them as "'a', 'b' or 'c'".
+        guess = closest_match(str(value), keywords)
+        return f"{cause}. Did you mean {guess}?" if guess else cause
+    return error["msg"]
 
 
-def spelt_like(name: str) -> list[str]:
-    """The keys of that name or of its synonym, in any section; the model's before the task's."""
-    wanted = _SYNONYMS.get(name.lower(), name.lower())
-    found = [key for key, field in known_keys().items() if wanted in (key, key.rpartition(".")[2])]
-    return sorted(found, key=lambda key: key.startswith("task."))
+def _standard_name(name: str) -> str:
+    return _SYNONYMS.get(name.lower(), name.lower())
 
 
-def unknown_key(key: str, parent: str) -> Problem:
-    name = key.removeprefix(f"{parent}.") if parent else key
-    siblings = [known.rpartition(".")[2] for known in known_keys() if known.rpartition(".")[0] == parent]
-    wanted = _SYNONYMS.get(name.lower(), name.lower())
-    elsewhere = spelt_like(name)
-    if parent in ("", "sweep") and wanted in _OTHER_TOOLS:
-        fix = _OTHER_TOOLS[wanted]
+def keys_named(name: str) -> list[str]:
+    """Return the keys of any section that have this name or its synonym. The task's come last, as the least likely."""
+    wanted = _standard_name(name)
+    keys = [key for key in known_keys() if wanted in (key, key.rpartition(".")[2])]
+    return sorted(keys, key=lambda key: key.startswith("task."))
+
+
+def unknown_key(key: str, section_key: str) -> Problem:
+    """Return the problem for a key that its section does not have, with the best guess at what was meant."""
+    name = key.removeprefix(f"{section_key}.") if section_key else key
+    wanted = _standard_name(name)
+    siblings = [known.rpartition(".")[2] for known in known_keys() if known.rpartition(".")[0] == section_key]
+    elsewhere = keys_named(name)
+
+    if section_key in ("", "sweep") and wanted in _FIXES_FOR_OTHER_TUNERS_KEYS:
+        fix = _FIXES_FOR_OTHER_TUNERS_KEYS[wanted]
     elif wanted not in siblings and elsewhere:
-        section, _, last = elsewhere[0].rpartition(".")
-        fix = f"Put `{last}` under `{section}:`" if section else f"Put `{last}` at the top level"
-    elif guess := closest_match(wanted, siblings):
-        fix = f"Did you mean `{guess}`?"
+        right_section, _, right_name = elsewhere[0].rpartition(".")
+        place = f"under `{right_section}:`" if right_section else "at the top level"
+        fix = f"Put `{right_name}` {place}"
     else:
-        fix = f"The keys here are {', '.join(siblings)}"
+        guess = closest_match(wanted, siblings)
+        fix = f"Did you mean `{guess}`?" if guess else f"The keys here are {', '.join(siblings)}"
     return Problem(key, f"unknown key. {fix}")
