@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import TINY
 
 import sortsweep
-from sortsweep.config.validation import is_searchable, is_section, known_keys
+from sortsweep.config.markers import is_section
+from sortsweep.config.schema import is_searchable, known_keys
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 
@@ -25,11 +26,15 @@ MISTAKES = [
     "[8, 16]",
     "[0.1, 0.2]",
     "[cnn, transformer]",
+    "{low: 8, high: 16}",
+    "{choices: [8, 16]}",
+    "choice(8, 16)",
+    "interval(8, 16)",
 ]
-MISTAKES += ["{low: 8, high: 16}", "{choices: [8, 16]}", "choice(8, 16)", "interval(8, 16)"]
 
 
 def refusal(*overrides):
+    """Return the error message for these overrides, or the empty text if they are accepted."""
     try:
         sortsweep.check(TINY, overrides)
     except BadInput as error:
@@ -38,20 +43,22 @@ def refusal(*overrides):
 
 
 def suggestions(message):
-    found = re.search(r"(?:\. Write|these, write) (.*)$", message.partition("\n")[0])
-    return [text for text in found[1].split(" or ") if re.match(r"[{\d]", text) and " a," not in text] if found else []
+    """Return the values that a message's first line suggests, apart from templates such as {min: a, max: b}."""
+    match = re.search(r"(?:\. Write|these, write) (.*)$", message.partition("\n")[0])
+    if not match:
+        return []
+    return [text for text in match[1].split(" or ") if re.match(r"[{\d]", text) and " a," not in text]
 
 
 @pytest.mark.parametrize(
     "key", [key for key in KEYS if not re.search("args|files|source|factory|data$|init|sha256", key)]
 )
 def test_a_suggested_value_is_never_met_with_another_suggestion(key):
-    """It may clash with other keys, or lie out of bounds; but it is no spelling mistake, and leads in no circle."""
+    """A suggested value may conflict with other keys or lie out of bounds, but it must be spelled correctly."""
     for mistake in MISTAKES:
         for suggestion in suggestions(refusal(f"{key}={mistake}")):
-            assert not re.search(
-                r"Write [{\d]|write \{|cannot be a range|whole number", refusal(f"{key}={suggestion}")
-            ), mistake
+            message = refusal(f"{key}={suggestion}")
+            assert not re.search(r"Write [{\d]|write \{|cannot be a range|whole number", message), mistake
 
 
 @pytest.mark.parametrize(
@@ -69,17 +76,18 @@ def test_a_suggested_value_is_never_met_with_another_suggestion(key):
         ("sweep.max_disk=lots", "such as 20GB"),
     ],
 )
-def test_another_tools_habit_is_told_ours(override, hint):
-    assert hint in refusal(override)
-    assert all(
-        refusal(f"{override.partition('=')[0]}={value}") == ""
-        for value in suggestions(refusal(override))[-1:]
-        if "1_" not in hint
-    )
+def test_another_tools_habit_gets_a_hint_that_works(override, hint):
+    message = refusal(override)
+    assert hint in message
+    key = override.partition("=")[0]
+    suggested = suggestions(message)
+    if suggested and "1_" not in hint:
+        assert refusal(f"{key}={suggested[-1]}") == ""
 
 
-def test_a_pasted_wandb_file_is_shown_in_our_spelling(tmp_path):
-    (path := tmp_path / "sweep.yaml").write_text(
+def test_a_pasted_wandb_file_is_shown_translated(tmp_path):
+    path = tmp_path / "sweep.yaml"
+    path.write_text(
         "method: bayes\nmetric: {name: accuracy, goal: maximize}\nparameters:\n"
         "  learning_rate: {distribution: log_uniform_values, min: 1e-4, max: 1e-2}\n"
         "  width: {values: [32, 64]}\n  epochs: {value: 3}\n  dropout: {values: [0, 0.1]}\n"
@@ -111,10 +119,16 @@ RANGES |= st.fixed_dictionaries({"same_as": st.sampled_from(KEYS)}, optional={"t
 
 
 def setting(key):
-    """Mostly one that is valid alone, so that what the keys do together is reached."""
+    """Generate (key, value), preferring a value that is valid alone, so that the checks across keys are reached."""
     values = SCALARS | st.lists(NUMBERS, min_size=1, max_size=3) | (RANGES if is_searchable(key) else st.nothing())
-    tries = st.lists(values, min_size=6, max_size=6)
-    return tries.map(lambda found: (key, next((v for v in found if not refused({key: v})), found[0])))
+
+    def first_valid(candidates):
+        for value in candidates:
+            if not refused({key: value}):
+                return key, value
+        return key, candidates[0]
+
+    return st.lists(values, min_size=6, max_size=6).map(first_valid)
 
 
 def refused(overrides):

@@ -1,3 +1,5 @@
+"""Loading files: what is accepted, and what a mistake is told."""
+
 import json
 
 import pytest
@@ -134,9 +136,12 @@ def test_all_mistakes_come_at_once(file):
     assert [line.split(":")[1] for line in message.splitlines()] == ["2", "3", "5", "6", "7"]
 
 
-def test_size_and_alias_limits(file):
+def test_a_file_that_is_too_large_or_expands_too_far_is_refused(file):
     assert "256 KiB" in refusal(file("#" * 300_000))
-    levels = [f"x-{k}: &a{k} [{', '.join([f'*a{k - 1}' if k else '1'] * 10)}]" for k in range(12)]
+    levels = []
+    for level in range(12):
+        item = f"*a{level - 1}" if level else "1"
+        levels.append(f"x-{level}: &a{level} [{', '.join([item] * 10)}]")
     assert "50,000 values" in refusal(file("\n".join(levels)))
 
 
@@ -144,7 +149,7 @@ def test_a_recipe_takes_no_range(file):
     assert ":2: model.width: is a range" in refusal(file("model:\n  width: {values: [4, 8]}"), load=load_recipe)
 
 
-def test_warnings():
+def test_a_target_too_fine_for_the_dtype_or_never_reached_gets_a_warning():
     assert "finer than float32" in load_recipe({"task": {"sigma_min": 1e-8}, "curriculum": {"windows": 2}})[1][0]
     assert load_recipe({"task": {"sigma_min": 1e-8, "dtype": "float64"}, "curriculum": {"windows": 2}})[1] == []
     assert "never reaches the target" in load_recipe({"curriculum": {"lambdas": [1, 0.1]}})[1][0]

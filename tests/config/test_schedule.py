@@ -1,3 +1,5 @@
+"""How a curriculum resolves to windows and learning rates."""
+
 import pytest
 from support import tiny
 
@@ -9,7 +11,7 @@ def windows(**curriculum):
     return schedule.resolve(tiny({"curriculum": curriculum, "training.lr_coupling": 0.5}))
 
 
-def test_generated_lambdas():
+def test_generated_lambdas_run_from_the_start_to_the_target():
     assert [w.lam for w in windows(windows=5)] == [1, 0.1, 0.01, 1e-3, 1e-4]
     assert [w.lam for w in windows(windows=3, curve=2)] == [1, 0.1, 1e-4]
     assert [w.lam for w in windows(windows=3, start=0.01)] == [0.01, 1e-3, 1e-4]
@@ -21,7 +23,7 @@ def test_generated_lambdas_may_end_below_the_target():
     assert {w.lam for w in windows(windows=3, end=1e-6, control=True)} == {1e-4}
 
 
-def test_the_last_windows_share():
+def test_last_share_sets_the_last_window_and_leaves_each_other_an_iteration():
     def shares(**plan):
         return [w.iterations for w in windows(total_iterations=60, **plan)]
 
@@ -32,7 +34,7 @@ def test_the_last_windows_share():
 
 
 def rates(iterations, **training):
-    """Of every step, at a peak of 2; an iteration is four steps."""
+    """Return the learning rate of every step, for a peak of 2. An iteration is four steps."""
     changes = {f"training.{key}": value for key, value in ({"lr": 2} | training).items()}
     recipe = tiny(changes | {"curriculum": {"windows": len(iterations), "iterations": iterations}})
     return [w.piece.rate(w.lr, step) for w in schedule.resolve(recipe) for step in range(4 * w.iterations)]
@@ -46,7 +48,7 @@ def test_warm_up_lasts_an_iteration_and_at_most_a_tenth():
     assert rates([5])[:3] == [1, 2, 2]
 
 
-def test_the_three_rate_schedules():
+def test_each_rate_schedule_warms_up_and_decays_in_its_own_windows():
     def linear(lr_schedule):
         return rates([1, 1, 1], lr_schedule=lr_schedule, warmup=0.5, decay="linear")
 
@@ -57,7 +59,7 @@ def test_the_three_rate_schedules():
     assert rates([1], warmup=1) == [0.5, 1, 1.5, 2]
 
 
-def test_one_schedule_over_several_windows_is_one_long_windows():
+def test_one_schedule_over_several_windows_equals_that_of_one_long_window():
     assert rates([10, 3, 13], lr_schedule="single") == rates([26])
 
 
@@ -67,7 +69,7 @@ def test_rates_are_scaled_in_either_spelling():
         assert [2 * w.lr for w in halved] == [w.lr for w in schedule.resolve(recipe)]
 
 
-def test_tilted_shares():
+def test_tilt_is_the_last_share_over_the_first():
     assert [w.iterations for w in windows(windows=3, total_iterations=70, tilt=4)] == [10, 20, 40]
     assert [w.iterations for w in windows(windows=3, total_iterations=5, tilt=1e6)] == [1, 1, 3]
 
@@ -85,11 +87,8 @@ def test_the_control_keeps_budgets_and_rates():
 
 
 def test_scale_rounds_to_the_exact_total():
-    assert schedule.with_explicit_lists(tiny({"curriculum.iterations": [1, 2, 7]}), 1.5).curriculum.iterations == [
-        2,
-        3,
-        10,
-    ]
+    scaled = schedule.with_explicit_lists(tiny({"curriculum.iterations": [1, 2, 7]}), 1.5)
+    assert scaled.curriculum.iterations == [2, 3, 10]
     assert schedule.with_explicit_lists(tiny(), 1e-3).curriculum.iterations == [1, 1, 1]
 
 

@@ -53,13 +53,12 @@ def test_a_file_that_the_code_writes_is_no_input_and_one_that_it_spells_out_late
     assert build_model(tiny({"model": model | {"files": ["t*.npy"]}})).in_features == 3
 
 
-def test_an_optimiser_in_a_file(tmp_path):
+def test_an_optimiser_in_a_file_trains_as_the_installed_one(tmp_path):
     (tmp_path / "base.py").write_text("from torch.optim import SGD as Base")
     (tmp_path / "mine.py").write_text("from base import Base\nclass Mine(Base): pass")
-    mine, torchs = (
-        trained(tiny({"training.optimizer": name})) for name in (f"{tmp_path}/mine.py:Mine", "torch.optim:SGD")
-    )
-    assert mine.results[-1].metrics == torchs.results[-1].metrics
+    from_file = trained(tiny({"training.optimizer": f"{tmp_path}/mine.py:Mine"}))
+    from_torch = trained(tiny({"training.optimizer": "torch.optim:SGD"}))
+    assert from_file.results[-1].metrics == from_torch.results[-1].metrics
 
 
 def with_args(text):
@@ -77,7 +76,7 @@ def test_a_nested_range_is_searched():
 
 
 @pytest.mark.parametrize(
-    ("text", "ours"),
+    ("text", "translation"),
     [
         ("{hidden: {distribution: int_uniform, min: 8, max: 32}}", "{min: 8, max: 32}"),
         ("{a: {hidden: {low: 8, high: 32}}}", "{min: 8, max: 32}"),
@@ -85,10 +84,10 @@ def test_a_nested_range_is_searched():
         ("{a: {rate: 'tune.loguniform(1e-3, 1)'}}", "{min: 1e-3, max: 1, log: true}"),
     ],
 )
-def test_another_tools_range_is_refused_with_ours(text, ours):
+def test_another_tools_range_is_refused_with_its_translation(text, translation):
     with pytest.raises(BadInput) as refusal:
         load_space(TINY, with_args(text))
-    assert str(refusal.value).endswith(f"Write {ours}")
+    assert str(refusal.value).endswith(f"Write {translation}")
 
 
 def test_a_key_follows_another(tmp_path):
@@ -122,11 +121,13 @@ def test_pythons_values_are_their_plain_forms(tmp_path):
 
 
 def test_a_space_that_the_release_stored_keeps_its_constants(tmp_path):
-    folder, args = SweepFolder(tmp_path), {"a": {"hidden": {"values": [8, 32]}}, "b": "range(1, 3)"}
+    folder = SweepFolder(tmp_path)
+    args = {"a": {"hidden": {"values": [8, 32]}}, "b": "range(1, 3)"}
     stored = {"model": {"factory": "a.py:f", "source": "x", "args": args}}
     folder.space_file.write_text(to_yaml(stored, "The search space as run, defaults filled in."))
     for _ in range(2):
-        assert folder.adopt(space := load_space(folder.space_file)) == []
+        space = load_space(folder.space_file)
+        assert folder.adopt(space) == []
         assert (space.ranges, space.recipe_at({}).model.args) == ({}, args)
     assert "model.args.a.hidden" in space.differences(load_space(stored, {"model.args.b": 1}))
 
@@ -151,10 +152,8 @@ def test_a_module_that_is_edited_meanwhile_is_imported_anew(tmp_path, monkeypatc
 def test_ties_keep_fractions_and_follow_nested_ranges_and_other_mappings_stay():
     args = "{n: 4, drop: {same_as: model.args.n, times: 0.05}, act: {lower: 0, upper: 1}, pool: {type: max, step: 2}, "
     args += "enc: {h: {values: [8, 32]}}, dec: {same_as: model.args.enc}}"
-    found = load_space(TINY, with_args(args)).recipe_at({"model.args.enc.h": 32}).model.args
-    assert (found["drop"], found["dec"], found["act"], found["pool"]["step"]) == (
-        0.2,
-        {"h": 32},
-        {"lower": 0, "upper": 1},
-        2,
-    )
+    resolved = load_space(TINY, with_args(args)).recipe_at({"model.args.enc.h": 32}).model.args
+    assert resolved["drop"] == 0.2
+    assert resolved["dec"] == {"h": 32}
+    assert resolved["act"] == {"lower": 0, "upper": 1}
+    assert resolved["pool"]["step"] == 2
