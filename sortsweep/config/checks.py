@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from sortsweep.config import cost, schedule
+from sortsweep.config.dials import LAMBDA
 from sortsweep.config.markers import HoldsLambdas, Schedule, marked_fields
 from sortsweep.config.problems import Problem, short_repr
-from sortsweep.config.schema import COSTS, Curriculum, Recipe, Sweep
+from sortsweep.config.objective import COSTS
+from sortsweep.config.schema import Curriculum, Recipe, Sweep
 
 MAX_MEMORY = 512 * 2**30
 _MANTISSA_BITS = {"float32": 23, "float64": 52}
@@ -71,19 +73,22 @@ def _optimizer_conflicts(recipe: Recipe) -> Iterator[Problem]:
 
 
 def _mixed_spellings(curriculum: Curriculum) -> Iterator[Problem]:
-    for explicit, generators in curriculum.spellings().items():
-        is_generated = any(getattr(curriculum, name) is not None for name in generators)
-        if is_generated and getattr(curriculum, explicit) is not None:
-            yield Problem(f"curriculum.{explicit}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling")
+    for listing_keys, generating_keys in curriculum.spellings().values():
+        generators = [name for name in generating_keys if getattr(curriculum, name) is not None]
+        for name in listing_keys:
+            if generators and getattr(curriculum, name) is not None:
+                yield Problem(f"curriculum.{name}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling")
 
 
 def _lambdas_above_sigma_max(recipe: Recipe) -> Iterator[Problem]:
+    if recipe.task.dials:
+        return
     written: dict[str, float] = {}
     for name in marked_fields(type(recipe.curriculum), HoldsLambdas):
         value = getattr(recipe.curriculum, name)
         if isinstance(value, list):
             written |= {f"{name}.{index}": lam for index, lam in enumerate(value)}
-        elif value is not None:
+        elif isinstance(value, float):
             written[name] = value
 
     sigma_max = recipe.task.sigma_max
@@ -140,6 +145,8 @@ def sweep_conflicts(sweep: Sweep) -> Iterator[Problem]:
 def warnings(recipe: Recipe) -> Iterator[Problem]:
     """Yield what a recipe is allowed to do, but probably does not mean to."""
     task = recipe.task
+    if task.dials:
+        return
     largest_score = max(abs(bound) for bound in task.mu)
     resolution = largest_score * 2.0 ** -_MANTISSA_BITS[task.dtype]
     if task.sigma_min < 10 * resolution and not task.data:
@@ -147,7 +154,7 @@ def warnings(recipe: Recipe) -> Iterator[Problem]:
         cause = f"{task.sigma_min:g} is finer than {task.dtype} can resolve (steps of {resolution:.0e}). {fix}"
         yield Problem("task.sigma_min", cause, involves=("task.mu",))
 
-    hardest = min(window.lam for window in schedule.resolve(recipe))
+    hardest = min(window.dials[LAMBDA] for window in schedule.resolve(recipe))
     if hardest > task.sigma_min:
         cause = f"the schedule stops at λ = {hardest:g} and never reaches the target, {task.sigma_min:g}"
         key = "curriculum.lambdas" if recipe.curriculum.end is None else "curriculum.end"

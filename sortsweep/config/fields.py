@@ -3,6 +3,7 @@
 A validator here raises ValueError with a cause that reads on from the key's name: "model.width: needs a number".
 """
 
+import keyword
 import math
 import re
 from typing import Annotated, Any
@@ -14,6 +15,8 @@ from sortsweep.config.problems import closest_match, describe_value, short_repr
 MAX_WINDOWS = 1000
 OPTIMIZERS = ("adam", "adamw", "soap", "muon")
 OBJECTIVES = ("accuracy", "error", "precision_limit", "flops", "parameters")
+_RESERVED_DIAL_NAMES = ("count", "generator", "split", "min", "max", "step", "log", "values", "same_as")
+"""The other arguments of `draw`, and the words of a range."""
 
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS_SEPARATORS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -113,7 +116,7 @@ def objective_name(name: Any) -> str:
     if _lowered(name) in OBJECTIVES:
         return _lowered(name)
 
-    match = re.fullmatch(r"(min|max):\s*(\w+)", name.strip()) if isinstance(name, str) else None
+    match = re.fullmatch(r"(min|max):\s*(\S.*)", name.strip()) if isinstance(name, str) else None
     if match:
         direction, metric = match.groups()
         if metric not in OBJECTIVES:
@@ -129,9 +132,13 @@ def objective_name(name: Any) -> str:
     raise ValueError(f"needs one of {', '.join(OBJECTIVES)}, but is {short_repr(name)}. {fix}")
 
 
-def metric_of(objective: str) -> str:
-    """Return the metric that an objective reads: `mae` for `min:mae`, and `accuracy` for `accuracy`."""
-    return objective.rpartition(":")[2]
+def dial_name(name: str) -> str:
+    """Return the name of a dial, provided that `draw` can take it as a keyword argument."""
+    if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
+        raise ValueError(f"{short_repr(name)} cannot name a Python argument. Use letters, digits and _")
+    if name in _RESERVED_DIAL_NAMES:
+        raise ValueError(f"{name} cannot name a dial, since sortsweep uses that word. Choose another name")
+    return name
 
 
 def unit_vector(vector: list[float]) -> list[float]:
@@ -154,10 +161,12 @@ OrNone = BeforeValidator(_none_in_words)
 PerWindow = Field(min_length=1, max_length=MAX_WINDOWS)
 
 Number = Annotated[float, BeforeValidator(to_number)]
+IntOrFloat = Annotated[int | float, BeforeValidator(to_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(to_number)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(to_integer)]
 Seed = Annotated[int, Field(ge=0, le=2**63), BeforeValidator(to_integer)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Bytes = Annotated[ByteSize, AfterValidator(int), PlainSerializer(int)]
 Name = Annotated[str, BeforeValidator(valid_name)]
+DialName = Annotated[str, AfterValidator(dial_name)]
 UnitVector = Annotated[list[Number], AfterValidator(unit_vector)]

@@ -1,6 +1,5 @@
 """The parts of a recipe that decide its results. Window keys and the search for duplicate trials hash these."""
 
-from dataclasses import astuple
 from pathlib import PurePath
 
 from sortsweep.config import schedule
@@ -29,7 +28,7 @@ def result_settings(recipe: Recipe) -> Tree:
 
 def training_identity(recipe: Recipe) -> str:
     """Return a hash that is equal for recipes that are the same training, however they are written."""
-    windows = [astuple(window) for window in schedule.resolve(recipe)]
+    windows = [window.identity() for window in schedule.resolve(recipe)]
     return digest([result_settings(recipe), recipe.training.compile, windows])
 
 

@@ -7,10 +7,12 @@ some keys specially finds them with `marked_fields` or `marked_keys`, and keeps 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
+
+Part = Literal["difficulty", "length"]
 
 
 class Marker:
@@ -58,15 +60,44 @@ class HoldsLambdas(Marker):
 class Schedule(Marker):
     """The key lays out the schedule. It counts through the windows, and is not written while it is None.
 
-    The lambdas and the iterations each have two spellings: an explicit key, or the keys that generate its values.
+    A schedule has two parts, the windows' `difficulty` and their `length`. Each part has two spellings: a key that
+    lists its values, or keys that generate them.
     """
 
-    generates: str | None = None
-    """The explicit key that this key is an alternative to."""
+    lists: Part | None = None
+    """The part whose values this key gives explicitly."""
+    generates: Part | None = None
+    """The part whose values this key helps to generate."""
     default: Any = None
     """The key's value if the file uses its spelling and leaves the key out."""
-    dropped_with: str | None = None
-    """An explicit key. Overriding that key, in either spelling, drops this one."""
+    dropped_with: Part | None = None
+    """Overriding this part, in either spelling, drops this key."""
+
+
+# Which tasks a key is for. A key with neither marker is for all tasks.
+
+
+@dataclass(frozen=True)
+class LambdaTasksOnly(Marker):
+    """The key is for the tasks whose dial is λ. A task with `task.dials` refuses it, and its recipe leaves it out."""
+
+    instead: str = "Remove it"
+    """What to tell a user who sets the key for a task with named dials."""
+
+
+@dataclass(frozen=True)
+class NamedDialsOnly(Marker):
+    """The key is for tasks with `task.dials`. Any other task refuses it."""
+
+    instead: str = "Remove it"
+    """What to tell a user who sets the key for another task."""
+
+
+@dataclass(frozen=True)
+class DefaultWithDials(Marker):
+    """The key has another default for a task with `task.dials`, since the field's own default is the paper's."""
+
+    value: Any
 
 
 # Where a range may stand.

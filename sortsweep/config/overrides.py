@@ -82,10 +82,12 @@ def _keys_displaced_by(key: str) -> list[str]:
 def _schedule_keys_displaced_by(name: str) -> list[str]:
     """Return the keys of the other spelling, and those that only make sense with the old values."""
     markers = marked_fields(Curriculum, Schedule)
-    generated = markers[name].generates
-    other_spelling = [generated] if generated else Curriculum.spellings().get(name, [])
-    explicit = generated or name
-    dependents = [other for other, marker in markers.items() if marker.dropped_with == explicit]
+    part = markers[name].lists or markers[name].generates
+    if part is None:
+        return []
+    listing_keys, generating_keys = Curriculum.spellings()[part]
+    other_spelling = listing_keys if name in generating_keys else generating_keys
+    dependents = [other for other, marker in markers.items() if marker.dropped_with == part]
     return [*other_spelling, *dependents]
 
 

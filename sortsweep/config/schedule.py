@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from fractions import Fraction
 
+from sortsweep.config.dials import LAMBDA, Dial, DialValues, dials_of, target_values
 from sortsweep.config.schema import PAPER_ITERATIONS, Curriculum, Recipe
 
 RATE_POWER = -0.3
@@ -37,60 +38,90 @@ class RatePiece:
 
 @dataclass(frozen=True)
 class Window:
-    """One stage of a curriculum.
+    """One stage of a curriculum."""
 
-    A window's key hashes these fields and those of its RatePiece in order, so a new field changes every stored key.
-    """
-
-    lam: float
-    """The window's lambda: the smallest sigma that is drawn."""
+    dials: DialValues
+    """The value of each of the task's dials."""
     iterations: int
+    """The window's length. For a task with named dials, an iteration is one step."""
     lr: float
     """The peak learning rate."""
     piece: RatePiece
     advance_at: float | None = None
-    """The accuracy on the window's own data at which it ends early."""
+    """The score on the window's own data at which it ends early."""
+
+    def identity(self) -> tuple[object, ...]:
+        """Return what the window's key hashes. A change here changes every stored key."""
+        difficulty = self.dials.get(LAMBDA, self.dials)
+        return (difficulty, self.iterations, self.lr, astuple(self.piece), self.advance_at)
 
 
 def resolve(recipe: Recipe) -> list[Window]:
     """Return the windows that a recipe trains."""
     curriculum = recipe.curriculum
     training = recipe.training
-    written_lambdas = lambdas(recipe)
-    peak_rates = curriculum.lrs or [training.lr * lam**training.lr_coupling for lam in written_lambdas]
-    drawn_lambdas = [recipe.task.sigma_min] * curriculum.count if curriculum.control else written_lambdas
+    written = dial_values(recipe)
+    peak_rates = curriculum.lrs or [training.lr * values.get(LAMBDA, 1.0) ** training.lr_coupling for values in written]
+    drawn = [target_values(recipe.task)] * curriculum.count if curriculum.control else written
     # The last window always runs to its end.
     thresholds = [curriculum.advance_at] * (curriculum.count - 1) + [None]
-    rows = zip(drawn_lambdas, iterations(curriculum), peak_rates, rate_pieces(recipe), thresholds, strict=True)
+    rows = zip(drawn, iterations(curriculum), peak_rates, rate_pieces(recipe), thresholds, strict=True)
     return [Window(*row) for row in rows]
 
 
-def lambdas(recipe: Recipe) -> list[float]:
-    """Return each window's lambda as written. A control's rates follow these, though it draws from the target."""
-    curriculum = recipe.curriculum
-    if curriculum.windows is None or curriculum.start is None or curriculum.curve is None:
-        return list(curriculum.lambdas or ())
+def dial_values(recipe: Recipe) -> list[DialValues]:
+    """Return each window's dials as written. A control's rates follow these, though it draws from the target."""
+    columns = {dial.name: _values_of(dial, recipe.curriculum) for dial in dials_of(recipe.task)}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    start = curriculum.start
-    end = curriculum.end or recipe.task.sigma_min
+
+def lambdas(recipe: Recipe) -> list[float]:
+    """Return each window's lambda as written, for a task whose dial is λ."""
+    return [values[LAMBDA] for values in dial_values(recipe)]
+
+
+def _values_of(dial: Dial, curriculum: Curriculum) -> list[float]:
+    """Return one dial's value in each window."""
+    if curriculum.windows is None:
+        listed = curriculum.lambdas if dial.name == LAMBDA else (curriculum.dials or {}).get(dial.name)
+        return [dial.typed(value) for value in listed or [dial.target] * curriculum.count]
+
+    start = _setting_for(dial, curriculum.start, default=dial.easy)
+    curve = _setting_for(dial, curriculum.curve, default=1.0)
+    end = curriculum.end or dial.target
     last_index = curriculum.windows - 1
-    generated = []
-    for index in range(last_index):
-        progress = (index / last_index) ** curriculum.curve
-        lam = start * (end / start) ** progress
-        # Rounded, so that a generated 0.01 is the written 0.01 and both share their windows.
-        generated.append(float(f"{lam:.12g}"))
-    return [*generated, end]
+    return [*(dial.between(start, end, (index / last_index) ** curve) for index in range(last_index)), end]
+
+
+def _setting_for(dial: Dial, setting: float | dict[str, float] | None, default: float) -> float:
+    """Return a dial's part of a key that holds one number for all dials, or numbers by name."""
+    if isinstance(setting, dict):
+        return setting.get(dial.name, default)
+    return default if setting is None else setting
+
+
+def replayed_window(replay: float, position: int, step: int) -> int:
+    """Return the position of the window from which a step draws its batch. Positions count from 1.
+
+    That is `position` itself, except for the share `replay` of the steps. Those are evenly spaced, and go through the
+    earlier windows in turn. `step` is counted from the start of the window.
+    """
+    share = Fraction(str(replay))
+    replays_before = math.floor(step * share)
+    if position == 1 or math.floor((step + 1) * share) == replays_before:
+        return position
+    return replays_before % (position - 1) + 1
 
 
 def iterations(curriculum: Curriculum) -> list[int]:
-    """Return each window's number of iterations."""
-    if isinstance(curriculum.iterations, list):
-        return list(curriculum.iterations)
-    if curriculum.iterations is not None:
-        return [curriculum.iterations] * curriculum.count
+    """Return each window's number of iterations. For a task with named dials, these are steps."""
+    listed = curriculum.steps or curriculum.iterations
+    if isinstance(listed, list):
+        return list(listed)
+    if listed is not None:
+        return [listed] * curriculum.count
 
-    total = curriculum.total_iterations or PAPER_ITERATIONS * curriculum.count
+    total = curriculum.total_steps or curriculum.total_iterations or PAPER_ITERATIONS * curriculum.count
     tilt = curriculum.tilt or 1
     if curriculum.last_share is None or curriculum.count <= 1:
         return _tilted_shares(total, curriculum.count, tilt)
@@ -142,6 +173,8 @@ def rate_pieces(recipe: Recipe) -> list[RatePiece]:
     for index, steps in enumerate(window_steps):
         if index > 0 and training.lr_schedule != "restart":
             warmup = 0
+        elif training.warmup is None and recipe.task.dials:
+            warmup = steps // 10
         elif training.warmup is None:
             warmup = min(iteration_steps, steps // 10)
         else:
@@ -161,12 +194,35 @@ def rate_pieces(recipe: Recipe) -> list[RatePiece]:
 
 
 def steps_per_iteration(recipe: Recipe) -> int:
-    """Return ceil(sequences / batch_size), computed in integers."""
+    """Return ceil(sequences / batch_size), computed in integers. A task with named dials counts in steps."""
+    if recipe.task.dials:
+        return 1
     return -(-recipe.training.sequences // recipe.training.batch_size)
 
 
 def total_steps(recipe: Recipe) -> int:
     return sum(iterations(recipe.curriculum)) * steps_per_iteration(recipe)
+
+
+def with_windows(
+    recipe: Recipe,
+    dials: Sequence[DialValues],
+    counts: Sequence[int],
+    lrs: Sequence[float] | None = None,
+    planned: Sequence[int] | None = None,
+) -> Recipe:
+    """Return the recipe with a new schedule, written as lists in its task's spelling. `counts` are iterations.
+
+    The curriculum's keys that do not lay out the schedule, such as `control` and `replay`, are kept.
+    """
+    data = recipe.curriculum.model_dump(exclude=recipe.curriculum.schedule_keys())
+    columns = {name: [values[name] for values in dials] for name in dials[0]}
+    if recipe.task.dials:
+        data |= {"dials": columns, "steps": list(counts)}
+    else:
+        data |= {"lambdas": columns[LAMBDA], "iterations": list(counts)}
+    data |= {"lrs": lrs, "planned": planned}
+    return recipe.model_copy(update={"curriculum": recipe.curriculum.model_validate(data)})
 
 
 def with_explicit_lists(recipe: Recipe, scale: float = 1) -> Recipe:
@@ -176,26 +232,22 @@ def with_explicit_lists(recipe: Recipe, scale: float = 1) -> Recipe:
     if scale != 1:
         scaled_total = max(round(sum(counts) * scale), len(counts))
         counts = apportion(scaled_total, counts)
-
-    data = curriculum.model_dump()
-    for generators in curriculum.spellings().values():
-        data |= dict.fromkeys(generators, None)
-    data["lambdas"] = lambdas(recipe)
-    data["iterations"] = counts
+    planned = None
     if curriculum.planned:
         pairs = zip(curriculum.planned, counts, strict=True)
-        data["planned"] = [max(round(planned * scale), count) for planned, count in pairs]
-    return recipe.model_copy(update={"curriculum": curriculum.model_validate(data)})
+        planned = [max(round(old * scale), count) for old, count in pairs]
+    return with_windows(recipe, dial_values(recipe), counts, curriculum.lrs, planned)
 
 
 def as_run(recipe: Recipe, counts: Sequence[int]) -> Recipe:
     """Return the explicit recipe that replays a training whose windows took `counts` iterations."""
-    curriculum = with_explicit_lists(recipe).curriculum
-    changes: dict[str, object] = {"iterations": list(counts), "advance_at": None}
-    if not curriculum.planned and list(counts) != curriculum.iterations:
+    curriculum = recipe.curriculum
+    planned = curriculum.planned
+    if not planned and list(counts) != iterations(curriculum):
         # Windows ended early, but their rates followed the curve of the full budgets.
-        changes["planned"] = curriculum.iterations
-    return recipe.model_copy(update={"curriculum": curriculum.model_copy(update=changes)})
+        planned = iterations(curriculum)
+    listed = with_windows(recipe, dial_values(recipe), counts, curriculum.lrs, planned)
+    return listed.model_copy(update={"curriculum": listed.curriculum.model_copy(update={"advance_at": None})})
 
 
 def with_scaled_rates(recipe: Recipe, factor: float) -> Recipe:

@@ -11,7 +11,7 @@ markers of `markers.py`. To add a key:
 """
 
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 from pydantic.fields import FieldInfo
@@ -23,6 +23,8 @@ from sortsweep.config.fields import (
     AnyCase,
     Bytes,
     Count,
+    DialName,
+    IntOrFloat,
     Name,
     Number,
     OrNone,
@@ -38,7 +40,11 @@ from sortsweep.config.fields import (
 )
 from sortsweep.config.markers import (
     AddedLater,
+    DefaultWithDials,
     FreeToChange,
+    LambdaTasksOnly,
+    NamedDialsOnly,
+    Part,
     HoldsLambdas,
     IgnoredIf,
     InWindows,
@@ -55,14 +61,12 @@ from sortsweep.config.markers import (
     marked_fields,
     marked_keys,
 )
+from sortsweep.config.objective import Objective
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.results import Tree
 
 PAPER_LAMBDAS = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
 PAPER_ITERATIONS = 170
-
-COSTS = ("flops", "parameters")
-"""The objectives that measure what a trial costs, and not how well it does."""
 
 # Where a key takes one value or a list, the value's shape picks the branch of the union, so that pydantic reports the
 # errors of that branch alone. These tags appear in an error's location, from which `validation.py` removes them.
@@ -124,32 +128,48 @@ Pair = Field(min_length=2, max_length=2)
 Lambda = Annotated[Positive, between(1e-30, 1e12)]
 
 
+ForSorting = LambdaTasksOnly("It is for the sorting task. Remove it")
+
+
+class DialEnds(Section):
+    """The range of one dial. It takes whole numbers if both ends are written as whole numbers."""
+
+    easy: IntOrFloat
+    """The value of the easiest examples, where a curriculum starts."""
+    target: IntOrFloat
+    """The value at which trials are scored, where a curriculum ends. It may be above or below `easy`."""
+    log: bool = False
+    """Whether windows are spaced on a log scale. Both ends must then be positive."""
+
+
 class Task(Section):
     """What the model learns. The task is fixed within a sweep, so that the trials' scores compare."""
 
-    length: Annotated[Count, between(2, 4096)] = 10
+    length: Annotated[Count, between(2, 4096), ForSorting] = 10
     """The number of vectors in a sequence, n."""
-    dim: Annotated[Count, between(1, 65536)] = 10
+    dim: Annotated[Count, between(1, 65536), ForSorting] = 10
     """The size of a vector, d."""
-    mu: Annotated[list[Annotated[Number, between(-1e12, 1e12)]], Pair] = [-10.0, 10.0]
+    mu: Annotated[list[Annotated[Number, between(-1e12, 1e12)]], Pair, ForSorting] = [-10.0, 10.0]
     """The lowest and the highest mean score of a sequence. The mean is drawn uniformly between them."""
-    sigma_min: Lambda = 1e-4
+    sigma_min: Annotated[Lambda, LambdaTasksOnly("Give each dial a `target`")] = 1e-4
     """The smallest spread of a sequence's scores. This is the lambda of the target, on which trials are scored."""
-    sigma_max: Lambda = 5.0
+    sigma_max: Annotated[Lambda, LambdaTasksOnly("Give each dial an `easy` end")] = 5.0
     """The largest spread of a sequence's scores. A window draws spreads between its lambda and this value."""
-    direction: Annotated[Annotated[Seed, Tag(ONE)] | Annotated[UnitVector, Tag(MANY)], _BY_SHAPE] = 0
+    direction: Annotated[Annotated[Seed, Tag(ONE)] | Annotated[UnitVector, Tag(MANY)], _BY_SHAPE, ForSorting] = 0
     """The hidden direction that orders the vectors: a seed to draw it from, or a vector, which is normalised."""
     dtype: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
     """The precision of the data and the model. float32 cannot resolve a very small `sigma_min`."""
     factory: Factory = None
     """Your own score rule or whole task, as `my_task.py:build` or `package.module:build`."""
+    dials: Annotated[dict[DialName, DialEnds], AddedLater()] = {}
+    """The numbers that set how hard your task's examples are, by name. Without this key, the one dial is λ."""
     args: Annotated[Tree, KeywordArguments(), OmittedWhenEmpty(unless="factory")] = {}
-    """The factory's keyword arguments. It is called as `build(length, dim, **args)`."""
+    """The factory's keyword arguments. Without `dials`, it gets `length` and `dim` before them."""
     source: Annotated[str | None, OmittedWhenEmpty(unless="factory")] = None
     """The text of the factory's file. Loading fills it in, so that the recipe runs without the file."""
     files: Annotated[Files, OmittedWhenEmpty()] = {}
     """The modules and data files that the factory's file needs. List only those that loading does not find itself."""
-    data: Annotated[str | None, OrNone, NamesFile(sha256="data_sha256"), OmittedWhenEmpty()] = None
+    data: Annotated[str | None, OrNone, NamesFile(sha256="data_sha256"), OmittedWhenEmpty(), ForSorting] = None
     """A .npz file of recorded sequences to train on. Its shape gives `length` and `dim`."""
     data_sha256: Annotated[Sha256 | None, OmittedWhenEmpty()] = None
     """The hash of the `data` file. Loading fills it in."""
@@ -184,7 +204,7 @@ class Model(Section):
     factory: Factory = None
     """Your own model, as `my_nets.py:build` or `package.module:build`. The keys above are then ignored."""
     args: Annotated[Tree, KeywordArguments(), OmittedWhenEmpty(unless="factory")] = {}
-    """The factory's keyword arguments, each of which may be a range. It is called as `build(length, dim, **args)`."""
+    """The factory's keyword arguments, each of which may be a range. Without `task.dials`, `length` and `dim` come first."""
     source: Annotated[str | None, OmittedWhenEmpty(unless="factory")] = None
     """The text of the factory's file. Loading fills it in, so that the recipe runs without the file."""
     files: Annotated[Files, OmittedWhenEmpty()] = {}
@@ -202,17 +222,17 @@ Share = Annotated[Number, between(0, 1)]
 class Training(Section):
     """The loss, the batches, the optimiser and the learning rate."""
 
-    loss: Annotated[Literal["weighted", "rmse"], AnyCase] = "weighted"
+    loss: Annotated[Literal["weighted", "rmse"], AnyCase, LambdaTasksOnly("Give your task a method `loss`")] = "weighted"
     """`weighted` divides each sequence's error by that sequence's spread. `rmse` uses the whole batch's spread."""
-    lr: Annotated[Positive, InWindows()] = 5e-4
+    lr: Annotated[Positive, InWindows(), DefaultWithDials(1e-3)] = 5e-4
     """The peak learning rate."""
-    lr_coupling: Annotated[Number, between(-4, 4), InWindows()] = 0.0
+    lr_coupling: Annotated[Number, between(-4, 4), InWindows(), LambdaTasksOnly("List the rates under curriculum.lrs")] = 0.0
     """How the rate follows the difficulty: a window's peak rate is `lr * lambda ** lr_coupling`."""
-    batch_size: Count = 1000
-    """The number of sequences in one optimiser step."""
+    batch_size: Annotated[Count, DefaultWithDials(64)] = 1000
+    """The number of examples in one optimiser step."""
     sequences: Count = 500_000
     """The number of sequences in one iteration, which therefore takes ceil(sequences / batch_size) steps."""
-    reuse_data: bool = True
+    reuse_data: Annotated[bool, DefaultWithDials(False)] = True
     """Whether each window repeats one fixed set of sequences. If false, every step draws fresh ones."""
     optimizer: Annotated[
         str,
@@ -234,13 +254,13 @@ class Training(Section):
     """Further keyword arguments of the optimiser, each of which may be a range."""
     betas: Annotated[Annotated[list[Beta], Pair] | None, OrNone, SearchableItems()] = None
     """The decay rates of the optimiser's two running averages. The default is the optimiser's own."""
-    eps: Positive = 1e-12
+    eps: Annotated[Positive, DefaultWithDials(1e-8)] = 1e-12
     """The term that the optimiser adds to its denominator."""
     weight_decay: Annotated[Number, between(0, 1e6)] = 0.0
     """The optimiser's weight decay. `adam` adds it to the gradient, and `adamw` decouples it."""
-    keep_optimizer: bool = False
+    keep_optimizer: Annotated[bool, DefaultWithDials(True)] = False
     """Whether the optimiser's state carries over into the next window. If false, each window starts a new one."""
-    lr_schedule: Annotated[Literal["restart", "single", "hold"], AnyCase, InWindows()] = "restart"
+    lr_schedule: Annotated[Literal["restart", "single", "hold"], AnyCase, InWindows(), DefaultWithDials("single")] = "restart"
     """How the rate runs over the windows.
 
     `restart` warms up and decays in each window. `single` does so once, over all windows. `hold` warms up in the
@@ -261,45 +281,92 @@ class Training(Section):
     """Whether to compile the training step with torch.compile. With `auto`, sortsweep decides for each training."""
 
 
+ObjectiveName = Annotated[str, BeforeValidator(objective_name)]
 Tilt = Annotated[Positive, between(1e-6, 1e6)]
 Iterations = Annotated[Annotated[Count, Tag(ONE)] | Annotated[list[Count], PerWindow, Tag(MANY)], _BY_SHAPE]
+
+
+_ONE_OR_BY_DIAL = Discriminator(lambda value: MANY if isinstance(value, dict) else ONE)
+Curve = Annotated[Positive, between(1e-3, 1e3)]
+Curves = Annotated[Annotated[Curve, Tag(ONE)] | Annotated[dict[str, Curve], Tag(MANY)], _ONE_OR_BY_DIAL]
+Starts = Annotated[Annotated[Number, Tag(ONE)] | Annotated[dict[str, Number], Tag(MANY)], _ONE_OR_BY_DIAL]
 
 
 class Curriculum(Section):
     """The windows that a training passes through.
 
-    The lambdas and the iterations can each be written explicitly or be generated by a formula. The keys of the
-    spelling that is not in use are None.
+    Their difficulties and their lengths can each be listed, or be generated by a formula. The keys of the spelling
+    that is not in use are None.
     """
 
     lambdas: Annotated[
-        Annotated[list[Lambda], PerWindow] | None, Schedule(default=PAPER_LAMBDAS), HoldsLambdas(), SearchableItems()
+        Annotated[list[Lambda], PerWindow] | None,
+        Schedule(lists="difficulty", default=PAPER_LAMBDAS),
+        LambdaTasksOnly("List each dial's values, as in `dials: {digits: [1, 2, 4]}`"),
+        HoldsLambdas(),
+        SearchableItems(),
     ] = None
     """Each window's lambda, the smallest spread that it draws. A lower lambda is harder. The default is the paper's."""
-    windows: Annotated[
-        Annotated[Count, between(1, MAX_WINDOWS)] | None, Schedule(generates="lambdas", default=len(PAPER_LAMBDAS))
+    dials: Annotated[
+        dict[str, Annotated[list[IntOrFloat], PerWindow]] | None,
+        Schedule(lists="difficulty"),
+        NamedDialsOnly("Write `lambdas`, or name the dials under task.dials"),
     ] = None
-    """The number of windows, whose lambdas then run from `start` to `end`. Use it instead of `lambdas`."""
-    start: Annotated[Lambda | None, Schedule(generates="lambdas", default=1.0), HoldsLambdas()] = None
-    """The first window's lambda."""
-    end: Annotated[Lambda | None, Schedule(generates="lambdas"), HoldsLambdas()] = None
+    """Each dial's value in each window, by the dial's name. A dial that is left out stays at its target."""
+    windows: Annotated[
+        Annotated[Count, between(1, MAX_WINDOWS)] | None,
+        Schedule(generates="difficulty", default=len(PAPER_LAMBDAS)),
+        DefaultWithDials(4),
+    ] = None
+    """The number of windows, in which each dial then runs from `start` to its target."""
+    start: Annotated[
+        Starts | None, Schedule(generates="difficulty", default=1.0), DefaultWithDials(None), HoldsLambdas()
+    ] = None
+    """The dial's value in the first window, or several by name. The default is the dial's `easy` end, or 1 for λ."""
+    end: Annotated[
+        Lambda | None,
+        Schedule(generates="difficulty"),
+        LambdaTasksOnly("A dial ends at its target, unless you list its values under `dials`"),
+        HoldsLambdas(),
+    ] = None
     """The last window's lambda. The default is the target's, `task.sigma_min`."""
-    curve: Annotated[Annotated[Positive, between(1e-3, 1e3)] | None, Schedule(generates="lambdas", default=1.0)] = None
-    """How the lambdas are spaced. At 1 they fall geometrically, and above 1 they linger in the easy windows."""
-    iterations: Annotated[Iterations | None, Schedule(default=PAPER_ITERATIONS), SearchableItems()] = None
+    curve: Annotated[Curves | None, Schedule(generates="difficulty", default=1.0)] = None
+    """How the windows are spaced, for all dials or by name. At 1 the steps are even, and above 1 they start slowly."""
+    iterations: Annotated[
+        Iterations | None,
+        Schedule(lists="length", default=PAPER_ITERATIONS),
+        LambdaTasksOnly("Write `steps`"),
+        SearchableItems(),
+    ] = None
     """The iterations of each window, as one number for all of them or as a list."""
-    total_iterations: Annotated[Count | None, Schedule(generates="iterations")] = None
+    total_iterations: Annotated[Count | None, Schedule(generates="length"), LambdaTasksOnly("Write `total_steps`")] = None
     """The iterations of all windows together. Use it instead of `iterations`. The default is 170 for each window."""
-    tilt: Annotated[Tilt | None, Schedule(generates="iterations", default=1.0)] = None
-    """The last window's iterations divided by the first's. The windows between them follow geometrically."""
-    last_share: Annotated[Annotated[Positive, Field(lt=1)] | None, Schedule(generates="iterations")] = None
+    steps: Annotated[
+        Iterations | None, Schedule(lists="length"), NamedDialsOnly("Write `iterations`"), SearchableItems()
+    ] = None
+    """The optimiser steps of each window, as one number for all of them or as a list."""
+    total_steps: Annotated[
+        Count | None, Schedule(generates="length"), NamedDialsOnly("Write `total_iterations`"), DefaultWithDials(1000)
+    ] = None
+    """The optimiser steps of all windows together. Use it instead of `steps`."""
+    tilt: Annotated[Tilt | None, Schedule(generates="length", default=1.0)] = None
+    """The last window's length divided by the first's. The windows between them follow geometrically."""
+    last_share: Annotated[Annotated[Positive, Field(lt=1)] | None, Schedule(generates="length")] = None
     """The last window's share of the total. `tilt` then spans the other windows."""
     lrs: Annotated[Annotated[list[Positive], PerWindow] | None, Schedule(), SearchableItems()] = None
     """Each window's peak learning rate. The list replaces `training.lr` and `training.lr_coupling`."""
-    advance_at: Annotated[Annotated[Positive, Field(le=1)] | None, OrNone, InWindows(), OmittedWhenEmpty()] = None
-    """A window ends early once its own accuracy reaches this value. The last window always runs to its end."""
+    advance_at: Annotated[Positive | None, OrNone, InWindows(), OmittedWhenEmpty()] = None
+    """A window ends early once its own `advance_on` score reaches this value. The last window always runs to its end."""
+    advance_on: Annotated[ObjectiveName, AddedLater()] = "accuracy"
+    """The metric that `advance_at` reads, written like an objective: `accuracy`, `min:loss` or `max:NAME`."""
+    replay: Annotated[Annotated[Number, Field(ge=0, lt=1)], AddedLater()] = 0.0
+    """The share of a window's batches that are drawn from the earlier windows, which take turns."""
+    order: Annotated[
+        Literal["easy_first", "hard_first", "random"], AnyCase, NamedDialsOnly("It is for datasets"), AddedLater()
+    ] = "easy_first"
+    """The order in which a dataset's training examples are opened as the dial `share` grows."""
     planned: Annotated[
-        Annotated[list[Count], PerWindow] | None, Schedule(dropped_with="iterations"), NotSearchable()
+        Annotated[list[Count], PerWindow] | None, Schedule(dropped_with="length"), NotSearchable()
     ] = None
     """The iterations that the rate curve is laid out for, where `iterations` ends windows sooner.
 
@@ -311,26 +378,42 @@ class Curriculum(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_spellings(cls, data: Any) -> Any:
-        """Add the defaults of the spellings that are in use. A schedule key that is None counts as left out."""
+        """Add the defaults of the spellings that are in use. Steps, in place of iterations, mean named dials."""
         if not isinstance(data, dict):
             return data
+        has_named_dials = data.get("steps") is not None or data.get("total_steps") is not None
+        return cls.with_schedule_defaults(data, has_named_dials)
+
+    @classmethod
+    def with_schedule_defaults(cls, data: Tree, has_named_dials: bool) -> Tree:
+        """Return a curriculum's keys with the schedule's defaults. A schedule key that is None counts as left out."""
         markers = marked_fields(cls, Schedule)
         given = {name: value for name, value in data.items() if value is not None or name not in markers}
+        other_defaults = marked_fields(cls, DefaultWithDials) if has_named_dials else {}
         defaults: Tree = {}
-        for explicit, generators in cls.spellings().items():
-            in_use = generators if given.keys() & generators else [explicit]
-            defaults |= {name: markers[name].default for name in in_use}
+        for listing_keys, generating_keys in cls.spellings().values():
+            if given.keys() & generating_keys:
+                in_use = generating_keys
+            elif given.keys() & listing_keys:
+                in_use = []
+            else:
+                in_use = generating_keys if has_named_dials else listing_keys
+            for name in in_use:
+                defaults[name] = other_defaults[name].value if name in other_defaults else markers[name].default
         return defaults | given
 
     @classmethod
     @cache
-    def spellings(cls) -> dict[str, list[str]]:
-        """Return each explicit key, with the keys that can generate its values instead."""
-        spellings: dict[str, list[str]] = {}
-        for name, marker in marked_fields(cls, Schedule).items():
-            if marker.generates:
-                spellings.setdefault(marker.generates, []).append(name)
-        return spellings
+    def spellings(cls) -> dict[Part, tuple[list[str], list[str]]]:
+        """Return, for each part of the schedule, the keys that list its values and the keys that generate them."""
+        markers = marked_fields(cls, Schedule)
+        return {
+            part: (
+                [name for name, marker in markers.items() if marker.lists == part],
+                [name for name, marker in markers.items() if marker.generates == part],
+            )
+            for part in get_args(Part)
+        }
 
     @classmethod
     def schedule_keys(cls) -> set[str]:
@@ -340,6 +423,8 @@ class Curriculum(Section):
     @property
     def count(self) -> int:
         """The number of windows."""
+        if self.dials:
+            return max(len(values) for values in self.dials.values())
         return self.windows or len(self.lambdas or ())
 
 
@@ -354,6 +439,8 @@ class Evaluation(Section):
     """The number of sequences for each point of a heatmap."""
     seed: Seed = 0
     """The seed of the evaluation data. It is independent of the training seed."""
+    batch_size: Annotated[Count | None, OrNone, AddedLater()] = None
+    """The most examples that a model of yours is given at once when it is scored. By default sortsweep chooses."""
 
 
 class Recipe(Section):
@@ -371,6 +458,33 @@ class Recipe(Section):
     """The windows that the training passes through."""
     evaluation: Evaluation = Evaluation()
     """The data that the model is scored on."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_defaults_with_dials(cls, data: Any) -> Any:
+        """For a task with named dials, replace the paper's defaults with those that suit a general task."""
+        if not (isinstance(data, dict) and isinstance(data.get("task"), dict) and data["task"].get("dials")):
+            return data
+        data = dict(data)
+        for key, marker in marked_keys(cls, DefaultWithDials).items():
+            section, name = key.split(".")
+            if section != "curriculum" and isinstance(data.setdefault(section, {}), dict):
+                data[section] = {name: marker.value} | data[section]
+        if isinstance(data.setdefault("curriculum", {}), dict):
+            data["curriculum"] = Curriculum.with_schedule_defaults(data["curriculum"], has_named_dials=True)
+        return data
+
+    def to_dict(self) -> Tree:
+        """Return the keys as a file would have them. A task with named dials has none that are about sorting."""
+        data = super().to_dict()
+        if self.task.dials:
+            unused = [*marked_keys(Recipe, LambdaTasksOnly), *marked_keys(Recipe, IgnoredIf)]
+            if not self.training.reuse_data:
+                unused.append("training.sequences")
+            for key in unused:
+                section, name = key.split(".")
+                data[section].pop(name, None)
+        return data
 
 
 class Resources(Section):
@@ -391,7 +505,6 @@ if TYPE_CHECKING:
 else:
     SamplerName = Literal[tuple(SAMPLERS)]
 
-Objective = Annotated[str, BeforeValidator(objective_name)]
 
 
 class Sweep(Section):
@@ -402,7 +515,9 @@ class Sweep(Section):
     trials: Annotated[Count | None, FreeToChange()] = None
     """The number of trials. The default is 20, or the whole of a grid."""
     objective: Annotated[
-        Annotated[Objective, Tag(ONE)] | Annotated[list[Objective], Field(min_length=1), Tag(MANY)], _BY_SHAPE
+        Annotated[ObjectiveName, Tag(ONE)] | Annotated[list[ObjectiveName], Field(min_length=1), Tag(MANY)],
+        _BY_SHAPE,
+        DefaultWithDials("min:loss"),
     ] = "accuracy"
     """What ranks the trials: `accuracy`, `error`, `precision_limit`, or your task's `min:NAME` or `max:NAME`.
 
@@ -435,9 +550,14 @@ class Sweep(Section):
         return [self.objective] if isinstance(self.objective, str) else list(self.objective)
 
     @property
-    def score(self) -> str:
+    def main_objective(self) -> Objective:
         """The first objective that is not a cost."""
-        return next(name for name in self.objectives if name not in COSTS)
+        return Objective.main(self.objectives)
+
+    @property
+    def reported_objective(self) -> Objective:
+        """The objective whose metric the sweep's curves, tables and verdicts show."""
+        return Objective.reported(self.objectives)
 
 
 class File(Recipe):
