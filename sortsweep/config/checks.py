@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from sortsweep.config import cost, schedule
 from sortsweep.config.dials import LAMBDA
 from sortsweep.config.markers import HoldsLambdas, Schedule, marked_fields
-from sortsweep.config.problems import Problem, short_repr
 from sortsweep.config.objective import COSTS
+from sortsweep.config.problems import Problem, short_repr
 from sortsweep.config.schema import Curriculum, Recipe, Sweep
 
 MAX_MEMORY = 512 * 2**30

@@ -141,6 +141,10 @@ def dial_name(name: str) -> str:
     return name
 
 
+def metric_of(objective: str) -> str:  # STOPGAP
+    return objective.rpartition(":")[2]
+
+
 def unit_vector(vector: list[float]) -> list[float]:
     norm = math.hypot(*vector)
     if norm == 0:

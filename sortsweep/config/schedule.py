@@ -50,6 +50,10 @@ class Window:
     advance_at: float | None = None
     """The score on the window's own data at which it ends early."""
 
+    @property
+    def lam(self) -> float:  # STOPGAP
+        return self.dials[LAMBDA]
+
     def identity(self) -> tuple[object, ...]:
         """Return what the window's key hashes. A change here changes every stored key."""
         difficulty = self.dials.get(LAMBDA, self.dials)

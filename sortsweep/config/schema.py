@@ -42,18 +42,18 @@ from sortsweep.config.markers import (
     AddedLater,
     DefaultWithDials,
     FreeToChange,
-    LambdaTasksOnly,
-    NamedDialsOnly,
-    Part,
     HoldsLambdas,
     IgnoredIf,
     InWindows,
     KeywordArguments,
+    LambdaTasksOnly,
+    NamedDialsOnly,
     NamesCode,
     NamesFile,
     NotInWindowKeys,
     NotSearchable,
     OmittedWhenEmpty,
+    Part,
     Schedule,
     Searchable,
     SearchableItems,
@@ -61,6 +61,7 @@ from sortsweep.config.markers import (
     marked_fields,
     marked_keys,
 )
+from sortsweep.config.objective import COSTS as COSTS  # STOPGAP
 from sortsweep.config.objective import Objective
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.results import Tree
@@ -222,11 +223,15 @@ Share = Annotated[Number, between(0, 1)]
 class Training(Section):
     """The loss, the batches, the optimiser and the learning rate."""
 
-    loss: Annotated[Literal["weighted", "rmse"], AnyCase, LambdaTasksOnly("Give your task a method `loss`")] = "weighted"
+    loss: Annotated[Literal["weighted", "rmse"], AnyCase, LambdaTasksOnly("Give your task a method `loss`")] = (
+        "weighted"
+    )
     """`weighted` divides each sequence's error by that sequence's spread. `rmse` uses the whole batch's spread."""
     lr: Annotated[Positive, InWindows(), DefaultWithDials(1e-3)] = 5e-4
     """The peak learning rate."""
-    lr_coupling: Annotated[Number, between(-4, 4), InWindows(), LambdaTasksOnly("List the rates under curriculum.lrs")] = 0.0
+    lr_coupling: Annotated[
+        Number, between(-4, 4), InWindows(), LambdaTasksOnly("List the rates under curriculum.lrs")
+    ] = 0.0
     """How the rate follows the difficulty: a window's peak rate is `lr * lambda ** lr_coupling`."""
     batch_size: Annotated[Count, DefaultWithDials(64)] = 1000
     """The number of examples in one optimiser step."""
@@ -260,7 +265,9 @@ class Training(Section):
     """The optimiser's weight decay. `adam` adds it to the gradient, and `adamw` decouples it."""
     keep_optimizer: Annotated[bool, DefaultWithDials(True)] = False
     """Whether the optimiser's state carries over into the next window. If false, each window starts a new one."""
-    lr_schedule: Annotated[Literal["restart", "single", "hold"], AnyCase, InWindows(), DefaultWithDials("single")] = "restart"
+    lr_schedule: Annotated[Literal["restart", "single", "hold"], AnyCase, InWindows(), DefaultWithDials("single")] = (
+        "restart"
+    )
     """How the rate runs over the windows.
 
     `restart` warms up and decays in each window. `single` does so once, over all windows. `hold` warms up in the
@@ -339,7 +346,9 @@ class Curriculum(Section):
         SearchableItems(),
     ] = None
     """The iterations of each window, as one number for all of them or as a list."""
-    total_iterations: Annotated[Count | None, Schedule(generates="length"), LambdaTasksOnly("Write `total_steps`")] = None
+    total_iterations: Annotated[Count | None, Schedule(generates="length"), LambdaTasksOnly("Write `total_steps`")] = (
+        None
+    )
     """The iterations of all windows together. Use it instead of `iterations`. The default is 170 for each window."""
     steps: Annotated[
         Iterations | None, Schedule(lists="length"), NamedDialsOnly("Write `iterations`"), SearchableItems()
@@ -365,9 +374,9 @@ class Curriculum(Section):
         Literal["easy_first", "hard_first", "random"], AnyCase, NamedDialsOnly("It is for datasets"), AddedLater()
     ] = "easy_first"
     """The order in which a dataset's training examples are opened as the dial `share` grows."""
-    planned: Annotated[
-        Annotated[list[Count], PerWindow] | None, Schedule(dropped_with="length"), NotSearchable()
-    ] = None
+    planned: Annotated[Annotated[list[Count], PerWindow] | None, Schedule(dropped_with="length"), NotSearchable()] = (
+        None
+    )
     """The iterations that the rate curve is laid out for, where `iterations` ends windows sooner.
 
     sortsweep writes this key so that a training whose windows ended early can be replayed.
@@ -506,7 +515,6 @@ else:
     SamplerName = Literal[tuple(SAMPLERS)]
 
 
-
 class Sweep(Section):
     """How a search space is searched."""
 
@@ -548,6 +556,10 @@ class Sweep(Section):
     def objectives(self) -> list[str]:
         """The objectives as a list, even if there is only one."""
         return [self.objective] if isinstance(self.objective, str) else list(self.objective)
+
+    @property
+    def score(self) -> str:  # STOPGAP
+        return self.main_objective.name
 
     @property
     def main_objective(self) -> Objective:

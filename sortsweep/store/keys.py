@@ -1,7 +1,5 @@
 """A window's key: the hash of everything that led to its result. Imports no torch."""
 
-from dataclasses import astuple
-
 from sortsweep.config import schedule
 from sortsweep.config.identity import result_settings
 from sortsweep.config.schema import Recipe
@@ -15,5 +13,5 @@ def window_keys(recipe: Recipe, runtime: RuntimeIdentity, salt: str = "") -> lis
     """The untrained model's key, then each window's. A `salt` keeps the windows from being shared."""
     keys = [digest([result_settings(recipe), installed_code_hash(recipe), runtime, code_version(), salt])]
     for window in schedule.resolve(recipe):
-        keys.append(digest([keys[-1], astuple(window)]))
+        keys.append(digest([keys[-1], window.identity()]))
     return keys
