@@ -1,1 +1,1 @@
-"""The paper's experiments, and what they show."""
+"""The experiments of "Learning to Sort in Continuous Spaces", and the numbers and figures that they give."""

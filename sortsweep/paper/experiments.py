@@ -1,4 +1,8 @@
-"""The paper's experiments as recipes, at either scale."""
+"""The jobs that `reproduce` trains: the paper's experiments, an ablation and a comparison of schedules.
+
+The study stores each job's proposal, label included, and a resumed reproduction recognises its jobs by comparing
+proposals. So the labels here, and the names that they are made of, must not change.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -16,35 +20,47 @@ from sortsweep.search.trial import Proposal
 from sortsweep.tasks.sorting.published import PUBLISHED, is_papers_task
 
 BODIES = ("transformer", "cnn")
-RESTARTS, SINGLE, CONTROL = "the paper's restarts", "one schedule", "no curriculum"
-RATE_FACTORS = (1 / 1.5, 1, 1.5)
 
-# Beside the paper's curriculum of 1530 iterations, a point of figure 2 has 300 and the reference run 1600.
-_ALONE_SHARE, _REFERENCE_SHARE = 300 / 1530, 1600 / 1530
+# The three schedules that are compared.
+RESTARTS = "the paper's restarts"
+"""The paper's curriculum, in which each window restarts the optimiser and the learning rate."""
+SINGLE = "one schedule"
+"""A curriculum with one optimiser and one learning rate curve over all its windows."""
+CONTROL = "no curriculum"
+"""The same as `SINGLE`, but every batch comes from the target. That amounts to one long window."""
+
+_RATE_FACTORS = (1 / 1.5, 1, 1.5)
+"""Each schedule's learning rate is tuned over these multiples."""
+
+# The paper's curriculum has 1530 iterations. A point of its figure 2 has 300, and its reference run has 1600.
+_ALONE_SHARE = 300 / 1530
+_REFERENCE_SHARE = 1600 / 1530
 
 Arm = tuple[float, str]
-"""A budget and a schedule's name."""
+"""One side of the comparison of schedules: a budget, as a share of the base recipe's, and a schedule's name."""
 
 
 @dataclass(frozen=True)
 class Scale:
+    """How large the experiments are."""
+
     recipe: Tree
-    """The Transformer with the paper's curriculum; every other run is a variation of it."""
-    points: int
-    """The lambdas of figures 2 and 6."""
+    """The Transformer with the paper's curriculum. Every other recipe is a variation of it."""
+    lambda_count: int
+    """The number of λ values in figures 2 and 6."""
     seeds: int
-    cnn: Tree = field(default_factory=dict)
-    """What changes for the CNN."""
-    single: Tree = field(default_factory=dict)
-    """What changes for our schedule."""
+    """The number of seeds for each row of the ablation and for each arm."""
+    cnn_overrides: Tree = field(default_factory=dict)
+    single_overrides: Tree = field(default_factory=dict)
+    """The overrides that give the windows of the schedule `SINGLE`."""
     budgets: dict[float, float] = field(default_factory=dict)
-    """Shares of the recipe's at which the schedules are compared, each with a factor for the middle rate."""
+    """The budgets at which the schedules are compared, each with a factor for the middle rate of the rate search."""
 
 
 SCALES = {
-    "paper": Scale({}, points=10, seeds=3),
+    "paper": Scale(recipe={}, lambda_count=10, seeds=3),
     "cpu": Scale(
-        {
+        recipe={
             "model": {"width": 32, "layers": 4, "heads": 8},
             "training": {
                 "optimizer": "soap",
@@ -58,106 +74,149 @@ SCALES = {
             },
             "curriculum": {"total_iterations": 360},
         },
-        points=5,
+        lambda_count=5,
         seeds=5,
-        cnn={"model.layers": 2, "training.compile": "never"},
-        single={"curriculum.windows": 3, "curriculum.start": 3, "curriculum.last_share": 0.8},
+        cnn_overrides={"model.layers": 2, "training.compile": "never"},
+        single_overrides={"curriculum.windows": 3, "curriculum.start": 3, "curriculum.last_share": 0.8},
         budgets={0.25: 1.2, 1: 1},
     ),
 }
 
 
 class Experiments:
+    """Builds the proposals of every experiment at one scale. The user's `overrides` apply to all of them.
+
+    The jobs run in two rounds. `figures` and `rate_search` come first. `schedules` and `ablation` then take `tuned`,
+    which maps each arm to its recipe with the best learning rate.
+    """
+
     def __init__(self, scale: str, overrides: Overrides = None) -> None:
         if scale not in SCALES:
-            raise BadInput(f"--scale needs {' or '.join(SCALES)}, but is {scale!r}")
+            raise BadInput(f"--scale must be {' or '.join(SCALES)}, but is {scale!r}")
         self.name = scale
-        self.scale = setting = SCALES[scale]
-        self.base, _ = load_recipe(setting.recipe, overrides)
-        cnn, _ = load_recipe(setting.recipe, setting.cnn | as_mapping(overrides))
-        self.models = {
-            body: with_overrides(r, {"model.body": body}) for body, r in zip(BODIES, (self.base, cnn), strict=True)
-        }
-        first, target = schedule.lambdas(self.base)[0], self.base.task.sigma_min
-        self.lambdas = (*(float(f"{lam:.6g}") for lam in np.geomspace(first, target, setting.points)[:-1]), target)
-        self.published = None
-        if is_papers_task(self.base.task):  # between their ten lambdas, on a straight line
-            places, theirs = -np.log10(self.lambdas), np.linspace(0, 4, 10)
-            self.published = {body: np.interp(places, theirs, PUBLISHED[body]).round(3).tolist() for body in BODIES}
+        self.scale = SCALES[scale]
 
-    def _one_window(self, recipe: Recipe, lam: float, share: float) -> Recipe:
-        iterations = math.ceil(round(share * sum(schedule.iterations(recipe.curriculum)), 6))
-        return with_overrides(
-            recipe, {"curriculum": {"lambdas": [lam], "iterations": iterations}, "training.loss": "rmse"}
-        )
+        self.base, _ = load_recipe(self.scale.recipe, overrides)
+        cnn_base, _ = load_recipe(self.scale.recipe, self.scale.cnn_overrides | as_mapping(overrides))
+        self.recipes_by_body = {
+            "transformer": with_overrides(self.base, {"model.body": "transformer"}),
+            "cnn": with_overrides(cnn_base, {"model.body": "cnn"}),
+        }
+
+        self.lambdas = _figure_lambdas(self.base, self.scale.lambda_count)
+        self.published = _published_accuracies(self.lambdas) if is_papers_task(self.base.task) else None
+        """The paper's accuracy without a curriculum at each of `lambdas`, by body. It is None for another task."""
 
     def alone(self, body: str) -> list[Proposal]:
-        """Figure 2: a fresh model on each window, with the conventional loss."""
-        recipes = {lam: self._one_window(self.models[body], lam, _ALONE_SHARE) for lam in self.lambdas}
-        return [Proposal(r, label=f"{body}, λ {lam:.2g} alone", test_lambdas=(lam,)) for lam, r in recipes.items()]
+        """Figure 2: for each λ, a new model that trains on that window alone."""
+        proposals = []
+        for lam in dict.fromkeys(self.lambdas):  # All λ are equal if the curriculum starts at the target.
+            recipe = _single_window(self.recipes_by_body[body], lam, _ALONE_SHARE)
+            proposals.append(Proposal(recipe, label=f"{body}, λ {lam:.2g} alone", test_lambdas=(lam,)))
+        return proposals
 
     def reference(self) -> Proposal:
-        """Figure 4."""
+        """Figure 4: a long training on the target, without a curriculum."""
         target = self.base.task.sigma_min
-        return Proposal(
-            self._one_window(self.base, target, _REFERENCE_SHARE), label="reference", test_lambdas=(target,)
-        )
+        recipe = _single_window(self.base, target, _REFERENCE_SHARE)
+        return Proposal(recipe, label="reference", test_lambdas=(target,))
 
     def curriculum(self, body: str) -> Proposal:
-        """Figures 5 and 6."""
-        return Proposal(self.models[body], label=f"{body}, curriculum", test_lambdas=self.lambdas)
+        """Figures 5 and 6: one model that trains with the paper's curriculum, and is then tested at every λ."""
+        return Proposal(self.recipes_by_body[body], label=f"{body}, curriculum", test_lambdas=self.lambdas)
 
     def figures(self) -> list[Proposal]:
-        """Long ones first, so that workers end together."""
-        alone = [proposal for body in reversed(BODIES) for proposal in self.alone(body)]
-        return [*map(self.curriculum, reversed(BODIES)), self.reference(), *alone]
+        """The proposals of all four figures. The long ones come first, so that the workers finish together."""
+        proposals = [self.curriculum(body) for body in reversed(BODIES)]
+        proposals.append(self.reference())
+        for body in reversed(BODIES):
+            proposals.extend(self.alone(body))
+        return proposals
 
     def arms(self) -> dict[Arm, Recipe]:
-        """Each schedule at each budget, before its rate is tuned. The control is one long window."""
+        """The recipe of each schedule at each budget, before its learning rate is tuned."""
         if not self.scale.budgets:
             return {}
-        changes: Tree = self.scale.single | ONE_SCHEDULE
-        total = max(sum(schedule.iterations(self.base.curriculum)), changes["curriculum.windows"])
-        start = min(changes["curriculum.start"], self.base.task.sigma_max)
-        single = with_overrides(self.base, changes | {"curriculum.total_iterations": total, "curriculum.start": start})
-        recipes = {RESTARTS: self.base, SINGLE: single, CONTROL: with_overrides(single, {"curriculum.control": True})}
-        return {
-            (budget, name): schedule.with_scaled_rates(schedule.with_explicit_lists(recipe, budget), factor)
-            for budget, factor in sorted(self.scale.budgets.items(), reverse=True)
-            for name, recipe in recipes.items()
-        }
+        single = self._single_schedule()
+        control = with_overrides(single, {"curriculum.control": True})
+        recipes = {RESTARTS: self.base, SINGLE: single, CONTROL: control}
 
-    def rate_search(self) -> dict[Arm, list[Proposal]]:
-        """Every arm gets the same search, on the recipe's own seed and direction."""
-        return {
-            arm: [
-                Proposal(
-                    schedule.with_scaled_rates(recipe, factor), label=f"{arm_name(arm, recipe)}, rate × {factor:.2g}"
-                )
-                for factor in RATE_FACTORS
-            ]
-            for arm, recipe in self.arms().items()
-        }
-
-    def schedules(self, tuned: dict[Arm, Recipe]) -> dict[Arm, list[Proposal]]:
-        return {arm: self._replicas(arm_name(arm, recipe), recipe) for arm, recipe in tuned.items()}
-
-    def ablation(self, tuned: dict[Arm, Recipe] | None = None) -> dict[str, list[Proposal]]:
-        """At the smallest budget. Without the curriculum, the steps, rates and restarts stay the same."""
-        recipe, arms = tuned[min(self.scale.budgets), RESTARTS] if tuned else self.base, {}
-        for control in (False, True):
-            for loss in ("weighted", "rmse"):
-                name = f"{'no curriculum' if control else 'curriculum'}, {loss}"
-                arms[name] = self._replicas(
-                    name, with_overrides(recipe, {"curriculum.control": control, "training.loss": loss})
-                )
+        arms = {}
+        for budget, rate_factor in sorted(self.scale.budgets.items(), reverse=True):
+            for name, recipe in recipes.items():
+                at_budget = schedule.with_explicit_lists(recipe, budget)
+                arms[budget, name] = schedule.with_scaled_rates(at_budget, rate_factor)
         return arms
 
-    def _replicas(self, name: str, recipe: Recipe) -> list[Proposal]:
-        if self.scale.budgets:  # the recipe's own seed and direction chose the rates
+    def rate_search(self) -> dict[Arm, list[Proposal]]:
+        """The same search over learning rates for every arm, on the recipe's own seed and direction."""
+        searches: dict[Arm, list[Proposal]] = {}
+        for arm, recipe in self.arms().items():
+            searches[arm] = []
+            for factor in _RATE_FACTORS:
+                label = f"{arm_name(arm, recipe)}, rate × {factor:.2g}"
+                searches[arm].append(Proposal(schedule.with_scaled_rates(recipe, factor), label=label))
+        return searches
+
+    def schedules(self, tuned: dict[Arm, Recipe]) -> dict[Arm, list[Proposal]]:
+        """Each arm on several seeds, at its tuned learning rate."""
+        return {arm: self._on_several_seeds(arm_name(arm, recipe), recipe) for arm, recipe in tuned.items()}
+
+    def ablation(self, tuned: dict[Arm, Recipe] | None = None) -> dict[str, list[Proposal]]:
+        """The paper's schedule at the smallest budget, with and without its curriculum and its weighted loss.
+
+        Without the curriculum, the steps, learning rates and restarts stay the same.
+        """
+        base = tuned[min(self.scale.budgets), RESTARTS] if tuned else self.base
+        proposals = {}
+        for curriculum_name, is_control in (("curriculum", False), ("no curriculum", True)):
+            for loss in ("weighted", "rmse"):
+                name = f"{curriculum_name}, {loss}"
+                recipe = with_overrides(base, {"curriculum.control": is_control, "training.loss": loss})
+                proposals[name] = self._on_several_seeds(name, recipe)
+        return proposals
+
+    def _single_schedule(self) -> Recipe:
+        """The recipe of the schedule `SINGLE`, with the base recipe's number of iterations."""
+        overrides: Tree = self.scale.single_overrides | ONE_SCHEDULE
+        # A user's overrides may leave fewer iterations than windows, or a task whose easiest λ is below the start.
+        overrides["curriculum.total_iterations"] = max(_total_iterations(self.base), overrides["curriculum.windows"])
+        overrides["curriculum.start"] = min(overrides["curriculum.start"], self.base.task.sigma_max)
+        return with_overrides(self.base, overrides)
+
+    def _on_several_seeds(self, name: str, recipe: Recipe) -> list[Proposal]:
+        if self.scale.budgets:
+            # The recipe's own seed and direction chose the learning rate, so scores on them would be too good.
             return on_fresh_tasks(name, recipe, self.scale.seeds)
-        return on_seeds(name, recipe, [recipe.seed + k for k in range(self.scale.seeds)])
+        return on_seeds(name, recipe, [recipe.seed + offset for offset in range(self.scale.seeds)])
 
 
 def arm_name(arm: Arm, recipe: Recipe) -> str:
-    return f"{arm[1]}, {schedule.total_steps(recipe):,} steps"
+    _, schedule_name = arm
+    return f"{schedule_name}, {schedule.total_steps(recipe):,} steps"
+
+
+def _total_iterations(recipe: Recipe) -> int:
+    return sum(schedule.iterations(recipe.curriculum))
+
+
+def _single_window(recipe: Recipe, lam: float, share: float) -> Recipe:
+    """A recipe that spends `share` of the iterations on one window, with the conventional RMSE loss."""
+    # Rounding first keeps a floating-point error from adding an iteration.
+    iterations = math.ceil(round(share * _total_iterations(recipe), 6))
+    return with_overrides(recipe, {"curriculum": {"lambdas": [lam], "iterations": iterations}, "training.loss": "rmse"})
+
+
+def _figure_lambdas(recipe: Recipe, count: int) -> tuple[float, ...]:
+    """`count` values of λ, evenly spaced on a log axis from the recipe's first window to exactly its target."""
+    target = recipe.task.sigma_min
+    spaced = np.geomspace(schedule.lambdas(recipe)[0], target, count)
+    rounded = [float(f"{lam:.6g}") for lam in spaced[:-1]]
+    return (*rounded, target)
+
+
+def _published_accuracies(lambdas: tuple[float, ...]) -> dict[str, list[float]]:
+    """The paper reports ten values of λ, from 1 to 1e-4. This interpolates between them, linearly in log λ."""
+    decades = -np.log10(lambdas)
+    published_decades = np.linspace(0, 4, 10)
+    return {body: np.interp(decades, published_decades, PUBLISHED[body]).round(3).tolist() for body in BODIES}

@@ -1,69 +1,63 @@
-"""The numbers and figures that the experiments give, with the comparisons that the paper lacks."""
+"""The numbers and figures that the finished experiments give, including the comparisons that the paper lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.paper.experiments import BODIES, CONTROL, RESTARTS, SINGLE, Arm, Experiments, arm_name
-from sortsweep.paper.figures import by_lambda
-from sortsweep.reports import search_plots as plots
-from sortsweep.reports.heatmap import maps_figure
-from sortsweep.reports.plotting import DRAWING_LOCK, render
-from sortsweep.results import Findings, ScheduleRow, TestScores
+from sortsweep.reports import search_plots
+from sortsweep.reports.heatmap import Column, maps_figure, spread_evenly
+from sortsweep.reports.plotting import BLUE, DRAWING_LOCK, RED, render
+from sortsweep.results import Difference, Findings, LambdaRow, OverSeeds, RateTried, ScheduleRow, TestScores
 from sortsweep.search.baselines import summarise, validation_accuracy
 from sortsweep.search.intervals import paired_difference, verdict
 from sortsweep.search.trial import Job
 from sortsweep.store.windows import FolderStore, WindowRecord
-from sortsweep.tasks.sorting.maps import Maps
 from sortsweep.tasks.sorting.published import PUBLISHED
 
-Trials = Callable[..., list[Job]]
-"""The trials of some proposals."""
+JobsOf = Callable[..., list[Job]]
+"""A function that takes proposals as positional arguments, and returns the finished job of each."""
+TestsByBody = dict[str, list[TestScores]]
+"""For each body, the test scores at each of the experiments' λ values."""
 
-_EFFECTS = {
+_ABLATION_EFFECTS = {
     "The curriculum, with the weighted loss": ("curriculum, weighted", "no curriculum, weighted"),
     "The curriculum, with RMSE": ("curriculum, rmse", "no curriculum, rmse"),
     "The weighted loss, with the curriculum": ("curriculum, weighted", "curriculum, rmse"),
     "The weighted loss, without it": ("no curriculum, weighted", "no curriculum, rmse"),
 }
+"""Each effect is the first row of the ablation minus the second. The names are keys in `results.json`."""
+_SCHEDULE_EFFECTS = ((RESTARTS, CONTROL), (SINGLE, CONTROL), (SINGLE, RESTARTS))
+
+_BODY_LABELS = {"transformer": "Transformer", "cnn": "CNN"}
+_BODY_COLOURS = {"transformer": BLUE, "cnn": RED}
+_BOX_STATISTICS = ("whislo", "q1", "med", "q3", "whishi")
+"""Matplotlib's names for the 5, 25, 50, 75 and 95% quantiles of a box plot."""
+_WIDE_FIGURE_INCHES = 7
 
 
-def _tests(trials: list[Job]) -> list[TestScores]:
-    for trial in trials:
-        if trial.diverged:
-            raise SortsweepError(f"{trial.name} {trial.reason}, so its figure cannot be drawn. Lower training.lr")
-    return [test for trial in trials for test in trial.tests]
-
-
-def findings(experiments: Experiments, tuned: dict[Arm, Recipe], trials: Trials) -> Findings:
-    alone = {body: _tests(trials(*experiments.alone(body))) for body in BODIES}
-    after = {body: _tests(trials(experiments.curriculum(body))) for body in BODIES}
-    reference, schedules = trials(experiments.reference()), _schedules(experiments, tuned, trials)
-    ablation = {name: summarise(name, trials(*arm)) for name, arm in experiments.ablation(tuned).items()}
-    pairs = {name: (ablation[ours], ablation[theirs]) for name, (ours, theirs) in _EFFECTS.items()}
-    for budget in experiments.scale.budgets:
-        for ours, theirs in ((RESTARTS, CONTROL), (SINGLE, CONTROL), (SINGLE, RESTARTS)):
-            name = f"At {schedules[budget, ours]['steps']:,} steps, {ours} minus {theirs}"
-            pairs[name] = schedules[budget, ours], schedules[budget, theirs]
-    effects = {name: paired_difference(a["accuracies"], b["accuracies"]) for name, (a, b) in pairs.items()}
+def findings(experiments: Experiments, tuned: dict[Arm, Recipe], jobs_of: JobsOf) -> Findings:
+    """Collect the numbers for `results.json`. `tuned` maps each arm to its recipe with the best learning rate."""
+    alone = {body: _test_scores(jobs_of(*experiments.alone(body))) for body in BODIES}
+    curriculum_jobs = {body: jobs_of(experiments.curriculum(body))[0] for body in BODIES}
+    after_curriculum = {body: _test_scores([job]) for body, job in curriculum_jobs.items()}
+    [reference] = jobs_of(experiments.reference())
+    schedules = _schedule_rows(experiments, tuned, jobs_of)
+    ablation = {name: summarise(name, jobs_of(*proposals)) for name, proposals in experiments.ablation(tuned).items()}
+    effects = _effects(experiments, ablation, schedules)
     return {
         "scale": experiments.name,
         "recipe": experiments.base.to_dict(),
-        "by_lambda": [
-            {
-                "body": body,
-                "lambda": lam,
-                "alone": alone[body][k]["accuracy"],
-                "after_curriculum": after[body][k]["accuracy"],
-                "published": experiments.published[body][k] if experiments.published else None,
-            }
-            for body in BODIES
-            for k, lam in enumerate(experiments.lambdas)
-        ],
-        "tests": {"alone": alone, "after_curriculum": after},
-        "reference": {"test": _tests(reference)[0], "metrics": reference[0].metrics},
-        "curriculum": {body: trials(experiments.curriculum(body))[0].metrics for body in BODIES},
+        "by_lambda": _lambda_rows(experiments, alone, after_curriculum),
+        "tests": {"alone": alone, "after_curriculum": after_curriculum},
+        "reference": {"test": _test_scores([reference])[0], "metrics": reference.metrics},
+        "curriculum": {body: job.metrics for body, job in curriculum_jobs.items()},
         "ablation": list(ablation.values()),
         "schedules": list(schedules.values()),
         "effects": effects,
@@ -71,51 +65,157 @@ def findings(experiments: Experiments, tuned: dict[Arm, Recipe], trials: Trials)
     }
 
 
-def _schedules(experiments: Experiments, tuned: dict[Arm, Recipe], trials: Trials) -> dict[Arm, ScheduleRow]:
-    searches, seeds = experiments.rate_search(), experiments.schedules(tuned)
-    return {
-        arm: {
-            **summarise(arm_name(arm, recipe), trials(*seeds[arm])),
-            "schedule": arm[1],
+def _test_scores(jobs: Sequence[Job]) -> list[TestScores]:
+    """The test scores of all the jobs, in order. A job that diverged has none, which would leave a gap in a figure."""
+    scores = []
+    for job in jobs:
+        if job.diverged:
+            raise SortsweepError(
+                f"{job.name} {job.reason}, so its figure cannot be drawn. Lower the rate with --set training.lr=VALUE"
+            )
+        scores.extend(job.tests)
+    return scores
+
+
+def _lambda_rows(experiments: Experiments, alone: TestsByBody, after_curriculum: TestsByBody) -> list[LambdaRow]:
+    rows: list[LambdaRow] = []
+    for body in BODIES:
+        for index, lam in enumerate(experiments.lambdas):
+            rows.append(
+                {
+                    "body": body,
+                    "lambda": lam,
+                    "alone": alone[body][index]["accuracy"],
+                    "after_curriculum": after_curriculum[body][index]["accuracy"],
+                    "published": experiments.published[body][index] if experiments.published else None,
+                }
+            )
+    return rows
+
+
+def _schedule_rows(experiments: Experiments, tuned: dict[Arm, Recipe], jobs_of: JobsOf) -> dict[Arm, ScheduleRow]:
+    """Each arm's scores over its seeds, and the learning rates that were tried for it."""
+    rate_proposals = experiments.rate_search()
+    seed_proposals = experiments.schedules(tuned)
+    rows: dict[Arm, ScheduleRow] = {}
+    for arm, recipe in tuned.items():
+        _, schedule_name = arm
+        rates_tried: list[RateTried] = [
+            {"lr": job.recipe.training.lr, "validation": validation_accuracy(job)}
+            for job in jobs_of(*rate_proposals[arm])
+        ]
+        rows[arm] = {
+            **summarise(arm_name(arm, recipe), jobs_of(*seed_proposals[arm])),
+            "schedule": schedule_name,
             "steps": schedule.total_steps(recipe),
             "lr": recipe.training.lr,
-            "rate_search": [
-                {"lr": t.recipe.training.lr, "validation": validation_accuracy(t)} for t in trials(*searches[arm])
-            ],
+            "rate_search": rates_tried,
             "recipe": recipe.to_dict(),
         }
-        for arm, recipe in tuned.items()
-    }
+    return rows
 
 
-def figures(experiments: Experiments, trials: Trials, result: Findings, store: FolderStore) -> dict[str, bytes]:
-    tests, published = result["tests"], PUBLISHED if experiments.published else None
-    alone, taught = trials(experiments.reference(), experiments.curriculum("transformer"))
-    reference = [("the target alone, RMSE", maps, None) for _, maps, _ in _window_maps(alone, store, 1)]
-    windows = _window_maps(taught, store, 9)
+def _effects(
+    experiments: Experiments, ablation: Mapping[str, OverSeeds], schedules: Mapping[Arm, ScheduleRow]
+) -> dict[str, Difference]:
+    """The differences in test accuracy within the ablation and between the schedules, paired by seed."""
+    effects = {}
+    for name, (treatment, baseline) in _ABLATION_EFFECTS.items():
+        effects[name] = paired_difference(ablation[treatment]["accuracies"], ablation[baseline]["accuracies"])
+    for budget in experiments.scale.budgets:
+        for treatment, baseline in _SCHEDULE_EFFECTS:
+            treatment_row = schedules[budget, treatment]
+            baseline_row = schedules[budget, baseline]
+            name = f"At {treatment_row['steps']:,} steps, {treatment} minus {baseline}"
+            effects[name] = paired_difference(treatment_row["accuracies"], baseline_row["accuracies"])
+    return effects
+
+
+def figures(experiments: Experiments, jobs_of: JobsOf, result: Findings, store: FolderStore) -> dict[str, bytes]:
+    """Draw the figures as PNG, by file name. Figures 4 and 5 are left out if the store no longer has their maps."""
+    published = PUBLISHED if experiments.published else None
+    reference_job, curriculum_job = jobs_of(experiments.reference(), experiments.curriculum("transformer"))
+    reference_columns = _heatmap_columns(reference_job, store, max_windows=1)
+    curriculum_columns = _heatmap_columns(curriculum_job, store, max_windows=9)
+
+    drawn = {}
     with DRAWING_LOCK:
-        figures = {
-            "figure_2": by_lambda("No curriculum: a fresh model for each window", tests["alone"], published),
-            "figure_6": by_lambda(
-                "After the curriculum: one model on every window", tests["after_curriculum"], published
-            ),
-        }
-        for name, arms in (("ablation", result["ablation"]), ("schedules", result["schedules"])):
-            if arms:
-                figures[name] = plots.intervals(
-                    {arm["name"]: (arm["accuracies"], arm["interval"]) for arm in arms}
-                ).figure
-                figures[name].set_figwidth(7)
-        if reference:
-            figures["figure_4"] = maps_figure(reference, ("unweighted_error", "error", "accuracy"))
-            figures["figure_4"].set_figwidth(7)
-        if windows:
-            figures["figure_5"] = maps_figure(windows)
-        return {f"{name}.png": render(figures[name], dpi=100) for name in sorted(figures)}
+        drawn["figure_2"] = _scores_by_lambda(
+            "No curriculum: a new model is trained on each window", result["tests"]["alone"], published
+        )
+        drawn["figure_6"] = _scores_by_lambda(
+            "After the curriculum: one model is tested on every window", result["tests"]["after_curriculum"], published
+        )
+        for name, rows in (("ablation", result["ablation"]), ("schedules", result["schedules"])):
+            if rows:
+                drawn[name] = search_plots.intervals(rows).figure
+                drawn[name].set_figwidth(_WIDE_FIGURE_INCHES)
+        if reference_columns:
+            _, maps, _ = reference_columns[0]
+            column = ("Trained on the target without a curriculum, with the RMSE loss", maps, None)
+            drawn["figure_4"] = maps_figure([column], rows=("unweighted_error", "error", "accuracy"))
+            drawn["figure_4"].set_figwidth(_WIDE_FIGURE_INCHES)
+        if curriculum_columns:
+            drawn["figure_5"] = maps_figure(curriculum_columns)
+        return {f"{name}.png": render(drawn[name], dpi=100) for name in sorted(drawn)}
 
 
-def _window_maps(trial: Job, store: FolderStore, most: int) -> list[tuple[str, Maps, float | None]]:
-    """Columns for `maps_figure`: at most `most` windows, evenly spread and ending with the last."""
-    stride = -(-len(trial.windows) // most) or 1
-    records = ((window, WindowRecord.read(store, window.key)) for window in trial.windows[::-stride][::-1])
-    return [(f"window {w.number}, λ = {w.lam:.2g}", record.maps, w.lam) for w, record in records if record]
+def _heatmap_columns(job: Job, store: FolderStore, max_windows: int) -> list[Column]:
+    columns: list[Column] = []
+    for window in spread_evenly(job.windows, max_windows):
+        record = WindowRecord.read(store, window.key)
+        if record is not None:
+            columns.append((f"window {window.number}, λ = {window.lam:.2g}", record.maps, window.lam))
+    return columns
+
+
+def _scores_by_lambda(
+    title: str,
+    tests: Mapping[str, Sequence[Mapping[str, Any]]],
+    published: Mapping[str, Sequence[float]] | None,
+) -> Figure:
+    """Draw figure 2 or 6: each body's error and accuracy against λ, beside the `published` accuracy."""
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    figure.suptitle(title)
+    error_axes, accuracy_axes = figure.subplots(1, 2)
+
+    for body, scores in tests.items():
+        label = _BODY_LABELS[body]
+        colour = _BODY_COLOURS[body]
+        lambdas = [score["lambda"] for score in scores]
+        error_axes.plot(lambdas, [score["error"] for score in scores], "o-", color=colour, label=label)
+        accuracy_axes.plot(lambdas, [score["accuracy"] for score in scores], "o-", color=colour, label=label)
+        if published:
+            published_lambdas = np.geomspace(1, 1e-4, len(published[body]))
+            published_label = f"{label}, published (no curriculum)"
+            accuracy_axes.plot(published_lambdas, published[body], "x--", color=colour, label=published_label)
+        if body == "transformer":
+            _draw_boxes(error_axes, lambdas, [score["error_quantiles"] for score in scores], colour)
+            _draw_boxes(accuracy_axes, lambdas, [score["accuracy_quantiles"] for score in scores], colour)
+
+    for axes, y_label, y_max in ((error_axes, "weighted error", None), (accuracy_axes, "accuracy", 1.02)):
+        axes.set(xscale="log", xlabel="λ", ylabel=y_label)
+        axes.set_ylim(0, y_max)
+        axes.invert_xaxis()
+        axes.grid(alpha=0.3)
+
+    handles, labels = accuracy_axes.get_legend_handles_labels()
+    legend_title = "Boxes show the 5, 25, 50, 75 and 95% quantiles over the Transformer's test sequences"
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, title=legend_title, frameon=False)
+    return figure
+
+
+def _draw_boxes(axes: Axes, lambdas: Sequence[float], quantiles: Sequence[Sequence[float]], colour: str) -> None:
+    """Draw a box at each λ. Its width grows with λ, so that all boxes look equally wide on the log axis."""
+    style = {"color": colour, "alpha": 0.5}
+    axes.bxp(
+        [dict(zip(_BOX_STATISTICS, values, strict=True)) for values in quantiles],
+        positions=lambdas,
+        widths=[lam * 0.3 for lam in lambdas],
+        showfliers=False,
+        manage_ticks=False,
+        boxprops=style,
+        whiskerprops=style,
+        capprops=style,
+        medianprops=style,
+    )

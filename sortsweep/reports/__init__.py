@@ -1,1 +1,1 @@
-"""Plots, the HTML page and CSV."""
+"""A sweep's results for people to read: its summary, plots, HTML report and CSV."""

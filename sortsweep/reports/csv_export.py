@@ -1,4 +1,4 @@
-"""Rows as CSV."""
+"""CSV for `status --csv` and for the data behind each plot."""
 
 import csv
 import io
@@ -6,36 +6,55 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_NESTED = ("fresh", "best_fresh", "branch")
-"""None, or a dict."""
+_OPTIONAL_DICTS = ("fresh", "best_fresh", "branch")
+"""Fields that hold a dict or None. They never get a column of their own, even where they are None."""
+_EXPANDED_DICTS = ("metrics", "best_metrics", "counts", "params")
+"""Fields whose entries each become a column."""
+_FORMULA_PREFIXES = ("=", "+", "-", "@")
 
 
-def to_csv(found: Mapping[str, Any]) -> str:
-    """A `status` as a table: one row a window, a trial or a sweep."""
-    return rows_to_csv(map(_flat, next(found[key] for key in ("windows", "trials", "sweeps") if key in found)))
+def to_csv(status: Mapping[str, Any]) -> str:
+    """Turn a result of `status` into CSV, with one row for each window, or else each trial, or else each sweep."""
+    if "windows" in status:
+        items = status["windows"]
+    elif "trials" in status:
+        items = status["trials"]
+    else:
+        items = status["sweeps"]
+    return rows_to_csv(_flatten(item) for item in items)
 
 
-def _flat(item: Mapping[str, Any]) -> dict[str, Any]:
-    row = {key: value for key, value in item.items() if not isinstance(value, dict) and key not in _NESTED}
-    for nested in ("metrics", "best_metrics", "counts", "params"):
-        row |= item.get(nested) or {}
-    if fresh := item.get("fresh") or item.get("best_fresh"):
-        row |= fresh["metrics"] | {"fresh_seeds": fresh["seeds"]}
+def rows_to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Write a column for every key that any row has, in the order in which the keys first appear."""
+    escaped_rows = [{_to_cell(key): _to_cell(value) for key, value in row.items()} for row in rows]
+    columns = list(dict.fromkeys(key for row in escaped_rows for key in row))
+    if not columns:
+        columns = ["number"]  # CSV readers reject a file without a header.
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(escaped_rows)
+    return text.getvalue()
+
+
+def _flatten(item: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a window, a trial or a sweep into one row. Metrics on fresh seeds replace those of the search."""
+    row = {key: value for key, value in item.items() if not isinstance(value, dict) and key not in _OPTIONAL_DICTS}
+    for field in _EXPANDED_DICTS:
+        row.update(item.get(field) or {})
+    fresh = item.get("fresh") or item.get("best_fresh")
+    if fresh:
+        row.update(fresh["metrics"])
+        row["fresh_seeds"] = fresh["seeds"]
     if "seeds" in row:
         row["seeds"] = sum(seed["metrics"]["accuracy"] is not None for seed in row["seeds"])
     return row
 
 
-def rows_to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
-    cells, text = [{_cell(key): _cell(value) for key, value in row.items()} for row in rows], io.StringIO()
-    writer = csv.DictWriter(text, list({key: None for row in cells for key in row}) or ["number"], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(cells)
-    return text.getvalue()
-
-
-def _cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+def _to_cell(value: Any) -> Any:
+    """Write lists and dicts as JSON, and put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_PREFIXES):
         return f"'{value}"
-    return json.dumps(value) if isinstance(value, list | dict) else value
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    return value

@@ -69,7 +69,7 @@ def test_branches_share_their_parents_windows_and_replay(runs):
     recipe = load_recipe(sortsweep.best("sweep", trial=branches[-1]["number"], runs=runs)["recipe"])[0]
     assert fresh_metrics(recipe) == branches[-1]["seeds"][0]["metrics"]
     audit.check_mlflow(runs, "sweep")
-    assert "Branches are no points of the space" in (runs / "sweeps/sweep/report.html").read_text()
+    assert "Branches are not points of the search space" in (runs / "sweeps/sweep/report.html").read_text()
     views = client(runs).get_experiment(status["mlflow_experiment_id"]).tags.values()
     assert any("curriculum.lambdas" in view for view in views)
 

@@ -1,11 +1,10 @@
-"""What a report says, from made-up trials."""
+"""A report's plots and descriptions, built from made-up trials."""
 
 import pytest
 from support import TINY, tiny
 
 from sortsweep.config.loading import load_space
-from sortsweep.reports import plotting, schedule_plots
-from sortsweep.reports import search_plots as plots
+from sortsweep.reports import plotting, schedule_plots, search_plots
 from sortsweep.search.analysis import importances
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
@@ -13,29 +12,31 @@ from sortsweep.tracking import descriptions
 from sortsweep.tracking.view import RunView
 
 
-def trial(number, params, accuracy, state="complete", keys="abc", recipe=None):
+def make_trial(number, params, accuracy, state="complete", keys="abc", recipe=None):
+    """A trial with one window of 8 steps for each of `keys`."""
     metrics = {"accuracy": accuracy, "flops": 1}
-    windows = [WindowResult(k, key, 1, 1, 1, 8 * k, metrics, metrics, 0, 0, False) for k, key in enumerate(keys, 1)]
+    windows = [
+        WindowResult(position, key, 1, 1, 1, 8 * position, metrics, metrics, 0, 0, False)
+        for position, key in enumerate(keys, start=1)
+    ]
     return Trial([Job(number, Proposal(recipe or tiny(), params), state, windows=windows)])
 
 
 def test_the_key_that_gets_trials_pruned_is_important():
     space = load_space(TINY, {"model.norm": {"values": ["pre", "post"]}, "training.lr": {"min": 0.1, "max": 1}})
-    trials = [
-        trial(
-            k,
-            {"model.norm": ["pre", "post"][k % 2], "training.lr": 0.1 + k / 30},
-            7 * k % 10 / 10,
-            ["complete", "pruned"][k % 2],
-        )
-        for k in range(24)
-    ]
+    trials = []
+    for number in range(24):
+        norm = "post" if number % 2 else "pre"
+        state = "pruned" if norm == "post" else "complete"
+        params = {"model.norm": norm, "training.lr": 0.1 + number / 30}
+        unrelated_accuracy = 7 * number % 10 / 10
+        trials.append(make_trial(number, params, unrelated_accuracy, state))
     assert importances(space, trials) == pytest.approx({"model.norm": 0.85, "training.lr": 0}, abs=0.03)
     assert importances(space, trials[:9]) == {}
 
 
 def test_the_tree_has_a_shared_window_once():
-    rows = schedule_plots.tree([trial(0, {}, 0.5, keys="abc"), trial(1, {}, 0.6, keys="ade")]).rows
+    rows = schedule_plots.tree([make_trial(0, {}, 0.5, keys="abc"), make_trial(1, {}, 0.6, keys="ade")]).rows
     assert [(row["window"], row["parent"], row["trials"]) for row in rows if row["step"] < 24] == [
         ("a", None, [0, 1]),
         ("b", "a", [0]),
@@ -43,26 +44,25 @@ def test_the_tree_has_a_shared_window_once():
     ]
 
 
-def test_a_leaders_rate_is_the_one_that_was_used():
-    rows = schedule_plots.schedules(
-        [trial(0, {}, 0.5, recipe=tiny({"training.lr_schedule": "single", "training.decay": "linear"}))]
-    ).rows
+def test_the_plotted_learning_rate_is_the_one_that_training_used():
+    recipe = tiny({"training.lr_schedule": "single", "training.decay": "linear"})
+    rows = schedule_plots.schedules([make_trial(0, {}, 0.5, recipe=recipe)]).rows
     assert [row["rate"] for row in rows] == pytest.approx([0.01 * (1 - step / 24) for step in range(24)])
 
 
-def test_a_users_words_stay_words():
-    odd = r"$\nosuch$ <b>[x](y)|"
-    space = load_space(TINY, {"model": {"factory": "a.py:f", "source": "x", "args": {"kind": {"values": [odd, "b"]}}}})
-    plot = plots.score_against_key(
-        "model.args.kind", space.ranges["model.args.kind"], [trial(0, {"model.args.kind": odd}, 0.5)]
-    )
+def test_a_users_text_is_not_read_as_markup():
+    text = r"$\nosuch$ <b>[x](y)|"
+    key = "model.args.kind"
+    space = load_space(TINY, {"model": {"factory": "a.py:f", "source": "x", "args": {"kind": {"values": [text, "b"]}}}})
+    plot = search_plots.score_against_key(key, space.ranges[key], [make_trial(0, {key: text}, 0.5)])
     assert plotting.render(plot.figure).startswith(b"\x89PNG")
-    assert not set(descriptions.run_description(RunView("0", "a", "failed", reason=odd), False)) & set("<>[]|$\\")
+    description = descriptions.run_description(RunView("0", "a", "failed", reason=text), False)
+    assert not set(description) & set("<>[]|$\\")
 
 
 def test_a_description_has_room_for_any_number_of_windows():
-    long = trial(0, {}, 0.5, keys=map(str, range(1000)))
-    text = descriptions.run_description(RunView.of(long, long.first_job), True).replace(
-        "<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32
-    )
-    assert len(text) < 4800 and "| 1000&emsp;|" in text
+    trial = make_trial(0, {}, 0.5, keys=map(str, range(1000)))
+    description = descriptions.run_description(RunView.of(trial, trial.first_job), True)
+    with_links = description.replace("<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32)
+    assert len(with_links) < 4800
+    assert "| 1000&emsp;|" in with_links
