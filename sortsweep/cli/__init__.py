@@ -1,1 +1,1 @@
-"""Thin commands, and how progress and results are shown."""
+"""The command line: it parses arguments, calls `sortsweep.api`, and shows progress and results."""

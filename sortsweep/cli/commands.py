@@ -1,4 +1,8 @@
-"""The commands. Each calls one job and prints its summary; jobs are imported only when called."""
+"""The commands and their `--help`. Each calls the function of the same name in `sortsweep` and prints the result.
+
+The package imports such a function on first use, so `--help` and `check` do not wait for torch, Ray or MLflow.
+A command's docstring is its help, and the list of commands shows the first sentence.
+"""
 
 import sys
 from pathlib import Path
@@ -8,29 +12,52 @@ import typer
 
 import sortsweep
 from sortsweep.cli import messages
-from sortsweep.cli.options import (
-    RUNS,
-    Address,
-    AllowFactory,
-    AnySweep,
-    Device,
-    Json,
-    Model,
-    NoReuse,
-    Output,
-    RetryFailed,
-    Runs,
-    Sets,
-    Sweep,
-    TrackingUri,
-)
 from sortsweep.cli.terminal import Terminal
 from sortsweep.errors import BadInput
 from sortsweep.results import UiResult
-from sortsweep.utils.formatting import format_path
+from sortsweep.utils.folders import DEFAULT_RUNS
+
+_RUNS = Path(DEFAULT_RUNS)
+_SWEEP_HELP = "The sweep's name, or its search space file."
+
+# The arguments and options that several commands share.
+Sweep = Annotated[str, typer.Argument(help=_SWEEP_HELP)]
+Model = Annotated[Path, typer.Argument(help="A model that `train` saved: its file or its folder.")]
+Runs = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds sweeps, models and MLflow's database.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in --set model.width=64. Can be repeated."),
+]
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Use this Ray cluster. Default: $RAY_ADDRESS, or else this machine."),
+]
+TrackingUri = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URI", help="Log to this MLflow server. Default: $MLFLOW_TRACKING_URI, or else the runs folder."
+    ),
+]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="DEVICE", help="Run on auto, cpu, cuda or cuda:N. Default: CUDA if it is available."),
+]
+NoReuse = Annotated[bool, typer.Option("--no-reuse", help="Do not reuse windows that other trainings have stored.")]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run the trainings that failed again.")]
+AllowFactory = Annotated[
+    bool,
+    typer.Option("--allow-factory", help="Run the Python code that is saved in the model. Only do so if you trust it."),
+]
 
 app = typer.Typer(
-    help="Find a training curriculum for networks that learn to sort continuous vectors.",
+    help=(
+        "Find a training curriculum for networks that learn to sort continuous vectors.\n\n"
+        "A curriculum is a list of windows. Each window trains for some steps at one difficulty λ, and a smaller λ is "
+        "harder. A sweep searches for the best curriculum, and each point that it tries is a trial.\n\n"
+        "Start with `sortsweep init`, then run `tune`, `confirm` and `train`. "
+        "`sortsweep COMMAND --help` explains a command."
+    ),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -38,300 +65,529 @@ app = typer.Typer(
 )
 
 
-def _terminal(context: typer.Context, as_json: bool) -> Terminal:
-    terminal = context.obj["terminal"] = Terminal()
-    terminal.as_json = as_json
+def _open_terminal(context: typer.Context, as_json: bool) -> Terminal:
+    """Create the command's terminal, and leave it in the context so that `main` can show an error on it."""
+    terminal = Terminal(as_json=as_json)
+    context.obj["terminal"] = terminal
     return terminal
 
 
-def _version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"sortsweep {sortsweep.__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the options that come before a command's name."""
 
 
 @app.command()
-def init(context: typer.Context, folder: Annotated[Path, typer.Argument()] = Path(), as_json: Json = False) -> None:
-    """Copy the shipped search spaces and recipes into a folder."""
-    terminal = _terminal(context, as_json)
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(help="The folder to copy them into.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Copy the example search spaces and recipes into a folder.
+
+    A recipe describes one training. A search space is a recipe in which some values are ranges. Files that already
+    exist are kept.
+
+    Next, run `sortsweep tune search_spaces/lambda.yaml`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.init(folder)
-    terminal.result(result, messages.init(result, folder))
+    terminal.show_result(result, messages.init(result, folder))
 
 
 @app.command()
 def check(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="A search space or a recipe.")],
+    file: Annotated[Path, typer.Argument(help="The YAML file of a search space or a recipe.")],
     estimate: Annotated[
-        bool, typer.Option("--estimate", help="Time a few steps, and print the expected hours.")
+        bool, typer.Option("--estimate", help="Time a few steps, and estimate the hours and the disk space needed.")
     ] = False,
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
-    """Validate a file, and show what it searches and costs."""
-    terminal = _terminal(context, as_json)
+    """Validate a search space or a recipe, and show its cost.
+
+    For a search space, this lists the searched keys and their ranges. For a recipe, it lists the windows.
+
+    Next, pass a search space to `sortsweep tune`, or a recipe to `sortsweep train`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.check(file, sets, estimate=estimate)
-    terminal.result(result, messages.check(result, file))
+    terminal.show_result(result, messages.check(result, file))
 
 
 @app.command()
 def doctor(context: typer.Context, device: Device = None, address: Address = None, as_json: Json = False) -> None:
-    """Check that this machine is ready, and time a step."""
-    terminal = _terminal(context, as_json)
+    """Check that this machine or a cluster is ready to train.
+
+    This lists the hardware and the library versions, runs a few short checks, and times a training step. The exit
+    status is 1 if a check fails.
+
+    Next, run `sortsweep tune`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.doctor(device=device, address=address, listener=terminal)
-    terminal.result(result, messages.doctor(result))
+    terminal.show_result(result, messages.doctor(result))
     raise typer.Exit(0 if result["ok"] else 1)
 
 
 @app.command()
 def tune(
     context: typer.Context,
-    space: Annotated[Path, typer.Argument(help="A search space.")],
-    trials: Annotated[int | None, typer.Option(min=1, help="Trials in all, those already run included.")] = None,
-    name: Annotated[str | None, typer.Option(help="The sweep's name. Default: the file's.")] = None,
-    timeout: Annotated[str | None, typer.Option(metavar="2h", help="Save and stop after this long.")] = None,
-    from_sweep: Annotated[str | None, typer.Option("--from", metavar="SWEEP", help="Start from its results.")] = None,
+    space: Annotated[Path, typer.Argument(help="The YAML file of a search space.")],
+    trials: Annotated[
+        int | None,
+        typer.Option(min=1, help="The total number of trials, including those already run. Default: sweep.trials."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The sweep's name. Default: sweep.name, or else the file's name.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Save and stop after this long, such as 30m or 2h.")
+    ] = None,
+    from_sweep: Annotated[
+        str | None, typer.Option("--from", metavar="SWEEP", help="Warm-start the search from this earlier sweep.")
+    ] = None,
     address: Address = None,
     tracking_uri: TrackingUri = None,
     retry_failed: RetryFailed = False,
     no_reuse: NoReuse = False,
     sets: Sets = None,
-    runs: Runs = RUNS,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Run, resume or extend a sweep."""
-    terminal = _terminal(context, as_json)
+    """Search for the best curriculum in a search space.
+
+    This runs a sweep, and writes its best trial as a recipe. Run the same command again to resume an interrupted
+    sweep, or with a larger --trials to extend a finished one.
+
+    Next, browse the trials with `sortsweep ui`, and check the winner with `sortsweep confirm`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.tune(
-        space, sets, trials=trials, name=name, timeout=timeout, address=address, tracking_uri=tracking_uri,
-        retry_failed=retry_failed, reuse=not no_reuse, runs=runs, listener=terminal, from_sweep=from_sweep,
-    )  # fmt: skip
-    terminal.result(result, messages.tune(result, runs))
+        space,
+        sets,
+        trials=trials,
+        name=name,
+        timeout=timeout,
+        from_sweep=from_sweep,
+        address=address,
+        tracking_uri=tracking_uri,
+        retry_failed=retry_failed,
+        reuse=not no_reuse,
+        runs=runs,
+        listener=terminal,
+    )
+    terminal.show_result(result, messages.tune(result, runs))
 
 
 @app.command()
 def status(
     context: typer.Context,
-    sweep: AnySweep = None,
-    windows: Annotated[bool, typer.Option("--windows", help="One row for each trial and window.")] = False,
+    sweep: Annotated[str | None, typer.Argument(help=f"{_SWEEP_HELP} Leave it out to list all sweeps.")] = None,
+    windows: Annotated[bool, typer.Option("--windows", help="Show one row for each window of each trial.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV.")] = False,
-    runs: Runs = RUNS,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Show a sweep's leaderboard; without a name, the sweeps."""
+    """Show a sweep's leaderboard, or list all sweeps.
+
+    This also works while the sweep is running.
+
+    Next, see the plots with `sortsweep report`, or get the winner's recipe with `sortsweep best`.
+    """
     from sortsweep.reports.csv_export import to_csv
 
-    terminal = _terminal(context, as_json)
+    terminal = _open_terminal(context, as_json)
     if as_csv and as_json:
-        raise BadInput("--csv and --json cannot both be the output. Keep one")
+        raise BadInput("--csv and --json cannot be used together. Pass only one of them")
     if as_csv:
         terminal.write(to_csv(sortsweep.status(sweep, windows=windows, runs=runs)))
     elif sweep is None:
-        terminal.result(listed := sortsweep.status(windows=windows, runs=runs), messages.sweeps(listed))
+        all_sweeps = sortsweep.status(windows=windows, runs=runs)
+        terminal.show_result(all_sweeps, messages.sweeps(all_sweeps))
     else:
         result = sortsweep.status(sweep, windows=windows, runs=runs)
-        terminal.result(result, messages.windows(result) if windows else messages.status(result))
+        terminal.show_result(result, messages.windows(result) if windows else messages.status(result))
 
 
 @app.command()
 def ui(
     context: typer.Context,
-    sweep: AnySweep = None,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="If it is busy, the next free one is used.")] = 5000,
-    runs: Runs = RUNS,
+    sweep: Annotated[str | None, typer.Argument(help=f"{_SWEEP_HELP} Default: the newest sweep.")] = None,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="The port to serve on. If it is busy, the next free one is used.")
+    ] = 5000,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Serve MLflow's UI, with links to a sweep (by default the newest)."""
-    from sortsweep.api.ui import ui as browse
+    """Browse a sweep in MLflow's UI.
 
-    terminal = _terminal(context, as_json)
+    This serves the UI on this machine until you press Ctrl-C, and prints links to the sweep's trials, curves and
+    heatmaps.
 
-    def ready(result: UiResult) -> None:
-        terminal.result(result, messages.ui(result, port))
-        terminal.as_json = False  # the one document has been printed
+    Next, open one of the links in a browser.
+    """
+    from sortsweep.api.ui import ui as serve_ui
+
+    terminal = _open_terminal(context, as_json)
+
+    def show_links(result: UiResult) -> None:
+        terminal.show_result(result, messages.ui(result, port))
+        # --json promises one document, so the Ctrl-C or error that ends the server must not print a second.
+        terminal.as_json = False
 
     terminal.say("Starting MLflow's UI...")
-    browse(ready, sweep, port=port, runs=runs, listener=terminal)
+    serve_ui(show_links, sweep, port=port, runs=runs, listener=terminal)
 
 
 @app.command()
 def confirm(
     context: typer.Context,
     sweep: Sweep,
-    top: Annotated[int, typer.Option(min=1, help="How many leaders to retrain.")] = 3,
-    seeds: Annotated[int, typer.Option(min=1, help="Fresh seeds for each candidate.")] = 5,
+    top: Annotated[int, typer.Option(min=1, help="How many of the best trials to retrain.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, help="How many fresh seeds to train each candidate with.")] = 5,
     address: Address = None,
     tracking_uri: TrackingUri = None,
     retry_failed: RetryFailed = False,
-    runs: Runs = RUNS,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Retrain the leaders on fresh seeds, beside the control and the paper's schedule."""
-    terminal = _terminal(context, as_json)
+    """Retrain a sweep's best trials on fresh seeds.
+
+    A trial can win a search by luck. This picks the winner again on seeds that the search did not use, and compares
+    it with two baselines: the same training without a curriculum (the control), and the paper's schedule. Run the same
+    command again to resume.
+
+    Next, write the winner's recipe with `sortsweep best`, or see the plots with `sortsweep report`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.confirm(
-        sweep, top=top, seeds=seeds, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed,
-        runs=runs, listener=terminal,
-    )  # fmt: skip
-    terminal.result(result, messages.confirm(result, runs))
+        sweep,
+        top=top,
+        seeds=seeds,
+        address=address,
+        tracking_uri=tracking_uri,
+        retry_failed=retry_failed,
+        runs=runs,
+        listener=terminal,
+    )
+    terminal.show_result(result, messages.confirm(result, runs))
 
 
 @app.command()
 def report(
     context: typer.Context,
     sweep: Sweep,
-    output: Output = None,
-    figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write each plot, and its data.")] = None,
-    figure_format: Annotated[str, typer.Option("--format", metavar="pdf|svg|png", help="Of those plots.")] = "pdf",
-    tracking_uri: TrackingUri = None,
-    runs: Runs = RUNS,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The .html or .pdf file to write. Default: report.html in the sweep's folder.",
+        ),
+    ] = None,
+    figures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write each plot into this folder, with its data as CSV.")
+    ] = None,
+    figure_format: Annotated[
+        str, typer.Option("--format", metavar="pdf|svg|png", help="The file format of the plots in --figures.")
+    ] = "pdf",
+    tracking_uri: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URI",
+            help="The sweep's MLflow server, with its password if it needs one. Default: where the sweep was logged.",
+        ),
+    ] = None,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Write a sweep's report as one HTML page, or as a PDF."""
-    terminal = _terminal(context, as_json)
+    """Write a sweep's report as one HTML page or as a PDF.
+
+    The report shows the best schedule, its score and plots of the search. It is also attached to the sweep in MLflow.
+
+    Next, open the file in a browser.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.report(
-        sweep, terminal.output(output), figures=figures, figure_format=figure_format, tracking_uri=tracking_uri,
-        runs=runs, listener=terminal,
-    )  # fmt: skip
-    terminal.result(result, [f"Wrote {format_path(path)}" for path in [result["report"], *result["figures"]]])
+        sweep,
+        terminal.resolve_output(output),
+        figures=figures,
+        figure_format=figure_format,
+        tracking_uri=tracking_uri,
+        runs=runs,
+        listener=terminal,
+    )
+    terminal.show_result(result, messages.report(result))
 
 
 @app.command()
 def compare(
     context: typer.Context,
-    names: Annotated[list[str], typer.Argument(help="Sweeps, trials as SWEEP:N, or final trainings.")],
-    output: Output = None,
-    runs: Runs = RUNS,
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            help="Two or more names. Each is a sweep (for its best trial), SWEEP:N (for its trial N), "
+            "or a training that `train` ran."
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The .png, .pdf or .svg file for the plot. Default: compare.png in the runs folder.",
+        ),
+    ] = None,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Put sweeps, trials or trainings side by side, with a plot."""
-    terminal = _terminal(context, as_json)
-    result = sortsweep.compare(*names, output=terminal.output(output), runs=runs)
-    terminal.result(result, messages.compare(result))
+    """Compare sweeps, trials or trainings side by side.
+
+    This prints their validation accuracies and the keys in which they differ, and plots accuracy against compute.
+
+    Next, get a trial's recipe with `sortsweep best SWEEP --trial N`.
+    """
+    terminal = _open_terminal(context, as_json)
+    result = sortsweep.compare(*names, output=terminal.resolve_output(output), runs=runs)
+    terminal.show_result(result, messages.compare(result))
 
 
 @app.command()
 def best(
     context: typer.Context,
     sweep: Sweep,
-    output: Output = None,
-    trial: Annotated[int | None, typer.Option(help="Take this trial instead.")] = None,
-    max_flops: Annotated[float | None, typer.Option(help="The best trial within this cost.")] = None,
-    min_accuracy: Annotated[float | None, typer.Option(help="The cheapest trial with this accuracy.")] = None,
-    runs: Runs = RUNS,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The .yaml or .json file to write. Default: print the recipe."
+        ),
+    ] = None,
+    trial: Annotated[int | None, typer.Option(help="Take the trial with this number instead of the best.")] = None,
+    max_flops: Annotated[
+        float | None, typer.Option(help="Take the best trial that trains in at most this many FLOPs.")
+    ] = None,
+    min_accuracy: Annotated[
+        float | None, typer.Option(help="Take the cheapest trial that reaches this validation accuracy.")
+    ] = None,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Print or write the best finished trial as a recipe."""
-    terminal = _terminal(context, as_json)
-    output = terminal.output(output)
-    result = sortsweep.best(sweep, output, trial=trial, max_flops=max_flops, min_accuracy=min_accuracy, runs=runs)
-    terminal.result(result, messages.best(result, runs))
+    """Print or write a sweep's best trial as a recipe.
+
+    After `sortsweep confirm`, the best trial is the one that won on fresh seeds.
+
+    Next, pass the recipe's file to `sortsweep train`.
+    """
+    terminal = _open_terminal(context, as_json)
+    result = sortsweep.best(
+        sweep,
+        terminal.resolve_output(output),
+        trial=trial,
+        max_flops=max_flops,
+        min_accuracy=min_accuracy,
+        runs=runs,
+    )
+    terminal.show_result(result, messages.best(result, runs))
 
 
 @app.command()
 def train(
     context: typer.Context,
-    recipe: Annotated[Path, typer.Argument(help="A recipe: a file without ranges.")],
+    recipe: Annotated[Path, typer.Argument(help="The YAML file of a recipe. It must have no ranges.")],
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this saved model's weights.")] = None,
-    scale: Annotated[float, typer.Option(help="Multiply the iterations by this.")] = 1,
-    scale_lr: Annotated[bool, typer.Option("--scale-lr", help="Also lower the rates to suit --scale.")] = False,
+    scale: Annotated[float, typer.Option(help="Multiply each window's iterations by this factor.")] = 1,
+    scale_lr: Annotated[
+        bool, typer.Option("--scale-lr", help="Adjust the learning rates to --scale: a longer run gets lower ones.")
+    ] = False,
     device: Device = None,
-    threads: Annotated[int | None, typer.Option(help="Default: 1, as in a trial.")] = None,
-    name: Annotated[str | None, typer.Option(help="The training's name. Default: the file's.")] = None,
+    threads: Annotated[int | None, typer.Option(help="The number of CPU threads. Default: 1, as in a trial.")] = None,
+    name: Annotated[str | None, typer.Option(help="The training's name. Default: the file's name.")] = None,
     tracking_uri: TrackingUri = None,
     no_reuse: NoReuse = False,
     sets: Sets = None,
-    runs: Runs = RUNS,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Train a recipe, score it on the test set, and save the model."""
-    terminal = _terminal(context, as_json)
+    """Train a recipe, test the model and save it.
+
+    Windows that a sweep has already trained are reused. Run the same command again to resume.
+
+    Next, use the model with `sortsweep sort`, or score it on another task with `sortsweep evaluate`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.train(
-        recipe, sets, init=init, scale=scale, scale_lr=scale_lr, device=device, threads=threads, name=name,
-        tracking_uri=tracking_uri, reuse=not no_reuse, runs=runs, listener=terminal,
-    )  # fmt: skip
-    terminal.result(result, messages.train(result))
+        recipe,
+        sets,
+        init=init,
+        scale=scale,
+        scale_lr=scale_lr,
+        device=device,
+        threads=threads,
+        name=name,
+        tracking_uri=tracking_uri,
+        reuse=not no_reuse,
+        runs=runs,
+        listener=terminal,
+    )
+    terminal.show_result(result, messages.train(result))
 
 
 @app.command()
 def evaluate(
     context: typer.Context,
     model: Model,
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Score it on these recorded sequences.")] = None,
-    output: Output = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Score the model on the sequences in this .npz file.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The .png, .pdf or .svg file for the heatmaps. Default: a .png beside the model.",
+        ),
+    ] = None,
     device: Device = None,
     allow_factory: AllowFactory = False,
-    sets: Sets = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Override a task or evaluation key, as in --set task.length=20. Can be repeated.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a saved model and draw its maps; --set task.KEY=V changes the task."""
-    terminal = _terminal(context, as_json)
+    """Score a saved model and draw its heatmaps.
+
+    The model is scored on the task that it was trained on, unless you pass --set or --data. The heatmaps' arrays are
+    written beside the picture as a .npz file.
+
+    Next, use the model with `sortsweep sort`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.evaluate(
-        model, sets, data=data, output=terminal.output(output), device=device, allow_factory=allow_factory
+        model,
+        sets,
+        data=data,
+        output=terminal.resolve_output(output),
+        device=device,
+        allow_factory=allow_factory,
     )
-    terminal.result(result, messages.evaluate(result))
+    terminal.show_result(result, messages.evaluate(result))
 
 
 @app.command()
 def sort(
     context: typer.Context,
     model: Model,
-    array: Annotated[Path, typer.Argument(help="A .npy array of shape (b, n, d) or (n, d).")],
+    array: Annotated[
+        Path, typer.Argument(help="A .npy file with an array of shape (batch, length, dim) or (length, dim).")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npy file to write.")],
     device: Device = None,
     allow_factory: AllowFactory = False,
     as_json: Json = False,
 ) -> None:
-    """Write a model's prediction for an array."""
-    terminal = _terminal(context, as_json)
+    """Sort the sequences in a .npy file with a saved model.
+
+    The model sorts along the direction that it was trained on. A model with the `rank` head returns the input vectors
+    themselves, and the other heads return approximations of them.
+
+    Next, read the result with `numpy.load`.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.sort(
-        model, array, terminal.output(output) or output, device=device, allow_factory=allow_factory, listener=terminal
+        model,
+        array,
+        terminal.resolve_output(output),
+        device=device,
+        allow_factory=allow_factory,
+        listener=terminal,
     )
-    terminal.result(result, [f"Wrote {output}: {result['dtype']}, {tuple(result['shape'])}."])
+    terminal.show_result(result, messages.sort(result, output))
 
 
 @app.command()
 def reproduce(
     context: typer.Context,
-    scale: Annotated[str, typer.Option(metavar="cpu|paper", help="Small models, or the paper's own (GPUs).")] = "cpu",
+    scale: Annotated[
+        str,
+        typer.Option(
+            metavar="cpu|paper", help="`cpu` trains small models. `paper` trains the paper's models, and needs GPUs."
+        ),
+    ] = "cpu",
     address: Address = None,
     tracking_uri: TrackingUri = None,
     retry_failed: RetryFailed = False,
     sets: Sets = None,
-    runs: Runs = RUNS,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Run the paper's experiments and an ablation, and draw the figures."""
-    terminal = _terminal(context, as_json)
+    """Run the paper's experiments and draw its figures.
+
+    The paper is "Learning to Sort in Continuous Spaces". This draws its figures 2, 4, 5 and 6, and adds an ablation of
+    the curriculum and the loss. --set changes the recipe that every experiment is based on. Run the same command again
+    to resume.
+
+    Next, open the figures, which are under reproduce/ in the runs folder.
+    """
+    terminal = _open_terminal(context, as_json)
     result = sortsweep.reproduce(
-        scale, sets, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed, runs=runs, listener=terminal
+        scale,
+        sets,
+        address=address,
+        tracking_uri=tracking_uri,
+        retry_failed=retry_failed,
+        runs=runs,
+        listener=terminal,
     )
-    terminal.result(result, messages.reproduce(result))
+    terminal.show_result(result, messages.reproduce(result))
 
 
 @app.command()
 def clean(
     context: typer.Context,
-    sweep: Annotated[str | None, typer.Option(metavar="NAME", help="Delete this sweep instead.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete without asking.")] = False,
-    runs: Runs = RUNS,
+    sweep: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Delete this whole sweep, with its trials and MLflow runs.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before deleting the sweep.")] = False,
+    runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Free stored weights, except those of best and unfinished trials."""
-    terminal = _terminal(context, as_json)
+    """Free disk space, or delete a sweep.
+
+    Without --sweep, this deletes stored weights, except those of each sweep's best trials and of unfinished trainings.
+    Scores, heatmaps and saved models are kept.
+
+    Next, `sortsweep status` lists the sweeps that remain.
+    """
+    terminal = _open_terminal(context, as_json)
     if sweep is not None and not yes:
-        found = sortsweep.status(sweep, runs=runs)  # with --yes, a damaged sweep can be deleted too
-        terminal.say(
-            f"Delete the sweep {found['name']}, its {len(found['trials'])} trials and their MLflow runs? [y/N]"
-        )
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise BadInput("nothing was deleted. Answer y, or pass --yes")
+        _ask_before_deleting(sweep, runs, terminal)
     result = sortsweep.clean(sweep, runs=runs)
-    terminal.result(result, messages.clean(result))
+    terminal.show_result(result, messages.clean(result))
+
+
+def _ask_before_deleting(sweep: str, runs: Path, terminal: Terminal) -> None:
+    """Raise an error unless the user agrees. Asking reads the sweep, so only --yes can delete a damaged one."""
+    terminal.say(messages.deletion_question(sortsweep.status(sweep, runs=runs)))
+    answer = sys.stdin.readline().strip().lower()
+    if answer not in ("y", "yes"):
+        raise BadInput("nothing was deleted. To delete the sweep, answer y or pass --yes")

@@ -1,4 +1,4 @@
-"""The entry point: every way that a command can end, as a message and an exit status."""
+"""The entry point. It turns every way that a command can end into a message and an exit status."""
 
 import logging
 import os
@@ -8,48 +8,66 @@ import traceback
 from typing import Any
 
 from sortsweep.cli.commands import app
-from sortsweep.cli.terminal import Terminal
+from sortsweep.cli.terminal import INTERRUPTED_STATUS, Terminal
 from sortsweep.errors import SortsweepError, describe, is_full_disk, without_password
 from sortsweep.utils.process import stop_signals
 
 
-def _explain(error: BaseException, terminal: Terminal) -> int:
+def main() -> None:
+    # The command stores its "terminal" here, and the signal handler stores the "interrupt" that it raised.
+    state: dict[str, Any] = {}
+
+    def report(error: BaseException) -> int:
+        # A library that is interrupted, for example during its import, may raise an error of its own instead.
+        cause = state.get("interrupt", error)
+        terminal = state.get("terminal") or Terminal()
+        return _report_error(cause, terminal)
+
+    def raise_interrupt(*_: object) -> None:
+        raise state.setdefault("interrupt", KeyboardInterrupt())
+
+    def exit_on_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+        """Python ignores an interrupt that is raised inside `__del__`, and a lock may then stay held.
+
+        Exiting at once is safe, because every command survives being killed.
+        """
+        if isinstance(unraisable.exc_value, KeyboardInterrupt):
+            os._exit(report(unraisable.exc_value))
+        sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = exit_on_lost_interrupt
+    # SIGINT needs a handler too: a shell script's `&` starts a process with SIGINT ignored.
+    for signal_number in stop_signals():
+        signal.signal(signal_number, raise_interrupt)
+
+    try:
+        app(obj=state, prog_name="sortsweep")
+    except SystemExit as system_exit:
+        # Typer turns a KeyboardInterrupt into this exit status, without a message.
+        if system_exit.code != INTERRUPTED_STATUS:
+            raise
+        sys.exit(report(KeyboardInterrupt()))
+    except (Exception, KeyboardInterrupt) as error:
+        sys.exit(report(error))
+
+
+def _report_error(error: BaseException, terminal: Terminal) -> int:
+    """Tell the user what went wrong, and return the exit status."""
     if isinstance(error, KeyboardInterrupt):
-        return terminal.fail("Interrupted." + (" The same command goes on from here." if terminal.log else ""), 130)
+        message = "Interrupted."
+        if terminal.log_file:  # Only a command that has begun to train has a log, and something to resume.
+            message += " Run the same command again to resume."
+        return terminal.fail(message, INTERRUPTED_STATUS)
     if isinstance(error, SortsweepError):
         return terminal.fail(describe(error), error.exit_status)
     if isinstance(error, BrokenPipeError):
         return 1
     if is_full_disk(error) or isinstance(error, OSError):
         return terminal.fail(describe(error), 1)
+
+    # Any other error is unexpected, so its traceback is worth keeping.
     logging.getLogger("sortsweep").error(without_password("".join(traceback.format_exception(error))))
-    return terminal.fail(describe(error) + (f"\nThe traceback is in {terminal.log}" if terminal.log else ""), 1)
-
-
-def main() -> None:
-    state: dict[str, Any] = {}
-
-    def explain(error: BaseException) -> int:
-        # A library that is cut off, say while it is imported, may raise an error of its own instead.
-        return _explain(state.get("interrupt", error), state.get("terminal") or Terminal())
-
-    def interrupt(*_: object) -> None:
-        raise state.setdefault("interrupt", KeyboardInterrupt())
-
-    def unraisable(report: "sys.UnraisableHookArgs") -> None:
-        """Python drops an interrupt that lands in a finaliser, and a lock may stay held. Ending is always safe."""
-        if isinstance(report.exc_value, KeyboardInterrupt):
-            os._exit(explain(report.exc_value))
-        sys.__unraisablehook__(report)
-
-    sys.unraisablehook = unraisable
-    for number in stop_signals():  # a script's `&` starts us with SIGINT ignored
-        signal.signal(number, interrupt)
-    try:
-        app(obj=state, prog_name="sortsweep")
-    except SystemExit as ending:
-        if ending.code != 130:  # typer's word for Ctrl-C
-            raise
-        sys.exit(explain(KeyboardInterrupt()))
-    except (Exception, KeyboardInterrupt) as error:
-        sys.exit(explain(error))
+    message = describe(error)
+    if terminal.log_file:
+        message += f"\nThe traceback is in {terminal.log_file}"
+    return terminal.fail(message, 1)

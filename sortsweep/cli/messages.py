@@ -1,13 +1,18 @@
-"""What each command prints when it is done: the result, then what to do next."""
+"""What each command prints when it is done: the result, then what to run next.
 
-from collections.abc import Mapping
+Each public function is named after its command, and turns that command's result into lines of text and tables.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rich.table import Table
+
 from sortsweep import results
-from sortsweep.cli.tables import UNFINISHED, leaderboard, table
+from sortsweep.cli.tables import UNFINISHED_MARK, leaderboard, table
 from sortsweep.runner.preflight import describe_cost
-from sortsweep.utils.folders import DEFAULT_RUNS
+from sortsweep.utils.folders import DEFAULT_RUNS, StrPath
 from sortsweep.utils.formatting import (
     format_command,
     format_duration,
@@ -18,270 +23,380 @@ from sortsweep.utils.formatting import (
     summary_lines,
 )
 
+Lines = list[str | Table]
 
-def _next(runs: Path | None, *commands: list[str]) -> list[str]:
-    return ["", "Next:", *(f"  {format_command(*command, runs=runs or DEFAULT_RUNS)}" for command in commands)]
-
-
-def _scores(metrics: Mapping[str, Any]) -> str:
-    limit = "".join(f", {name} {metrics[name]:.4g}" for name in results.own_metrics(metrics))
-    limit += f", precision limit {format_precision_limit(metrics)}" if metrics.get("precision_limit") else ""
-    saturated = " (saturated)" if metrics.get("precision_saturated") else ""
-    return f"accuracy {metrics['accuracy']:.4f}, error {metrics['error']:.4f}{limit}{saturated}"
-
-
-def _best_of(sweep: results.BriefStatus) -> str | None:
-    if fresh := sweep["best_fresh"]:
-        return f"{fresh['metrics']['accuracy']:.4f} (trial {sweep['best']}, confirmed)"
-    return sweep["best_metrics"] and f"{sweep['best_metrics']['accuracy']:.4f} (trial {sweep['best']})"
+_TRIALS_SHOWN_BY_TUNE = 10
+_GIB = 2**30
+_LINK_TITLES = {
+    "trials": "The complete trials, best first",
+    "charts": "The trials' curves, window by window",
+    "unfinished": "The pruned, failed and running trials",
+    "answer": "The winner, and how to train it",
+    "heatmaps": "The best trial's heatmaps",
+    "slider": "The heatmaps on a slider (type `heatmap` into the search box)",
+}
 
 
-def _believed(trial: results.TrialSummary | results.BestResult) -> str:
-    metrics, seeds = results.believed(trial)
-    if trial["unfinished"]:
-        return "it is unfinished, and has no final score"
-    return f"{_scores(metrics)}, on {seeds} seed{'s' * (seeds.split()[0] != '1')}"
+def init(result: results.InitResult, folder: Path) -> Lines:
+    lines: Lines = []
+    for path in result["copied"]:
+        lines.append(f"Wrote {path}")
+    for path in result["kept"]:
+        lines.append(f"Kept  {path} (it already exists)")
+    return lines + _next_steps([["tune", str(folder / "search_spaces/lambda.yaml")]])
 
 
-def sweeps(result: results.Sweeps) -> list[Any]:
-    rows = [
-        [
-            sweep["name"],
-            f"{sum(sweep['counts'].values()) - sweep['counts']['running']}/{sweep['target_trials']}",
-            "running" if sweep["running"] else "",
-            _best_of(sweep),
-        ]
-        for sweep in result["sweeps"]
-    ]
-    listed = [table(["sweep", "trials", "", "best accuracy"], rows)] if rows else []
-    return [*listed, *_unreadable(result["unreadable"])] or ["No sweeps yet. Run `sortsweep tune`."]
+def check(result: results.CheckResult, file: Path) -> Lines:
+    lines: Lines = []
+    for warning in result["warnings"]:
+        lines.append(f"warning: {warning}")
 
-
-def status(result: results.Status, most: int | None = None) -> list[Any]:
-    counts = ", ".join(f"{count} {state}" for state, count in result["counts"].items() if count) or "no trials yet"
-    shown = results.in_ranking_order(result)[:most]
-    parts = [
-        leaderboard(shown, interrupted=not result["running"]),
-        *[f"{UNFINISHED} Unfinished: its score after the windows that it ran."] * any(t["unfinished"] for t in shown),
-        "",
-        f"Sweep {result['name']}: {counts if result['running'] else counts.replace('running', 'paused')}.",
-    ]
-    spent = result["compute"]
-    if total := spent["flops_trained"] + spent["flops_reused"] + spent["flops_pruned"]:
-        parts.append(
-            f"Trained {spent['windows_trained']} windows ({spent['flops_trained']:.2g} FLOPs) and reused "
-            f"{spent['windows_reused']}. Sharing saved {spent['flops_reused'] / total:.0%} of the compute"
-            + (f", pruning {spent['flops_pruned'] / total:.0%}." if spent["flops_pruned"] else ".")
-        )
-    if len(result["objectives"]) > 1:
-        parts.append(
-            f"Pareto front: trials {format_value(result['front'])}. `best --max-flops` and `--min-accuracy` pick from it."
-        )
-    return [*parts, "", *summary_lines(result["summary"])]
-
-
-def windows(result: results.Status) -> list[Any]:
-    rows = [
-        [
-            w["trial"],
-            w["seed"],
-            w["window"],
-            w["lambda"],
-            w["steps"],
-            w["lr"],
-            w["window_accuracy"],
-            w["metrics"]["accuracy"],
-        ]
-        for w in result["windows"]
-    ]
-    return [
-        table(["trial", "seed", "window", "λ", "ends at step", "peak rate", "accuracy on it", "on the target"], rows)
-    ]
-
-
-def tune(result: results.Status, runs: Path) -> list[Any]:
-    name, best_file = result["name"], format_path(f"{result['folder']}/best.yaml")
-    if result["best"] is None:
-        return [*status(result, most=10), *_next(runs, ["ui"])]
-    longer = ["--scale", str(result["final_scale"]), "--scale-lr"] if result["final_scale"] > 1 else []
-    commands = [["ui"], ["confirm", name], ["report", name], ["train", best_file, *longer]]
-    return [*status(result, most=10), *_next(runs, *commands)]
-
-
-def best(result: results.BestResult, runs: Path) -> list[Any]:
-    if (file := result["file"]) is None:
-        return [result["yaml"].rstrip()]
-    line = (
-        f"Wrote trial {result['trial']}{', the confirmed winner,' if result['confirmed'] else ''} to {result['file']}"
-    )
-    return [f"{line}: {_believed(result)}.", *(_next(runs, ["train", file]) if Path(file).is_file() else [])]
-
-
-def _scored(result: results.Scored) -> list[str]:
-    return [f"Validation: {_scores(result['metrics'])}", f"Test:       {_scores(result['test'])}"]
-
-
-def _unreadable(sweeps: dict[str, str]) -> list[str]:
-    return [f"warning: {name} is left out: {cause}" for name, cause in sweeps.items()]
-
-
-def evaluate(result: results.EvaluateResult) -> list[Any]:
-    paths = filter(None, [result["heatmap"], result["maps"]])
-    return [*_scored(result), f"Maps:       {', '.join(map(format_path, paths))}"]
-
-
-def train(result: results.TrainResult) -> list[Any]:
-    model = format_path(result["model"])
-    logged = [f"In MLflow:  {result['mlflow_model_uri']}"] if result["mlflow_model_uri"] else []
-    uses = [["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"]]
-    commands = _next(None, *(use + ["--allow-factory"] * (use[0] in result["needs_allow_factory"]) for use in uses))
-    return [*_scored(result), f"Model:      {model}", *logged, *commands]
-
-
-def check(result: results.CheckResult, file: Path) -> list[Any]:
-    parts: list[Any] = [f"warning: {warning}" for warning in result["warnings"]]
+    cost = describe_cost(result["cost"])
     if result["searched"]:
-        sweep, points = (
-            result["config"]["sweep"],
-            f"{result['points']:,}" if result["points"] else "unlimited",
+        sweep = result["config"]["sweep"]
+        points = f"{result['points']:,}" if result["points"] else "infinitely many"
+        lines.append(f"{file} is a valid search space with {points} points.")
+        lines.append(table(["searched key", "range"], result["ranges"].items()))
+        lines.append(
+            f"The {sweep['sampler']} sampler will optimise {format_value(sweep['objective'])} "
+            f"over {_count(result['cost']['trials'], 'trial')}, which will take about {cost}."
         )
-        parts += [
-            f"{file} is a valid search space with {points} points.",
-            table(["searched", "range"], result["ranges"].items()),
-            f"{result['cost']['trials']} trials by {sweep['sampler']} for {format_value(sweep['objective'])}: "
-            f"about {describe_cost(result['cost'])}.",
-        ]
     else:
-        rows = [[number, *window.values()] for number, window in enumerate(result["windows"] or [], 1)]
-        parts += [
-            f"{file} is a valid recipe: {describe_cost(result['cost'])}.",
-            table(["window", "λ", "iterations", "peak rate"], rows),
-        ]
-    if estimate := result.get("estimate"):
-        parts.append(
-            f"On this machine ({estimate['device']}, {estimate['parallel']} at a time): "
-            f"{estimate['flops']:.2g} FLOPs in about {estimate['hours']:.3g} hours "
-            f"({format_duration(estimate['hours'] * 3600)}), before sharing, pruning and compiling. "
-            f"It stores about {estimate['disk_bytes'] / 1e6:,.0f} MB."
+        rows = []
+        for number, window in enumerate(result["windows"] or [], start=1):
+            rows.append([number, window["lambda"], window["iterations"], window["lr"]])
+        lines.append(f"{file} is a valid recipe. Training it takes {cost}.")
+        lines.append(table(["window", "λ", "iterations", "peak lr"], rows))
+
+    estimate = result.get("estimate")
+    if estimate:
+        lines.append(
+            f"On this machine ({estimate['device']}, {estimate['parallel']} at a time), "
+            f"{estimate['flops']:.2g} FLOPs take about {estimate['hours']:.3g} hours "
+            f"({format_duration(estimate['hours'] * 3600)}). This ignores shared windows, pruning and compile time. "
+            f"The results need about {estimate['disk_bytes'] / 1e6:,.0f} MB of disk space."
         )
-    return parts
-
-
-def doctor(result: results.DoctorResult) -> list[Any]:
-    from sortsweep.training.checkup import show_check, show_time
-
-    lines = [", ".join(f"{name} {version}" for name, version in result["versions"].items())]
-    for machine in result["machines"]:
-        gpus = ", ".join(f"{gpu['name']} ({gpu['memory'] / 2**30:.0f} GiB)" for gpu in machine["gpus"]) or "no GPU"
-        lines.append(f"{machine['host']}: {machine['cores']} cores, {machine['memory'] / 2**30:.0f} GiB, {gpus}")
-    for found in result["placements"]:
-        where = f"{found['gpus']:g} GPU each" if found["gpus"] else "on the CPU"
-        lines.append(f"Trials of the {found['model']} model: room for {found['slots']}, {where}")
-    verdict = f"Ready to train on {result['device']}." if result["ok"] else "Not ready."
-    return [*lines, "", *map(show_check, result["checks"]), "", *map(show_time, result["steps"]), verdict]
-
-
-def confirm(result: results.Confirmation, runs: Path) -> list[Any]:
-    rows = [
-        [
-            c["name"],
-            f"{c['validation']:.4f}",
-            f"{c['mean']:.4f}",
-            format_interval(c["interval"]),
-            " ".join(f"{a:.4f}" for a in c["accuracies"]),
-        ]
-        for c in result["candidates"]
-    ]
-    return [
-        table(["candidate", "validation", "test mean", "95% interval", "test, by seed"], rows),
-        "",
-        *result["verdicts"],
-        *_next(runs, ["best", result["sweep"], "-o", "best.yaml"], ["report", result["sweep"]]),
-    ]
-
-
-def compare(result: results.CompareResult) -> list[Any]:
-    entries = result["entries"]
-    rows = [
-        ["accuracy", *(f"{entry['mean']:.4f}" for entry in entries)],
-        ["95% interval", *(format_interval(entry["interval"]) for entry in entries)],
-        ["seeds", *(f"{entry['seeds']}{' fresh' * entry['fresh']}" for entry in entries)],
-        ["FLOPs", *(f"{entry['flops']:.2g}" for entry in entries)],
-        *([key, *(entry["values"][key] for entry in entries)] for key in entries[0]["values"]),
-    ]
-    verdict = f"Not ranked: they are scored on different tasks ({', '.join(result['task_keys'])})."
-    if result["ranking"]:
-        verdict = f"By validation accuracy: {', '.join(result['ranking'])}."
-    return [
-        table(["", *(entry["name"] for entry in entries)], rows),
-        "",
-        verdict,
-        f"Wrote {format_path(result['plot'])}",
-    ]
-
-
-def reproduce(result: results.ReproduceResult) -> list[Any]:
-    by_lambda = [
-        [r["body"], r["lambda"], f"{r['alone']:.3f}", f"{r['after_curriculum']:.3f}", r["published"]]
-        for r in result["by_lambda"]
-    ]
-    ablation = [[r["name"], f"{r['mean']:.4f}", format_interval(r["interval"])] for r in result["ablation"]]
-    schedules = [
-        [f"{r['steps']:,}", r["schedule"], r["lr"], f"{r['mean']:.4f}", format_interval(r["interval"])]
-        for r in result["schedules"]
-    ]
-    return [
-        table(
-            ["model", "λ", "no curriculum", "after the curriculum", "published, no curriculum (interpolated)"],
-            by_lambda,
-        ),
-        "",
-        f"The reference run (the target alone, RMSE): test accuracy {result['reference']['test']['accuracy']:.3f}.",
-        "",
-        table(["ablation", "test accuracy", "95% interval"], ablation),
-        "",
-        *([table(["steps", "schedule", "rate", "test accuracy", "95% interval"], schedules), ""] if schedules else []),
-        *result["verdicts"],
-        "",
-        *(f"Wrote {format_path(path)}" for path in result["figures"].values()),
-    ]
-
-
-def clean(result: results.CleanResult) -> list[Any]:
-    freed = f"Freed {result['bytes_freed'] / 1e6:.1f} MB"
-    if result["deleted_sweep"]:
-        return [
-            f"Deleted the sweep {result['deleted_sweep']} "
-            f"and {result['windows_freed']} windows that were its alone. {freed}.",
-            *_unreadable(result["unreadable"]),
-        ]
-    return [
-        f"{freed}: the weights of {result['windows_freed']} windows. "
-        f"Kept {result['windows_kept']} for best and unfinished trials.",
-        *_unreadable(result["unreadable"]),
-    ]
-
-
-def ui(result: results.UiResult, wanted_port: int) -> list[Any]:
-    titles = {
-        "trials": "Trials, best first",
-        "charts": "Their curves, window by window",
-        "unfinished": "Pruned, failed and running trials",
-        "answer": "The winner, and how to train it",
-        "heatmaps": "The best trial's heatmaps",
-        "slider": "The same on a slider: search for `heatmap`",
-    }
-    lines = [f"Port {wanted_port} is busy."] if result.get("port", wanted_port) != wanted_port else []
-    lines.append(f"MLflow: {result['url']}" + ("  (Ctrl-C stops it)" if result["serving"] else ""))
-    if result["sweep"]:
-        lines += [
-            "",
-            f"Sweep {result['sweep']}",
-            *(f"{titles[name]}:\n  {link}" for name, link in result["links"].items()),
-        ]
     return lines
 
 
-def init(result: results.InitResult, folder: Path) -> list[Any]:
-    lines = [f"Wrote {path}" for path in result["copied"]] + [f"Kept  {path}" for path in result["kept"]]
-    return [*lines, *_next(None, ["tune", str(folder / "search_spaces/lambda.yaml")])]
+def doctor(result: results.DoctorResult) -> Lines:
+    from sortsweep.training.checkup import show_check, show_time  # This imports torch, which `check` must not.
+
+    lines: Lines = [", ".join(f"{name} {version}" for name, version in result["versions"].items())]
+    for machine in result["machines"]:
+        gpus = ", ".join(f"{gpu['name']} ({gpu['memory'] / _GIB:.0f} GiB)" for gpu in machine["gpus"])
+        memory = f"{machine['memory'] / _GIB:.0f} GiB of memory"
+        lines.append(f"{machine['host']}: {_count(machine['cores'], 'core')}, {memory}, {gpus or 'no GPU'}")
+    for placement in result["placements"]:
+        where = f"with {placement['gpus']:g} GPU each" if placement["gpus"] else "on the CPU"
+        lines.append(f"Trials of the {placement['model']} model run {placement['slots']} at a time, {where}.")
+
+    lines.append("")
+    for checked in result["checks"]:
+        lines.append(show_check(checked))
+    lines.append("")
+    for step_time in result["steps"]:
+        lines.append(show_time(step_time))
+
+    if result["ok"]:
+        lines.append(f"Ready to train on {result['device']}.")
+    else:
+        lines.append("Not ready to train. Fix the problems above, then run `sortsweep doctor` again.")
+    return lines
+
+
+def tune(result: results.Status, runs: Path) -> Lines:
+    commands = [["ui"]]
+    if result["best"] is not None:
+        train_command = ["train", format_path(f"{result['folder']}/best.yaml")]
+        if result["final_scale"] > 1:
+            train_command += ["--scale", str(result["final_scale"]), "--scale-lr"]
+        commands.append(["confirm", result["name"]])
+        commands.append(["report", result["name"]])
+        commands.append(train_command)
+    return status(result, max_trials=_TRIALS_SHOWN_BY_TUNE) + _next_steps(commands, runs)
+
+
+def status(result: results.Status, max_trials: int | None = None) -> Lines:
+    trials = results.in_ranking_order(result)[:max_trials]
+    lines: Lines = [leaderboard(trials, interrupted=not result["running"])]
+    if any(trial["unfinished"] for trial in trials):
+        lines.append(f"{UNFINISHED_MARK} This trial is unfinished. Its score is from the last window that it finished.")
+
+    lines.append("")
+    lines.append(f"Sweep {result['name']}: {_trial_counts(result)}.")
+    compute = result["compute"]
+    planned_flops = compute["flops_trained"] + compute["flops_reused"] + compute["flops_pruned"]
+    if planned_flops:
+        savings = f"Sharing windows saved {compute['flops_reused'] / planned_flops:.0%} of the compute"
+        if compute["flops_pruned"]:
+            savings += f", and pruning saved {compute['flops_pruned'] / planned_flops:.0%}"
+        lines.append(
+            f"It trained {_count(compute['windows_trained'], 'window')} ({compute['flops_trained']:.2g} FLOPs) "
+            f"and reused {compute['windows_reused']}. {savings}."
+        )
+    if len(result["objectives"]) > 1:
+        lines.append(
+            f"The Pareto front is trials {format_value(result['front'])}. "
+            "To pick one, run `sortsweep best` with --max-flops or --min-accuracy."
+        )
+
+    lines.append("")
+    lines.extend(summary_lines(result["summary"]))
+    return lines
+
+
+def _trial_counts(result: results.Status) -> str:
+    """The number of trials in each state, as in `3 complete, 1 pruned`."""
+    parts = []
+    for state, count in result["counts"].items():
+        if state == "running" and not result["running"]:
+            state = "paused"
+        if count:
+            parts.append(f"{count} {state}")
+    return ", ".join(parts) or "no trials yet"
+
+
+def windows(result: results.Status) -> Lines:
+    """The output of `status --windows`."""
+    headers = ["trial", "seed", "window", "λ", "last step", "peak lr", "window accuracy", "target accuracy"]
+    rows = [
+        [
+            window["trial"],
+            window["seed"],
+            window["window"],
+            window["lambda"],
+            window["steps"],
+            window["lr"],
+            window["window_accuracy"],
+            window["metrics"]["accuracy"],
+        ]
+        for window in result["windows"]
+    ]
+    return [table(headers, rows)]
+
+
+def sweeps(result: results.Sweeps) -> Lines:
+    """The output of `status` without a sweep's name."""
+    rows = []
+    for sweep in result["sweeps"]:
+        ended = sum(sweep["counts"].values()) - sweep["counts"]["running"]
+        state = "running" if sweep["running"] else ""
+        rows.append([sweep["name"], f"{ended}/{sweep['target_trials']}", state, _best_accuracy(sweep)])
+
+    lines: Lines = []
+    if rows:
+        lines.append(table(["sweep", "trials", "", "best accuracy"], rows))
+    lines.extend(_unreadable_warnings(result["unreadable"]))
+    if not lines:
+        lines.append("There are no sweeps yet. Start one with `sortsweep tune`.")
+    return lines
+
+
+def _best_accuracy(sweep: results.BriefStatus) -> str:
+    if sweep["best_fresh"]:
+        return f"{sweep['best_fresh']['metrics']['accuracy']:.4f} (trial {sweep['best']}, confirmed)"
+    if sweep["best_metrics"]:
+        return f"{sweep['best_metrics']['accuracy']:.4f} (trial {sweep['best']})"
+    return ""
+
+
+def ui(result: results.UiResult, requested_port: int) -> Lines:
+    lines: Lines = []
+    port = result.get("port", requested_port)
+    if port != requested_port:
+        lines.append(f"Port {requested_port} is busy, so the UI uses port {port}.")
+    if result["serving"]:
+        lines.append(f"MLflow's UI is at {result['url']} (press Ctrl-C to stop it)")
+    else:
+        lines.append(f"MLflow's UI is at {result['url']}")
+    if result["sweep"]:
+        lines.append("")
+        lines.append(f"Sweep {result['sweep']}")
+        for name, link in result["links"].items():
+            lines.append(f"{_LINK_TITLES[name]}:\n  {link}")
+    return lines
+
+
+def confirm(result: results.Confirmation, runs: Path) -> Lines:
+    headers = ["candidate", "validation\naccuracy", "test\naccuracy", "95% interval", "test accuracy\nof each seed"]
+    rows = [
+        [
+            candidate["name"],
+            f"{candidate['validation']:.4f}",
+            f"{candidate['mean']:.4f}",
+            format_interval(candidate["interval"]),
+            " ".join(f"{accuracy:.4f}" for accuracy in candidate["accuracies"]),
+        ]
+        for candidate in result["candidates"]
+    ]
+    lines: Lines = [table(headers, rows), ""]
+    lines.extend(result["verdicts"])
+    commands = [["best", result["sweep"], "-o", "best.yaml"], ["report", result["sweep"]]]
+    return lines + _next_steps(commands, runs)
+
+
+def report(result: results.ReportResult) -> Lines:
+    lines: Lines = [f"Wrote {format_path(result['report'])}"]
+    for path in result["figures"]:
+        lines.append(f"Wrote {format_path(path)}")
+    return lines
+
+
+def compare(result: results.CompareResult) -> Lines:
+    entries = result["entries"]
+    seeds = [f"{entry['seeds']} fresh" if entry["fresh"] else str(entry["seeds"]) for entry in entries]
+    rows = [
+        ["validation accuracy", *(f"{entry['mean']:.4f}" for entry in entries)],
+        ["95% interval", *(format_interval(entry["interval"]) for entry in entries)],
+        ["seeds", *seeds],
+        ["FLOPs", *(f"{entry['flops']:.2g}" for entry in entries)],
+    ]
+    for key in entries[0]["values"]:
+        rows.append([key, *(entry["values"][key] for entry in entries)])
+
+    lines: Lines = [table(["", *(entry["name"] for entry in entries)], rows), ""]
+    if result["ranking"]:
+        lines.append(f"Ranked by validation accuracy, best first: {', '.join(result['ranking'])}.")
+    else:
+        task_keys = ", ".join(result["task_keys"])
+        lines.append(f"The trainings are not ranked, because they are scored on different tasks ({task_keys}).")
+    lines.append(f"Wrote {format_path(result['plot'])}")
+    return lines
+
+
+def best(result: results.BestResult, runs: Path) -> Lines:
+    file = result["file"]
+    if file is None:
+        return [result["yaml"].rstrip()]
+
+    trial = f"trial {result['trial']}"
+    if result["confirmed"]:
+        trial += ", the confirmed winner,"
+    lines: Lines = [f"Wrote the recipe of {trial} to {file}"]
+    if result["unfinished"]:
+        lines.append("This trial is unfinished, so it has no final score.")
+    else:
+        metrics, seeds = results.believed(result)
+        noun = "seed" if seeds in ("1", "1 fresh") else "seeds"
+        lines.append(f"On {seeds} {noun}, it has validation {_format_scores(metrics)}.")
+    if Path(file).is_file():  # `train` could not read the recipe back from a pipe.
+        lines.extend(_next_steps([["train", file]], runs))
+    return lines
+
+
+def train(result: results.TrainResult) -> Lines:
+    model = format_path(result["model"])
+    lines = _score_lines(result)
+    lines.append(f"Model:      {model}")
+    if result["mlflow_model_uri"]:
+        lines.append(f"In MLflow:  {result['mlflow_model_uri']}")
+
+    commands = [["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"]]
+    for command in commands:
+        if command[0] in result["needs_allow_factory"]:
+            command.append("--allow-factory")
+    return lines + _next_steps(commands)
+
+
+def evaluate(result: results.EvaluateResult) -> Lines:
+    lines = _score_lines(result)
+    if result["heatmap"]:
+        lines.append(f"Heatmaps:   {format_path(result['heatmap'])}")
+    if result["maps"]:
+        lines.append(f"Arrays:     {format_path(result['maps'])}")
+    return lines
+
+
+def sort(result: results.SortResult, output: Path) -> Lines:
+    return [f"Wrote a {result['dtype']} array of shape {tuple(result['shape'])} to {output}"]
+
+
+def reproduce(result: results.ReproduceResult) -> Lines:
+    lambda_headers = ["model", "λ", "no curriculum", "after the curriculum", "published"]
+    lambda_rows = [
+        [row["body"], row["lambda"], f"{row['alone']:.3f}", f"{row['after_curriculum']:.3f}", row["published"]]
+        for row in result["by_lambda"]
+    ]
+    lines: Lines = [
+        "Test accuracy on each window. The published values are without a curriculum, and interpolated.",
+        table(lambda_headers, lambda_rows),
+        "",
+    ]
+
+    reference_accuracy = result["reference"]["test"]["accuracy"]
+    lines.append(f"The reference run (no curriculum, RMSE loss) has a test accuracy of {reference_accuracy:.3f}.")
+    lines.append("")
+
+    ablation_rows = [
+        [row["name"], f"{row['mean']:.4f}", format_interval(row["interval"])] for row in result["ablation"]
+    ]
+    lines.append(table(["ablation", "test accuracy", "95% interval"], ablation_rows))
+    lines.append("")
+
+    if result["schedules"]:
+        schedule_rows = [
+            [f"{row['steps']:,}", row["schedule"], row["lr"], f"{row['mean']:.4f}", format_interval(row["interval"])]
+            for row in result["schedules"]
+        ]
+        lines.append(table(["steps", "schedule", "learning rate", "test accuracy", "95% interval"], schedule_rows))
+        lines.append("")
+
+    lines.extend(result["verdicts"])
+    lines.append("")
+    for path in result["figures"].values():
+        lines.append(f"Wrote {format_path(path)}")
+    return lines
+
+
+def clean(result: results.CleanResult) -> Lines:
+    freed = f"{result['bytes_freed'] / 1e6:.1f} MB"
+    deleted_windows = _count(result["windows_freed"], "window")
+    lines: Lines = []
+    if result["deleted_sweep"]:
+        lines.append(
+            f"Deleted the sweep {result['deleted_sweep']} and {deleted_windows} that nothing else uses. "
+            f"This freed {freed}."
+        )
+    else:
+        lines.append(f"Deleted the weights of {deleted_windows}. This freed {freed}.")
+        lines.append(f"Kept the weights of {_count(result['windows_kept'], 'window')} for best and unfinished trials.")
+    return lines + _unreadable_warnings(result["unreadable"])
+
+
+def deletion_question(sweep: results.Status) -> str:
+    """What `clean --sweep` asks before it deletes anything."""
+    trials = _count(len(sweep["trials"]), "trial")
+    return f"Delete the sweep {sweep['name']}, with its {trials} and its MLflow runs? [y/N]"
+
+
+def _next_steps(commands: Sequence[Sequence[str]], runs: StrPath = DEFAULT_RUNS) -> Lines:
+    """Commands that the user can paste. Each gets `--runs` unless `runs` is the default."""
+    lines: Lines = ["", "Next:"]
+    for command in commands:
+        lines.append(f"  {format_command(*command, runs=runs)}")
+    return lines
+
+
+def _score_lines(result: results.Scored) -> Lines:
+    return [f"Validation: {_format_scores(result['metrics'])}", f"Test:       {_format_scores(result['test'])}"]
+
+
+def _format_scores(metrics: Mapping[str, Any]) -> str:
+    parts = [f"accuracy {metrics['accuracy']:.4f}", f"error {metrics['error']:.4f}"]
+    for name in results.own_metrics(metrics):
+        parts.append(f"{name} {metrics[name]:.4g}")
+    if metrics.get("precision_limit"):
+        parts.append(f"precision limit {format_precision_limit(metrics)}")
+    text = ", ".join(parts)
+    if metrics.get("precision_saturated"):
+        text += " (saturated)"
+    return text
+
+
+def _unreadable_warnings(causes: Mapping[str, str]) -> Lines:
+    return [f"warning: skipped {name}, which cannot be read: {cause}" for name, cause in causes.items()]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,4 +1,4 @@
-"""Results as tables."""
+"""The terminal's tables: a general one, the running jobs and the leaderboard."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,44 +9,67 @@ from rich.table import Table
 from sortsweep.results import RunningTrial, TrialSummary, believed, own_metrics
 from sortsweep.utils.formatting import format_params, format_precision_limit, format_value
 
-UNFINISHED = "*"
+UNFINISHED_MARK = "*"
+_MAX_RUNNING_ROWS = 8
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], brief: bool = False) -> Table:
-    """Only the last column wraps; in a `brief` table it is cut instead."""
-    found = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    """Build a table in which None is an empty cell. Only the last column wraps, and a `brief` table cuts it off."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers[:-1]:
-        found.add_column(header, no_wrap=True)
-    found.add_column(headers[-1], overflow="ellipsis" if brief else "fold")
+        result.add_column(header, no_wrap=True)
+    result.add_column(headers[-1], overflow="ellipsis" if brief else "fold")
     for row in rows:
-        found.add_row(*("" if cell is None else format_value(cell) for cell in row))
-    return found
+        cells = ["" if value is None else format_value(value) for value in row]
+        result.add_row(*cells)
+    return result
 
 
-def running(trials: Sequence[RunningTrial], most: int = 8) -> Table:
-    rows: list[list[Any]] = [
-        [t["name"], f"{t['window']}/{t['windows']}", t["lambda"], t["accuracy"] and f"{t['accuracy']:.4f}"]
-        for t in trials[:most]
-    ]
-    more = [[f"and {len(trials) - most} more"]] if len(trials) > most else []
-    return table(["running", "window", "λ", "accuracy so far"], rows + more, brief=True)
+def running(jobs: Sequence[RunningTrial]) -> Table:
+    """The jobs that are training, for the live display."""
+    rows: list[list[Any]] = []
+    for job in jobs[:_MAX_RUNNING_ROWS]:
+        accuracy = None if job["accuracy"] is None else f"{job['accuracy']:.4f}"
+        rows.append([job["name"], f"{job['window']}/{job['windows']}", job["lambda"], accuracy])
+    if len(jobs) > _MAX_RUNNING_ROWS:
+        rows.append([f"and {len(jobs) - _MAX_RUNNING_ROWS} more"])
+    return table(["running", "window", "λ", "target accuracy so far"], rows, brief=True)
 
 
 def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted: bool = False) -> Table:
-    rows, own = [], list(dict.fromkeys(name for trial in trials for name in own_metrics(trial["metrics"])))
+    """One row for each trial, in the given order.
+
+    A `brief` leaderboard has only the scores, for the live display. If the sweep is `interrupted`, nothing is training,
+    so trials whose stored state is `running` are shown as paused.
+    """
+    task_metrics = list(dict.fromkeys(name for trial in trials for name in own_metrics(trial["metrics"])))
+    # A header on two lines leaves room for the params in a terminal of 80 columns.
+    score_headers = ["accuracy", "seeds", *task_metrics, "error", "precision\nlimit", "FLOPs"]
+    if brief:
+        best_rows = [[trial["number"], *_score_cells(trial, task_metrics)] for trial in trials]
+        return table(["best trials", *score_headers], best_rows, brief=True)
+
+    rows = []
     for trial in trials:
-        (metrics, seeds), state = believed(trial), trial["state"]
-        scores: list[Any] = [None] * 5
-        if metrics["accuracy"] is not None:
-            accuracy = f"{metrics['accuracy']:.4f}{UNFINISHED * trial['unfinished']}"
-            seeds = "" if trial["unfinished"] else seeds
-            scores = [accuracy, seeds, metrics["error"], format_precision_limit(metrics), f"{metrics['flops']:.1e}"]
-        scores[2:2] = [metrics.get(name) for name in own]
+        state = trial["state"]
+        if interrupted and state == "running":
+            state = "paused"
         windows = f"{trial['windows_trained'] + trial['windows_reused']}/{trial['windows_planned']}"
-        text = format_params(trial["params"]) or trial["name"]
+        params = format_params(trial["params"]) or trial["name"]
         if state == "failed":
-            text = f"{trial['reason']}; {text}"
-        state = "paused" if interrupted and state == "running" else state
-        rows.append([trial["number"], *scores] if brief else [trial["number"], state, *scores, windows, text])
-    scores = ["accuracy", "seeds", *own, "error", "limit", "FLOPs"]
-    return table(["best", *scores] if brief else ["trial", "state", *scores, "windows", "params"], rows, brief)
+            params = f"{trial['reason']}; {params}"
+        rows.append([trial["number"], state, *_score_cells(trial, task_metrics), windows, params])
+    return table(["trial", "state", *score_headers, "windows", "params"], rows)
+
+
+def _score_cells(trial: TrialSummary, task_metrics: Sequence[str]) -> list[Any]:
+    """The cells under the leaderboard's score headers. They are empty until the trial has finished a window."""
+    metrics, seeds = believed(trial)
+    task_cells = [metrics.get(name) for name in task_metrics]
+    if metrics["accuracy"] is None:
+        return [None, None, *task_cells, None, None, None]
+    accuracy = f"{metrics['accuracy']:.4f}"
+    if trial["unfinished"]:
+        accuracy += UNFINISHED_MARK
+        seeds = ""
+    return [accuracy, seeds, *task_cells, metrics["error"], format_precision_limit(metrics), f"{metrics['flops']:.1e}"]

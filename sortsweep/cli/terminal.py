@@ -1,4 +1,4 @@
-"""The user's terminal: results on standard output, progress on standard error, chatter in a log."""
+"""The user's terminal. Results go to standard output, progress to standard error, and libraries' output to a log."""
 
 import errno
 import io
@@ -10,9 +10,9 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -22,142 +22,198 @@ from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
 from sortsweep.utils.formatting import format_duration
 
-_PLAIN_SECONDS = 30
-"""Between progress lines where there is no terminal."""
+INTERRUPTED_STATUS = 130
+"""The exit status after Ctrl-C or another stop signal."""
 
-
-class _Stream(io.FileIO):
-    """A reader that has gone, or a terminal that has closed, ends the output and nothing else."""
-
-    def write(self, content: Any) -> int:
-        try:
-            return super().write(content)
-        except OSError as error:
-            if self.name == "out" and error.errno not in (errno.EPIPE, errno.EIO):
-                raise  # a result that is lost must not look written
-            return len(content)
-
-
-def _console(descriptor: int) -> Console:
-    stream = _Stream(os.dup(descriptor), "w")
-    stream.name = "out" if descriptor == 1 else "err"
-    file = io.TextIOWrapper(io.BufferedWriter(stream), encoding="utf-8", errors="backslashreplace")
-    # No markup: names and reasons are the user's text.
-    return Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 200)
+_STDOUT = 1
+_STDERR = 2
+_STDOUT_PATHS = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
+_PROGRESS_LINE_SECONDS = 30
+"""The time between progress lines when standard error is a file or a pipe."""
+_SETTLING_SECONDS = 2
+"""Progress that comes this soon after the first is taken to be resumed work, which says nothing about speed."""
+_NEW_STAGE_DROP = 0.2
+"""If progress falls by more than this, the command has begun a new stage."""
 
 
 class Terminal(Listener):
-    """Takes both streams for itself, so that no library or factory can print into a result."""
+    """Shows one command's messages, progress and result.
 
-    def __init__(self) -> None:
-        self.as_json = False
-        self.out, self.err = _console(1), _console(2)
-        os.dup2(2, 1)
-        self.log: Path | None = None
-        self._running: Sequence[RunningTrial] = ()
+    It keeps private copies of standard output and standard error, and points the process's standard output at standard
+    error. So neither a library nor a user's code can print into a result.
+    """
+
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json = as_json
+        self.log_file: Path | None = None
+        self._out = _private_console(_STDOUT)
+        self._err = _private_console(_STDERR)
+        os.dup2(_STDERR, _STDOUT)
+        # This reference keeps standard output open when `resolve_output` replaces `_out`.
+        self._real_stdout = self._out.file
+        self._running_jobs: Sequence[RunningTrial] = ()
         self._live: Live | None = None
-        self._pace, self._printed = Pace(), time.monotonic()
+        self._pace = Pace()
+        self._last_progress_line = time.monotonic()
 
     def log_to(self, path: Path) -> None:
+        """Append everything else that this process and its children print to the file `path`."""
         sys.stdout.flush()
         sys.stderr.flush()
         with path.open("ab") as file:
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
+            os.dup2(file.fileno(), _STDOUT)
+            os.dup2(file.fileno(), _STDERR)
         logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
         logging.getLogger("sortsweep").setLevel(logging.INFO)
-        self.log = path
+        self.log_file = path
 
     def say(self, message: str) -> None:
-        self._tell(message)
+        self._print_message(message)
 
     def warn(self, message: str) -> None:
-        self._tell(f"warning: {message}", "yellow")
-
-    def _tell(self, message: str, style: str | None = None) -> None:
-        if self.log:
-            logging.getLogger("sortsweep").info(message)
-        self.err.print(message, style=style, soft_wrap=True)
-
-    def output(self, path: Path | None) -> Path | None:
-        """For `-o /dev/stdout`, the real one; all that would be printed there then goes to standard error."""
-        if str(path) not in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"):
-            return path
-        self._given_away, self.out = self.out, self.err
-        return Path(f"/dev/fd/{self._given_away.file.fileno()}")
+        self._print_message(f"warning: {message}", style="yellow")
 
     def running(self, trials: Sequence[RunningTrial]) -> None:
-        self._running = trials
+        self._running_jobs = trials
 
     def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
-        left = self._pace.seconds_left(done, time.monotonic())
-        text = f"{label}, {done:.0%}" + ("" if left is None else f", about {format_duration(left)} left")
-        if not self.err.is_terminal:
-            if time.monotonic() - self._printed > _PLAIN_SECONDS:
-                self._printed = time.monotonic()
-                self.say(text + "".join(f"; best {t['metrics']['accuracy']:.4f} ({t['name']})" for t in leaders[:1]))
+        text = f"{label}, {done:.0%}"
+        seconds_left = self._pace.seconds_left(done, time.monotonic())
+        if seconds_left is not None:
+            text += f", about {format_duration(seconds_left)} left"
+        if self._err.is_terminal:
+            self._update_live_display(text, done, leaders)
+        else:
+            self._print_progress_line(text, leaders)
+
+    @overload
+    def resolve_output(self, path: Path) -> Path: ...
+
+    @overload
+    def resolve_output(self, path: None) -> None: ...
+
+    def resolve_output(self, path: Path | None) -> Path | None:
+        """Return the path to write for the option `-o PATH`.
+
+        `/dev/stdout` has been redirected, so it is replaced by a path to the real standard output. The command's own
+        result then goes to standard error, to stay out of the file's content.
+        """
+        if str(path) not in _STDOUT_PATHS:
+            return path
+        self._out = self._err
+        return Path(f"/dev/fd/{self._real_stdout.fileno()}")
+
+    def show_result(self, result: Mapping[str, object], lines: Sequence[str | Table]) -> None:
+        """Print `result` with --json, and `lines` without it."""
+        self._stop_live_display()
+        if self.as_json:
+            self.write(json.dumps(result, indent=1, allow_nan=False) + "\n")
             return
-        line = Table.grid(padding=(0, 1))
-        line.add_row(ProgressBar(1, done, width=24), text)
+        for line in lines:
+            self._out.print(line, soft_wrap=isinstance(line, str))
+
+    def write(self, text: str) -> None:
+        """Write `text` to standard output as it is, without wrapping."""
+        self._out.file.write(text)
+        self._out.file.flush()
+
+    def fail(self, message: str, exit_status: int) -> int:
+        """Show why the command ends, and return `exit_status`."""
+        self._stop_live_display()
+        prefix = "" if exit_status == INTERRUPTED_STATUS else "error: "
+        self._print_message(prefix + message, style="red")
+        if self.as_json:
+            self.write(json.dumps({"error": message, "status": exit_status}) + "\n")
+        return exit_status
+
+    def _print_message(self, message: str, style: str | None = None) -> None:
+        if self.log_file:
+            logging.getLogger("sortsweep").info(message)
+        self._err.print(message, style=style, soft_wrap=True)
+
+    def _print_progress_line(self, text: str, leaders: Sequence[TrialSummary]) -> None:
+        if time.monotonic() - self._last_progress_line <= _PROGRESS_LINE_SECONDS:
+            return
+        self._last_progress_line = time.monotonic()
+        if leaders:
+            best = leaders[0]
+            text += f"; best accuracy {best['metrics']['accuracy']:.4f} ({best['name']})"
+        self.say(text)
+
+    def _update_live_display(self, text: str, done: float, leaders: Sequence[TrialSummary]) -> None:
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(ProgressBar(total=1, completed=done, width=24), text)
+        parts: list[RenderableType] = [bar]
+        if self._running_jobs:
+            parts += ["", tables.running(self._running_jobs)]
+        if leaders:
+            parts += ["", tables.leaderboard(leaders, brief=True)]
+
         if self._live is None:
             self._live = Live(
-                console=self.err,
+                console=self._err,
                 transient=True,
                 auto_refresh=False,
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
             self._live.start()
-        running: list[Any] = ["", tables.running(self._running)] if self._running else []
-        best: list[Any] = ["", tables.leaderboard(leaders, brief=True)] if leaders else []
-        self._live.update(Group(line, *running, *best), refresh=True)
+        self._live.update(Group(*parts), refresh=True)
 
-    def _end_progress(self) -> None:
+    def _stop_live_display(self) -> None:
         if self._live is not None:
             self._live.stop()
             self._live = None
 
-    def result(self, data: Mapping[str, object], parts: Sequence[Any]) -> None:
-        """`data` with --json; otherwise `parts`, which are lines of text and tables."""
-        self._end_progress()
-        if self.as_json:
-            self.write(json.dumps(data, indent=1, allow_nan=False) + "\n")
-        else:
-            for part in parts:
-                self.out.print(part, soft_wrap=isinstance(part, str))
-
-    def write(self, text: str) -> None:
-        self.out.file.write(text)
-        self.out.file.flush()
-
-    def fail(self, message: str, status: int) -> int:
-        self._end_progress()
-        self._tell(message if status == 130 else f"error: {message}", "red")
-        if self.as_json:
-            self.write(json.dumps({"error": message, "status": status}) + "\n")
-        return status
-
-
-# The time that a job has left.
-
-_SETTLING_SECONDS = 2
-"""Progress this soon after the first is taken for resumed work, not for speed."""
-
 
 class Pace:
+    """Estimates the time that a command has left, from its speed since it began to make progress."""
+
     def __init__(self) -> None:
-        self._done = math.inf
-        self._moved_at = math.inf
-        self._origin = (0.0, 0.0)
+        self._last_done = math.inf
+        self._first_progress_time = math.inf
+        # The speed is measured from this point.
+        self._start_time = 0.0
+        self._start_done = 0.0
 
     def seconds_left(self, done: float, now: float) -> float | None:
-        """By the pace since `done`, from 0 to 1, began to move; None until that is known."""
-        if done < self._done - 0.2:  # a new stage
-            self._moved_at = math.inf
-        elif done != self._done:
-            self._moved_at = min(self._moved_at, now)
-        self._done = done
-        if now < self._moved_at + _SETTLING_SECONDS:
-            self._origin = (now, done)
-        since, start = self._origin
-        return (1 - done) * (now - since) / (done - start) if done > start and now - since >= 1 else None
+        """Record that the share `done` is finished at the time `now`. Return None while the speed is not known."""
+        if done < self._last_done - _NEW_STAGE_DROP:
+            self._first_progress_time = math.inf
+        elif done != self._last_done:
+            self._first_progress_time = min(self._first_progress_time, now)
+        self._last_done = done
+
+        if now < self._first_progress_time + _SETTLING_SECONDS:
+            self._start_time = now
+            self._start_done = done
+
+        elapsed = now - self._start_time
+        if done <= self._start_done or elapsed < 1:
+            return None
+        return (1 - done) * elapsed / (done - self._start_done)
+
+
+class _TolerantStream(io.FileIO):
+    """A copy of a standard stream. If its pipe or terminal closes, the output is dropped and the command continues."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(os.dup(descriptor), "w")
+        self._carries_result = descriptor == _STDOUT
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            reader_is_gone = error.errno in (errno.EPIPE, errno.EIO)
+            if self._carries_result and not reader_is_gone:
+                raise  # A result that is lost, for example to a full disk, must not look as if it was written.
+            return len(content)
+
+
+def _private_console(descriptor: int) -> Console:
+    stream = io.BufferedWriter(_TolerantStream(descriptor))
+    file = io.TextIOWrapper(stream, encoding="utf-8", errors="backslashreplace")
+    width = None if file.isatty() else 200
+    # Markup is off because names and error messages are the user's text, and may contain square brackets.
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=width)

@@ -67,7 +67,7 @@ def test_going_on_from_a_model_and_from_a_sweep_and_comparing(runs):
     assert (list(found["entries"][0]["values"]), b"<svg" in (runs / "a.svg").read_bytes()) == (["training.lr"], True)
     sortsweep.train(TINY, {"task.sigma_min": 0.01}, name="easy", runs=runs)
     assert (
-        "Not ranked: they are scored on different tasks (task.sigma_min)"
+        "not ranked, because they are scored on different tasks (task.sigma_min)"
         in cli("compare", "easy", "first", "--runs", runs)[0]
     )
 

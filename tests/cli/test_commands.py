@@ -1,3 +1,5 @@
+"""What commands do without a sweep: help, checks, bad input and the progress display."""
+
 import json
 import os
 import pty
@@ -5,10 +7,12 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+import typer
 from driving import cli, space_file
 from support import ROOT
 
 from benchmarks.common import command
+from sortsweep.cli.commands import app
 from sortsweep.cli.terminal import Pace
 
 
@@ -16,7 +20,7 @@ from sortsweep.cli.terminal import Pace
     ("arguments", "status"),
     [(["--help"], 0), (["check", ROOT / "search_spaces/my_nets.yaml"], 0), (["tune", "bad.yaml"], 2)],
 )
-def test_quick_answers_import_nothing_heavy(tmp_path, arguments, status):
+def test_help_check_and_bad_input_import_no_heavy_library(tmp_path, arguments, status):
     (tmp_path / "bad.yaml").write_text("model: {widht: 1}")
     _, err = cli(*arguments, status=status, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
@@ -25,10 +29,18 @@ def test_quick_answers_import_nothing_heavy(tmp_path, arguments, status):
     assert not (tmp_path / "runs").exists()
 
 
-def test_check_as_json():
-    result = json.loads(cli("check", ROOT / "search_spaces/schedule_tree.yaml", "--set", "model.width=64", "--json")[0])
+def test_every_argument_has_help_and_every_command_says_what_comes_next():
+    for name, subcommand in typer.main.get_command(app).commands.items():
+        assert "Next, " in subcommand.help, name
+        assert [parameter.name for parameter in subcommand.params if not parameter.help] == [], name
+
+
+def test_check_gives_the_searched_keys_and_the_full_config_as_json():
+    out, _ = cli("check", ROOT / "search_spaces/schedule_tree.yaml", "--set", "model.width=64", "--json")
+    result = json.loads(out)
     assert result["searched"] == [f"curriculum.lambdas.{index}" for index in (1, 2, 3)]
-    assert (result["config"]["model"]["width"], result["config"]["task"]["length"]) == (64, 10)
+    assert result["config"]["model"]["width"] == 64
+    assert result["config"]["task"]["length"] == 10
 
 
 @pytest.mark.parametrize(
@@ -58,13 +70,14 @@ def test_init_never_overwrites(tmp_path):
 
 
 def test_a_terminal_gets_a_live_bar(tmp_path, runs):
-    ours, theirs = pty.openpty()
+    screen, child_terminal = pty.openpty()
     arguments = command("train", space_file(tmp_path / "r.yaml", {}), "--runs", runs)
-    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
-        os.close(theirs)
+    env = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(arguments, stdout=child_terminal, stderr=child_terminal, env=env) as process:
+        os.close(child_terminal)
         shown = b""
-        with suppress(OSError):
-            while chunk := os.read(ours, 4096):
+        with suppress(OSError):  # Reading a terminal fails once the child has closed it.
+            for chunk in iter(lambda: os.read(screen, 4096), b""):
                 shown += chunk
     assert process.returncode == 0
     assert "━" in shown.decode()
@@ -73,6 +86,9 @@ def test_a_terminal_gets_a_live_bar(tmp_path, runs):
 
 def test_the_time_left_ignores_start_up_and_resumed_work():
     pace = Pace()
-    assert [pace.seconds_left(done, now) for done, now in ((0, 0), (0, 20), (0.4, 21), (0.5, 22))] == [None] * 4
-    assert pace.seconds_left(0.6, 32) == pytest.approx(40)
-    assert pace.seconds_left(0, 33) is None
+    assert pace.seconds_left(done=0, now=0) is None
+    assert pace.seconds_left(done=0, now=20) is None  # Still starting up.
+    assert pace.seconds_left(done=0.4, now=21) is None  # Resumed work arrives all at once.
+    assert pace.seconds_left(done=0.5, now=22) is None
+    assert pace.seconds_left(done=0.6, now=32) == pytest.approx(40)
+    assert pace.seconds_left(done=0, now=33) is None  # A new stage begins.

@@ -1,4 +1,4 @@
-"""Tune, browse, extract the best schedule, train and sort, by the commands that a user types."""
+"""Tune, browse, extract the best schedule, train and sort, with the commands that a user types."""
 
 import csv
 import io
@@ -28,20 +28,31 @@ TRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendt
 
 
 def as_json(*arguments, **options):
-    return json.loads(cli(*arguments, "--json", **options)[0])
+    out, _ = cli(*arguments, "--json", **options)
+    return json.loads(out)
 
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
-    """From nothing, in a folder of its own."""
-    home, mark = tmp_path_factory.mktemp("à la maison"), audit.new_mark()
+    """A sweep of four trials, run in an empty folder. If strace works here, it records the network calls."""
+    home = tmp_path_factory.mktemp("à la maison")
+    mark = audit.new_mark()
     space_file(home / "first.yaml", RATES | {"sweep.trials": 4, "curriculum.iterations": 10})
-    traced = shutil.which("strace") and not subprocess.run([*TRACE, home / "calls", "true"]).returncode
+    traced = False
+    if shutil.which("strace"):
+        traced = subprocess.run([*TRACE, home / "calls", "true"]).returncode == 0
     prefix = [*TRACE, home / "calls"] if traced else []
     out, err = cli("tune", "first.yaml", cwd=home, env=mark, prefix=prefix)
     status = as_json("status", "first", cwd=home)
-    left = audit.marked_processes(mark)
-    return SimpleNamespace(home=home, runs=home / "runs", out=out, err=err, status=status, traced=traced, left=left)
+    return SimpleNamespace(
+        home=home,
+        runs=home / "runs",
+        out=out,
+        err=err,
+        status=status,
+        traced=traced,
+        leftover_processes=audit.marked_processes(mark),
+    )
 
 
 def test_tune_tells_the_cost_the_result_and_what_comes_next(sweep):
@@ -55,15 +66,15 @@ def test_tune_tells_the_cost_the_result_and_what_comes_next(sweep):
 
 
 def test_a_sweep_leaves_no_process_and_no_stray_file(sweep):
-    assert sweep.left == []
+    assert sweep.leftover_processes == []
     assert {path.name for path in sweep.home.iterdir()} <= {"first.yaml", "runs", "calls"}
 
 
 def test_a_sweep_stays_on_loopback(sweep):
     if not sweep.traced:
         pytest.skip("needs strace")
-    found = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (sweep.home / "calls").read_text())
-    addresses = {getattr(ip, "ipv4_mapped", None) or ip for ip in map(ipaddress.ip_address, found)}
+    hosts = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (sweep.home / "calls").read_text())
+    addresses = {getattr(ip, "ipv4_mapped", None) or ip for ip in map(ipaddress.ip_address, hosts)}
     assert addresses
     assert [address for address in addresses if not address.is_loopback] == []
 
@@ -71,10 +82,21 @@ def test_a_sweep_stays_on_loopback(sweep):
 def test_mlflow_holds_the_documented_keys(sweep):
     from mlflow import MlflowClient
 
-    client, run_id = MlflowClient(open_database(RunsFolder.at(sweep.runs))), sweep.status["trials"][0]["mlflow_run_id"]
+    client = MlflowClient(open_database(RunsFolder.at(sweep.runs)))
+    run_id = sweep.status["trials"][0]["mlflow_run_id"]
     assert set(client.get_run(run_id).data.metrics) - {"target/precision_limit"} == {
-        *("window/lambda", "window/lr", "window/accuracy", "window/error", "target/accuracy", "target/error"),
-        *("cost/flops", "cost/seconds", "train/loss", "window/log10_lambda", "score/accuracy", "score/seeds"),
+        "window/lambda",
+        "window/log10_lambda",
+        "window/lr",
+        "window/accuracy",
+        "window/error",
+        "target/accuracy",
+        "target/error",
+        "cost/flops",
+        "cost/seconds",
+        "train/loss",
+        "score/accuracy",
+        "score/seeds",
     }
     assert max(row.step for row in client.get_metric_history(run_id, "train/loss")) == 120
     with np.load(client.download_artifacts(run_id, "heatmaps/window_01.npz")) as maps:
@@ -83,15 +105,15 @@ def test_mlflow_holds_the_documented_keys(sweep):
     colours = {client.get_run(trial["mlflow_run_id"]).data.tags["mlflow.runColor"] for trial in sweep.status["trials"]}
     assert len(colours) == 4
     assert "recipe.yaml" in {file.path for file in client.list_artifacts(run_id)}
-    assert {"space.yaml", "best.yaml", "report.html", "plots"} <= {
-        f.path for f in client.list_artifacts(sweep.status["mlflow_run_id"])
-    }
+    sweep_artifacts = {file.path for file in client.list_artifacts(sweep.status["mlflow_run_id"])}
+    assert {"space.yaml", "best.yaml", "report.html", "plots"} <= sweep_artifacts
 
 
-def test_status_as_csv(sweep):
-    rows = list(csv.DictReader(io.StringIO(cli("status", "first.yaml", "--csv", cwd=sweep.home)[0])))
-    assert [float(row["accuracy"]) for row in rows] == [t["metrics"]["accuracy"] for t in sweep.status["trials"]]
-    assert [found["name"] for found in as_json("status", cwd=sweep.home)["sweeps"]] == ["first"]
+def test_status_prints_the_trials_as_csv_and_lists_the_sweep(sweep):
+    out, _ = cli("status", "first.yaml", "--csv", cwd=sweep.home)
+    accuracies = [float(row["accuracy"]) for row in csv.DictReader(io.StringIO(out))]
+    assert accuracies == [trial["metrics"]["accuracy"] for trial in sweep.status["trials"]]
+    assert [listed["name"] for listed in as_json("status", cwd=sweep.home)["sweeps"]] == ["first"]
 
 
 def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_path):
@@ -113,10 +135,9 @@ def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_pa
     mlflow.set_tracking_uri(open_database(RunsFolder.at(runs)))
     logged = mlflow.pyfunc.load_model(trained["mlflow_model_uri"])
     model = mlflow.get_logged_model(trained["mlflow_model_uri"].removeprefix("models:/"))
-    assert (model.name, {m.key: m.value for m in model.metrics}["test/accuracy"]) == (
-        "best",
-        trained["test"]["accuracy"],
-    )
+    logged_metrics = {metric.key: metric.value for metric in model.metrics}
+    assert model.name == "best"
+    assert logged_metrics["test/accuracy"] == trained["test"]["accuracy"]
     for size in (1, 7):
         np.testing.assert_array_equal(logged.predict(inputs[:size]), expected[:size])
 
@@ -125,7 +146,8 @@ def test_the_best_recipe_replays_exactly_and_its_model_sorts(sweep, runs, tmp_pa
     assert longer["model"] != trained["model"]
     gentler = as_json("train", tmp_path / "best.yaml", "--scale", 2, "--scale-lr", "--runs", runs)["windows"][0]
     assert longer["windows"][0]["lr"] == trained["windows"][0]["lr"]
-    assert (gentler["iterations"], gentler["lr"]) == (20, pytest.approx(longer["windows"][0]["lr"] * 2**RATE_POWER))
+    assert gentler["iterations"] == 20
+    assert gentler["lr"] == pytest.approx(longer["windows"][0]["lr"] * 2**RATE_POWER)
 
 
 def test_the_report_fits_a_phone(sweep):
@@ -135,26 +157,34 @@ def test_the_report_fits_a_phone(sweep):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         expect(page.get_by_text("The best of 4 complete trials")).to_be_in_viewport()
         assert "Still running" not in page.content()
-        shrunk = page.evaluate("[...document.images].map(image => image.width / image.naturalWidth * 160 / 72)")
-        assert len(shrunk) == 9 and min(shrunk) > 1  # so 10 points of a plot's text are over 10 pixels
+        # Plots are rendered at 160 dpi and a point is 1/72 inch, so this is the size of a point on the screen.
+        pixels_per_point = page.evaluate(
+            "[...document.images].map(image => image.width / image.naturalWidth * 160 / 72)"
+        )
+        assert len(pixels_per_point) == 9
+        assert min(pixels_per_point) > 1
 
 
-def test_the_uis_links_in_a_browser(sweep):
+def test_the_links_that_ui_prints_work_in_a_browser(sweep):
     final = sortsweep.train(sweep.runs / "sweeps/first/best.yaml", scale=2, name="final", runs=sweep.runs)
     with socket.create_server(("127.0.0.1", 0)) as busy, browser() as page:
-        port, mark = busy.getsockname()[1], audit.new_mark()
-        in_the_background = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")  # as after a script's `&`
+        port = busy.getsockname()[1]
+        mark = audit.new_mark()
+        # A shell script's `&` starts a process with SIGINT ignored.
+        in_the_background = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")
         process = start("ui", "--port", port, "--json", cwd=sweep.home, env=mark, prefix=in_the_background)
         try:
             shown = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
             assert shown["port"] != port
-            links, name = check_links(page, shown, sweep.status), f"trial {sweep.status['best']}"
+            links = check_links(page, shown, sweep.status)
+            name = f"trial {sweep.status['best']}"
             assert sweep.status["mlflow_run_id"] in links["this sweep"]
             expect(visit(page, links["best.yaml"]).get_by_text("of the sweep first")).to_be_visible()
             report = visit(page, links["the report"]).frame_locator("iframe").first
             expect(report.get_by_text("The best of 4")).to_be_visible()
             visit(page, links[name]).get_by_text("Show more").first.click()
-            assert final["mlflow_run_id"] in (training := target(page, "final"))
+            training = target(page, "final")
+            assert final["mlflow_run_id"] in training
             assert target(visit(page, training), f"{name} of first") == links[name]
             expect(visit(page, shown["links"]["charts"]).get_by_text("window/log10_lambda").first).to_be_attached()
         finally:
@@ -165,15 +195,17 @@ def test_the_uis_links_in_a_browser(sweep):
 
 def test_clean_keeps_the_best_and_deletes_a_sweep_only_when_told(sweep, tmp_path):
     runs = shutil.copytree(sweep.runs, tmp_path / "copy")
-    stored, result = len(list(runs.glob("windows/*/*.weights"))), as_json("clean", "--runs", runs)
-    assert (result["windows_freed"], result["windows_kept"]) == (stored - 3, 3)
+    stored = len(list(runs.glob("windows/*/*.weights")))
+    result = as_json("clean", "--runs", runs)
+    assert result["windows_freed"] == stored - 3
+    assert result["windows_kept"] == 3
     assert result["bytes_freed"] > 0
-    assert all(
-        w["reused"] for w in sortsweep.train(runs / "sweeps/first/best.yaml", device="cpu", runs=runs)["windows"]
-    )
+    replay = sortsweep.train(runs / "sweeps/first/best.yaml", device="cpu", runs=runs)
+    assert all(window["reused"] for window in replay["windows"])
+
     cli("clean", "--sweep", "first", "--runs", runs, answer="n\n", status=2)
     assert sortsweep.status("first", runs=runs)["trials"] == sweep.status["trials"]
     assert "Deleted the sweep first" in cli("clean", "--sweep", "first", "--runs", runs, answer="y\n")[0]
     with pytest.raises(BadInput, match="no sweep 'first'"):
         sortsweep.status("first", runs=runs)
-    audit.check_mlflow(sweep.runs, "first")  # the original of the copy is whole
+    audit.check_mlflow(sweep.runs, "first")  # Cleaning the copy has not touched the original.

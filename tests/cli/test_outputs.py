@@ -17,8 +17,9 @@ from sortsweep.errors import BadInput
 
 @pytest.fixture
 def home(released_runs, tmp_path, monkeypatch):
-    """With the sweep `finished` and the training `model`."""
-    (home := tmp_path / "home").mkdir()
+    """The working directory. Its runs folder has the sweep `finished` and the training `model`."""
+    home = tmp_path / "home"
+    home.mkdir()
     shutil.move(released_runs, home / "runs")
     monkeypatch.chdir(home)
     space_file(home / "finished.yaml", RATES)
@@ -28,7 +29,7 @@ def home(released_runs, tmp_path, monkeypatch):
     return home
 
 
-def everything(home):
+def file_contents(home):
     return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
 
 
@@ -49,27 +50,27 @@ REFUSED = [
 
 
 def test_inputs_and_stored_files_are_never_outputs(home):
-    before = everything(home)
+    before = file_contents(home)
     for call, cause in REFUSED:
         with pytest.raises(BadInput, match=cause):
             call()
-    assert everything(home) == before
+    assert file_contents(home) == before
 
 
-def test_maps_go_beside_their_picture_over_nothing_else(home):
-    mine = (home / "data.npz").read_bytes()
+def test_evaluate_writes_its_second_file_beside_the_named_one_and_overwrites_nothing(home):
+    users_arrays = (home / "data.npz").read_bytes()
     results = [sortsweep.evaluate(MODEL, output=name) for name in ("data.png", "data.png", "data.pdf", "x.svg")]
-    assert [result["maps"] for result in results] == [str(home / name) for name in [*["data.maps1.npz"] * 3, "x.npz"]]
-    assert (home / "data.npz").read_bytes() == mine
+    expected_names = ["data.maps1.npz", "data.maps1.npz", "data.maps1.npz", "x.npz"]
+    assert [result["maps"] for result in results] == [str(home / name) for name in expected_names]
+    assert (home / "data.npz").read_bytes() == users_arrays
+
     (home / "fig.png").write_text("mine")
-    assert (
-        len({sortsweep.evaluate(MODEL, output="fig.npz")["heatmap"] for _ in range(2)} - {str(home / "fig.png")}) == 2
-    )
-    assert [(home / name).read_bytes()[:4] for name in ("data.png", "data.pdf", "x.svg")] == [
-        b"\x89PNG",
-        b"%PDF",
-        b"<?xm",
-    ]
+    pictures = {sortsweep.evaluate(MODEL, output="fig.npz")["heatmap"] for _ in range(2)}
+    assert len(pictures - {str(home / "fig.png")}) == 2
+
+    assert (home / "data.png").read_bytes().startswith(b"\x89PNG")
+    assert (home / "data.pdf").read_bytes().startswith(b"%PDF")
+    assert (home / "x.svg").read_bytes().startswith(b"<?xm")
 
 
 def test_standard_output_and_pipes_are_written_through(home):
@@ -90,16 +91,21 @@ def test_a_recipe_reads_alike_in_both_yaml_versions_and_as_json(home):
     assert yaml.safe_load(best["yaml"]) == best["recipe"] == json.loads((home / "best.json").read_text())
 
 
-def test_figures_and_windows_for_a_paper(home):
+def test_every_figure_and_every_window_can_be_exported_with_its_data(home):
     written = sortsweep.report("finished", "report.pdf", figures="figures", figure_format="svg")["figures"]
-    names = {"confirmation", "leaders", "front", "schedules", "history", "tree", "score_by_training_lr"}
-    assert {f"{name}.{kind}" for name in names for kind in ("svg", "csv")} <= {
-        path.name for path in home.glob("figures/*")
-    }
-    assert (len(written), (home / "report.pdf").read_bytes()[:4]) == (len(list(home.glob("figures/*"))), b"%PDF")
-    status = sortsweep.status("finished")
+    plots = {"confirmation", "leaders", "front", "schedules", "history", "tree", "score_by_training_lr"}
+    file_names = {path.name for path in home.glob("figures/*")}
+    assert {f"{plot}.{extension}" for plot in plots for extension in ("svg", "csv")} <= file_names
+    assert len(written) == len(file_names)
+    assert (home / "report.pdf").read_bytes().startswith(b"%PDF")
+
+    trials = sortsweep.status("finished")["trials"]
     history = [row.split(",") for row in (home / "figures/history.csv").read_text().splitlines()[1:]]
-    assert [float(row[2]) for row in history] == [(t["fresh"] or t)["metrics"]["accuracy"] for t in status["trials"]]
-    rows = cli("status", "finished", "--windows", "--csv")[0].splitlines()
-    assert len(rows) - 1 == sum(t["windows_trained"] + t["windows_reused"] for t in status["trials"])
-    assert rows[0].startswith("trial,seed,state,window,lambda,") and rows[0].endswith(",training.lr")
+    ranking_accuracies = [(trial["fresh"] or trial)["metrics"]["accuracy"] for trial in trials]
+    assert [float(row[2]) for row in history] == ranking_accuracies
+
+    out, _ = cli("status", "finished", "--windows", "--csv")
+    header, *rows = out.splitlines()
+    assert len(rows) == sum(trial["windows_trained"] + trial["windows_reused"] for trial in trials)
+    assert header.startswith("trial,seed,state,window,lambda,")
+    assert header.endswith(",training.lr")

@@ -1,3 +1,5 @@
+"""A stop signal ends a command cleanly, even where Python or a library would swallow it."""
+
 import subprocess
 import sys
 
@@ -30,5 +32,6 @@ main()
 @pytest.mark.parametrize("place", ["finaliser", "wrapped"])
 def test_a_signal_interrupts_wherever_it_lands(sent, place):
     command = [sys.executable, "-c", PROGRAM.format(sent=sent), place]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
-    assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
+    process = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert process.returncode == 130
+    assert process.stderr == "Interrupted.\n"
