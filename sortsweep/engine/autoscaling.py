@@ -1,4 +1,8 @@
-"""Having an autoscaler add nodes. The demand is waiting tasks, so it ends with the driver, after kill -9 too."""
+"""Ask a cluster's autoscaler for more nodes.
+
+A request is a number of empty tasks, each as large as one job, that wait for room. Ray drops a driver's tasks when the
+driver ends, also after kill -9, so a request never outlives its sweep.
+"""
 
 import subprocess
 import sys
@@ -8,46 +12,48 @@ from typing import Any
 
 import ray
 
-_MOST_ASKED = 64
+_MAX_WAITING_TASKS = 64
+_AUTOSCALER_INTERVAL_SECONDS = 5
+"""How often an autoscaler looks at the waiting tasks."""
 _PATIENCE_SECONDS = 20
-"""Within which an autoscaler begins to start a node. It looks every 5 s."""
+"""An autoscaler that is going to add a node begins to start it within this time."""
 
 
 class NodeRequest:
-    """For slots of this size."""
+    """A request for room for more jobs, each of which needs `cpus` and `gpus`."""
 
     def __init__(self, cpus: float, gpus: float) -> None:
-        self._task: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(lambda: None)
+        self._empty_task: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(lambda: None)
         self._waiting: list[Any] = []
 
     def ask_for(self, slots: int) -> None:
-        """That many more than the cluster has."""
-        self._waiting = ray.wait(self._waiting, num_returns=len(self._waiting), timeout=0)[1] if self._waiting else []
-        while len(self._waiting) > max(slots, 0):
+        """Ask for room for `slots` more jobs than the cluster can hold. This replaces the previous request."""
+        if self._waiting:
+            _, self._waiting = ray.wait(self._waiting, num_returns=len(self._waiting), timeout=0)
+        wanted = min(max(slots, 0), _MAX_WAITING_TASKS)
+        while len(self._waiting) > wanted:
             ray.cancel(self._waiting.pop())
-        self._waiting += [self._task.remote() for _ in range(min(slots, _MOST_ASKED) - len(self._waiting))]
+        while len(self._waiting) < wanted:
+            self._waiting.append(self._empty_task.remote())
 
     def wait_for_one(self, should_stop: Callable[[], bool]) -> bool:
-        """Whether a node came. Waits for as long as one is being started."""
-        call, deadline = self._task.remote(), time.monotonic() + _PATIENCE_SECONDS
-        while not ray.wait([call], timeout=1)[0]:
+        """Ask for room for one job, and return whether it came. The wait lasts as long as a node is being started."""
+        task = self._empty_task.remote()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            finished, _ = ray.wait([task], timeout=1)
+            if finished:
+                return True
             if time.monotonic() > deadline and _is_starting_nodes():
                 deadline = time.monotonic() + _PATIENCE_SECONDS
-            if time.monotonic() > deadline + 5 or should_stop():
-                ray.cancel(call)
+            if time.monotonic() > deadline + _AUTOSCALER_INTERVAL_SECONDS or should_stop():
+                ray.cancel(task)
                 return False
-        return True
 
 
 def _is_starting_nodes() -> bool:
-    """`ray status` is the one public view that both of Ray's autoscalers have."""
-    command = [
-        sys.executable,
-        "-m",
-        "ray.scripts.scripts",
-        "status",
-        "--address",
-        ray.get_runtime_context().gcs_address,
-    ]
+    # Ray has two autoscalers, and `ray status` is the only public interface that both of them have.
+    address = ray.get_runtime_context().gcs_address
+    command = [sys.executable, "-m", "ray.scripts.scripts", "status", "--address", address]
     status = subprocess.run(command, capture_output=True, text=True).stdout
     return "Pending:" in status and "(no pending nodes)" not in status

@@ -1,4 +1,7 @@
-"""Starting a private Ray cluster that stays on this machine, or joining the user's."""
+"""Start a private Ray cluster that stays on this machine, or join the user's cluster.
+
+Ray is imported inside the functions, because it reads `QUIET` and `LOOPBACK_ONLY` when it is imported.
+"""
 
 import logging
 import os
@@ -15,53 +18,74 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sortsweep.config.schema import Resources
-from sortsweep.engine import job, probe
+from sortsweep.engine import probe
 from sortsweep.engine.guard import process_guard
+from sortsweep.engine.job import require_versions
 from sortsweep.engine.placement import Nodes
 from sortsweep.errors import BadInput, SortsweepError, describe
 from sortsweep.results import Machine
 from sortsweep.utils import files, private_apis
 from sortsweep.utils.process import temporary_environment
 
-_PREFIX = "sortsweep-"
-_MAX_TEMP_BYTES = 43  # socket paths beneath it are limited
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    # With usage statistics off, Ray would still post a report that says so.
     "RAY_USAGE_STATS_REPORT_URL": "",
+    # Under `uv run`, Ray would upload the working directory and start its workers through uv.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
+"""The environment variables that keep Ray from sending anything unasked."""
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""Without this variable Ray listens on the machine's routable address. Despite its name, it applies to Linux too."""
+
+_SCRATCH_PREFIX = "sortsweep-"
+_MAX_SCRATCH_PATH_BYTES = 43
+"""Ray puts its sockets below the scratch folder, and the length of a socket's path is limited."""
+_MIN_ABANDONED_SECONDS = 60
+"""A younger scratch folder is never removed, since its driver may be just about to lock it."""
 
 
-def private_home(folder: Path) -> dict[str, str]:
-    """Variables for starting Ray. It asks cloud metadata servers who it is unless HOME has this file."""
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    kept = {"XDG_CACHE_HOME": ".cache", "XDG_CONFIG_HOME": ".config"}  # other threads may look meanwhile
-    places = {name: os.environ.get(name, str(Path.home() / default)) for name, default in kept.items()}
-    return places | {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+def resolve_address(option: str | None, warn: Callable[[str], None]) -> str | None:
+    """Return the address of the cluster to join, or None to start a private one.
+
+    `option` is the value of `--address`. It overrides RAY_ADDRESS, which `ray job submit` sets.
+    """
+    address = option or os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        return None
+    if not option and "://" in address:
+        warn(
+            "RAY_ADDRESS is a URL, so it is ignored. "
+            "To use that cluster, run sortsweep on one of its nodes or through `ray job submit`"
+        )
+        return None
+    _check_address(address)
+    return address
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """For Ray's sockets and logs. Those that killed sweeps left behind are removed."""
-    parent = Path(tempfile.gettempdir())
-    if len(os.fsencode(parent / f"{_PREFIX}12345678")) > _MAX_TEMP_BYTES:
-        parent = Path("/tmp")
-    for lock in parent.glob(f"{_PREFIX}*/driver.lock"):
-        with suppress(OSError):
-            if time.time() - lock.stat().st_mtime > 60 and not files.is_locked(lock):
-                shutil.rmtree(lock.parent)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+def _check_address(address: str) -> None:
+    """Fail at once on a wrong address, which Ray itself would retry for minutes."""
+    if address == "auto":
+        return
     try:
-        with files.locked(folder / "driver.lock"):
-            yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        parts = urlsplit(f"//{address}")
+        if "://" in address or not parts.hostname or not parts.port:
+            raise ValueError
+    except ValueError:
+        raise BadInput(f"--address or RAY_ADDRESS needs the head's HOST:PORT, auto or local, not {address!r}") from None
+    try:
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except OSError as error:
+        hint = "`--address local` starts one on this machine"
+        raise SortsweepError(f"no Ray cluster answers at {address}: {error}. {hint}") from error
 
 
 @contextmanager
 def connect(address: str | None) -> Iterator[Path]:
-    """Yields a scratch folder. A Ray that the caller has already started is used, and left running."""
+    """Join the cluster at `address`, or start a private one if that is None, and yield a scratch folder.
+
+    If the caller has already started Ray, that Ray is used and left running.
+    """
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
         stack.enter_context(temporary_environment(QUIET if address else QUIET | LOOPBACK_ONLY))
@@ -77,21 +101,32 @@ def connect(address: str | None) -> Iterator[Path]:
         yield scratch
 
 
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
+    except Exception as error:
+        hint = "Run sortsweep on one of its nodes, with the cluster's token in RAY_AUTH_TOKEN"
+        raise SortsweepError(f"cannot join the Ray cluster at {address}: {describe(error)}. {hint}") from error
+
+
 @contextmanager
 def _private_cluster(scratch: Path) -> Iterator[None]:
     import ray
 
-    # At Ray's default of nice 15, any other job on the machine would starve the trials.
+    # At Ray's default of nice 15, any other program on the machine would starve the workers.
     priority = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
     with (
-        process_guard() as mark,
+        process_guard() as guard_variables,
+        # Without a token in the environment, Ray would write one to ~/.ray/auth_token.
         temporary_environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
         private_apis.ray_on_loopback(),
     ):
         try:
-            with temporary_environment(private_home(scratch) | mark | priority), _deaf_children():
+            with temporary_environment(private_home(scratch) | guard_variables | priority), _sighup_blocked():
                 ray.init(
-                    address="local",
+                    address="local",  # Without an address, Ray would join the last cluster that `ray start` made.
                     num_cpus=probe.usable_cores(),
                     include_dashboard=False,
                     log_to_driver=False,
@@ -105,66 +140,73 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _deaf_children() -> Iterator[None]:
-    """A closed terminal hangs up on its whole process group, and Ray must outlive that until the trials are saved."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+def _sighup_blocked() -> Iterator[None]:
+    """Block SIGHUP, so that the processes which are started meanwhile never receive it.
+
+    A terminal that closes sends SIGHUP to its whole process group. Ray must outlive that until the jobs have saved.
+    """
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+
+
+def private_home(folder: Path) -> dict[str, str]:
+    """Prepare `folder` as the HOME under which Ray starts, and return the environment variables that select it.
+
+    `ray.init` queries cloud metadata servers, even with usage statistics off, unless `~/ray_bootstrap_config.yaml`
+    exists. That file does not belong in the user's real home. Workers get the real one back through `JobConfig.home`.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        # The driver's other threads may look for their caches and settings while HOME is changed.
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+        "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config")),
+        "HOME": str(folder),
+        # Ray's processes must still find what was installed with `pip install --user`.
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder for Ray's sockets and logs, and remove the ones that killed drivers left behind."""
+    parent = Path(tempfile.gettempdir())
+    example_path = parent / f"{_SCRATCH_PREFIX}12345678"  # `mkdtemp` appends eight characters.
+    if len(os.fsencode(example_path)) > _MAX_SCRATCH_PATH_BYTES:
+        parent = Path("/tmp")
+    _remove_abandoned_scratch_folders(parent)
+    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
+    try:
+        with files.locked(folder / "driver.lock"):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned_scratch_folders(parent: Path) -> None:
+    for lock in parent.glob(f"{_SCRATCH_PREFIX}*/driver.lock"):
+        with suppress(OSError):
+            age = time.time() - lock.stat().st_mtime
+            if age > _MIN_ABANDONED_SECONDS and not files.is_locked(lock):
+                shutil.rmtree(lock.parent)
 
 
 def nodes() -> dict[str, dict[str, float]]:
+    """Return the resources that Ray offers on each live node, by node id."""
     import ray
 
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
 def survey(resources: Resources) -> tuple[Nodes, dict[str, Machine]]:
-    """What Ray offers, and what the nodes that have CPUs for trials say themselves."""
+    """Return what Ray offers on every node, and what the probe finds on each node that has CPUs for jobs."""
     offers = nodes()
-    machines = probe.survey({node: offer for node, offer in offers.items() if offer.get("CPU")}, resources.gpus != 0)
+    nodes_with_cpus = {node_id: offer for node_id, offer in offers.items() if offer.get("CPU")}
+    machines = probe.probe_nodes(nodes_with_cpus, look_for_gpus=resources.gpus != 0)
+    # The driver trains nothing, so its torch may differ from the workers'.
+    required = {"sortsweep": probe.versions()["sortsweep"]}
     for machine in machines.values():
-        ours = {"sortsweep": probe.versions()["sortsweep"]}  # the driver's torch trains nothing
-        job.require_versions(machine["host"], machine["versions"], ours, "the driver")
+        require_versions(machine["host"], machine["versions"], required, required_by="the driver")
     return offers, machines
-
-
-def resolve_address(option: str | None, warn: Callable[[str], None]) -> str | None:
-    """Of the cluster to join; None for a private one. `ray job submit` sets the variable."""
-    address = option or os.environ.get("RAY_ADDRESS") or "local"
-    if not option and "://" in address:
-        warn(
-            "RAY_ADDRESS is a URL, so it is ignored. To use that cluster, run on one of its nodes, or `ray job submit`"
-        )
-    elif address != "local":
-        _check_address(address)
-        return address
-    return None
-
-
-def _check_address(address: str) -> None:
-    """Ray itself would retry a wrong address for minutes."""
-    if address == "auto":
-        return
-    try:
-        place = urlsplit(f"//{address}")
-        if "://" in address or not place.hostname or not place.port:
-            raise ValueError
-    except ValueError:
-        raise BadInput(f"--address or RAY_ADDRESS needs the head's HOST:PORT, auto or local, not {address!r}") from None
-    try:
-        socket.create_connection((place.hostname, place.port), timeout=10).close()
-    except OSError as error:
-        way_on = "`--address local` starts one on this machine"
-        raise SortsweepError(f"no Ray cluster answers at {address}: {error}. {way_on}") from error
-
-
-def _join(address: str) -> None:
-    import ray
-
-    try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
-    except Exception as error:
-        hint = "Run sortsweep on one of its nodes, with the cluster's token in RAY_AUTH_TOKEN"
-        raise SortsweepError(f"cannot join the Ray cluster at {address}: {describe(error)}. {hint}") from error

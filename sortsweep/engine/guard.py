@@ -1,6 +1,8 @@
-"""Ending the processes of a private cluster together with their driver, after kill -9 too.
+"""End the processes of a private cluster together with their driver, also after kill -9.
 
-Left alone, two of Ray's agents outlive a killed driver by a minute.
+Left alone, two of Ray's agents outlive a killed driver by a minute. So the driver runs this file as a separate process,
+the guard, and keeps a pipe to it open. When the pipe closes, the guard kills every process that has the cluster's mark
+in its environment.
 """
 
 import subprocess
@@ -11,25 +13,45 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-_MARK = "SORTSWEEP_CLUSTER"
+_MARK_VARIABLE = "SORTSWEEP_CLUSTER"
 
 
 @contextmanager
 def process_guard() -> Iterator[dict[str, str]]:
-    """Yields variables. Processes started with them, and their descendants, are ended on leaving or on dying."""
+    """Start a guard, and yield the environment variables that mark a process for it.
+
+    Processes that are started with these variables, and their descendants, are killed when the block is left or when
+    this process dies.
+    """
     mark = uuid.uuid4().hex
-    # -P: keeps this file's neighbours off the import path.
-    with subprocess.Popen([sys.executable, "-P", __file__, mark], stdin=subprocess.PIPE, start_new_session=True):
-        yield {_MARK: mark, "SPT_NOENV": "1"}  # or Ray's process titles would overwrite the mark
+    # -P keeps this file's folder off the import path, where its neighbours could hide other modules.
+    command = [sys.executable, "-P", __file__, mark]
+    # A session of its own keeps the terminal's signals away from the guard.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        # Without SPT_NOENV, Ray's process titles would overwrite the environment, and the mark with it.
+        yield {_MARK_VARIABLE: mark, "SPT_NOENV": "1"}
 
 
-def _end_marked(mark: str) -> None:
-    while found := [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(_MARK) == mark]:
-        for process in found:
+def _marked_processes(mark: str) -> list[psutil.Process]:
+    marked = []
+    for process in psutil.process_iter(["environ"]):
+        environment = process.info["environ"] or {}
+        if environment.get(_MARK_VARIABLE) == mark:
+            marked.append(process)
+    return marked
+
+
+def _kill_marked_processes(mark: str) -> None:
+    # A process may start another before it is killed, so look again until none is left.
+    while True:
+        processes = _marked_processes(mark)
+        if not processes:
+            return
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
 
 if __name__ == "__main__":
-    sys.stdin.read()  # until the driver's end of the pipe closes
-    _end_marked(sys.argv[1])
+    sys.stdin.read()  # This returns when the driver's end of the pipe closes.
+    _kill_marked_processes(sys.argv[1])

@@ -1,4 +1,4 @@
-"""What a worker is told, and how it fails. Imports neither Ray nor torch."""
+"""What the driver tells a worker about a job, and how a worker reports a failure. Imports neither Ray nor torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,37 +10,45 @@ from sortsweep.errors import SortsweepError
 
 @dataclass(frozen=True)
 class JobConfig:
-    """In a trial's Tune config, beside its searched keys."""
+    """All that a worker needs to run a job. A Tune trial's config holds it under `job`, beside the searched keys."""
 
     number: int
+    """The job's number in the study."""
     recipe: Recipe
     owner: str
-    """Marks the windows that it trains."""
+    """The name with which the job marks the windows that it trains."""
     share: bool
+    """Whether the job may reuse windows that other jobs trained."""
     cpus: float
     gpus: float
     device: str
     versions: dict[str, str]
+    """The versions of sortsweep and torch that the worker must have."""
     test_lambdas: tuple[float, ...]
+    """The windows on whose test sets the final model is scored."""
     home: str | None
-    """The user's HOME, where the cluster was started under a private one."""
+    """The user's real HOME, if the cluster was started under a private one."""
 
     def __repr__(self) -> str:
+        # Tune prints the config in its table and its logs, where the whole recipe would not fit.
         return f"Job({self.number})"
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a job raised. The kind `sweep` stands for a `SweepFailed`."""
+
     kind: Literal["diverged", "out of memory", "error", "sweep"]
     reason: str
 
 
 class SweepFailed(SortsweepError):
-    """No fault of the trial's, which can go on once the cause is mended."""
+    """An error that is not the job's fault. It stops the sweep, and the job resumes once the cause is fixed."""
 
 
-def require_versions(host: str, found: Mapping[str, str], wanted: Mapping[str, str], other: str) -> None:
-    for name, version in wanted.items():
-        if found[name] != version:
-            cause = f"the worker on {host} has {name} {found[name]}, but {other} has {version}"
+def require_versions(host: str, installed: Mapping[str, str], required: Mapping[str, str], required_by: str) -> None:
+    """Raise unless `host` has the `required` versions. `required_by` says in the message who has those."""
+    for package, version in required.items():
+        if installed[package] != version:
+            cause = f"the worker on {host} has {package} {installed[package]}, but {required_by} has {version}"
             raise SweepFailed(f"{cause}. Install the same one on every node")

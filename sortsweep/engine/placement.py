@@ -1,4 +1,4 @@
-"""What each trial gets, and how many trials run at once. Imports no Ray."""
+"""Decide which resources each job gets, and how many jobs fit on a cluster at once. Imports no Ray."""
 
 import math
 from collections.abc import Mapping
@@ -9,66 +9,119 @@ from sortsweep.engine.job import require_versions
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.results import Machine
 
-MAX_TRIALS_A_GPU = 4
+MAX_JOBS_PER_GPU = 4
+"""The most jobs that share a GPU under `gpus: auto`."""
+_ROUNDING = 1e-9
+
 Nodes = Mapping[str, Mapping[str, float]]
 """The resources that Ray offers, by node id."""
 
 
 class NoRoom(BadInput):
-    """No node can hold a trial."""
+    """No node can hold a job."""
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The resources and the device of each job of a launch."""
+
     cpus: float
     gpus: float
     device: str = "cpu"
     versions: dict[str, str] = field(default_factory=dict)
-    """Of the nodes that were probed. One that joins later must have the same."""
+    """The versions on the probed nodes that can hold a job. A node that joins later must have the same."""
     cores: dict[str, int] = field(default_factory=dict)
-    """By node id. Ray may count cores that the node's processes cannot use."""
+    """The usable cores of each probed node, by node id. Ray may count cores that the node's processes cannot use."""
     notes: tuple[str, ...] = ()
+    """Warnings for the user."""
 
     def slots(self, nodes: Nodes) -> int:
-        return sum(self._slots_on(node, offer) for node, offer in nodes.items())
+        """Return how many jobs fit on `nodes` at once."""
+        return sum(self._slots_on(node_id, offer) for node_id, offer in nodes.items())
 
-    def _slots_on(self, node: str, offer: Mapping[str, float]) -> int:
-        usable = min(offer.get("CPU", 0), max(self.cores.get(node, math.inf), self.cpus))
-        by_cpu = math.floor(usable / self.cpus + 1e-9)
-        return min(by_cpu, int(offer.get("GPU", 0)) * math.floor(1 / self.gpus + 1e-9)) if self.gpus else by_cpu
+    def _slots_on(self, node_id: str, offer: Mapping[str, float]) -> int:
+        # A node with fewer usable cores than a job asks for still runs one, provided that Ray offers enough.
+        usable_cores = max(self.cores.get(node_id, math.inf), self.cpus)
+        cpus = min(offer.get("CPU", 0), usable_cores)
+        slots_by_cpu = math.floor(cpus / self.cpus + _ROUNDING)
+        if not self.gpus:
+            return slots_by_cpu
+        # A job's share cannot be spread over two GPUs.
+        jobs_per_gpu = math.floor(1 / self.gpus + _ROUNDING)
+        return min(slots_by_cpu, int(offer.get("GPU", 0)) * jobs_per_gpu)
 
     def __str__(self) -> str:
-        return ", ".join([f"{self.gpus:g} GPU each"] * (self.gpus > 0) + ["on the CPU"] * (self.device == "cpu"))
+        parts = []
+        if self.gpus > 0:
+            parts.append(f"{self.gpus:g} GPU each")
+        if self.device == "cpu":
+            parts.append("on the CPU")
+        return ", ".join(parts)
 
 
 def place(resources: Resources, nodes: Nodes, machines: Mapping[str, Machine], small: bool) -> Placement:
-    """`gpus: auto` is a whole GPU, or for `small` models a share, as far as there are cores to feed it."""
+    """Turn the `resources` that a sweep asks for into a placement.
+
+    `nodes` is what Ray offers and `machines` is what the probe found, both by node id. `small` says whether the models
+    are small enough to share a GPU. Raises `NoRoom` if no node can hold a job, for which Ray would wait forever.
+    """
     for machine in machines.values():
         if machine["fault"]:
             raise SortsweepError(f"on {machine['host']}, {machine['fault']}")
-    cores, gpus = {node: machine["cores"] for node, machine in machines.items()}, resources.gpus
-    if gpus == "auto":
-        fed = [
-            min(nodes[node].get("CPU", 0), cores[node]) / resources.cpus // nodes[node]["GPU"]
-            for node, machine in machines.items()
-            if machine["gpus"]
-        ]
-        sharers = max(1, min(MAX_TRIALS_A_GPU, *fed)) if fed and small else 1
-        gpus = math.floor(1e4 / sharers) / 1e4 if fed else 0  # Ray counts in ten-thousandths
-    sized = Placement(resources.cpus, gpus, cores=cores)
-    hosts = [machine for node, machine in machines.items() if sized.slots({node: nodes[node]})]
+
+    cpus = resources.cpus
+    gpus = _automatic_gpus(cpus, nodes, machines, small) if resources.gpus == "auto" else resources.gpus
+    cores = {node_id: machine["cores"] for node_id, machine in machines.items()}
+    job_size = Placement(cpus, gpus, cores=cores)
+    hosts = [machine for node_id, machine in machines.items() if job_size.slots({node_id: nodes[node_id]})]
     if not hosts:
-        have = (f"{offer.get('CPU', 0):g} CPUs and {offer.get('GPU', 0):g} GPUs" for offer in nodes.values())
         raise NoRoom(
-            f"sweep.resources: a trial needs {sized.cpus:g} CPUs and {gpus:g} GPUs, but no node has them "
-            f"(nodes have {', '.join(dict.fromkeys(have))}). Change them in the search space, and run `tune` on it"
+            f"sweep.resources: a trial needs {cpus:g} CPUs and {gpus:g} GPUs, but no node has them "
+            f"(nodes have {_describe_nodes(nodes)}). Change them in the search space, and run `tune` on it"
         )
+
+    first_host = hosts[0]
     for machine in hosts:
-        require_versions(machine["host"], machine["versions"], hosts[0]["versions"], hosts[0]["host"])
-    device = "cuda" if gpus and any(machine["gpus"] for machine in hosts) else "cpu"
-    notes = dict.fromkeys(
-        f"Ray offers a GPU on {machine['host']}, but torch {machine['versions']['torch']} has no CUDA device there."
-        for node, machine in machines.items()
-        if resources.gpus != 0 and nodes[node].get("GPU") and not machine["gpus"]
+        require_versions(machine["host"], machine["versions"], first_host["versions"], required_by=first_host["host"])
+
+    has_cuda = any(machine["gpus"] for machine in hosts)
+    return Placement(
+        cpus=cpus,
+        gpus=gpus,
+        device="cuda" if gpus and has_cuda else "cpu",
+        versions=first_host["versions"],
+        cores=cores,
+        notes=_unusable_gpu_notes(nodes, machines) if resources.gpus != 0 else (),
     )
-    return Placement(sized.cpus, gpus, device, hosts[0]["versions"], cores, tuple(notes))
+
+
+def _automatic_gpus(cpus: float, nodes: Nodes, machines: Mapping[str, Machine], small: bool) -> float:
+    """Resolve `gpus: auto`. A job gets a whole GPU, but small models share one as far as there are cores to feed it."""
+    jobs_per_gpu_by_node = []
+    for node_id, machine in machines.items():
+        if machine["gpus"]:
+            offer = nodes[node_id]
+            slots_by_cpu = min(offer.get("CPU", 0), machine["cores"]) / cpus
+            jobs_per_gpu_by_node.append(slots_by_cpu // offer["GPU"])
+    if not jobs_per_gpu_by_node:
+        return 0
+    if not small:
+        return 1.0
+    jobs_per_gpu = max(1, min(MAX_JOBS_PER_GPU, *jobs_per_gpu_by_node))
+    # Ray counts resources in ten-thousandths, so the share is rounded down to those.
+    return math.floor(1e4 / jobs_per_gpu) / 1e4
+
+
+def _describe_nodes(nodes: Nodes) -> str:
+    sizes = [f"{offer.get('CPU', 0):g} CPUs and {offer.get('GPU', 0):g} GPUs" for offer in nodes.values()]
+    return ", ".join(dict.fromkeys(sizes))
+
+
+def _unusable_gpu_notes(nodes: Nodes, machines: Mapping[str, Machine]) -> tuple[str, ...]:
+    """Name each host on which Ray counts a GPU that torch cannot use, such as a Mac's."""
+    notes = [
+        f"Ray offers a GPU on {machine['host']}, but torch {machine['versions']['torch']} has no CUDA device there."
+        for node_id, machine in machines.items()
+        if nodes[node_id].get("GPU") and not machine["gpus"]
+    ]
+    return tuple(dict.fromkeys(notes))

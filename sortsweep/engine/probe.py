@@ -1,4 +1,4 @@
-"""Asking each node what a trial could really use there. Ray knows only what it detected or was told."""
+"""Ask each node what a job could really use there. Ray knows only what it detected or was told."""
 
 import importlib.metadata
 import socket
@@ -14,12 +14,12 @@ from sortsweep.store.version import code_version
 
 
 def usable_cores() -> int:
-    """Within the CPU affinity and the cgroup's quota."""
+    """Return how many cores this process may use, given its CPU affinity and its cgroup's quota."""
     return int(joblib.cpu_count())
 
 
 def versions() -> dict[str, str]:
-    """What must be equal wherever a sweep's trials run. Imports no torch."""
+    """Return the versions that must be equal wherever a sweep's jobs run. This does not import torch."""
     return {
         "sortsweep": f"{__version__} (training code {code_version()})",
         "torch": importlib.metadata.version("torch"),
@@ -27,41 +27,53 @@ def versions() -> dict[str, str]:
 
 
 def probe(look_for_gpus: bool) -> Machine:
-    found, fault = [], None
+    """Describe the machine on which this process runs. Only looking for GPUs imports torch."""
+    usable_gpus = []
+    fault = None
     if look_for_gpus:
         from sortsweep.training.runtime import gpus
 
         try:
-            found = gpus()
+            usable_gpus = gpus()
         except SortsweepError as error:
             fault = str(error)
     return {
         "host": socket.gethostname(),
         "cores": usable_cores(),
         "memory": psutil.virtual_memory().total,
-        "gpus": found,
+        "gpus": usable_gpus,
         "fault": fault,
         "versions": versions(),
     }
 
 
-def survey(nodes: dict[str, dict[str, float]], look_for_gpus: bool) -> dict[str, Machine]:
-    """Of the nodes with these resources, by their ids."""
+def probe_nodes(nodes: dict[str, dict[str, float]], look_for_gpus: bool) -> dict[str, Machine]:
+    """Run `probe` on each node. `nodes` has the resources that Ray offers; it and the result are keyed by node id."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def ask(gpus: bool) -> Any:  # nested, so that it travels by value
+    # Ray sends a nested function by value, whereas a node would have to import one from the top of this module.
+    def probe_or_explain(with_gpus: bool) -> Any:
         try:
-            return probe(gpus)
+            return probe(with_gpus)
         except ImportError as error:
-            return f"the worker on {socket.gethostname()} has no sortsweep, or another ({error})"
+            return f"the worker on {socket.gethostname()} has no sortsweep, or another version of it ({error})"
 
-    # A process that has started CUDA holds memory on the GPU, so it ends at once.
-    on_gpus = ray.remote(max_calls=1, runtime_env={"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}})
-    tasks, calls = {True: on_gpus(ask), False: ray.remote(ask)}, []
-    for node, resources in nodes.items():
-        gpus, place = look_for_gpus and "GPU" in resources, NodeAffinitySchedulingStrategy(node, soft=False)
-        calls.append(tasks[gpus].options(num_cpus=0, scheduling_strategy=place).remote(gpus))
+    gpu_probe = ray.remote(
+        # A process that has started CUDA holds memory on the GPU, so it must end after this one call.
+        max_calls=1,
+        # The probe reserves no GPU, and Ray could otherwise hide the GPUs from it.
+        runtime_env={"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}},
+    )(probe_or_explain)
+    cpu_probe = ray.remote(probe_or_explain)
+
+    calls = []
+    for node_id, offer in nodes.items():
+        with_gpus = look_for_gpus and "GPU" in offer
+        task = gpu_probe if with_gpus else cpu_probe
+        on_this_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        calls.append(task.options(num_cpus=0, scheduling_strategy=on_this_node).remote(with_gpus))
+
     answers = dict(zip(nodes, ray.get(calls), strict=True))
     for answer in answers.values():
         if isinstance(answer, str):

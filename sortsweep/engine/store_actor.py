@@ -1,4 +1,11 @@
-"""The window store as an actor on the driver's node, so that workers need no disk and no route of their own."""
+"""The store actor: a Ray actor on the driver's node through which workers reach the stored windows.
+
+Workers therefore need no shared disk and no connection of their own. Tune's checkpoints cannot do this, because they
+need shared storage and belong to one Tune trial, whereas jobs whose schedules start alike share their windows.
+
+The actor sees every call that a worker makes. So it also collects each job's progress for the driver, and is the
+watchdog that kills a hung worker, which Tune would not notice.
+"""
 
 import time
 from collections.abc import Iterator
@@ -15,116 +22,160 @@ from sortsweep.engine.job import Failure
 from sortsweep.store.windows import FolderStore, Kind
 from sortsweep.utils import files
 
-_AWAY_SECONDS = 3
-"""A driver that has not looked for this long was suspended, and its workers may have been too."""
+_SUSPENDED_SECONDS = 3
+"""A driver that has not polled for this long was suspended, and its workers may have been suspended too."""
+_FILE_CHUNK_BYTES = 2**23
 
 
 @dataclass
 class WorkerProgress:
-    """Of a running trial, between its reports."""
+    """What the store actor knows about the current attempt at a job, beyond the results that Tune carries."""
 
     keys: list[str] = field(default_factory=list)
+    """The job's window keys. The list is empty once the driver has fetched them."""
     steps: int = 0
+    """How many steps of the schedule are done."""
     saved: bool = False
+    """Whether this attempt has stored any weights or partial state."""
     hung: bool = False
+    """Whether the watchdog has killed the worker."""
     failure: Failure | None = None
-    notes: list[str] = field(default_factory=list)
-    heard: float = field(default_factory=time.monotonic)
+    """Why the job raised. It stays None if the worker died instead."""
+    warnings: list[str] = field(default_factory=list)
+    """The warnings that the driver has yet to fetch."""
+    last_call_at: float = field(default_factory=time.monotonic)
+    """The `time.monotonic()` of the worker's latest call."""
 
 
 class StoreActor:
-    """It sees every call of a worker, and so is also the watchdog. `trial` is a trial's number."""
+    """The window store and the watchdog of one launch. The driver calls `poll` and `end`, and workers call the rest."""
 
     def __init__(self, folder: Path, stall_seconds: float) -> None:
-        self.windows, self.stall_seconds, self.stopping = FolderStore(folder), stall_seconds, False
-        self.running: dict[int, WorkerProgress] = {}
-        self.watched = time.monotonic()
-        self.workers: dict[int, Any] = {}
-        self.claims: dict[int, IO[bytes]] = {}
+        self._windows = FolderStore(folder)
+        self._stall_seconds = stall_seconds
+        self._stopping = False
+        self._last_poll_at = time.monotonic()
+        # These three are keyed by the job's number.
+        self._progress: dict[int, WorkerProgress] = {}
+        self._workers: dict[int, Any] = {}
+        self._claims: dict[int, IO[bytes]] = {}
 
-    def _heard(self, trial: int) -> WorkerProgress:
-        self.running.setdefault(trial, WorkerProgress()).heard = time.monotonic()
-        return self.running[trial]
+    @ray.method
+    def begin(self, job_number: int, keys: list[str], worker: Any) -> None:
+        """Record a job's window keys, and start to watch `worker`, the handle of the actor that runs the job."""
+        self._record_call(job_number).keys = keys
+        self._workers[job_number] = worker
 
-    def _release(self, trial: int) -> None:
-        if (lock := self.claims.pop(trial, None)) is not None:
+    @ray.method
+    def get(self, job_number: int, key: str, kind: Kind) -> bytes | None:
+        self._record_call(job_number)
+        return self._windows.get(key, kind)
+
+    @ray.method
+    def put(self, job_number: int, key: str, kind: Kind, content: bytes) -> None:
+        self._windows.put(key, kind, content)
+        progress = self._record_call(job_number)
+        if kind == "record":  # A window's record is written last, so the window is finished.
+            self._release_claim(job_number)
+        else:
+            progress.saved = True
+
+    @ray.method
+    def read_chunk(self, job_number: int, path: str, offset: int) -> bytes:
+        """Read a piece of a file that the job's recipe names. The result is empty at the end of the file."""
+        self._record_call(job_number)
+        with Path(path).open("rb") as file:
+            file.seek(offset)
+            return file.read(_FILE_CHUNK_BYTES)
+
+    @ray.method
+    def claim(self, job_number: int, key: str) -> bool:
+        """Try to reserve a window for this job to train. Return False if another job is training it.
+
+        A claim is a file lock, so other sweeps respect it too, and it ends when this process does.
+        """
+        self._release_claim(job_number)
+        lock = files.try_lock(self._windows.folder / "claims" / key)
+        if lock is None:
+            return False
+        self._claims[job_number] = lock
+        return True
+
+    @ray.method
+    def heartbeat(self, job_number: int, steps: int) -> bool:
+        """Record how many steps are done, and return whether the job should continue."""
+        progress = self._record_call(job_number)
+        progress.steps = max(progress.steps, steps)
+        return not self._stopping
+
+    @ray.method
+    def warn(self, job_number: int, message: str) -> None:
+        self._record_call(job_number).warnings.append(message)
+
+    @ray.method
+    def fail(self, job_number: int, failure: Failure) -> None:
+        """Record why a job is about to raise. Tune tells its callbacks that a Tune trial raised, but not what."""
+        self._record_call(job_number).failure = failure
+
+    @ray.method
+    def poll(self, stop: bool) -> dict[int, WorkerProgress]:
+        """Kill the hung workers, and return the progress of each running job by its number.
+
+        With `stop`, each worker is told at its next heartbeat to save its state and return.
+        """
+        self._stopping = stop
+        self._discount_suspension()
+        self._kill_hung_workers()
+        snapshot = {job_number: replace(progress) for job_number, progress in self._progress.items()}
+        for progress in self._progress.values():
+            # The driver gets these only once.
+            progress.keys = []
+            progress.warnings = []
+        return snapshot
+
+    @ray.method
+    def end(self, job_number: int) -> WorkerProgress:
+        """Forget a job whose Tune trial has ended, and return its final progress."""
+        self._release_claim(job_number)
+        self._workers.pop(job_number, None)
+        return self._progress.pop(job_number, WorkerProgress())
+
+    def _record_call(self, job_number: int) -> WorkerProgress:
+        """Note that the job's worker is alive, and return the job's progress."""
+        progress = self._progress.setdefault(job_number, WorkerProgress())
+        progress.last_call_at = time.monotonic()
+        return progress
+
+    def _release_claim(self, job_number: int) -> None:
+        lock = self._claims.pop(job_number, None)
+        if lock is not None:
             Path(lock.name).unlink(missing_ok=True)
             lock.close()
 
-    @ray.method
-    def begin(self, trial: int, keys: list[str], worker: Any) -> None:
-        self._heard(trial).keys, self.workers[trial] = keys, worker
+    def _discount_suspension(self) -> None:
+        """Do not count the time for which the sweep was suspended as the workers' silence."""
+        now = time.monotonic()
+        since_last_poll = now - self._last_poll_at
+        self._last_poll_at = now
+        if since_last_poll > _SUSPENDED_SECONDS:
+            for progress in self._progress.values():
+                progress.last_call_at = min(progress.last_call_at + since_last_poll, now)
 
-    @ray.method
-    def get(self, trial: int, key: str, kind: Kind) -> bytes | None:
-        self._heard(trial)
-        return self.windows.get(key, kind)
-
-    @ray.method
-    def put(self, trial: int, key: str, kind: Kind, content: bytes) -> None:
-        self.windows.put(key, kind, content)
-        self._heard(trial).saved |= kind != "record"
-        if kind == "record":
-            self._release(trial)
-
-    @ray.method
-    def read(self, trial: int, path: str, offset: int) -> bytes:
-        """A piece of a file that the trial's recipe names."""
-        self._heard(trial)
-        with Path(path).open("rb") as file:
-            file.seek(offset)
-            return file.read(2**23)
-
-    @ray.method
-    def claim(self, trial: int, key: str) -> bool:
-        """Whether nobody else is training this window. A file lock, so that it spans sweeps and ends with this one."""
-        self._release(trial)
-        if (lock := files.try_lock(self.windows.folder / "claims" / key)) is not None:
-            self.claims[trial] = lock
-        return lock is not None
-
-    @ray.method
-    def heartbeat(self, trial: int, steps: int) -> bool:
-        """Whether to go on."""
-        progress = self._heard(trial)
-        progress.steps = max(progress.steps, steps)
-        return not self.stopping
-
-    @ray.method
-    def note(self, trial: int, message: str) -> None:
-        self._heard(trial).notes.append(message)
-
-    @ray.method
-    def fail(self, trial: int, failure: Failure) -> None:
-        """Tune shows its callbacks that a trial raised, but not what."""
-        self._heard(trial).failure = failure
-
-    @ray.method
-    def watch(self, stop: bool) -> dict[int, WorkerProgress]:
-        """For the driver. Kills the workers that have been silent for too long."""
-        self.stopping, away, self.watched = stop, time.monotonic() - self.watched, time.monotonic()
-        for progress in self.running.values() if away > _AWAY_SECONDS else ():
-            progress.heard = min(progress.heard + away, self.watched)
-        for trial, worker in self.workers.items():
-            if not (progress := self.running[trial]).hung and time.monotonic() - progress.heard > self.stall_seconds:
+    def _kill_hung_workers(self) -> None:
+        for job_number, worker in self._workers.items():
+            progress = self._progress[job_number]
+            silent_seconds = time.monotonic() - progress.last_call_at
+            if not progress.hung and silent_seconds > self._stall_seconds:
                 progress.hung = True
                 ray.kill(worker)
-        found = {trial: replace(progress) for trial, progress in self.running.items()}
-        for progress in self.running.values():
-            progress.keys, progress.notes = [], []  # the driver has them now
-        return found
-
-    @ray.method
-    def end(self, trial: int) -> WorkerProgress:
-        self._release(trial)
-        self.workers.pop(trial, None)
-        return self.running.pop(trial, WorkerProgress())
 
 
 @contextmanager
 def start_store_actor(folder: Path, stall_seconds: float) -> Iterator[ActorProxy[StoreActor]]:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    store = ray.remote(StoreActor).options(num_cpus=0, scheduling_strategy=here).remote(folder, stall_seconds)
+    """Serve the windows in `folder` from this node. A worker that is silent for `stall_seconds` counts as hung."""
+    on_this_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor_class = ray.remote(StoreActor).options(num_cpus=0, scheduling_strategy=on_this_node)
+    store = actor_class.remote(folder, stall_seconds)
     try:
         yield store
     finally:

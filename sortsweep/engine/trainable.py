@@ -1,10 +1,17 @@
-"""What Tune runs: one full curriculum, with a report after each window."""
+"""The worker's side of a job: train its curriculum, and report to Tune after each window.
+
+Tune calls `run_job` through `tune.curriculum`. The worker talks to the driver in two ways. Each window's result goes
+through `tune.report`. Everything else goes through the store actor: stored windows, the files that the recipe names,
+heartbeats, warnings and the cause of a failure.
+
+This module imports torch, so the driver must not import it.
+"""
 
 import gc
 import os
 import socket
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -16,8 +23,8 @@ from ray.actor import ActorProxy
 
 from sortsweep.config import file_refs
 from sortsweep.config.schema import Recipe
+from sortsweep.engine import probe
 from sortsweep.engine.job import Failure, JobConfig, SweepFailed, require_versions
-from sortsweep.engine.probe import versions
 from sortsweep.engine.store_actor import StoreActor
 from sortsweep.errors import SortsweepError, describe, is_out_of_memory
 from sortsweep.store.windows import Kind
@@ -27,112 +34,143 @@ from sortsweep.training.runtime import Runtime, choose_runtime, threads_for
 from sortsweep.training.window import Diverged
 from sortsweep.utils import files
 
-_POLL_SECONDS = 0.1
+_CLAIM_RETRY_SECONDS = 0.1
 T = TypeVar("T")
 
 
-def run_trial(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
+def run_job(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
+    """Train `job` until it is complete, fails or is stopped."""
+    client = _StoreClient(store, job.number)
     try:
-        with closing(_results(job, _Remote(store, job.number))) as results:
+        with closing(_train(job, client)) as results:
             for result in results:
-                tune.report(result)  # in a pruned trial, this raises SystemExit
+                # Once the scheduler has stopped this Tune trial, `report` raises SystemExit. It is called outside
+                # `_train`, which would take that for a failure of the job.
+                tune.report(result)
     finally:
-        if torch.cuda.is_initialized():  # this worker is reused, and its GPU may be shared
+        # Tune reuses this process for later jobs, and other workers may share its GPU.
+        if torch.cuda.is_initialized():
             gc.collect()
             torch.cuda.empty_cache()
 
 
-def _results(job: JobConfig, remote: "_Remote") -> Generator[dict[str, object], None, None]:
+def _train(job: JobConfig, client: "_StoreClient") -> Generator[dict[str, object], None, None]:
+    """Yield a Tune result for each window, reused ones included. A failure is sent to the store actor, then raised.
+
+    The driver records a result's `record` and `tests`. Its other fields are for Tune's table and the user's callbacks.
+    """
     try:
-        require_versions(socket.gethostname(), versions(), job.versions, "the sweep")
-        if job.home:
-            os.environ["HOME"] = job.home
-        recipe, runtime = job.recipe, _runtime(job)
-        transfer_files(recipe, Path(tune.get_context().get_trial_dir()).parent / "files", remote.read)
-        run = CurriculumRun(recipe, runtime, remote, remote, job.owner, job.share)
+        run = _prepare_run(job, client)
         for window in run.each_window(need_model=bool(job.test_lambdas)):
             result: dict[str, object] = {"window": window.number, "lambda": window.lam, "lr": window.lr}
             if job.test_lambdas and window.number == len(run.windows):
-                evaluator = Evaluator(recipe, run.model.eval(), runtime.device)
+                evaluator = Evaluator(job.recipe, run.model.eval(), run.runtime.device)
                 result["tests"] = [detailed_test(evaluator, lam) for lam in job.test_lambdas]
             yield {**result, "steps": window.steps, **window.metrics, "record": window}
     except Paused:
-        pass
-    except (Exception, SystemExit) as error:
-        _wait(remote.store.fail.remote(job.number, failure := _failure(error)))
+        pass  # The launch is stopping, and the job has saved its state.
+    except (Exception, SystemExit) as error:  # A user's code may call `sys.exit`.
+        failure = _classify(error)
+        client.fail(failure)
         raise SortsweepError(failure.reason) from error
 
 
-def _failure(error: BaseException) -> Failure:
-    if isinstance(error, SweepFailed | Diverged):
-        return Failure("diverged" if isinstance(error, Diverged) else "sweep", str(error))
+def _prepare_run(job: JobConfig, client: "_StoreClient") -> CurriculumRun:
+    # This node may have joined the cluster after the others were probed.
+    require_versions(socket.gethostname(), probe.versions(), job.versions, required_by="the sweep")
+    if job.home:
+        os.environ["HOME"] = job.home
+    runtime = _choose_runtime(job)
+    launch_folder = Path(tune.get_context().get_trial_dir()).parent
+    _fetch_files(job.recipe, launch_folder / "files", client)
+    return CurriculumRun(job.recipe, runtime, store=client, observer=client, owner=job.owner, share=job.share)
+
+
+def _choose_runtime(job: JobConfig) -> Runtime:
+    try:
+        return choose_runtime(job.recipe, job.device, threads_for(job.recipe, job.cpus))
+    except SortsweepError as error:
+        if is_out_of_memory(error):  # The GPU works, and other jobs may have filled it.
+            raise
+        raise SweepFailed(f"the worker on {socket.gethostname()} cannot use its GPU: {error}") from error
+
+
+def _fetch_files(recipe: Recipe, folder: Path, client: "_StoreClient") -> None:
+    """Copy the recipe's files that this node lacks from the driver's node into `folder`.
+
+    The workers of a node share `folder`, so each file is copied to a node only once.
+    """
+    for key, file in file_refs.referenced_files(recipe).items():
+        if file_refs.find(file):
+            continue
+        local_copy = folder / file.sha256
+        file_refs.transferred_copies[file.sha256] = local_copy
+        with files.locked(local_copy.with_suffix(".lock")):
+            if not local_copy.exists():
+                client.download(file.path, local_copy)
+        if not file_refs.find(file):  # The copy does not have the checksum that the recipe holds.
+            local_copy.unlink(missing_ok=True)
+            raise SweepFailed(f"{key}: {file.path} has changed since the sweep began. Restore the original file")
+
+
+def _classify(error: BaseException) -> Failure:
+    if isinstance(error, Diverged):
+        return Failure("diverged", str(error))
+    if isinstance(error, SweepFailed):
+        return Failure("sweep", str(error))
     if is_out_of_memory(error):
         return Failure("out of memory", f"out of memory ({describe(error)})")
     return Failure("error", describe(error))
 
 
-def _runtime(job: JobConfig) -> Runtime:
-    try:
-        return choose_runtime(job.recipe, job.device, threads_for(job.recipe, job.cpus))
-    except SortsweepError as error:
-        if is_out_of_memory(error):
-            raise
-        raise SweepFailed(f"the worker on {socket.gethostname()} cannot use its GPU: {error}") from error
+class _StoreClient(Observer):
+    """One job's connection to the store actor. `CurriculumRun` uses it as both its store and its observer."""
 
-
-def _wait(call: "ray.ObjectRef[T]") -> T:
-    try:
-        return ray.get(call)
-    except ray.exceptions.RayError as error:
-        raise SweepFailed(describe(getattr(error, "cause", None) or error)) from None
-
-
-class _Remote(Observer):
-    """The store actor, as the store and the observer of one curriculum."""
-
-    def __init__(self, store: ActorProxy[StoreActor], trial: int) -> None:
-        self.store, self.trial = store, trial
-
-    def begin(self, keys: list[str]) -> None:
-        _wait(self.store.begin.remote(self.trial, keys, ray.get_runtime_context().current_actor))
+    def __init__(self, actor: ActorProxy[StoreActor], job_number: int) -> None:
+        self._actor = actor
+        self._job_number = job_number
 
     def get(self, key: str, kind: Kind) -> bytes | None:
-        return _wait(self.store.get.remote(self.trial, key, kind))
+        return _result_of(self._actor.get.remote(self._job_number, key, kind))
 
     def put(self, key: str, kind: Kind, content: bytes) -> None:
-        _wait(self.store.put.remote(self.trial, key, kind, content))
+        _result_of(self._actor.put.remote(self._job_number, key, kind, content))
 
-    def read(self, path: str, offset: int) -> bytes:
-        return _wait(self.store.read.remote(self.trial, path, offset))
+    def begin(self, keys: list[str]) -> None:
+        this_worker = ray.get_runtime_context().current_actor
+        _result_of(self._actor.begin.remote(self._job_number, keys, this_worker))
 
     def claim(self, key: str) -> None:
-        while self.heartbeat(0):
-            if _wait(self.store.claim.remote(self.trial, key)):
+        # The heartbeats keep the watchdog from killing a worker that waits, and let it notice a request to stop.
+        while self.heartbeat(steps=0):
+            if _result_of(self._actor.claim.remote(self._job_number, key)):
                 return
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_CLAIM_RETRY_SECONDS)
         raise Paused
 
     def heartbeat(self, steps: int) -> bool:
-        return _wait(self.store.heartbeat.remote(self.trial, steps))
+        return _result_of(self._actor.heartbeat.remote(self._job_number, steps))
 
     def note(self, message: str) -> None:
-        _wait(self.store.note.remote(self.trial, message))
+        _result_of(self._actor.warn.remote(self._job_number, message))
+
+    def fail(self, failure: Failure) -> None:
+        _result_of(self._actor.fail.remote(self._job_number, failure))
+
+    def download(self, path: str, destination: Path) -> None:
+        """Copy the file at `path` on the driver's node to `destination` on this one."""
+        with files.atomic_path(destination) as temporary_path, temporary_path.open("wb") as output:
+            while True:
+                chunk = _result_of(self._actor.read_chunk.remote(self._job_number, path, output.tell()))
+                if not chunk:
+                    break
+                output.write(chunk)
 
 
-# Bringing a recipe's files to a worker's node, once.
-
-
-def transfer_files(recipe: Recipe, folder: Path, read: Callable[[str, int], bytes]) -> None:
-    """Into `folder`, which the node's workers share. `read` gives a piece of the driver's file, from an offset."""
-    for key, file in file_refs.referenced_files(recipe).items():
-        if file_refs.find(file):
-            continue
-        copy = file_refs.transferred_copies[file.sha256] = folder / file.sha256
-        with files.locked(copy.with_suffix(".lock")):
-            if not copy.exists():
-                with files.atomic_path(copy) as scratch, scratch.open("wb") as output:
-                    while piece := read(file.path, output.tell()):
-                        output.write(piece)
-        if not file_refs.find(file):
-            copy.unlink(missing_ok=True)
-            raise SweepFailed(f"{key}: {file.path} has changed since the sweep began. Put it back")
+def _result_of(call: "ray.ObjectRef[T]") -> T:
+    """Wait for a call to the store actor. An error there, such as a full disk, is not the job's fault."""
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None) or error
+        raise SweepFailed(describe(cause)) from None

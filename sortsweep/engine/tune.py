@@ -1,4 +1,21 @@
-"""One launch's trials in Tune's terms: a searcher hands them out, a scheduler prunes, a callback watches."""
+"""The driver's side of a job: run the jobs of a `JobQueue` on Ray Tune.
+
+`runner/session.py` builds a `Launch` and calls `run_tuner`. From then on Tune's loop calls the searcher, the scheduler
+and the callback below, all in one thread of the driver. A job takes this way:
+
+1. Tune calls `QueueSearcher.suggest`. If a slot is free, that takes a job from `queue.next_job`, and Tune starts a Tune
+   trial for it.
+2. In a worker, Tune calls `curriculum`, which calls `trainable.run_job`. That reports a result after each window.
+3. Tune passes each result to `RecordingScheduler.on_trial_result`, which passes it to `queue.window_done`. The queue
+   records the window, and decides whether the job is complete or pruned.
+4. When the Tune trial ends, Tune calls `MonitorCallback`. After an error, that asks the store actor for the cause, and
+   has the queue retry, postpone or fail the job. A job that runs again starts at step 1 as a new Tune trial.
+
+Meanwhile `MonitorCallback.on_step_end` polls the store actor for the workers' progress. Once the queue has stopped,
+the same poll has the workers save their state and return. Their jobs stay unfinished, and the next launch resumes them.
+
+In this file, `job` is the search's `Job`. `trial` and `trial_id` are Tune's names for one attempt at a job.
+"""
 
 import logging
 import time
@@ -16,8 +33,8 @@ from ray.actor import ActorProxy
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from sortsweep.engine import cluster
 from sortsweep.engine.autoscaling import NodeRequest
-from sortsweep.engine.cluster import nodes
 from sortsweep.engine.job import JobConfig
 from sortsweep.engine.placement import Placement
 from sortsweep.engine.store_actor import StoreActor, WorkerProgress
@@ -27,201 +44,276 @@ from sortsweep.search.trial import Job
 from sortsweep.utils.process import temporary_environment
 
 _TICK_SECONDS = 0.5
+"""How often the driver polls the workers and the cluster."""
 _SAVE_SECONDS = 15
-"""How long stopping waits for workers to save."""
+"""How long a launch that is stopping waits for its workers to save."""
+
+_TUNE_ENVIRONMENT = {
+    # Tune's handler would count an interrupted Tune trial as finished, and would stay installed after `fit`.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Tune would write CSV, JSON and TensorBoard files for every Tune trial.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    # Tune would abort the whole sweep over a missing metric, as when a stopped job returns without a report.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    # Tune's snapshots are never restored, so there is no point in writing them periodically.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    # The searcher limits how many Tune trials are pending.
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+    # Tune's newer output ignores `progress_reporter`, and prints a banner even with `verbose=0`.
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
 
 
 @dataclass
 class Launch:
+    """One run of a Tuner over a queue: its settings, and the state that the searcher, scheduler and callback share."""
+
     queue: JobQueue
     store: ActorProxy[StoreActor]
     placement: Placement
     share: bool
+    """Whether a job may reuse windows that other jobs trained."""
     home: str | None
+    """The user's real HOME, if the cluster was started under a private one."""
     should_stop: Callable[[], bool]
+    """Returns True once the user has interrupted the command or its time is up."""
     tick: Callable[[dict[int, int]], None]
-    """Is told the steps that running trials have done, about twice a second."""
+    """Is called about twice a second with the steps that each running job has done, by job number."""
     parallel: int
-    """The most trials at once."""
+    """The most jobs that may run at once."""
     demand: NodeRequest | None
-    """For more nodes, on a cluster that was joined."""
+    """The request for more nodes. It is None on a private cluster, which cannot grow."""
     slots: int = 1
+    """How many jobs to run at once on the cluster as it is."""
     had_room: float = field(default_factory=time.monotonic)
+    """The latest `time.monotonic()` at which some node could hold a job."""
     running: dict[str, Job] = field(default_factory=dict)
-    """By Tune's id."""
+    """The jobs that Tune is running, by the ids of their Tune trials."""
     crowded_out: set[int] = field(default_factory=set)
-    """Ran out of memory on a shared GPU, and get a whole one."""
+    """The numbers of the jobs that ran out of memory on a shared GPU. Each gets a whole GPU when it runs again."""
 
     def __getstate__(self) -> None:
-        """Tune pickles its searcher, scheduler and callbacks. The study is the record, so there is nothing to keep."""
+        """Pickle nothing. Tune's snapshots include the searcher, scheduler and callbacks, but are never restored."""
 
-    def job(self, trial: Job) -> JobConfig:
-        placed, owner = self.placement, f"{self.queue.study.uid}/{trial.number}"
-        gpus = 1 if trial.number in self.crowded_out else placed.gpus
-        where = (placed.cpus, gpus, placed.device, placed.versions)
-        return JobConfig(trial.number, trial.recipe, owner, self.share, *where, trial.proposal.test_lambdas, self.home)
+    def gpus_for(self, job: Job) -> float:
+        return 1 if job.number in self.crowded_out else self.placement.gpus
+
+    def job_config(self, job: Job) -> JobConfig:
+        return JobConfig(
+            number=job.number,
+            recipe=job.recipe,
+            owner=f"{self.queue.study.uid}/{job.number}",
+            share=self.share,
+            cpus=self.placement.cpus,
+            gpus=self.gpus_for(job),
+            device=self.placement.device,
+            versions=self.placement.versions,
+            test_lambdas=job.proposal.test_lambdas,
+            home=self.home,
+        )
 
     def follow_cluster(self) -> None:
-        """Nodes come and go. With none left, one trial waits for an autoscaler to replace them."""
-        room = self.placement.slots(nodes())
+        """Adjust `slots` to the nodes that are alive, and ask an autoscaler for the room that is missing."""
+        room = self.placement.slots(cluster.nodes())
+        # With no node left, one job is still handed out. It waits for an autoscaler to replace the nodes.
         self.slots = max(min(room, self.parallel), 1)
         if self.demand:
-            self.demand.ask_for(
-                0 if self.queue.stopped_at else min(self.parallel, self.queue.remaining()) - max(room, 1)
-            )
+            if self.queue.stopped_at:
+                self.demand.ask_for(0)
+            else:
+                wanted = min(self.parallel, self.queue.remaining())
+                self.demand.ask_for(wanted - max(room, 1))
         if room:
             self.had_room = time.monotonic()
         elif time.monotonic() - self.had_room > self.queue.sweep.stall_seconds:
             raise SortsweepError("the cluster has lost every node that could run a trial")
 
-    def look(self) -> dict[int, WorkerProgress]:
-        found = ray.get(self.store.watch.remote(self.queue.stopped_at is not None))
-        for number, progress in found.items():
-            self.queue.worker_reported(self.queue.study.jobs[number], progress.keys, progress.notes)
-        return found
+    def poll_workers(self) -> dict[int, WorkerProgress]:
+        """Pass the workers' window keys and warnings to the queue, and return each running job's progress by number.
+
+        The same call tells the store actor whether the workers should stop.
+        """
+        stopping = self.queue.stopped_at is not None
+        progress_by_job = ray.get(self.store.poll.remote(stopping))
+        for job_number, progress in progress_by_job.items():
+            job = self.queue.study.jobs[job_number]
+            self.queue.worker_reported(job, progress.keys, progress.warnings)
+        return progress_by_job
+
+    def end_attempt(self, trial_id: str) -> tuple[Job, WorkerProgress]:
+        """Free the slot of a Tune trial that has ended, and return its job and its final progress."""
+        job = self.running.pop(trial_id)
+        progress = ray.get(self.store.end.remote(job.number))
+        self.queue.worker_reported(job, progress.keys, progress.warnings)
+        return job, progress
 
     @contextmanager
-    def recording(self) -> Iterator[None]:
-        """An error here, such as a full disk, is the driver's own. Tune would blame the trial."""
+    def stop_on_error(self) -> Iterator[None]:
+        """Stop the queue on an error of the driver's, such as a full disk. Tune would blame a Tune trial for it."""
         try:
             yield
         except Exception as error:
             self.queue.stop(error)
 
 
-class StudySearcher(Searcher):
+def run_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback]) -> None:
+    """Run jobs until none is left or the queue stops. An error that ends the launch is left in `launch.queue.error`.
+
+    Every launch has a new Tuner, and the study is the only record. `Tuner.restore` cannot add jobs, and after kill -9
+    Tune's snapshot lags behind the study.
+    """
+    with temporary_environment(_TUNE_ENVIRONMENT), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"ray\.")
+        # This logger would warn that the CSV and JSON files, which are turned off, are missing.
+        logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)
+        try:
+            _build_tuner(launch, scratch, callbacks).fit()
+        except Exception as error:
+            # A stopped queue already has its reason, and `MonitorCallback` may have raised only to leave `fit`.
+            if not launch.queue.stopped_at:
+                launch.queue.stop(error)
+
+
+def _build_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback]) -> tune.Tuner:
+    trainable = tune.with_resources(tune.with_parameters(curriculum, store=launch.store), _job_resources)
+    tune_config = tune.TuneConfig(
+        search_alg=QueueSearcher(launch),
+        scheduler=RecordingScheduler(launch),
+        num_samples=-1,  # The searcher says when the jobs have run out.
+        reuse_actors=True,  # A new worker would spend seconds on importing torch.
+        trial_name_creator=lambda trial: f"trial_{trial.config['job'].number}",
+        trial_dirname_creator=lambda trial: trial.trial_id,
+    )
+    table = tune.CLIReporter(
+        metric_columns=["window", "lambda", "accuracy", "error"],
+        parameter_columns=list(launch.queue.proposer.ranges) or ["job"],
+        max_report_frequency=60,
+    )
+    show_table = logging.getLogger(__name__).isEnabledFor(logging.INFO)
+    run_config = tune.RunConfig(
+        name=uuid.uuid4().hex[:8],
+        storage_path=str(scratch / "tune"),
+        verbose=1 if show_table else 0,
+        progress_reporter=table,
+        callbacks=[MonitorCallback(launch), *callbacks],
+    )
+    return tune.Tuner(trainable, tune_config=tune_config, run_config=run_config)
+
+
+def _job_resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    job_config = config["job"]
+    return tune.PlacementGroupFactory([{"CPU": job_config.cpus, "GPU": job_config.gpus}])
+
+
+def curriculum(config: dict[str, Any], store: Any) -> None:
+    """The Tune trainable. This is the only function of this file that runs in a worker."""
+    from sortsweep.engine.trainable import run_job  # This imports torch, which the driver must not.
+
+    run_job(config["job"], store)
+
+
+class QueueSearcher(Searcher):
+    """A Tune searcher that hands out the queue's jobs.
+
+    Tune's `OptunaSearch` will not do. It repeats its first points when a study is reopened, never ends a finite space,
+    and tells Optuna that a stopped trial is complete.
+    """
+
     def __init__(self, launch: Launch) -> None:
         super().__init__()
         self.launch = launch
 
     def suggest(self, trial_id: str) -> Any:
+        """Return the config of a new Tune trial, None if Tune should ask again later, or `FINISHED`."""
         launch = self.launch
-        with launch.recording():
-            # No sooner than a worker is free, since a trial that is proposed early learns nothing from those before it.
-            if len(launch.running) < launch.slots and (trial := launch.queue.next_job()) is not None:
-                launch.running[trial_id] = trial
-                return trial.proposal.params | {"seed": trial.recipe.seed, "job": launch.job(trial)}
+        with launch.stop_on_error():
+            # Wait for a free slot, so that the sampler has seen as many results as possible when it proposes.
+            if len(launch.running) < launch.slots:
+                job = launch.queue.next_job()
+                if job is not None:
+                    launch.running[trial_id] = job
+                    return job.proposal.params | {"seed": job.recipe.seed, "job": launch.job_config(job)}
+        # A running job may yet lead to more jobs: a retry, a further seed or a branch.
         return None if launch.running else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`Watcher` records the end, since it also learns the cause."""
+        """Do nothing. `MonitorCallback` handles the end of a Tune trial, since it also learns the cause."""
 
     def save(self, checkpoint_path: str) -> None:
+        """Write an empty file, since Tune expects one at each snapshot."""
         Path(checkpoint_path).touch()
 
 
 class RecordingScheduler(FIFOScheduler):
-    """Tune shows a result to its scheduler first, so this also records it."""
+    """A Tune scheduler that records each window's result in the queue, and stops the jobs that the queue prunes.
+
+    Recording belongs here because Tune shows a result to its scheduler before its callbacks. The pruning rules are in
+    `search/pruning.py`, because Tune's own schedulers forget their history when a sweep is resumed.
+    """
 
     def __init__(self, launch: Launch) -> None:
         super().__init__()
         self.launch = launch
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        ours = self.launch.running[trial.trial_id]
-        with self.launch.recording():
+        launch = self.launch
+        job = launch.running[trial.trial_id]
+        with launch.stop_on_error():
             if result["window"] == 1:
-                self.launch.look()  # for its keys
-            self.launch.queue.window_done(ours, result["record"], result.get("tests", []))
-        return self.STOP if ours.state == "pruned" or self.launch.queue.stopped_at else self.CONTINUE
+                launch.poll_workers()  # The study must have the job's window keys before its first window.
+            launch.queue.window_done(job, result["record"], result.get("tests", []))
+        if job.state == "pruned" or launch.queue.stopped_at:
+            return self.STOP
+        return self.CONTINUE
 
 
-class ProgressCallback(tune.Callback):
+class MonitorCallback(tune.Callback):
+    """A Tune callback that handles the end of each Tune trial, and polls the workers and the cluster in between."""
+
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.last = launch, 0.0
+        self.launch = launch
+        self._last_tick_at = 0.0
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        with self.launch.recording():
-            self._end(trial.trial_id)
+        """Free the slot. The scheduler has already finished the job, unless the job was interrupted."""
+        with self.launch.stop_on_error():
+            self.launch.end_attempt(trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        launch, queue = self.launch, self.launch.queue
-        with launch.recording():
-            ours, progress = self._end(trial.trial_id)
-            if ours.state != "running":
+        """Retry, postpone or fail the job. Tune's `max_failures` is not used, as it also retries a job's own errors."""
+        launch = self.launch
+        with launch.stop_on_error():
+            job, progress = launch.end_attempt(trial.trial_id)
+            if job.state != "running":  # The job was already complete or pruned.
                 return
-            if (failure := progress.failure) is None:
-                queue.worker_lost(ours, progress.hung, progress.saved)
+            failure = progress.failure
+            if failure is None:
+                launch.queue.worker_lost(job, hung=progress.hung, saved=progress.saved)
             elif failure.kind == "sweep":
                 raise SortsweepError(failure.reason)
-            elif failure.kind == "out of memory" and 0 < launch.job(ours).gpus < 1:
-                launch.crowded_out.add(ours.number)
-                queue.postpone(ours, "ran out of memory on a shared GPU, and will run again alone")
+            elif failure.kind == "out of memory" and 0 < launch.gpus_for(job) < 1:
+                launch.crowded_out.add(job.number)
+                launch.queue.postpone(job, "ran out of memory on a shared GPU, and will run again alone")
             else:
-                queue.finish(ours, "failed", reason=failure.reason, diverged=failure.kind == "diverged")
-
-    def _end(self, trial_id: str) -> tuple[Job, WorkerProgress]:
-        trial = self.launch.running.pop(trial_id)
-        progress = ray.get(self.launch.store.end.remote(trial.number))
-        self.launch.queue.worker_reported(trial, progress.keys, progress.notes)
-        return trial, progress
+                launch.queue.finish(job, "failed", reason=failure.reason, diverged=failure.kind == "diverged")
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        launch, queue = self.launch, self.launch.queue
+        """Poll every `_TICK_SECONDS`, and at once on a request to stop. Tune calls this at each turn of its loop."""
+        launch = self.launch
+        queue = launch.queue
         if not queue.stopped_at and launch.should_stop():
             queue.stop()
-        elif time.monotonic() - self.last < _TICK_SECONDS:
+        elif time.monotonic() - self._last_tick_at < _TICK_SECONDS:
             return
-        self.last = time.monotonic()
-        with launch.recording():
-            started = any(trial.status == "RUNNING" for trial in trials)  # until then, the store may not be up either
-            launch.tick({number: progress.steps for number, progress in launch.look().items()} if started else {})
+        self._last_tick_at = time.monotonic()
+
+        with launch.stop_on_error():
+            steps_by_job = {}
+            # Until a Tune trial runs, the store actor may not be up either, and polling it would block.
+            if any(trial.status == "RUNNING" for trial in trials):
+                steps_by_job = {number: progress.steps for number, progress in launch.poll_workers().items()}
+            launch.tick(steps_by_job)
             launch.follow_cluster()
-        if queue.stopped_at and self.last - queue.stopped_at > _SAVE_SECONDS:
-            raise TimeoutError
 
-
-# A new Tuner for each launch: the study is the record, and Tune's own snapshots would lag behind it.
-
-_SETTINGS = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # the searcher limits them
-    "RAY_AIR_NEW_OUTPUT": "0",
-}
-
-
-def curriculum(config: dict[str, Any], store: Any) -> None:
-    from sortsweep.engine.trainable import run_trial  # here, so that the driver never imports torch
-
-    run_trial(config["job"], store)
-
-
-def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    return tune.PlacementGroupFactory([{"CPU": config["job"].cpus, "GPU": config["job"].gpus}])
-
-
-def run_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback]) -> None:
-    """Until no trial is left, or the queue stops. Tune prints its table where sortsweep's log is on."""
-    table = tune.CLIReporter(
-        metric_columns=["window", "lambda", "accuracy", "error"],
-        parameter_columns=list(launch.queue.proposer.ranges) or ["job"],
-        max_report_frequency=60,
-    )
-    with temporary_environment(_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"ray\.")
-        logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)  # it misses the files that we turned off
-        try:
-            tune.Tuner(
-                tune.with_resources(tune.with_parameters(curriculum, store=launch.store), _resources),
-                tune_config=tune.TuneConfig(
-                    search_alg=StudySearcher(launch),
-                    scheduler=RecordingScheduler(launch),
-                    num_samples=-1,
-                    reuse_actors=True,
-                    trial_name_creator=lambda trial: f"trial_{trial.config['job'].number}",
-                    trial_dirname_creator=lambda trial: trial.trial_id,
-                ),
-                run_config=tune.RunConfig(
-                    name=uuid.uuid4().hex[:8],
-                    storage_path=str(scratch / "tune"),
-                    verbose=1 if logging.getLogger(__name__).isEnabledFor(logging.INFO) else 0,
-                    progress_reporter=table,
-                    callbacks=[ProgressCallback(launch), *callbacks],
-                ),
-            ).fit()
-        except Exception as error:
-            if not launch.queue.stopped_at:
-                launch.queue.stop(error)
+        if queue.stopped_at and self._last_tick_at - queue.stopped_at > _SAVE_SECONDS:
+            raise TimeoutError  # This leaves `fit` without the workers that have not saved in time.
