@@ -1,4 +1,4 @@
-"""What several benchmarks need. Imports nothing heavy."""
+"""Helpers that several benchmarks and tests use. Importing this module also turns MLflow's telemetry off."""
 
 import json
 import os
@@ -10,7 +10,9 @@ from typing import Any
 from sortsweep.utils.process import QUIET_MLFLOW
 
 ROOT = Path(__file__).parent.parent
-os.environ.update(QUIET_MLFLOW | os.environ)  # benchmarks and tests also call MLflow themselves
+
+# Benchmarks and tests also call MLflow directly, without sortsweep's settings around the call.
+os.environ.update(QUIET_MLFLOW | os.environ)
 
 
 class NoStore:
@@ -24,12 +26,13 @@ class NoStore:
 
 
 def command(*arguments: object) -> list[str]:
+    """Return the command line that runs sortsweep with these arguments."""
     return [sys.executable, "-m", "sortsweep", *map(str, arguments)]
 
 
 def run_json(*arguments: object) -> dict[str, Any]:
-    """A sortsweep command's result."""
-    done = subprocess.run(command(*arguments, "--json"), capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return json.loads(done.stdout)
+    """Run a sortsweep command with `--json`, and return its result."""
+    process = subprocess.run(command(*arguments, "--json"), capture_output=True, text=True)
+    if process.returncode:
+        raise RuntimeError(process.stderr)
+    return json.loads(process.stdout)

@@ -1,8 +1,8 @@
-"""A table of docs/results.md: each file on five seeds, for three other hidden directions, and as its control.
+"""Measure recipes for docs/results.md: each on five seeds, on three other hidden directions, and as its own control.
 
     python -m benchmarks.results recipes/fast.yaml benchmarks/spaces/linear.yaml
 
-A search space is tuned first. Like a sweep, this goes on where it stopped.
+A search space is tuned first, and its best recipe is measured. The same command resumes an interrupted run.
 """
 
 import argparse
@@ -15,46 +15,67 @@ from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.listener import Listener
 from sortsweep.runner.session import Session
 from sortsweep.search.baselines import on_seeds, summarise
+from sortsweep.search.trial import Job, Proposal
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder
 from sortsweep.utils.formatting import format_interval
 
 
 def recipe_of(file: Path, runs: Path) -> Recipe:
-    if not load_space(file).ranges:
-        return load_recipe(file)[0]
-    return load_recipe(sortsweep.best(sortsweep.tune(file, runs=runs)["name"], runs=runs)["recipe"])[0]
+    """Load the recipe in `file`. If the file is a search space, tune it and return its best recipe."""
+    source = file
+    if load_space(file).ranges:
+        sweep_name = sortsweep.tune(file, runs=runs)["name"]
+        source = sortsweep.best(sweep_name, runs=runs)["recipe"]
+    recipe, _ = load_recipe(source)
+    return recipe
+
+
+def proposal_groups(name: str, recipe: Recipe) -> dict[str, list[Proposal]]:
+    """Return the trainings behind each line of the output. None of them has the seed that the search used."""
+    directions = []
+    for direction in (1, 2, 3):
+        redirected = with_overrides(recipe, {"task.direction": direction})
+        directions += on_seeds(f"direction {direction}", redirected, [5 + direction])
+    control = with_overrides(recipe, {"curriculum.control": True})
+    return {
+        "seeds": on_seeds(name, recipe, range(1, 6)),
+        "directions": directions,
+        "control": on_seeds("control", control, (1, 2)),
+    }
 
 
 def measure(name: str, recipe: Recipe, session: Session) -> None:
-    """No seed here is the one that the search used."""
-    groups = {
-        "seeds": on_seeds(name, recipe, range(1, 6)),
-        "directions": [
-            on_seeds(f"direction {k}", with_overrides(recipe, {"task.direction": k}), [5 + k])[0] for k in (1, 2, 3)
-        ],
-        "control": on_seeds("control", with_overrides(recipe, {"curriculum.control": True}), (1, 2)),
-    }
+    groups = proposal_groups(name, recipe)
+    all_proposals = [proposal for proposals in groups.values() for proposal in proposals]
     with session.open(session.runs.root / "results" / name, f"results/{name}"):
-        trials = session.run_list([proposal for group in groups.values() for proposal in group], Sweep(), name)
+        jobs = session.run_list(all_proposals, Sweep(), name)
     for label, proposals in groups.items():
-        group = [trial for trial in trials if trial.proposal in proposals]
-        found = summarise(label, group)
-        seconds = statistics.median(sum(window.seconds for window in trial.windows) for trial in group)
-        print(
-            f"{name}, {label}: {found['mean']:.4f} ({format_interval(found['interval'])}), "
-            f"{[round(accuracy, 4) for accuracy in found['accuracies']]}, limits {found['precision_limits']}, "
-            f"{found['flops']:.2g} FLOPs, {seconds:.0f} s",
-            flush=True,
-        )
+        print_group(name, label, [job for job in jobs if job.proposal in proposals])
 
 
-if __name__ == "__main__":
+def print_group(name: str, label: str, jobs: list[Job]) -> None:
+    summary = summarise(label, jobs)
+    accuracies = [round(accuracy, 4) for accuracy in summary["accuracies"]]
+    seconds = statistics.median(sum(window.seconds for window in job.windows) for job in jobs)
+    print(
+        f"{name}, {label}: {summary['mean']:.4f} ({format_interval(summary['interval'])}), "
+        f"{accuracies}, limits {summary['precision_limits']}, "
+        f"{summary['flops']:.2g} FLOPs, {seconds:.0f} s",
+        flush=True,
+    )
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--runs", type=Path, default=DEFAULT_RUNS)
+    parser.add_argument("files", nargs="+", type=Path, help="recipes or search spaces")
+    parser.add_argument("--runs", type=Path, default=DEFAULT_RUNS, help="the runs folder")
     options = parser.parse_args()
     recipes = {file.stem: recipe_of(file, options.runs) for file in options.files}
     with Session(RunsFolder.at(options.runs), Listener()) as session:
         session.runs.create()
         for name, recipe in recipes.items():
             measure(name, recipe, session)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""The wall time of schedule_tree.yaml from an empty folder, beside the stock tools of benchmarks/stock.py."""
+"""Time schedule_tree.yaml from an empty folder, with sortsweep and with the stock tools of benchmarks/stock.py."""
 
 import argparse
 import statistics
@@ -9,36 +9,46 @@ import time
 
 from benchmarks.common import ROOT, run_json
 
+TOOLS = ("sortsweep", "tune", "optuna")
+DISTINCT_WINDOWS = 67
+"""The trials of the space have 135 windows in all, of which this many differ."""
 
-def ours(runs: str) -> float:
-    status = run_json(
-        "tune", ROOT / "search_spaces/schedule_tree.yaml", "--set", "sweep.resources.gpus=0", "--runs", runs
-    )
-    assert status["compute"]["windows_trained"] == 67
+
+def run_sortsweep(runs: str) -> float:
+    """Run the sweep with sortsweep, and return the best accuracy."""
+    space = ROOT / "search_spaces/schedule_tree.yaml"
+    status = run_json("tune", space, "--set", "sweep.resources.gpus=0", "--runs", runs)
+    assert status["compute"]["windows_trained"] == DISTINCT_WINDOWS
     return status["best_metrics"]["accuracy"]
 
 
-def stock(tool: str, runs: str) -> float:
-    done = subprocess.run([sys.executable, "-m", "benchmarks.stock", tool, runs], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return float(done.stdout.split()[-1])
+def run_stock(tool: str, runs: str) -> float:
+    """Run the sweep with a stock tool, and return the best accuracy."""
+    process = subprocess.run([sys.executable, "-m", "benchmarks.stock", tool, runs], capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    return float(process.stdout.split()[-1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    times: dict[str, list[float]] = {"sortsweep": [], "tune": [], "optuna": []}
-    scores = set()
-    for name in [*times] * parser.parse_args().repeats:
-        with tempfile.TemporaryDirectory() as runs:
-            start = time.perf_counter()
-            scores.add(ours(runs) if name == "sortsweep" else stock(name, runs))
-            times[name].append(time.perf_counter() - start)
-        print(f"  {name}, run {len(times[name])}: {times[name][-1]:.1f} s", flush=True)
-    assert len(scores) == 1, f"the tools found different best scores: {scores}"
-    for name, seconds in times.items():
-        ratio = statistics.median(seconds) / statistics.median(times["sortsweep"])
-        print(f"{name}: {statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f}), {ratio:.2f}x")
+    parser.add_argument("--repeats", type=int, default=3, help="how often to run each tool")
+    options = parser.parse_args()
+
+    times: dict[str, list[float]] = {tool: [] for tool in TOOLS}
+    best_scores = set()
+    for repeat in range(1, options.repeats + 1):
+        for tool in TOOLS:
+            with tempfile.TemporaryDirectory() as runs:
+                start = time.perf_counter()
+                best_scores.add(run_sortsweep(runs) if tool == "sortsweep" else run_stock(tool, runs))
+                times[tool].append(time.perf_counter() - start)
+            print(f"  {tool}, run {repeat}: {times[tool][-1]:.1f} s", flush=True)
+    assert len(best_scores) == 1, f"the tools found different best scores: {best_scores}"
+
+    for tool, seconds in times.items():
+        median = statistics.median(seconds)
+        ratio = median / statistics.median(times["sortsweep"])
+        print(f"{tool}: {median:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}), {ratio:.2f}x")
 
 
 if __name__ == "__main__":
