@@ -1,13 +1,18 @@
-"""Models that do what users' models do, and a CUDA graph or a flat vector of weights may not expect."""
+"""A model with habits that users' models have, and that a CUDA graph or a flat vector of weights may not expect."""
 
 from torch import nn
 
 
 class Awkward(nn.Module):
+    """`habit` names the method that the forward pass applies before its output layer."""
+
     def __init__(self, length, dim, habit):
         super().__init__()
-        self.habit, self.calls = habit, 0
-        self.rnn, self.norm, self.out = nn.GRU(dim, dim, batch_first=True), nn.BatchNorm1d(length), nn.Linear(dim, dim)
+        self.habit = habit
+        self.calls = 0
+        self.rnn = nn.GRU(dim, dim, batch_first=True)
+        self.norm = nn.BatchNorm1d(length)
+        self.out = nn.Linear(dim, dim)
 
     def forward(self, x):
         return self.out(getattr(self, self.habit)(x))
@@ -16,6 +21,7 @@ class Awkward(nn.Module):
         return x
 
     def dropout(self, x):
+        """Draw random numbers and update buffers."""
         return nn.functional.dropout(self.norm(x), 0.2, self.training)
 
     def recurrent(self, x):
@@ -23,15 +29,18 @@ class Awkward(nn.Module):
         return self.rnn(x)[0]
 
     def moving(self, x):
-        """What `flatten_parameters` does on CUDA alone."""
+        """Move a weight to new memory, as `flatten_parameters` does, though only on CUDA."""
         self.out.weight.data = self.out.weight.data.clone()
         return x
 
     def branching(self, x):
+        """Branch on the data, which makes the host wait for the device."""
         return x if x.sum() > 0 else -x
 
     def annealing(self, x):
-        self.calls += self.training
+        """Depend on a Python counter, which the replay of a CUDA graph does not advance."""
+        if self.training:
+            self.calls += 1
         return x / (1 + self.calls)
 
 

@@ -1,4 +1,4 @@
-"""MLflow's pages in a real browser."""
+"""Helpers that open MLflow's pages in a real browser."""
 
 import re
 import shutil
@@ -9,7 +9,9 @@ import pytest
 
 @contextmanager
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    """Yield a Chromium page that can reach only this machine. Without Chromium, the test is skipped."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
         pytest.skip("needs Chromium on PATH")
     from playwright.sync_api import expect, sync_playwright
 
@@ -23,13 +25,13 @@ def browser():
 
 def visit(page, url, width=1440):
     page.set_viewport_size({"width": width, "height": 900})
-    page.goto("about:blank")
+    page.goto("about:blank")  # MLflow's URLs differ only after the `#`, which alone would not load the page again.
     page.goto(url)
     return page
 
 
 def target(page, name):
-    """Of a link in the description."""
+    """Return the URL of the link called `name` in a run's description."""
     return page.get_by_role("link", name=name, exact=True).first.evaluate("a => a.href")
 
 
@@ -42,10 +44,15 @@ def check_heatmap(page):
 
 
 def check_links(page, shown, status):
-    """Those that `ui` has `shown`, for a sweep over `training.lr`."""
+    """Follow the links in `shown`, the result of `sortsweep ui`, for a sweep over `training.lr`.
+
+    Returns the URLs of the links in the runs' descriptions, by name.
+    """
     from playwright.sync_api import expect
 
-    links, best = shown["links"], status["trials"][status["best"]]
+    links = shown["links"]
+    best = status["trials"][status["best"]]
+
     visit(page, links["trials"]).locator("[data-component-id='mlflow.assistant.chat_panel.close']").click()
     names = page.locator(".ag-row a", has_text=re.compile(r"^trial"))
     expect(names).to_have_count(len(status["ranking"]))
@@ -56,10 +63,10 @@ def check_links(page, shown, status):
     check_heatmap(visit(page, links["heatmaps"]))
 
     expect(visit(page, links["answer"]).get_by_text("sortsweep train").first).to_be_in_viewport()
-    found = {name: target(page, name) for name in (best["name"], "best.yaml", "the report")}
-    assert best["mlflow_run_id"] in found[best["name"]]
-    visit(page, found[best["name"]]).get_by_text("Show more").first.click()
+    urls = {name: target(page, name) for name in (best["name"], "best.yaml", "the report")}
+    assert best["mlflow_run_id"] in urls[best["name"]]
+    visit(page, urls[best["name"]]).get_by_text("Show more").first.click()
     expect(page.get_by_role("link", name="heatmap", exact=True).last).to_be_in_viewport()
-    found["this sweep"] = target(page, "this sweep")
+    urls["this sweep"] = target(page, "this sweep")
     check_heatmap(visit(page, target(page, "heatmap")))
-    return found
+    return urls

@@ -1,4 +1,11 @@
-"""A factory whose model misbehaves on request, in its second window of eight steps."""
+"""A model factory whose model misbehaves on request.
+
+`fault` names the method of `Faulty` that runs at training step `at`. The tiny recipe has eight steps a window, so the
+default of 12 falls in the second window. The model and the test talk through files in `folder`:
+
+- `steps` gets a line for each training step but a model's first two, with the node's name and its visible GPUs.
+- `fixed` turns the fault off, once the test has created it.
+"""
 
 import os
 import signal
@@ -10,19 +17,41 @@ from torch import nn
 
 
 class Faulty(nn.Linear):
+    def __init__(self, dim, folder, fault, at, pause):
+        super().__init__(dim, dim)
+        self.folder = Path(folder)
+        self.fault = fault
+        self.at = at
+        self.pause = pause
+        self.steps = 0
+        self.factor = 1
+
     def forward(self, inputs):
-        self.steps += self.training
-        if self.training and self.steps > 2:  # the check before a sweep takes one step
-            time.sleep(self.pause)
-            with (self.folder / "steps").open("a") as log:
-                print(os.environ.get("NODE_NAME"), os.environ.get("CUDA_VISIBLE_DEVICES"), file=log)
-        if self.training and self.steps == self.at and not (self.folder / "mended").exists():
-            getattr(self, self.fault)()
+        if self.training:
+            self.steps += 1
+            if self.steps > 2:  # The check before a sweep also takes a step, which must not be logged.
+                time.sleep(self.pause)
+                self.log_step()
+            if self.steps == self.at and not self.is_fixed():
+                getattr(self, self.fault)()
         return super().forward(inputs) * self.factor
 
-    def first_time(self):
-        mark = self.folder / self.fault
-        return not mark.exists() and mark.touch() is None
+    def log_step(self):
+        with (self.folder / "steps").open("a") as log:
+            print(os.environ.get("NODE_NAME"), os.environ.get("CUDA_VISIBLE_DEVICES"), file=log)
+
+    def is_fixed(self):
+        return (self.folder / "fixed").exists()
+
+    def is_first_time(self):
+        """Return True only the first time that any process reaches this fault."""
+        marker = self.folder / self.fault
+        if marker.exists():
+            return False
+        marker.touch()
+        return True
+
+    # The faults.
 
     def none(self):
         pass
@@ -31,34 +60,37 @@ class Faulty(nn.Linear):
         self.factor = float("nan")
 
     def error(self):
+        """Raise an error whose text a spreadsheet would take for a formula, and a browser for HTML."""
         raise ValueError("=a fault of <b>the model</b>")
 
     def memory(self):
         torch.empty(2**60, dtype=torch.uint8)
 
     def crowded(self):
+        """Run out of GPU memory, unless the job has a whole GPU."""
         import ray
 
-        if max(ray.util.get_current_placement_group().bundle_specs, key=len)["GPU"] < 1:
+        bundle = max(ray.util.get_current_placement_group().bundle_specs, key=len)
+        if bundle["GPU"] < 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     def die(self):
-        if self.first_time():
+        if self.is_first_time():
             self.always_die()
 
     def always_die(self):
         os.kill(os.getpid(), signal.SIGKILL)
 
     def held(self):
-        while not (self.folder / "mended").exists():
+        """Wait until the test lets the training continue."""
+        while not self.is_fixed():
             time.sleep(0.1)
 
     def hang(self):
-        if self.first_time():
+        if self.is_first_time():
             time.sleep(3600)
 
 
 def build(length, dim, folder, fault="none", at=12, pause=0, point=0):
-    model = Faulty(dim, dim)
-    vars(model).update(folder=Path(folder), fault=fault, at=at, pause=pause, steps=0, factor=1)
-    return model
+    """`pause` slows each step by that many seconds. `point` has no effect: it gives a sweep a key to search."""
+    return Faulty(dim, folder, fault, at, pause)

@@ -1,3 +1,5 @@
+"""Which resources a job gets, on clusters that are only described."""
+
 import pytest
 
 from sortsweep.config.schema import Resources
@@ -6,19 +8,31 @@ from sortsweep.errors import SortsweepError
 
 
 def node(cpus, offered=0, usable=None, cores=None, torch="2.13.0", fault=None):
-    """What Ray offers, and what the probe finds."""
-    gpus = [{"name": "a GPU", "memory": 2**34}] * (offered if usable is None else usable)
-    found = {"host": f"{cpus}-core", "cores": cores or cpus, "gpus": gpus, "fault": fault, "versions": {"torch": torch}}
-    return {"CPU": cpus} | ({"GPU": offered} if offered else {}), found
+    """Return what Ray offers on a node, and what the probe finds there. `offered` and `usable` count GPUs."""
+    offer = {"CPU": cpus}
+    if offered:
+        offer["GPU"] = offered
+    if usable is None:
+        usable = offered
+    machine = {
+        "host": f"{cpus}-core",
+        "cores": cores or cpus,
+        "gpus": [{"name": "a GPU", "memory": 2**34}] * usable,
+        "fault": fault,
+        "versions": {"torch": torch},
+    }
+    return offer, machine
 
 
 def placed(*nodes, small=True, **resources):
-    offers, machines = ({str(k): pair[side] for k, pair in enumerate(nodes)} for side in (0, 1))
+    """Return the number of slots on these nodes, the placement in words, and any notes."""
+    offers = {str(index): offer for index, (offer, _) in enumerate(nodes)}
+    machines = {str(index): machine for index, (_, machine) in enumerate(nodes)}
     placement = place(Resources(**resources), offers, machines, small)
     return placement.slots(offers), str(placement), *placement.notes
 
 
-def test_automatic_gpus():
+def test_small_models_share_a_gpu_and_large_ones_get_their_own():
     assert placed(node(16, 2)) == (8, "0.25 GPU each")
     assert placed(node(16, 2), small=False) == (2, "1 GPU each")
     assert placed(node(3, 1)) == (3, "0.3333 GPU each")

@@ -1,4 +1,4 @@
-"""Files of the runs folder that are lost or damaged, and weights that outgrow their room."""
+"""Files of the runs folder that are lost or damaged, and weights that outgrow `sweep.max_disk`."""
 
 import shlex
 import subprocess
@@ -15,12 +15,13 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 GRID = space({"training.lr": {"values": [0.01, 0.02]}})
 
 
-def halve(path):
+def truncate_to_half(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
-def test_each_loss_has_a_way_on(runs):
-    first, folder = sortsweep.tune(GRID, runs=runs), runs / "sweeps/sweep"
+def test_a_sweep_recovers_from_each_damaged_file(runs):
+    first = sortsweep.tune(GRID, runs=runs)
+    folder = runs / "sweeps/sweep"
 
     for damage in (lambda path: path.unlink(), lambda path: path.write_text(""), lambda path: path.write_text("[")):
         damage(folder / "space.yaml")
@@ -32,20 +33,24 @@ def test_each_loss_has_a_way_on(runs):
             sortsweep.tune(GRID, {"task.sigma_min": 1e-3}, runs=runs)
     assert sortsweep.tune(GRID, runs=runs)["trials"] == first["trials"]
 
-    halve(runs / "mlflow.db")
-    sortsweep.tune(GRID, runs=runs, listener=(heard := Heard()))
-    assert "mlflow.db was damaged" in heard.text and len(list(runs.glob("mlflow.damaged-*.db"))) == 1
+    truncate_to_half(runs / "mlflow.db")
+    listener = Heard()
+    sortsweep.tune(GRID, runs=runs, listener=listener)
+    assert "mlflow.db was damaged" in listener.text
+    assert len(list(runs.glob("mlflow.damaged-*.db"))) == 1
     audit.check_mlflow(runs, "sweep")
 
-    halve(folder / "study.db")
+    truncate_to_half(folder / "study.db")
     with pytest.raises(SortsweepError, match=r"study\.db is damaged") as refusal:
         sortsweep.tune(GRID, runs=runs)
-    subprocess.run(shlex.split(str(refusal.value).splitlines()[-1]), check=True)
+    suggested_command = str(refusal.value).splitlines()[-1]
+    subprocess.run(shlex.split(suggested_command), check=True)
     again = sortsweep.tune(GRID, runs=runs)
-    assert (again["best_metrics"], again["compute"]["windows_trained"]) == (first["best_metrics"], 0)
+    assert again["best_metrics"] == first["best_metrics"]
+    assert again["compute"]["windows_trained"] == 0
 
 
-def test_a_stored_id_that_is_now_anothers_deletes_nothing(runs):
+def test_clean_spares_another_sweep_that_was_given_the_same_experiment_id(runs):
     old = sortsweep.tune(space({}), name="a", runs=runs)
     (runs / "mlflow.db").unlink()
     assert sortsweep.tune(space({}), name="b", runs=runs)["mlflow_experiment_id"] == old["mlflow_experiment_id"]
@@ -61,7 +66,8 @@ def test_max_disk_keeps_the_weights_most_likely_to_be_used(runs):
     assert states(status) == ["complete"] * 3
     kept = {path.stem for path in runs.glob("windows/*/*.weights")}
     windows = sortsweep.train(runs / "sweeps/sweep/best.yaml", runs=runs)["windows"]
-    assert len(kept) == 4 and {windows[0]["key"], windows[-1]["key"]} <= kept
+    assert len(kept) == 4
+    assert {windows[0]["key"], windows[-1]["key"]} <= kept
 
 
 def test_the_estimate_of_the_disk_is_near_what_a_sweep_stores(runs):

@@ -1,3 +1,5 @@
+"""Commands that are interrupted, killed or suspended, and commands that run side by side."""
+
 import json
 import os
 import signal
@@ -22,7 +24,9 @@ pytestmark = pytest.mark.slow
 
 
 def steps(folder):
-    return len((folder / "steps").read_text().splitlines()) if (folder / "steps").exists() else 0
+    """Return how many training steps the models of `faulty.py` have logged."""
+    log = folder / "steps"
+    return len(log.read_text().splitlines()) if log.exists() else 0
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -35,6 +39,7 @@ def test_the_same_command_goes_on(runs, tmp_path, sent):
     finish(process, -sent if sent == signal.SIGKILL else 130)
     assert audit.survivors(mark, patience=5) == []
     assert "running" in states(sortsweep.status("night", runs=runs))
+
     stored = audit.finished_windows(runs)
     assert states(json.loads(cli("tune", path, "--runs", runs, "--json")[0])) == ["complete"] * 3
     assert stored.items() <= audit.finished_windows(runs).items()
@@ -52,19 +57,19 @@ def test_a_signal_while_ray_starts_is_an_interruption(runs, tmp_path, sent):
     assert audit.survivors(mark, patience=5) == []
 
 
-def test_ray_leaves_sigterm_to_us():
+def test_ray_leaves_sigterm_to_sortsweep():
     with pytest.raises(KeyboardInterrupt), Interrupts() as interrupts, cluster.connect(None):
         signal.raise_signal(signal.SIGTERM)
-        seconds_to_abort = signal.alarm(0)
+        seconds_to_abort = signal.alarm(0)  # Ray's handler would have set an alarm.
     assert interrupts.requested
     assert seconds_to_abort == 0
 
 
-def test_kills_during_the_first_start(tmp_path):
+def test_kills_during_the_first_start_lose_nothing(tmp_path):
     soak(tmp_path, kills=3, trials=2, seed=1, longest=12)
 
 
-def test_train_goes_on_within_a_window(runs, tmp_path):
+def test_train_resumes_within_a_window(runs, tmp_path):
     overrides = faulty(tmp_path, pause=0.1) | {"curriculum": {"windows": 1, "iterations": 15}}
     arguments = ("train", space_file(tmp_path / "r.yaml", overrides), "--device", "cpu", "--runs", runs, "--json")
     process = start(*arguments)
@@ -72,11 +77,11 @@ def test_train_goes_on_within_a_window(runs, tmp_path):
     process.terminate()
     finish(process, 130)
     result = json.loads(cli(*arguments)[0])
-    assert steps(tmp_path) == 60 - 4  # each of the two models leaves its first two steps out of the log
+    assert steps(tmp_path) == 60 - 4  # Each of the two models leaves its first two steps out of the log.
     assert result["metrics"] == fresh_metrics(load_recipe(tmp_path / "r.yaml")[0])
 
 
-def test_two_sweeps_beside_the_ui_and_clean(runs, tmp_path):
+def test_two_sweeps_run_beside_the_ui_and_clean(runs, tmp_path):
     slow = RATES | faulty(tmp_path, fault="held", pause=0.1) | {"sweep.trials": 6}
     paths = [space_file(tmp_path / f"{name}.yaml", slow) for name in ("one", "two")]
     with ui.serve_runs(RunsFolder.at(runs), ui.free_port(5300)):
@@ -85,7 +90,8 @@ def test_two_sweeps_beside_the_ui_and_clean(runs, tmp_path):
         assert "already running" in cli("tune", paths[0], "--runs", runs, status=2)[1]
         assert "already running" in cli("clean", "--sweep", "one", "--yes", "--runs", runs, status=2)[1]
         assert sortsweep.report("one", runs=runs)["report"].endswith("report.html")
-        (tmp_path / "mended").touch()
+        (tmp_path / "fixed").touch()
+        # `clean` runs over and over until both sweeps have ended.
         wait_until(lambda: sortsweep.clean(runs=runs) and all(process.poll() is not None for process in processes))
     for process, name in zip(processes, ("one", "two"), strict=True):
         finish(process)
@@ -94,42 +100,48 @@ def test_two_sweeps_beside_the_ui_and_clean(runs, tmp_path):
     audit.check_scores(runs, "two")
 
 
-def not_nohup():
+def restore_sighup():
+    """Under `nohup`, the command would inherit an ignored SIGHUP."""
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
-def held(runs, tmp_path):
-    """Starts a sweep in a process group of its own, and returns once its trial is in its second window."""
+def start_slow_sweep(runs, tmp_path):
+    """A function that starts a sweep in its own process group, and returns once its job is in its second window."""
 
     def begin(*options):
         path = space_file(tmp_path / "slow.yaml", faulty(tmp_path, pause=0.4))
-        process = start("tune", path, *options, "--runs", runs, start_new_session=True, preexec_fn=not_nohup)
+        process = start("tune", path, *options, "--runs", runs, start_new_session=True, preexec_fn=restore_sighup)
         wait_until(lambda: steps(tmp_path) > 8 or process.poll() is not None)
         return process
 
     return begin
 
 
-def test_a_hang_up_saves(held, runs):
-    process = held()
-    for _ in range(2):  # the shell's, and the kernel's
+def test_closing_the_terminal_saves_the_window_in_progress(start_slow_sweep, runs):
+    process = start_slow_sweep()
+    for _ in range(2):  # The shell sends one SIGHUP, and the kernel another.
         os.killpg(process.pid, signal.SIGHUP)
         time.sleep(0.05)
     finish(process, 130)
     assert any(runs.glob("windows/*/*.partial"))
 
 
-def test_a_suspended_sweep_with_no_reader_goes_on(held, runs):
-    process = held("--set", "sweep.stall_seconds=8")
+def signal_all(processes, sent):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(sent)
+
+
+def test_a_suspended_sweep_whose_output_is_closed_continues(start_slow_sweep, runs):
+    process = start_slow_sweep("--set", "sweep.stall_seconds=8")
     process.stdout.close()
     process.stderr.close()
-    family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-    for number, pause in ((signal.SIGSTOP, 10), (signal.SIGCONT, 0)):
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.send_signal(number)
-        time.sleep(pause)
+    driver = psutil.Process(process.pid)
+    family = [driver, *driver.children(recursive=True)]
+    signal_all(family, signal.SIGSTOP)
+    time.sleep(10)  # This is longer than `stall_seconds`.
+    signal_all(family, signal.SIGCONT)
     assert process.wait(200) == 0
     assert states(sortsweep.status("slow", runs=runs)) == ["complete"]
     assert "was silent" not in (runs / "sweeps/slow/sweep.log").read_text()

@@ -1,4 +1,4 @@
-"""Ray clusters of several nodes, on loopback."""
+"""Sweeps on Ray clusters of several nodes, all on loopback, and on machines with limited cores."""
 
 import json
 import os
@@ -27,32 +27,33 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def nodes():
-    """A cluster without any node yet. Commands started meanwhile inherit its token and its private HOME."""
+    """Yield a cluster that has no nodes yet. Commands started meanwhile inherit its token and its private HOME."""
     with cluster.scratch_folder() as scratch:
         private = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(scratch)} | cluster.private_home(scratch)
         with temporary_environment(cluster.QUIET | cluster.LOOPBACK_ONLY | private), private_apis.ray_on_loopback():
             from ray.cluster_utils import Cluster
 
-            made = Cluster()
+            empty_cluster = Cluster()
             try:
-                yield made
+                yield empty_cluster
             finally:
-                made.shutdown()
+                empty_cluster.shutdown()
 
 
-def add(nodes, name, env=None, **resources):
+def add_node(nodes, name, env=None, **resources):
+    """Add a node, with one CPU by default. The model of `faulty.py` logs its `name` at each step."""
     with temporary_environment({"NODE_NAME": name, "RAY_worker_niceness": "0"} | (env or {})):
         return nodes.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **{"num_cpus": 1} | resources)
 
 
 def steps(folder):
-    """(node, GPU) of each training step."""
+    """Return the node's name and the visible GPU for each training step that was logged."""
     return [line.split(" ") for line in (folder / "steps").read_text().splitlines()]
 
 
 def test_trials_run_on_both_nodes_and_one_is_lost(nodes, runs, tmp_path):
-    add(nodes, "head")
-    other = add(nodes, "other")
+    add_node(nodes, "head")
+    other = add_node(nodes, "other")
     (tmp_path / "steps").touch()
     path = space_file(tmp_path / "far.yaml", faulty(tmp_path, pause=0.15, point={"min": 0, "max": 3}))
     process = start("tune", path, "--address", nodes.address, "--runs", runs, "--json")
@@ -67,9 +68,10 @@ def test_trials_run_on_both_nodes_and_one_is_lost(nodes, runs, tmp_path):
 
 
 def test_a_worker_with_other_code_is_refused(nodes, runs, tmp_path):
-    with (shutil.copytree(ROOT / "sortsweep", tmp_path / "old/sortsweep") / "models/heads.py").open("a") as file:
-        file.write("TEMPERATURE = 1\n")
-    add(nodes, "head", {"PYTHONPATH": str(tmp_path / "old")})
+    other_package = shutil.copytree(ROOT / "sortsweep", tmp_path / "old/sortsweep")
+    with (other_package / "store/version.py").open("a") as file:
+        file.write("TRAINING_VERSION += 1\n")
+    add_node(nodes, "head", {"PYTHONPATH": str(tmp_path / "old")})
     path = space_file(tmp_path / "far.yaml", {})
     _, err = cli("tune", path, "--address", nodes.address, "--runs", runs, status=1, cwd=tmp_path)
     assert "Install the same one on every node" in err
@@ -77,14 +79,15 @@ def test_a_worker_with_other_code_is_refused(nodes, runs, tmp_path):
 
 def test_trials_are_packed_on_every_gpu_and_a_crowded_one_runs_alone(nodes, runs, tmp_path):
     """Ray hands out GPUs that it is only told of, so placement is real although the training is on the CPU."""
-    add(nodes, "head", {"CUDA_VISIBLE_DEVICES": "90,91"}, num_cpus=4, num_gpus=2)
+    add_node(nodes, "head", {"CUDA_VISIBLE_DEVICES": "90,91"}, num_cpus=4, num_gpus=2)
     arguments = ("--address", nodes.address, "--runs", runs, "--json")
     _, err = cli("tune", space_file(tmp_path / "a.yaml", {}), *arguments)
-    assert "Running 1 at a time, on the CPU" in err and "has no CUDA device there" in err
+    assert "Running 1 at a time, on the CPU" in err
+    assert "has no CUDA device there" in err
+
     crowded = faulty(tmp_path, fault={"values": ["none", "crowded"]}, point={"values": [0, 1]}, pause=0.1)
-    out, err = cli(
-        "tune", space_file(tmp_path / "b.yaml", crowded | {"sweep.resources": {"cpus": 0.25, "gpus": 0.5}}), *arguments
-    )
+    path = space_file(tmp_path / "b.yaml", crowded | {"sweep.resources": {"cpus": 0.25, "gpus": 0.5}})
+    out, err = cli("tune", path, *arguments)
     assert "Running 4 at a time, 0.5 GPU each, on the CPU" in err
     assert states(json.loads(out)) == ["complete"] * 4
     assert err.count("will run again alone") == 2
@@ -94,18 +97,21 @@ def test_trials_are_packed_on_every_gpu_and_a_crowded_one_runs_alone(nodes, runs
 def test_a_head_without_a_gpu_leaves_the_trials_to_workers_of_one_torch(nodes, runs, tmp_path):
     (tmp_path / "old/torch-2.0.0.dist-info").mkdir(parents=True)
     (tmp_path / "old/torch-2.0.0.dist-info/METADATA").write_text("Name: torch\nVersion: 2.0.0\n")
-    add(nodes, "head", {"PYTHONPATH": str(tmp_path / "old")})
-    add(nodes, "worker", {"CUDA_VISIBLE_DEVICES": "90"}, num_gpus=1)
-    path, joined = space_file(tmp_path / "far.yaml", faulty(tmp_path)), {"RAY_ADDRESS": nodes.address}
+    add_node(nodes, "head", {"PYTHONPATH": str(tmp_path / "old")})
+    add_node(nodes, "worker", {"CUDA_VISIBLE_DEVICES": "90"}, num_gpus=1)
+    path = space_file(tmp_path / "far.yaml", faulty(tmp_path))
+    joined = {"RAY_ADDRESS": nodes.address}
     _, err = cli("tune", path, "--runs", runs, env=joined, status=1)
-    assert "2.0.0" in err and "Install the same one on every node" in err
+    assert "2.0.0" in err
+    assert "Install the same one on every node" in err
+
     secret = ("--tracking-uri", f"http://me:hunter2@127.0.0.1:{ui.free_port(5600)}")
     out, err = cli("tune", path, "--set", "sweep.resources.gpus=1", *secret, "--runs", runs, env=joined)
     assert {tuple(step) for step in steps(tmp_path)} == {("worker", "90")}
-    assert "Cannot log to MLflow" in err and "hunter2" not in out + err
-    written = [
-        path for folder in (runs, Path(os.environ["RAY_TMPDIR"])) for path in folder.rglob("*") if path.is_file()
-    ]
+    assert "Cannot log to MLflow" in err
+    assert "hunter2" not in out + err
+    ray_folder = Path(os.environ["RAY_TMPDIR"])
+    written = [path for path in [*runs.rglob("*"), *ray_folder.rglob("*")] if path.is_file()]
     assert [path for path in written if b"hunter2" in path.read_bytes()] == []
 
 
@@ -115,7 +121,7 @@ def ray_command(*arguments):
 
 @contextmanager
 def head(tmp_path, *options, port, env=None):
-    """Started by Ray's own command, within the `nodes` fixture's environment. Yields its address."""
+    """Start a head with `ray start`, and yield its address. This needs the environment of the `nodes` fixture."""
     fixed = ["--head", "--block", "--node-ip-address", "127.0.0.1", "--port", port, "--disable-usage-stats"]
     with process_guard() as mark, (tmp_path / "head.log").open("w") as log:
         variables = os.environ | mark | {"RAY_worker_niceness": "0"} | (env or {})
@@ -124,35 +130,57 @@ def head(tmp_path, *options, port, env=None):
         yield f"127.0.0.1:{port}"
 
 
+def fake_autoscaler_config(port):
+    """Return the config for Ray's fake autoscaler: a head without CPUs, and up to two workers with one each."""
+    return {
+        "cluster_name": "fake",
+        "provider": {
+            "type": "fake_multinode",
+            "gcs_address": f"127.0.0.1:{port}",
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+        },
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "min_workers": 0, "max_workers": 0},
+            "worker": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
+        },
+        "max_workers": 2,
+        "idle_timeout_minutes": 5,
+        "auth": {},
+        "docker": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "initialization_commands": [],
+        "setup_commands": [],
+        "head_setup_commands": [],
+        "worker_setup_commands": [],
+        "head_start_ray_commands": [],
+        "worker_start_ray_commands": [],
+    }
+
+
 def test_an_autoscaling_cluster_grows_from_no_workers(nodes, runs, tmp_path):
     """Ray's `AutoscalingCluster` would stop every Ray on this machine, so its head is started here."""
-    port, head_id = ui.free_port(6400), "f" * 51 + "0" * 5
-    provider = {"type": "fake_multinode", "gcs_address": f"127.0.0.1:{port}", "use_node_id_as_ip": True}
-    provider |= dict.fromkeys(["disable_node_updaters", "disable_launch_config_check"], True)
-    kinds = {"ray.head.default": (0, 0), "worker": (1, 2)}
-    config = {"cluster_name": "fake", "provider": provider, "head_node_type": "ray.head.default", "max_workers": 2}
-    config |= {"idle_timeout_minutes": 5, "auth": {}, "docker": {}, "file_mounts": {}, "cluster_synced_files": []}
-    config |= {f"{stage}_commands": [] for stage in ("initialization", "setup", "head_setup", "worker_setup")}
-    config |= {"head_start_ray_commands": [], "worker_start_ray_commands": []}
-    config["available_node_types"] = {
-        name: {"resources": {"CPU": cpus}, "node_config": {}, "min_workers": 0, "max_workers": most}
-        for name, (cpus, most) in kinds.items()
-    }
-    (tmp_path / "cluster.json").write_text(json.dumps(config))
+    port = ui.free_port(6400)
+    head_id = "f" * 51 + "0" * 5  # The fake provider expects the head to have this id.
+    (tmp_path / "cluster.json").write_text(json.dumps(fake_autoscaler_config(port)))
     fake = {"RAY_FAKE_CLUSTER": "1", "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id, "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     options = ("--num-cpus", 0, "--include-dashboard", "false", "--autoscaling-config", tmp_path / "cluster.json")
     path = space_file(tmp_path / "far.yaml", faulty(tmp_path, fault="held", point={"min": 0, "max": 1}))
     (tmp_path / "steps").touch()
     with head(tmp_path, *options, port=port, env=fake) as address:
         process = start("tune", path, "--address", address, "--runs", runs, "--json")
-        wait_until(lambda: len(steps(tmp_path)) == 2 * 10 or process.poll() is not None)  # both are held at once
-        (tmp_path / "mended").touch()
+        # Each job is held after ten logged steps, so twenty show that both run at once.
+        wait_until(lambda: len(steps(tmp_path)) == 2 * 10 or process.poll() is not None)
+        (tmp_path / "fixed").touch()
         out, err = finish(process)
     assert states(json.loads(out)) == ["complete"] * 2
     assert "whether an autoscaler adds one" in err
 
 
-def test_ray_job_submit(nodes, runs, tmp_path):
+def test_a_sweep_runs_under_ray_job_submit(nodes, runs, tmp_path):
     pytest.importorskip("aiohttp_cors", reason="needs ray[default]")
     (tmp_path / "job").mkdir()
     space_file(tmp_path / "job/far.yaml", {})
@@ -166,7 +194,8 @@ def test_ray_job_submit(nodes, runs, tmp_path):
             for where in ([], ["--runs", runs])
         ]
     assert "Pass --runs with a folder that lasts" in outputs[0]
-    assert "Joining Ray at 127.0.0.1" in outputs[1] and "1 complete" in outputs[1]
+    assert "Joining Ray at 127.0.0.1" in outputs[1]
+    assert "1 complete" in outputs[1]
 
 
 def test_a_private_cluster_keeps_to_the_cpu_affinity(runs, tmp_path):
@@ -177,7 +206,7 @@ def test_a_private_cluster_keeps_to_the_cpu_affinity(runs, tmp_path):
     assert "Running 1 at a time, on the CPU" in err
 
 
-def test_a_cgroups_quota_counts():
+def test_a_cgroups_quota_limits_the_usable_cores():
     """The quota is a file that only this command sees."""
     script = 'mount -t tmpfs none /sys/fs/cgroup && echo "100000 100000" > /sys/fs/cgroup/cpu.max && exec "$@"'
     limited = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
@@ -187,31 +216,35 @@ def test_a_cgroups_quota_counts():
     assert subprocess.check_output([*limited, sys.executable, "-c", code], text=True) == "1\n"
 
 
-def test_doctor(tmp_path):
-    found = json.loads(cli("doctor", "--json", cwd=tmp_path)[0])
-    assert [check["name"] for check in found["checks"] if check["ok"]] == [
-        *("ray", "learning", "replay", "resume", "precision", "agreement")
-    ]
-    assert [(p["device"], p["slots"]) for p in found["placements"]] == [("cpu", found["machines"][0]["cores"])] * 2
-    assert 0 < found["steps"][0]["eager_seconds"] < found["steps"][1]["eager_seconds"]
+def test_doctor_passes_on_this_machine(tmp_path):
+    result = json.loads(cli("doctor", "--json", cwd=tmp_path)[0])
+    passed = [check["name"] for check in result["checks"] if check["ok"]]
+    assert passed == ["ray", "learning", "replay", "resume", "precision", "agreement"]
+    placements = [(placement["device"], placement["slots"]) for placement in result["placements"]]
+    assert placements == [("cpu", result["machines"][0]["cores"])] * 2
+    assert 0 < result["steps"][0]["eager_seconds"] < result["steps"][1]["eager_seconds"]
     assert "sees 0 GPUs" in cli("doctor", "--device", "cuda", status=2)[1]
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_address_where_nothing_listens(tmp_path):
-    path, address = space_file(tmp_path / "far.yaml", {}), f"127.0.0.1:{ui.free_port(5500)}"
+def test_an_address_where_nothing_listens_is_refused(tmp_path):
+    path = space_file(tmp_path / "far.yaml", {})
+    address = f"127.0.0.1:{ui.free_port(5500)}"
     assert "no Ray cluster answers" in cli("tune", path, "--address", address, status=1, cwd=tmp_path)[1]
 
 
 def test_data_and_code_reach_a_node_that_cannot_see_them(nodes, runs, tmp_path):
     if not shutil.which("unshare") or subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    mine, sequences = tmp_path / "mine", np.random.default_rng(0).normal(size=(400_000, 4, 3)).astype("f4")
-    overrides = project(mine) | RATES | {"task.data": mine / "d.npz"}
-    np.savez(mine / "d.npz", sequences=sequences, scores=sequences[..., 0])
-    add(nodes, "head", num_cpus=0)
-    hide = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', mine]
-    code = f"""  # `ray start` joins no cluster that keeps to loopback
+    user_folder = tmp_path / "user_folder"
+    sequences = np.random.default_rng(0).normal(size=(400_000, 4, 3)).astype("f4")
+    overrides = project(user_folder) | RATES | {"task.data": user_folder / "d.npz"}
+    np.savez(user_folder / "d.npz", sequences=sequences, scores=sequences[..., 0])
+    add_node(nodes, "head", num_cpus=0)
+    # The worker's node sees an empty file system in place of the user's folder.
+    hide = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', user_folder]
+    # `ray start` cannot join a cluster that keeps to loopback, so this script starts the node.
+    code = f"""
 import signal
 from ray._private import node, parameter
 place = dict(gcs_address={nodes.address!r}, node_ip_address="127.0.0.1", min_worker_port=0, max_worker_port=0)
@@ -225,5 +258,5 @@ signal.pause()
         out, _ = cli("tune", path, "--trials", 2, "--address", nodes.address, "--runs", runs, "--json")
     assert states(json.loads(out)) == ["complete"] * 2
     copies = [path for path in Path(os.environ["RAY_TMPDIR"]).rglob("files/*") if not path.suffix]
-    assert len({path.resolve() for path in copies}) == 3  # the data and two tables, once for both workers
+    assert len({path.resolve() for path in copies}) == 3  # The data and two tables, once for both workers.
     audit.check_scores(runs, "far")

@@ -1,4 +1,4 @@
-"""Real tracking servers, on loopback."""
+"""Sweeps that log to real MLflow tracking servers, on loopback."""
 
 import json
 import os
@@ -20,12 +20,15 @@ from sortsweep.tracking import ui
 pytestmark = pytest.mark.slow
 
 
-def test_a_tracking_server_that_is_down_at_first(runs, tmp_path):
-    port, server = ui.free_port(5400), tmp_path / "server"
-    uri, path = f"http://127.0.0.1:{port}", space_file(tmp_path / "far.yaml", RATES)
+def test_a_tracking_server_that_is_down_at_first_catches_up(runs, tmp_path):
+    port = ui.free_port(5400)
+    uri = f"http://127.0.0.1:{port}"
+    path = space_file(tmp_path / "far.yaml", RATES)
     out, err = cli("tune", path, "--trials", 2, "--tracking-uri", uri, "--runs", runs, "--json")
     assert states(json.loads(out)) == ["complete"] * 2
     assert f"Cannot log to MLflow at {uri}" in err
+
+    server = tmp_path / "server"
     server.mkdir()
     with ui.serve(["--backend-store-uri", f"sqlite:///{server}/db"], port, server / "log"):
         remote = {"MLFLOW_TRACKING_URI": uri}
@@ -40,21 +43,24 @@ def test_a_tracking_server_that_is_down_at_first(runs, tmp_path):
 
 @pytest.fixture
 def postgres():
-    """The URI of a server of our own."""
+    """Start a PostgreSQL server for this test, and yield its URI."""
     pytest.importorskip("psycopg")
-    found = [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
-    if not (initdb := next(filter(None, found), None)):
+    debian_initdb = next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
+    initdb = shutil.which("initdb") or debian_initdb
+    if not initdb:
         pytest.skip("needs PostgreSQL")
-    programs, port = Path(initdb).resolve().parent, str(ui.free_port(5700))
+    programs = Path(initdb).resolve().parent
+    port = str(ui.free_port(5700))
     with tempfile.TemporaryDirectory() as folder:
-        as_user = {"cwd": folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})  # it refuses to run as root
-        if "user" in as_user:
+        as_user = {"cwd": folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            as_user["user"] = "nobody"
             shutil.chown(folder, "nobody")
         subprocess.run([initdb, "-D", "data", "-U", "me", "-E", "UTF8", "-A", "trust", "-N"], check=True, **as_user)
-        place = ["-h", "127.0.0.1", "-p", port]
-        with subprocess.Popen([programs / "postgres", "-D", "data", "-F", "-k", "", *place], **as_user) as server:
+        address = ["-h", "127.0.0.1", "-p", port]
+        with subprocess.Popen([programs / "postgres", "-D", "data", "-F", "-k", "", *address], **as_user) as server:
             try:
-                wait_until(lambda: subprocess.run([programs / "pg_isready", "-q", *place]).returncode == 0, 60)
+                wait_until(lambda: subprocess.run([programs / "pg_isready", "-q", *address]).returncode == 0, 60)
                 yield f"postgresql+psycopg://me@127.0.0.1:{port}/postgres"
             finally:
                 server.send_signal(signal.SIGINT)
@@ -63,11 +69,12 @@ def postgres():
 def test_a_server_on_postgresql(postgres, runs, tmp_path):
     import mlflow
 
-    port, path = ui.free_port(5450), space_file(tmp_path / "far.yaml", RATES | {"curriculum.iterations": 10})
+    port = ui.free_port(5450)
+    path = space_file(tmp_path / "far.yaml", RATES | {"curriculum.iterations": 10})
     uri = f"http://me:hunter2@127.0.0.1:{port}"
     with ui.serve(["--backend-store-uri", postgres], port, tmp_path / "server.log"):
-        told = cli("tune", path, "--trials", 4, "--tracking-uri", uri, "--runs", runs)
-        assert not re.search("warning|hunter2", "".join(told))
+        out, err = cli("tune", path, "--trials", 4, "--tracking-uri", uri, "--runs", runs)
+        assert not re.search("warning|hunter2", out + err)
         audit.check_mlflow(runs, "far", uri)
         with browser() as page:
             shown = json.loads(cli("ui", "--runs", runs, "--json")[0])

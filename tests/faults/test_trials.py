@@ -1,4 +1,4 @@
-"""Faults inside a sweep."""
+"""Jobs that fail, and workers that die or hang, while the rest of the sweep continues."""
 
 import optuna
 import pytest
@@ -15,8 +15,9 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
 def with_faults(folder, *faults, **args):
-    first = {"sweep.start_from": [{"model.args.fault": fault} for fault in faults]}
-    return space(faulty(folder, fault={"values": list(faults)}, **args) | first)
+    """Return a space with one trial for each of these faults of `faulty.py`, in this order."""
+    in_order = {"sweep.start_from": [{"model.args.fault": fault} for fault in faults]}
+    return space(faulty(folder, fault={"values": list(faults)}, **args) | in_order)
 
 
 def test_failed_trials_are_marked_and_can_be_retried(runs, tmp_path):
@@ -24,13 +25,15 @@ def test_failed_trials_are_marked_and_can_be_retried(runs, tmp_path):
     status = sortsweep.tune(mixed, trials=4, runs=runs)
     assert states(status) == ["complete", "failed", "failed", "failed"]
     reasons = ["diverged (NaN) in window 2", "ValueError: =a fault", "out of memory"]
-    assert all(t["reason"].startswith(reason) for t, reason in zip(status["trials"][1:], reasons, strict=True))
+    for trial, reason in zip(status["trials"][1:], reasons, strict=True):
+        assert trial["reason"].startswith(reason)
     assert status["ranking"] == [0]
-    told = optuna.load_study(study_name=None, storage=sqlite_uri(runs / "sweeps/sweep/study.db")).trials
-    assert (told[1].value, told[2].state.name) == (0.25, "FAIL")  # chance
+    study = optuna.load_study(study_name=None, storage=sqlite_uri(runs / "sweeps/sweep/study.db"))
+    assert study.trials[1].value == 0.25  # A trial that diverged scores chance.
+    assert study.trials[2].state.name == "FAIL"
     audit.check_mlflow(runs, "sweep")
 
-    (tmp_path / "mended").touch()
+    (tmp_path / "fixed").touch()
     assert sortsweep.tune(mixed, trials=4, runs=runs)["trials"] == status["trials"]
     assert states(sortsweep.tune(mixed, trials=4, retry_failed=True, runs=runs)) == ["complete"] * 4
     audit.check_mlflow(runs, "sweep")
@@ -52,13 +55,14 @@ def test_a_sweep_in_which_nothing_works_stops_early(runs, tmp_path):
 
 @pytest.mark.slow
 def test_killed_and_hung_workers(runs, tmp_path):
-    heard = Heard()
-    status = sortsweep.tune(
-        with_faults(tmp_path, "die", "hang"), {"sweep.stall_seconds": 10}, runs=runs, listener=heard
-    )
+    listener = Heard()
+    unreliable = with_faults(tmp_path, "die", "hang")
+    status = sortsweep.tune(unreliable, {"sweep.stall_seconds": 10}, runs=runs, listener=listener)
     assert states(status) == ["complete", "complete"]
-    assert "died" in heard.text and "was silent for 10 s" in heard.text
-    assert len((tmp_path / "steps").read_text().splitlines()) == 2 * (10 + 14)  # the first window only once
+    assert "died" in listener.text
+    assert "was silent for 10 s" in listener.text
+    # Each job logs 10 steps before its fault, and 14 when it resumes, since its first window is not trained again.
+    assert len((tmp_path / "steps").read_text().splitlines()) == 2 * (10 + 14)
     audit.check_mlflow(runs, "sweep")
     audit.check_scores(runs, "sweep")
 
@@ -70,10 +74,10 @@ def test_a_trial_that_always_kills_its_worker_fails(runs, tmp_path):
     assert "3 times in a row" in status["trials"][1]["reason"]
 
 
-def test_a_change_of_the_training_code_is_told(runs):
+def test_a_change_of_the_training_code_gives_a_warning(runs):
     sortsweep.tune(space({}), runs=runs)
     with Study(runs / "sweeps/sweep") as study:
         study.set_code("0123456789ab")
-    heard = Heard()
-    sortsweep.tune(space({}), runs=runs, listener=heard)
-    assert "training code has changed" in heard.text
+    listener = Heard()
+    sortsweep.tune(space({}), runs=runs, listener=listener)
+    assert "training code has changed" in listener.text
