@@ -1,0 +1,188 @@
+"""The comparison that `confirm` makes: a sweep's leaders and the winner's baselines, all on the same fresh seeds.
+
+The validation set makes every choice, and the test set gives the scores that are reported. The names of the jobs are
+stored in the confirmation's study, and a resumed confirmation finds its jobs by them, so they must not change.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sortsweep.config import schedule
+from sortsweep.config.fields import metric_of
+from sortsweep.config.schema import Recipe, Sweep
+from sortsweep.results import Candidate, Confirmation, ControlTried
+from sortsweep.runner.session import Session
+from sortsweep.search import baselines, ranking
+from sortsweep.search.intervals import paired_difference, verdict
+from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.search.trial import Job, Trial
+
+_CONTROL = "control"
+_PAPER_SCHEDULE = "paper schedule"
+
+_JobsByName = dict[str, list[Job]]
+"""The jobs of some named recipes. Each list has one job for each fresh seed, in the order of the seeds."""
+
+
+def confirm_leaders(session: Session, folder: SweepFolder, leaders: list[Trial], seeds: list[int]) -> Confirmation:
+    """Choose the winner among `leaders` on the fresh `seeds`, and compare it with the others and with its baselines.
+
+    `session` must have the confirmation's study open. Jobs that the study has already finished do not run again.
+    """
+    sweep = folder.space.sweep
+    leaders = _rank_on_fresh_seeds(session, sweep, leaders, seeds)
+    winner = leaders[0]
+    control_recipes, search_jobs = _search_control_rates(session, sweep, winner.schedule)
+    control_jobs, paper_jobs = _train_baselines(session, sweep, control_recipes, winner.schedule, seeds)
+    # The kind of control is chosen on all the fresh seeds, since a single seed would choose by luck.
+    better_kind, worse_kind = sorted(control_jobs, key=lambda kind: _mean_loss(control_jobs[kind], sweep))
+
+    # Readers of the result rely on this order: the winner, the other leaders, the control, the paper's schedule.
+    jobs_by_candidate = {leader.name: leader.fresh for leader in leaders}
+    jobs_by_candidate[_CONTROL] = control_jobs[better_kind]
+    jobs_by_candidate[_PAPER_SCHEDULE] = paper_jobs
+    candidates = _summarise_candidates(jobs_by_candidate)
+    return {
+        "sweep": folder.name,
+        "winner": winner.number,
+        "trials": [leader.number for leader in leaders],
+        "seeds": seeds,
+        "candidates": candidates,
+        "control_search": [_control_tried(job) for job in search_jobs],
+        "verdicts": [
+            f"The winner is {winner.name}, by mean validation {sweep.score}. Paired differences in test accuracy:",
+            *_accuracy_verdicts(winner.name, candidates),
+            *_task_metric_verdicts(winner.name, jobs_by_candidate, sweep.score),
+            _control_verdict(control_jobs, better_kind, worse_kind),
+            *_divergence_verdicts(candidates),
+        ],
+    }
+
+
+def _rank_on_fresh_seeds(session: Session, sweep: Sweep, leaders: Sequence[Trial], seeds: list[int]) -> list[Trial]:
+    """Train each leader's schedule as it ran. Returns copies of the leaders with their `fresh` jobs, best first."""
+    recipes = {leader.name: leader.schedule for leader in leaders}
+    jobs = _train_on_seeds(session, sweep, recipes, seeds, progress_label="leaders")
+    retrained = [replace(leader, fresh=jobs[leader.name]) for leader in leaders]
+    return ranking.rank_trials(retrained, sweep.objectives)
+
+
+def _search_control_rates(session: Session, sweep: Sweep, winner: Recipe) -> tuple[dict[str, Recipe], list[Job]]:
+    """Try each kind of control at several learning rates, on the winner's seed.
+
+    Returns the best recipe of each kind, and all the jobs that were tried.
+    """
+    proposals_by_kind = baselines.control_search(winner)
+    all_proposals = [proposal for proposals in proposals_by_kind.values() for proposal in proposals]
+    jobs = session.run_list(all_proposals, sweep, "control search")
+
+    best_recipes = {}
+    for kind, proposals in proposals_by_kind.items():
+        jobs_of_kind = [job for job in jobs if job.proposal in proposals]
+        best_job = min(jobs_of_kind, key=lambda job: ranking.objective_loss(job.metrics, sweep.score))
+        best_recipes[kind] = best_job.recipe
+    return best_recipes, jobs
+
+
+def _train_baselines(
+    session: Session, sweep: Sweep, control_recipes: Mapping[str, Recipe], winner: Recipe, seeds: list[int]
+) -> tuple[_JobsByName, list[Job]]:
+    """Returns the jobs of each kind of control, and the jobs of the paper's schedule."""
+    control_names = {kind: f"{_CONTROL}, {kind}" for kind in control_recipes}
+    recipes = {name: control_recipes[kind] for kind, name in control_names.items()}
+    recipes[_PAPER_SCHEDULE] = baselines.paper_schedule(winner)
+    jobs = _train_on_seeds(session, sweep, recipes, seeds, progress_label="baselines")
+    control_jobs = {kind: jobs[name] for kind, name in control_names.items()}
+    return control_jobs, jobs[_PAPER_SCHEDULE]
+
+
+def _train_on_seeds(
+    session: Session, sweep: Sweep, recipes: Mapping[str, Recipe], seeds: list[int], progress_label: str
+) -> _JobsByName:
+    """Train every recipe on every seed. The jobs run as one list, so that they can all run in parallel."""
+    proposals = []
+    for name, recipe in recipes.items():
+        proposals += baselines.on_seeds(name, recipe, seeds)
+    jobs = session.run_list(proposals, sweep, progress_label)
+
+    jobs_by_name = {}
+    for index, name in enumerate(recipes):
+        start = index * len(seeds)
+        jobs_by_name[name] = jobs[start : start + len(seeds)]
+    return jobs_by_name
+
+
+def _mean_loss(jobs: Sequence[Job], sweep: Sweep) -> float:
+    """The jobs' mean in the sweep's objective on the validation set. Lower is better."""
+    return statistics.fmean(ranking.objective_loss(job.metrics, sweep.score) for job in jobs)
+
+
+def _summarise_candidates(jobs_by_candidate: _JobsByName) -> list[Candidate]:
+    """Each candidate's test accuracies, and how far it is behind the winner. The winner must come first."""
+    candidates: list[Candidate] = []
+    for name, jobs in jobs_by_candidate.items():
+        summary = baselines.summarise(name, jobs)
+        recipe = schedule.with_explicit_lists(jobs[0].recipe)
+        difference = None
+        if candidates:
+            difference = paired_difference(candidates[0]["accuracies"], summary["accuracies"])
+        candidates.append({**summary, "difference": difference, "recipe": recipe.to_dict()})
+    return candidates
+
+
+def _control_tried(job: Job) -> ControlTried:
+    return {"name": job.name, "validation": None if job.diverged else baselines.validation_accuracy(job)}
+
+
+def _accuracy_verdicts(winner_name: str, candidates: Sequence[Candidate]) -> list[str]:
+    """A sentence on the winner's lead in test accuracy over each other candidate."""
+    return [
+        verdict(f"{winner_name} minus {candidate['name']}", candidate["difference"])
+        for candidate in candidates
+        if candidate["difference"] is not None
+    ]
+
+
+def _task_metric_verdicts(winner_name: str, jobs_by_candidate: _JobsByName, objective: str) -> list[str]:
+    """The same comparisons in a metric of the user's task, if the sweep's objective is one, such as `max:margin`.
+
+    A job that diverged has no value for such a metric, so a candidate that has one is left out.
+    """
+    metric = metric_of(objective)
+    is_built_in = metric == objective
+    if is_built_in or _any_diverged(jobs_by_candidate[winner_name]):
+        return []
+    test_values = {
+        name: [ranking.objective_value(job.tests[-1], objective) for job in jobs]
+        for name, jobs in jobs_by_candidate.items()
+        if not _any_diverged(jobs)
+    }
+    winner_values = test_values.pop(winner_name)
+    verdicts = []
+    for name, values in test_values.items():
+        difference = paired_difference(winner_values, values, largest=math.inf)
+        verdicts.append(verdict(f"{winner_name} minus {name}, in test {metric}", difference))
+    return verdicts
+
+
+def _any_diverged(jobs: Sequence[Job]) -> bool:
+    return any(job.diverged for job in jobs)
+
+
+def _control_verdict(control_jobs: _JobsByName, better_kind: str, worse_kind: str) -> str:
+    """Two sentences that say which kind of control was chosen, and how the other kind did."""
+    accuracy = {kind: statistics.fmean(map(baselines.validation_accuracy, jobs)) for kind, jobs in control_jobs.items()}
+    return (
+        f"The control has {better_kind}, with a validation accuracy of {accuracy[better_kind]:.4f}. "
+        f"With {worse_kind} it has {accuracy[worse_kind]:.4f}."
+    )
+
+
+def _divergence_verdicts(candidates: Sequence[Candidate]) -> list[str]:
+    return [
+        f"{candidate['name']} diverged on {candidate['diverged']} seeds, which count as chance."
+        for candidate in candidates
+        if candidate["diverged"]
+    ]
