@@ -1,7 +1,6 @@
-"""`best`: a sweep's winner as a recipe."""
+"""`best`: get a sweep's best trial as a recipe."""
 
 import json
-from contextlib import suppress
 
 from sortsweep.config.ranges import looks_like_range
 from sortsweep.config.yaml_io import parse_yaml, read_text
@@ -24,24 +23,53 @@ def best(
     min_accuracy: float | None = None,
     runs: StrPath = DEFAULT_RUNS,
 ) -> BestResult:
-    """The best finished trial as a recipe with explicit lists, also written to `output`."""
+    """Get a sweep's best complete trial as a recipe that lists its windows.
+
+    After `confirm`, the best trial is the one that won on fresh seeds.
+
+    Example:
+        >>> recipe = sortsweep.best("lambda")["recipe"]
+        >>> sortsweep.train(recipe)
+
+    Args:
+        sweep: The sweep's name, or the file that it was started from.
+        output: A file to write the recipe to. It gets JSON if its name ends in `.json`, and otherwise YAML.
+        trial: The number of a trial to take instead, which may be unfinished. It excludes the next two arguments.
+        max_flops: Take the best trial that costs at most this many FLOPs.
+        min_accuracy: Take the cheapest trial that reaches this validation accuracy.
+        runs: The runs folder.
+
+    Returns:
+        The number of the `trial`, its `metrics`, its `recipe` as a mapping and as `yaml` text, and whether it is the
+        `confirmed` winner.
+
+    Raises:
+        BadInput: There is no such sweep or trial, no trial is within the limits, or `output` may not be written.
+        SortsweepError: The sweep has no complete trial yet.
+    """
     folder = SweepFolder.find(RunsFolder.at(runs), sweep)
-    target = None if output is None else _output(output)
+    output_file = None if output is None else _check_output(output)
     trials = folder.trials()
     winner = folder.winner(trials)
-    limited = max_flops is not None or min_accuracy is not None
-    if trial is not None and limited:
-        raise BadInput("--trial already says which trial; leave out --max-flops and --min-accuracy")
+    has_limits = max_flops is not None or min_accuracy is not None
+
     if trial is not None:
-        chosen = _by_number(trials, trial)
+        if has_limits:
+            raise BadInput("--trial already says which trial; leave out --max-flops and --min-accuracy")
+        chosen = _trial_by_number(trials, trial)
     elif winner is None:
-        see = format_command("status", folder.name, runs=runs)
-        raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `{see}`")
+        status_command = format_command("status", folder.name, runs=runs)
+        raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `{status_command}`")
+    elif has_limits:
+        chosen = _best_within_limits(folder, trials, max_flops, min_accuracy)
     else:
-        chosen = _within(folder, trials, max_flops, min_accuracy) if limited else winner
-    text, summary = folder.recipe_text(chosen), chosen.summary()
-    if target is not None:
-        target.write(json.dumps(chosen.schedule.to_dict(), indent=1) if target.ending == ".json" else text)
+        chosen = winner
+
+    recipe = chosen.schedule.to_dict()
+    yaml_text = folder.recipe_text(chosen)
+    summary = chosen.summary()
+    if output_file is not None:
+        output_file.write(json.dumps(recipe, indent=1) if output_file.ending == ".json" else yaml_text)
     return {
         "trial": chosen.number,
         "confirmed": chosen is winner and bool(chosen.fresh),
@@ -49,40 +77,54 @@ def best(
         "unfinished": summary["unfinished"],
         "seeds": summary["seeds"],
         "fresh": summary["fresh"],
-        "recipe": chosen.schedule.to_dict(),
-        "yaml": text,
+        "recipe": recipe,
+        "yaml": yaml_text,
         "file": None if output is None else str(output),
     }
 
 
-def _output(output: StrPath) -> Output:
-    """A recipe may replace a recipe, but no search space."""
-    target = Output.at(output, (".yaml", ".yml", ".json"), any_name=True)
-    data = None
-    with suppress(BadInput):
-        data = parse_yaml(read_text(target.path), "").data if target.path.is_file() and not target.is_stream else None
-    if isinstance(data, dict) and ("sweep" in data or _has_range(data)):
+def _check_output(output: StrPath) -> Output:
+    """The recipe may overwrite another recipe, but never a search space."""
+    output_file = Output.at(output, (".yaml", ".yml", ".json"), any_name=True)
+    if _holds_search_space(output_file):
         raise BadInput(f"cannot write {output}: it is a search space. Choose another name, such as best.yaml")
-    return target
+    return output_file
 
 
-def _has_range(value: object) -> bool:
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return looks_like_range(value) or any(map(_has_range, children))
+def _holds_search_space(file: Output) -> bool:
+    if not file.path.is_file() or file.is_stream:
+        return False
+    try:
+        content = parse_yaml(read_text(file.path), "").data
+    except BadInput:
+        return False
+    return isinstance(content, dict) and ("sweep" in content or _contains_range(content))
 
 
-def _by_number(trials: list[Trial], number: int) -> Trial:
-    found = next((trial for trial in trials if trial.number == number), None)
-    if found is None:
-        raise BadInput(f"--trial: there is no trial {number} among the sweep's {len(trials)}")
-    return found
+def _contains_range(value: object) -> bool:
+    if looks_like_range(value):
+        return True
+    if isinstance(value, dict):
+        return any(_contains_range(child) for child in value.values())
+    if isinstance(value, list):
+        return any(_contains_range(child) for child in value)
+    return False
 
 
-def _within(folder: SweepFolder, trials: list[Trial], max_flops: float | None, min_accuracy: float | None) -> Trial:
-    if (found := ranking.best_trial(trials, folder.space.sweep.objectives, max_flops, min_accuracy)) is None:
-        front = ranking.pareto_front(trials, ["accuracy", "flops"])
-        offers = ", ".join(
-            f"{t.ranking_metrics['accuracy']:.4f} at {t.ranking_metrics['flops']:.3g} FLOPs" for t in front
-        )
-        raise BadInput(f"no finished trial is within these limits. The front has {offers}")
-    return found
+def _trial_by_number(trials: list[Trial], number: int) -> Trial:
+    for trial in trials:
+        if trial.number == number:
+            return trial
+    raise BadInput(f"--trial: there is no trial {number} among the sweep's {len(trials)}")
+
+
+def _best_within_limits(
+    folder: SweepFolder, trials: list[Trial], max_flops: float | None, min_accuracy: float | None
+) -> Trial:
+    """If no trial is within the limits, the error lists the accuracies and costs that the sweep can offer."""
+    trial = ranking.best_trial(trials, folder.space.sweep.objectives, max_flops, min_accuracy)
+    if trial is not None:
+        return trial
+    front = [member.ranking_metrics for member in ranking.pareto_front(trials, ["accuracy", "flops"])]
+    offers = ", ".join(f"{metrics['accuracy']:.4f} at {metrics['flops']:.3g} FLOPs" for metrics in front)
+    raise BadInput(f"no finished trial is within these limits. The Pareto front has the accuracies {offers}")

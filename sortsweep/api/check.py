@@ -1,23 +1,40 @@
-"""`check`: what a file searches and costs."""
+"""`check`: validate a file, and say what it searches and what it costs."""
 
 from sortsweep.config import schedule
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
+from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
-from sortsweep.results import CheckResult
+from sortsweep.results import CheckResult, PlannedWindow
 from sortsweep.runner import preflight
 from sortsweep.utils.process import restore_process_state
 
 
 @restore_process_state()
 def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) -> CheckResult:
-    """Validate a search space or a recipe. Only `estimate` imports torch, or runs code that it names."""
+    """Validate a search space or a recipe, and work out its cost.
+
+    Without `estimate`, this neither imports torch nor runs any code that the file names.
+
+    Args:
+        file: The search space or recipe, as the path of a YAML file or as a mapping.
+        overrides: Changes to the file, as values by dotted key or as `key=value` strings.
+        estimate: Whether to time a few training steps, and estimate the hours and disk space needed on this machine.
+
+    Returns:
+        The `config` with its defaults filled in, the `searched` keys and their `ranges`, the `cost` in steps and
+        FLOPs, and any `warnings`. A recipe also has its planned `windows`. The `estimate` is there if asked for.
+
+    Raises:
+        BadInput: The file is invalid.
+    """
     space = load_space(file, overrides)
-    if unbuildable := space.unbuildable_starts():
-        raise BadInput("\n".join(unbuildable))
+    problems = space.unbuildable_starts()
+    if problems:
+        raise BadInput("\n".join(problems))
     examples = space.sample(preflight.EXAMPLES)
     preflight.check_installed(examples)
-    windows = [] if space.ranges else schedule.resolve(examples[0])
+
     result: CheckResult = {
         "config": space.to_dict(),
         "searched": list(space.ranges),
@@ -25,11 +42,16 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
         "points": space.size,
         "warnings": space.warnings,
         "cost": preflight.expected_cost(examples, space.possible_trials),
-        "windows": [{"lambda": w.lam, "iterations": w.iterations, "lr": w.lr} for w in windows] or None,
+        "windows": None if space.ranges else _planned_windows(examples[0]),
     }
     if estimate:
-        from sortsweep.runner.time_estimate import estimate_time
+        from sortsweep.runner.time_estimate import estimate_time  # This imports torch.
 
         preflight.check_code(examples, space.sweep.objectives)
         result["estimate"] = estimate_time(examples, space.possible_trials, space.sweep)
     return result
+
+
+def _planned_windows(recipe: Recipe) -> list[PlannedWindow]:
+    windows = schedule.resolve(recipe)
+    return [{"lambda": window.lam, "iterations": window.iterations, "lr": window.lr} for window in windows]

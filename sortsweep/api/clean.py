@@ -1,4 +1,8 @@
-"""`clean`: free stored weights, or delete a sweep."""
+"""`clean`: free the disk space of stored weights, or delete a sweep.
+
+All sweeps and trainings share one store of windows, so a window's files are deleted only after finding out who else
+uses its key. Each file in the store is named after its key.
+"""
 
 import shutil
 import time
@@ -12,104 +16,164 @@ from sortsweep.results import CleanResult
 from sortsweep.search import ranking
 from sortsweep.search.study import FILE_NAME, read_trials
 from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.search.trial import Job, all_jobs
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
 
 _ABANDONED_SECONDS = 3600
+"""A temporary file that is older than this was left by a process that died while writing it."""
 
 
 @restore_process_state()
 def clean(sweep: StrPath | None = None, *, runs: StrPath = DEFAULT_RUNS) -> CleanResult:
-    """Free the weights that no best or unfinished trial needs; metrics and maps stay.
+    """Delete the stored weights that are not needed, or delete one whole sweep.
 
-    With `sweep`, delete that sweep instead, with its experiments and the windows that are its alone.
+    Without `sweep`, the weights of each sweep's best trial or Pareto front are kept, as are those of unfinished jobs
+    and trainings. Metrics, maps and saved models always stay. This is safe while a sweep is running.
+
+    Args:
+        sweep: The name or file of a sweep to delete, without asking. Its MLflow experiments in the runs folder go
+            with it, and so do the windows that nothing else uses.
+        runs: The runs folder.
+
+    Returns:
+        The numbers of `windows_freed`, `windows_kept` and `bytes_freed`, the name of the `deleted_sweep`, and the
+        error of each `unreadable` sweep. Whatever an unreadable sweep might need is kept.
     """
     runs_folder = RunsFolder.at(runs)
-    if sweep is not None:
-        return _delete(runs_folder, SweepFolder.find(runs_folder, sweep))
-    # Listed first, so that a running trial's keys are known by the time that they are read. Only a first window that
-    # ends within the driver's half-second tick can slip through, and its weights are then trained again if needed.
-    stored = [path for kind in ("weights", "partial") for path in runs_folder.windows.glob(f"*/*.{kind}")]
-    uses = _uses(runs_folder)
-    # What an unreadable sweep needs is not known, so then only windows known to be others' go.
-    doomed = [p for p in stored if p.stem not in uses.needed and (p.stem in uses.known or not uses.unreadable)]
-    return {
-        "deleted_sweep": None,
-        "windows_freed": len(doomed),
-        "windows_kept": len(stored) - len(doomed),
-        "bytes_freed": _remove([*doomed, *_abandoned_writes(runs_folder)]),
-        "unreadable": uses.unreadable,
-    }
+    if sweep is None:
+        return _free_weights(runs_folder)
+    return _delete_sweep(runs_folder, SweepFolder.find(runs_folder, sweep))
 
 
 @dataclass
-class _Uses:
-    known: set[str] = field(default_factory=set)
-    """The keys of every trial and training."""
+class _KeyUsage:
+    """Which keys of the window store the runs folder refers to."""
+
+    used: set[str] = field(default_factory=set)
+    """The keys of every job and every final training."""
     needed: set[str] = field(default_factory=set)
-    """Those of the best and the unfinished ones."""
+    """The keys whose weights must stay: those of the best trials, and of unfinished jobs and trainings."""
     unreadable: dict[str, str] = field(default_factory=dict)
+    """The error of each study that could not be read, by the name of its folder."""
+
+    def may_free_weights(self, key: str) -> bool:
+        if key in self.needed:
+            return False
+        # A key that no readable study uses may belong to an unreadable one.
+        return key in self.used or not self.unreadable
 
 
-def _uses(runs: RunsFolder) -> _Uses:
-    uses, sweeps = _Uses(), {folder.path: folder for folder in SweepFolder.all(runs)}
-    for path in (path.parent for root in (runs.sweeps, runs.reproductions) for path in root.rglob(FILE_NAME)):
+def _free_weights(runs: RunsFolder) -> CleanResult:
+    # The files are listed before the studies are read, so that a running job's keys are in its study by then.
+    # The driver records them within half a second. If a first window ends sooner than that, its weights may be
+    # deleted, and are trained again when they are needed.
+    weight_files = [*runs.windows.glob("*/*.weights"), *runs.windows.glob("*/*.partial")]
+    usage = _read_key_usage(runs)
+    to_delete = [path for path in weight_files if usage.may_free_weights(path.stem)]
+    bytes_freed = _delete_files([*to_delete, *_abandoned_writes(runs)])
+    return {
+        "deleted_sweep": None,
+        "windows_freed": len(to_delete),
+        "windows_kept": len(weight_files) - len(to_delete),
+        "bytes_freed": bytes_freed,
+        "unreadable": usage.unreadable,
+    }
+
+
+def _delete_sweep(runs: RunsFolder, folder: SweepFolder) -> CleanResult:
+    bytes_freed = 0
+    with folder.lock():
+        keys = _keys_of_sweep(folder)
+        if runs.database.exists():
+            from sortsweep.tracking.removal import remove_experiments  # MLflow takes seconds to import.
+
+            bytes_freed += remove_experiments(runs, folder.name)
+        window_files = [path for path in runs.windows.glob("*/*.*") if path.stem in keys]
+        bytes_freed += sum(path.stat().st_size for path in folder.path.rglob("*") if path.is_file())
+        # The folder is moved away first, so that an interruption cannot leave half a sweep.
+        moved_folder = folder.path.rename(runs.root / f".deleted-{uuid.uuid4().hex}")
+        shutil.rmtree(moved_folder)
+
+    usage = _read_key_usage(runs)
+    # An unreadable sweep may use any of these windows.
+    to_delete = [] if usage.unreadable else [path for path in window_files if path.stem not in usage.used]
+    bytes_freed += _delete_files(to_delete)
+    return {
+        "deleted_sweep": folder.name,
+        "windows_freed": len({path.stem for path in to_delete}),
+        "windows_kept": len(keys & usage.used),
+        "bytes_freed": bytes_freed,
+        "unreadable": usage.unreadable,
+    }
+
+
+def _keys_of_sweep(folder: SweepFolder) -> set[str]:
+    """The keys of the sweep's jobs, and of the jobs of its confirmation."""
+    keys: set[str] = set()
+    for study_folder in (folder.path, folder.confirmation_folder):
+        with suppress(SortsweepError):  # A damaged sweep can be deleted too.
+            keys |= _keys_of(all_jobs(read_trials(study_folder)))
+    return keys
+
+
+def _keys_of(jobs: list[Job]) -> set[str]:
+    return {key for job in jobs for key in job.keys}
+
+
+def _read_key_usage(runs: RunsFolder) -> _KeyUsage:
+    """Read the studies of all sweeps, confirmations and reproductions, and the state of every final training."""
+    usage = _KeyUsage()
+    sweeps = {folder.path: folder for folder in SweepFolder.all(runs)}
+    for study_file in [*runs.sweeps.rglob(FILE_NAME), *runs.reproductions.rglob(FILE_NAME)]:
+        study_folder = study_file.parent
         try:
-            folder = sweeps.get(path)
-            trials = folder.trials() if folder else read_trials(path)
-            jobs = [job for trial in trials for job in trial.jobs]
-            kept = [job for job in jobs if job.state == "running"]
-            if folder:
-                kept += [trial.first_job for trial in ranking.pareto_front(trials, folder.space.sweep.objectives)]
+            jobs, needed_jobs = _read_jobs(study_folder, sweeps.get(study_folder))
         except SortsweepError as error:
-            uses.unreadable[path.name] = str(error)
+            usage.unreadable[study_folder.name] = str(error)
             continue
-        uses.known |= {key for job in jobs for key in job.keys}
-        uses.needed |= {key for trial in kept for key in trial.keys}
-    for path in runs.trained.glob("*/training.json"):
-        uses.known.update(keys := files.read_json(path)["keys"])
-        uses.needed.update([] if path.with_name("result.json").exists() else keys)
-    return uses
+        usage.used |= _keys_of(jobs)
+        usage.needed |= _keys_of(needed_jobs)
+
+    for training_file in runs.trained.glob("*/training.json"):
+        keys = files.read_json(training_file)["keys"]
+        usage.used.update(keys)
+        has_finished = training_file.with_name("result.json").exists()
+        if not has_finished:
+            usage.needed.update(keys)
+    return usage
+
+
+def _read_jobs(study_folder: Path, sweep: SweepFolder | None) -> tuple[list[Job], list[Job]]:
+    """A study's jobs, and the ones among them whose weights must stay.
+
+    `sweep` is None for the study of a confirmation or a reproduction, which has no best trial.
+    """
+    trials = read_trials(study_folder) if sweep is None else sweep.trials()
+    jobs = all_jobs(trials)
+    needed_jobs = [job for job in jobs if job.state == "running"]
+    if sweep is not None:
+        best_trials = ranking.pareto_front(trials, sweep.space.sweep.objectives)
+        needed_jobs += [trial.first_job for trial in best_trials]
+    return jobs, needed_jobs
 
 
 def _abandoned_writes(runs: RunsFolder) -> list[Path]:
-    found = []
+    abandoned = []
     for path in runs.windows.glob("*/.*.tmp"):
-        with suppress(FileNotFoundError):
-            found += [path] if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS else []
-    return found
+        with suppress(FileNotFoundError):  # A running sweep may have just finished writing it.
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                abandoned.append(path)
+    return abandoned
 
 
-def _remove(paths: list[Path]) -> int:
-    freed = 0
+def _delete_files(paths: list[Path]) -> int:
+    """Returns the number of bytes that were freed. A file that is already gone counts for nothing."""
+    bytes_freed = 0
     for path in paths:
         with suppress(FileNotFoundError):
             size = path.stat().st_size
             path.unlink()
-            freed += size
-    return freed
-
-
-def _delete(runs: RunsFolder, folder: SweepFolder) -> CleanResult:
-    keys, freed = set[str](), 0
-    with folder.lock():
-        for study in (folder.path, folder.confirmation_folder):
-            with suppress(SortsweepError):  # a damaged sweep can be deleted too
-                keys |= {key for trial in read_trials(study) for job in trial.jobs for key in job.keys}
-        if runs.database.exists():
-            from sortsweep.tracking.removal import remove_experiments
-
-            freed += remove_experiments(runs, folder.name)
-        stored = [path for path in runs.windows.glob("*/*.*") if path.stem in keys]
-        freed += sum(path.stat().st_size for path in folder.path.rglob("*") if path.is_file())
-        shutil.rmtree(folder.path.rename(runs.root / f".deleted-{uuid.uuid4().hex}"))  # never half a sweep
-    uses = _uses(runs)
-    doomed = [path for path in stored if path.stem not in uses.known and not uses.unreadable]
-    return {
-        "deleted_sweep": folder.name,
-        "windows_freed": len({path.stem for path in doomed}),
-        "windows_kept": len(keys & uses.known),
-        "bytes_freed": freed + _remove(doomed),
-        "unreadable": uses.unreadable,
-    }
+            bytes_freed += size
+    return bytes_freed

@@ -1,4 +1,4 @@
-"""`doctor`: is this machine ready?"""
+"""`doctor`: check whether this machine is ready to train."""
 
 import importlib.metadata
 import platform
@@ -17,19 +17,30 @@ from sortsweep.utils.process import restore_process_state
 
 @restore_process_state()
 def doctor(*, device: str | None = None, address: str | None = None, listener: Listener | None = None) -> DoctorResult:
-    """Place trials as `tune` would, and check training on this machine's `device`. `ok` says whether all holds."""
+    """Check that Ray can place jobs as `tune` would, and that training works on this machine.
+
+    A check that fails is reported in the result, and does not raise an error.
+
+    Args:
+        device: The device to check: `auto`, `cpu`, `cuda` or `cuda:N`. The default is CUDA if there is a GPU.
+        address: The `HOST:PORT` of a Ray cluster to join. The default is `RAY_ADDRESS`, or else a private cluster.
+        listener: Receives messages. By default, they go to the `sortsweep` logger.
+
+    Returns:
+        The `checks`, and `ok`, which says whether all of them passed. The result also has the libraries' `versions`,
+        the cluster's `machines`, the `placements` of a small and a large model, and, if `ok`, the times of `steps`.
+
+    Raises:
+        BadInput: `device` or `address` is invalid.
+    """
     listener = listener or Listener()
-    libraries = {name: importlib.metadata.version(name) for name in ("torch", "ray", "optuna", "mlflow")}
-    versions = {"sortsweep": __version__, "python": platform.python_version(), **libraries}
-    result = DoctorResult(ok=False, device=None, versions=versions, machines=[], placements=[], checks=[], steps=[])
-    try:
-        result["device"] = str(pick_device(device))
-    except BadInput:
-        raise
-    except Exception as error:
-        result["checks"].append({"name": "device", "ok": False, "finding": describe(error)})
-    listener.say("Asking Ray...")
-    _place(result, Resources(gpus=0 if device == "cpu" else "auto"), cluster.resolve_address(address, listener.warn))
+    result = DoctorResult(ok=False, device=None, versions=_versions(), machines=[], placements=[], checks=[], steps=[])
+    _check_device(result, device)
+
+    listener.say("Asking Ray about its nodes...")
+    resources = Resources(gpus=0 if device == "cpu" else "auto")
+    _check_ray(result, resources, cluster.resolve_address(address, listener.warn))
+
     if result["device"]:
         listener.say(f"Training on {result['device']}...")
         result["checks"] += checkup.checks(result["device"])
@@ -39,16 +50,40 @@ def doctor(*, device: str | None = None, address: str | None = None, listener: L
     return result
 
 
-def _place(result: DoctorResult, resources: Resources, address: str | None) -> None:
+def _versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in ("torch", "ray", "optuna", "mlflow")}
+    return {"sortsweep": __version__, "python": platform.python_version(), **libraries}
+
+
+def _check_device(result: DoctorResult, device: str | None) -> None:
+    """Set the result's `device`, or add a failed check if the device does not work."""
+    try:
+        result["device"] = str(pick_device(device))
+    except BadInput:
+        raise  # A wrong argument is not a fault of the machine.
+    except Exception as error:
+        result["checks"].append({"name": "device", "ok": False, "finding": describe(error)})
+
+
+def _check_ray(result: DoctorResult, resources: Resources, address: str | None) -> None:
+    """Add the check of Ray to the result, with as many `machines` and `placements` as could be found."""
     try:
         with cluster.connect(address):
             nodes, machines = cluster.survey(resources)
         result["machines"] += machines.values()
         for model in ("small", "paper"):
-            found = place(resources, nodes, machines, small=model == "small")
+            placement = place(resources, nodes, machines, small=model == "small")
             result["placements"].append(
-                dict(model=model, device=found.device, cpus=found.cpus, gpus=found.gpus, slots=found.slots(nodes))
+                {
+                    "model": model,
+                    "device": placement.device,
+                    "cpus": placement.cpus,
+                    "gpus": placement.gpus,
+                    "slots": placement.slots(nodes),
+                }
             )
-        result["checks"].append({"name": "ray", "ok": True, "finding": " ".join(["every node answers.", *found.notes])})
+        # The notes are about the nodes, so they are the same for both models.
+        finding = " ".join(["every node answers.", *placement.notes])
+        result["checks"].append({"name": "ray", "ok": True, "finding": finding})
     except Exception as error:
         result["checks"].append({"name": "ray", "ok": False, "finding": describe(error)})

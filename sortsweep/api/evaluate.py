@@ -1,10 +1,9 @@
-"""`evaluate`: a saved model's scores and maps."""
+"""`evaluate`: score a saved model, and draw its maps."""
 
 import itertools
 import math
 import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -14,12 +13,13 @@ from sortsweep.api.load_model import load_model
 from sortsweep.config import file_refs, schedule
 from sortsweep.config.loading import with_overrides
 from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.models.network import count_parameters, count_step_flops
 from sortsweep.models.saved import model_file, require_trust
 from sortsweep.reports import plotting
 from sortsweep.reports.heatmap import heatmap, maps_figure
-from sortsweep.results import EvaluateResult
+from sortsweep.results import EvaluateResult, Tree
 from sortsweep.tasks.recorded import RecordedTask
 from sortsweep.tasks.scoring import Evaluator
 from sortsweep.tasks.sorting.maps import Maps
@@ -41,69 +41,153 @@ def evaluate(
     device: str | None = None,
     allow_factory: bool = False,
 ) -> EvaluateResult:
-    """Metrics and maps, on the model's task or a changed one. The maps go to `output`, or beside the model.
+    """Score a saved model on its own task or on a changed one, and write its maps as a picture and as arrays.
 
-    `data` is a .npz file as for `task.data`. All of it is scored, unless the model was trained on it.
+    Example:
+        >>> result = sortsweep.evaluate("runs/trained/best", {"task.sigma_min": 1e-3})
+        >>> result["test"]["accuracy"]
+
+    Args:
+        model: The saved model's file, or the folder of its training.
+        overrides: Changes to `task` and `evaluation` keys, as values by dotted key or as `key=value` strings.
+        data: A `.npz` file of recorded sequences, as for `task.data`. All of them are scored, unless the model was
+            trained on this file; then only its validation and test splits are.
+        output: The PNG, PDF or SVG file for the picture, or the `.npz` file for the arrays. The other of the two is
+            written beside it. By default both are written beside the model.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`. The default is CUDA if there is a GPU.
+        allow_factory: Whether to run the Python code that is stored in the model's file, for a model or a task that
+            comes from a factory. Allow it only for a file that you trust.
+
+    Returns:
+        The validation `metrics`, the `test` scores, and the paths of the `heatmap` and of the arrays of the `maps`.
+
+    Raises:
+        BadInput: The model cannot be loaded, does not fit the changed task, or predicts NaN on it.
     """
     changes = as_mapping(overrides)
-    saved = load_model(model, device=device, allow_factory=allow_factory)
-    trained = saved.recipe
+    saved_model = load_model(model, device=device, allow_factory=allow_factory)
+    training_recipe = saved_model.recipe
+    _require_only_task_changes(changes)
+    if data is not None:
+        changes["task.data"] = str(data)
+
+    recipe = _evaluation_recipe(training_recipe, changes)
+    if "task.factory" not in changes:  # A factory that the caller names is trusted; one from the model's file is not.
+        require_trust(model, recipe.task.factory, allow_factory)
+    if recipe.task.dim != training_recipe.task.dim:
+        raise BadInput(
+            f"task.dim: the model was built for {training_recipe.task.dim}, and cannot take {recipe.task.dim}"
+        )
+    task = _task_of_unseen_data(recipe, training_recipe)
+    saved_model = saved_model.for_length(recipe.task.length)
+    picture_file, arrays_file = _choose_outputs(output, Path(model), recipe, changes)
+
+    threads = threads_for(training_recipe, torch.get_num_threads())
+    runtime = choose_runtime(training_recipe, device, threads)
+    with runtime.active():
+        saved_model.to(getattr(torch, recipe.task.dtype))
+        evaluator = Evaluator(recipe, saved_model, runtime.device, task)
+        metrics, maps = evaluator.target()
+        test_scores = evaluator.test().summary()
+    if not math.isfinite(metrics["error"]):
+        raise BadInput("the model's predictions are NaN on this task")
+
+    _write_maps(maps, f"target accuracy {metrics['accuracy']:.3f}", picture_file, arrays_file)
+    flops = _training_flops(training_recipe, recipe)
+    return {
+        "metrics": {**metrics, "parameters": count_parameters(saved_model), "flops": flops},
+        "test": test_scores,
+        "heatmap": str(picture_file.path) if picture_file else None,
+        "maps": str(arrays_file.path) if arrays_file else None,
+    }
+
+
+def _require_only_task_changes(changes: Tree) -> None:
     for key in changes:
         if not key.startswith(("task.", "evaluation.")):
             raise BadInput(f"--set: {key}: a trained model is fixed; only task and evaluation keys can change")
-    changes |= {} if data is None else {"task.data": str(data)}
-    # The training is history, and need not fit the changed task.
-    history = {
+
+
+def _evaluation_recipe(training_recipe: Recipe, changes: Tree) -> Recipe:
+    """The training's recipe with `changes` applied.
+
+    The curriculum and the training settings might not be valid for the changed task. Nothing is trained here, so
+    they are replaced by placeholders that are valid for any task.
+    """
+    replaced_sections: Tree = {
         "curriculum": {"lambdas": [1e-30]},
-        "training": {"batch_size": trained.training.batch_size, "sequences": 1},
+        "training": {"batch_size": training_recipe.training.batch_size, "sequences": 1},
     }
-    if "task.data" in changes:
-        history["task"] = trained.task.model_dump(include={"sigma_min", "sigma_max"})
-    recipe = with_overrides(trained, history | changes)
-    if "task.factory" not in changes:
-        require_trust(model, recipe.task.factory, allow_factory)
-    if recipe.task.dim != trained.task.dim:
-        raise BadInput(f"task.dim: the model was built for {trained.task.dim}, and cannot take {recipe.task.dim}")
-    unseen = recipe.task.data is not None and recipe.task.data_sha256 != trained.task.data_sha256
-    task, saved = RecordedTask(recipe.task, whole=True) if unseen else None, saved.for_length(recipe.task.length)
-    home = Path(model) if Path(model).is_dir() else Path(model).parent
-    default = home / (f"maps-{files.digest(changes)[:6]}.png" if changes else "maps.png")
-    reads = [model_file(Path(model)), *(Path(file.path) for file in file_refs.referenced_files(recipe).values())]
-    picture, arrays = _outputs(Output.at(output or default, (*plotting.ENDINGS, ".npz"), reads), reads)
-    runtime = choose_runtime(trained, device, threads_for(trained, torch.get_num_threads()))
-    with runtime.active():
-        evaluator = Evaluator(recipe, saved.to(getattr(torch, recipe.task.dtype)), runtime.device, task)
-        (metrics, maps), test = evaluator.target(), evaluator.test().summary()
-    if not math.isfinite(metrics["error"]):
-        raise BadInput("the model's predictions are NaN on this task")
-    title = f"target accuracy {metrics['accuracy']:.3f}"
-    content = map_files(maps, heatmap(maps, None, title))
-    if picture:
-        drawn = picture.ending in (".pdf", ".svg")
-        picture.write(plotting.render(maps_figure([(title, maps, None)]), picture.ending) if drawn else content["png"])
-    if arrays:
-        arrays.write(content["npz"])
-    counted = trained.model_copy(update={"task": recipe.task}) if trained.model.factory else trained  # by running it
-    flops = count_step_flops(counted) * schedule.total_steps(trained)
-    return {
-        "metrics": {**metrics, "parameters": count_parameters(saved), "flops": flops},
-        "test": test,
-        "heatmap": str(picture.path) if picture else None,
-        "maps": str(arrays.path) if arrays else None,
-    }
+    if "task.data" in changes:  # The data file decides the rest of the task, such as its length.
+        replaced_sections["task"] = training_recipe.task.model_dump(include={"sigma_min", "sigma_max"})
+    return with_overrides(training_recipe, replaced_sections | changes)
 
 
-def _outputs(named: Output, reads: Sequence[StrPath]) -> tuple[Output | None, Output | None]:
-    """The picture and the arrays. The one that the user did not name goes beside the other, over nothing of theirs."""
-    if named.is_stream:
-        return (None, named) if named.ending == ".npz" else (named, None)
-    ending = ".png" if named.ending == ".npz" else ".npz"
-    names = (named.path.with_suffix(f".maps{count}{ending}" if count else ending) for count in itertools.count())
-    beside = Output.at(next(path for path in names if not path.exists() or _holds_maps(path)), [ending], reads)
-    return (beside, named) if named.ending == ".npz" else (named, beside)
+def _task_of_unseen_data(recipe: Recipe, training_recipe: Recipe) -> RecordedTask | None:
+    """A task that scores a whole data file, if the model was not trained on it. None stands for the usual task."""
+    if recipe.task.data is None or recipe.task.data_sha256 == training_recipe.task.data_sha256:
+        return None
+    return RecordedTask(recipe.task, whole=True)
+
+
+def _choose_outputs(
+    output: StrPath | None, model: Path, recipe: Recipe, changes: Tree
+) -> tuple[Output | None, Output | None]:
+    """The files for the picture and for the arrays. A stream, such as `/dev/stdout`, gets only one of the two."""
+    inputs = [model_file(model), *(Path(file.path) for file in file_refs.referenced_files(recipe).values())]
+    main_file = Output.at(output or _default_picture(model, changes), (*plotting.ENDINGS, ".npz"), inputs)
+    if main_file.ending == ".npz":
+        return _file_beside(main_file, ".png", inputs), main_file
+    return main_file, _file_beside(main_file, ".npz", inputs)
+
+
+def _default_picture(model: Path, changes: Tree) -> Path:
+    """Each set of changes gets a name of its own, so that its maps do not overwrite those of another task."""
+    folder = model if model.is_dir() else model.parent
+    if changes:
+        return folder / f"maps-{files.digest(changes)[:6]}.png"
+    return folder / "maps.png"
+
+
+def _file_beside(main_file: Output, ending: str, inputs: Sequence[StrPath]) -> Output | None:
+    """The companion of `main_file`. For the ending `.npz`, the names tried are `NAME.npz`, `NAME.maps1.npz`, ...
+
+    The user did not choose this name, so it may overwrite nothing but the arrays of an earlier evaluation.
+    """
+    if main_file.is_stream:
+        return None
+    path = main_file.path.with_suffix(ending)
+    numbers = itertools.count(1)
+    while path.exists() and not _holds_maps(path):
+        path = main_file.path.with_suffix(f".maps{next(numbers)}{ending}")
+    return Output.at(path, [ending], inputs)
 
 
 def _holds_maps(path: Path) -> bool:
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return set(archive.namelist()) == {f"{field.name}.npy" for field in fields(Maps)}
-    return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return set(archive.namelist()) == {f"{field.name}.npy" for field in fields(Maps)}
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _write_maps(maps: Maps, title: str, picture_file: Output | None, arrays_file: Output | None) -> None:
+    content = map_files(maps, heatmap(maps, None, title))
+    if picture_file is not None:
+        if picture_file.ending in (".pdf", ".svg"):
+            figure = maps_figure([(title, maps, None)])
+            picture_file.write(plotting.render(figure, picture_file.ending))
+        else:
+            picture_file.write(content["png"])
+    if arrays_file is not None:
+        arrays_file.write(content["npz"])
+
+
+def _training_flops(training_recipe: Recipe, evaluation_recipe: Recipe) -> int:
+    """What it cost to train the model."""
+    counted_recipe = training_recipe
+    if training_recipe.model.factory:
+        # A factory's FLOPs are counted by running the model on a task's inputs. The training's task may be code
+        # that the caller has not trusted, so the evaluated task stands in for it.
+        counted_recipe = training_recipe.model_copy(update={"task": evaluation_recipe.task})
+    return count_step_flops(counted_recipe) * schedule.total_steps(training_recipe)

@@ -1,4 +1,4 @@
-"""`init`: the search spaces and recipes that come with the package."""
+"""`init`: copy out the search spaces and recipes that come with the package."""
 
 from pathlib import Path
 
@@ -10,21 +10,35 @@ from sortsweep.utils.folders import StrPath
 _PACKAGE = Path(__file__).parent.parent
 
 
-def shipped_folder() -> Path:
-    """Inside an installed package; beside it in a checkout."""
-    return _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
-
-
 def init(folder: StrPath = ".") -> InitResult:
-    """Copy them into `folder`. A file that is already there is kept."""
+    """Copy the shipped search spaces and recipes into a folder. No existing file is overwritten.
+
+    Args:
+        folder: The folder that gets `search_spaces/` and `recipes/`. It is created if necessary.
+
+    Returns:
+        The paths that were `copied`, and the paths that already existed and were `kept`.
+
+    Raises:
+        BadInput: `folder` is a file.
+    """
     if Path(folder).is_file():
         raise BadInput(f"{folder} is a file, not a folder")
-    root, copied, kept = shipped_folder(), [], []
-    for path in sorted(path for kind in ("search_spaces", "recipes") for path in (root / kind).glob("*.*")):
-        target = Path(folder) / path.relative_to(root)
-        if target.exists():
-            kept.append(str(target))
+    shipped = _shipped_folder()
+    sources = [*(shipped / "search_spaces").glob("*.*"), *(shipped / "recipes").glob("*.*")]
+
+    result: InitResult = {"copied": [], "kept": []}
+    for source in sorted(sources):
+        destination = Path(folder) / source.relative_to(shipped)
+        if destination.exists():
+            result["kept"].append(str(destination))
         else:
-            files.write(target, path.read_bytes())
-            copied.append(str(target))
-    return {"copied": copied, "kept": kept}
+            files.write(destination, source.read_bytes())
+            result["copied"].append(str(destination))
+    return result
+
+
+def _shipped_folder() -> Path:
+    """An installed package has the files in its `shipped` folder. A checkout has them beside the package."""
+    installed = _PACKAGE / "shipped"
+    return installed if installed.is_dir() else _PACKAGE.parent

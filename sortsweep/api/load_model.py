@@ -1,4 +1,4 @@
-"""`load_model`: a saved model as a module."""
+"""`load_model`: load a saved model as a PyTorch module."""
 
 from pathlib import Path
 
@@ -8,8 +8,24 @@ from sortsweep.utils.folders import StrPath
 
 
 def load_model(path: StrPath, *, device: str | None = "cpu", allow_factory: bool = False) -> SavedModel:
-    """A module that maps (b, n, d) or (n, d) tensors; `.predict` does the same for arrays.
+    """Load a model that `train` saved.
 
-    A model from a factory runs that Python code, so it loads only with `allow_factory`.
+    Example:
+        >>> model = sortsweep.load_model("runs/trained/best")
+        >>> model.predict(np.random.default_rng(0).normal(size=(5, 10, 10)))
+
+    Args:
+        path: The saved model's file, or the folder of its training.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`. Both `auto` and None choose CUDA if there is a GPU.
+        allow_factory: Whether to run the Python code that is stored in the file. A model that comes from a factory
+            cannot load without it. Allow it only for a file that you trust.
+
+    Returns:
+        An `nn.Module` in evaluation mode that takes tensors of shape (b, n, d) or (n, d). Its `predict` method does
+        the same for NumPy arrays, and its `recipe` says how it was trained.
+
+    Raises:
+        BadInput: The file is missing or damaged, or it needs `allow_factory`.
     """
-    return read_model(Path(path), allow_factory).to(pick_device(device))
+    model = read_model(Path(path), allow_factory)
+    return model.to(pick_device(device))

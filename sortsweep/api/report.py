@@ -1,6 +1,7 @@
-"""`report`: a sweep as one page, and its plots for a paper."""
+"""`report`: write a sweep's report, and export its plots."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
@@ -12,6 +13,9 @@ from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.outputs import Output
 from sortsweep.utils.process import restore_process_state
+
+if TYPE_CHECKING:
+    from sortsweep.reports.page import Report
 
 
 @restore_process_state()
@@ -25,27 +29,51 @@ def report(
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
 ) -> ReportResult:
-    """Write the page, by default into the sweep's folder, and attach it to the sweep's parent run.
+    """Write a sweep's report as one self-contained page, and attach it to the sweep's parent run in MLflow.
 
-    The folder `figures` gets each plot in `figure_format`, with its data as CSV.
+    This also works while the sweep is running.
+
+    Args:
+        sweep: The sweep's name, or the file that it was started from.
+        output: The HTML or PDF file to write. The default is `report.html` in the sweep's folder.
+        figures: A folder that gets each plot as a file of its own, with the plot's data as CSV.
+        figure_format: The format of those plots: `pdf`, `svg` or `png`.
+        tracking_uri: Where MLflow logs. A sweep that has been logged stays where it is, and then this is needed only
+            to give that server's password.
+        runs: The runs folder.
+        listener: Receives warnings. By default, they go to the `sortsweep` logger.
+
+    Returns:
+        The path of the `report`, the paths of the `figures` and their data, and whether the report was `attached`.
+        A failure to reach MLflow is only a warning.
+
+    Raises:
+        BadInput: There is no such sweep, the format is unknown, or a file may not be written.
     """
-    runs_folder, ending = RunsFolder.at(runs), f".{figure_format.lower().lstrip('.')}"
+    listener = listener or Listener()
+    runs_folder = RunsFolder.at(runs)
     folder = SweepFolder.find(runs_folder, sweep)
-    target = Output.at(output or folder.report_file, (".html", ".htm", ".pdf"), reads=[sweep])
-    if ending not in plotting.ENDINGS:
+    report_file = Output.at(output or folder.report_file, (".html", ".htm", ".pdf"), reads=[sweep])
+    figure_ending = f".{figure_format.lower().lstrip('.')}"
+    if figure_ending not in plotting.ENDINGS:
         raise BadInput(f"--format needs pdf, svg or png, but is {figure_format!r}")
-    page, written = publishing.build_report(folder, runs_folder, folder.is_running()), []
-    for name, plot in page.plots.items() if figures is not None else ():
-        picture, data = (Output.at(Path(figures or ".", name + kind), [kind]) for kind in (ending, ".csv"))
-        picture.write(plotting.render(plot.figure, ending))
-        data.write(rows_to_csv(plot.rows))
-        written += [str(picture.path), str(data.path)]
-    target.write(page.pdf() if target.ending == ".pdf" else page.html)
+
+    page = publishing.build_report(folder, runs_folder, folder.is_running())
+    figure_paths = [] if figures is None else _write_figures(page, Path(figures), figure_ending)
+    report_file.write(page.pdf() if report_file.ending == ".pdf" else page.html)
     attached = publishing.publish(
-        folder,
-        runs_folder,
-        tracking_uri,
-        listener or Listener(),
-        lambda: publishing.attachments(folder, runs_folder, page),
+        folder, runs_folder, tracking_uri, listener, lambda: publishing.attachments(folder, runs_folder, page)
     )
-    return {"report": str(target.path), "attached": attached, "figures": written}
+    return {"report": str(report_file.path), "attached": attached, "figures": figure_paths}
+
+
+def _write_figures(page: "Report", folder: Path, ending: str) -> list[str]:
+    """Write each plot of the page with its data. Returns the paths that were written."""
+    paths = []
+    for name, plot in page.plots.items():
+        picture_file = Output.at(folder / f"{name}{ending}", [ending])
+        data_file = Output.at(folder / f"{name}.csv", [".csv"])
+        picture_file.write(plotting.render(plot.figure, ending))
+        data_file.write(rows_to_csv(plot.rows))
+        paths += [str(picture_file.path), str(data_file.path)]
+    return paths

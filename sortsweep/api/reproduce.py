@@ -1,13 +1,20 @@
-"""`reproduce`: the paper's experiments and figures."""
+"""`reproduce`: run the paper's experiments, and draw its figures.
 
+The jobs run in two rounds. The first trains the models of the figures, and tries each arm at several learning rates.
+An *arm* is one schedule at one budget. The second round trains the arms at their best rates, and the ablation, on
+several seeds.
+"""
+
+from collections.abc import Mapping
 from itertools import chain
+from pathlib import Path
 
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.listener import Listener
 from sortsweep.paper.experiments import Arm, Experiments
 from sortsweep.paper.findings import figures, findings
-from sortsweep.results import ReproduceResult
+from sortsweep.results import Findings, ReproduceResult
 from sortsweep.runner.preflight import describe_cost, expected_cost
 from sortsweep.runner.session import Session
 from sortsweep.search.baselines import validation_accuracy
@@ -16,6 +23,8 @@ from sortsweep.store.windows import FolderStore
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
+
+_RESULTS_FILE = "results.json"
 
 
 @restore_process_state()
@@ -29,33 +38,103 @@ def reproduce(
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
 ) -> ReproduceResult:
-    """`overrides` change the recipe of which every experiment is a variation. Resumes if run again."""
-    experiments, runs_folder, listener = Experiments(scale, overrides), RunsFolder.at(runs), listener or Listener()
-    session = Session(runs_folder, listener, address, tracking_uri, retry_failed)
-    name = f"{scale}-{files.digest(experiments.base.to_dict())[:6]}" if overrides else scale
-    folder, searches = runs_folder.reproductions / name, experiments.rate_search()
-    first = [*experiments.figures(), *chain(*searches.values())]
+    """Run the paper's experiments and an ablation, and draw the paper's figures 2, 4, 5 and 6.
 
-    def second(tuned: dict[Arm, Recipe]) -> list[Proposal]:
-        return list(chain(*experiments.schedules(tuned).values(), *experiments.ablation(tuned).values()))
+    The figures and `results.json` are written under `reproduce/` in the runs folder. Calling `reproduce` again
+    resumes it.
 
-    def trials(*proposals: Proposal) -> list[Job]:
-        return [next(trial for trial in finished if trial.proposal == proposal) for proposal in proposals]
+    Args:
+        scale: `paper` trains the paper's own models, which need GPUs. `cpu` trains small ones, and also compares two
+            schedules with a tuned control.
+        overrides: Changes to the base recipe, as values by dotted key or as `key=value` strings. Every experiment is
+            a variation of that recipe.
+        address: The `HOST:PORT` of a Ray cluster to join. The default is `RAY_ADDRESS`, or else a private cluster.
+        tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
+        retry_failed: Whether to run failed jobs again.
+        runs: The runs folder.
+        listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
+
+    Returns:
+        The accuracies `by_lambda` beside the published ones, the results of the `ablation` and of the `schedules`,
+        the `verdicts` as sentences, and the paths of the `figures` by name.
+
+    Raises:
+        BadInput: The scale is unknown, or an override is invalid.
+        SortsweepError: A job failed, or a model that a figure needs diverged.
+    """
+    listener = listener or Listener()
+    experiments = Experiments(scale, overrides)
+    runs_folder = RunsFolder.at(runs)
+    session = Session(runs_folder, listener, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed)
+    name = scale
+    if overrides:  # A changed recipe gets a folder and an MLflow experiment of its own.
+        name = f"{scale}-{files.digest(experiments.base.to_dict())[:6]}"
+    folder = runs_folder.reproductions / name
+    first_round = _first_round(experiments)
 
     runs_folder.create()
     with files.exclusive_lock(folder, f"the reproduction {name!r}"):
         listener.log_to(folder / "sweep.log")
-        planned = [proposal.recipe for proposal in first + second(experiments.arms())]
-        cost = describe_cost(expected_cost(planned, len(planned)))
-        listener.say(f"Reproducing at {scale} scale: {len(planned)} trainings, {cost}.")
+        _announce(experiments, first_round, listener)
         with session, session.open(folder, f"sortsweep/reproduce/{name}"):
-            finished = session.run_list(first, Sweep(), "figures and rates")
-            tuned = {arm: max(trials(*search), key=validation_accuracy).recipe for arm, search in searches.items()}
-            finished += session.run_list(second(tuned), Sweep(), "seeds")
-            result = findings(experiments, tuned, trials)
-            pictures = figures(experiments, trials, result, FolderStore(runs_folder.windows))
-            for file_name, content in pictures.items():
-                files.write(folder / file_name, content)
-            files.write_json(folder / "results.json", result)
-            session.attachments = lambda: pictures | {"results.json": (folder / "results.json").read_bytes()}
-    return {**result, "figures": {file_name.removesuffix(".png"): str(folder / file_name) for file_name in pictures}}
+            jobs = session.run_list(first_round, Sweep(), "figures and rates")
+            tuned_arms = _best_rates(experiments, jobs)
+            jobs += session.run_list(_second_round(experiments, tuned_arms), Sweep(), "seeds")
+
+            result, pictures = _analyse(experiments, tuned_arms, jobs, runs_folder)
+            _write_results(folder, result, pictures)
+            session.attachments = lambda: pictures | {_RESULTS_FILE: (folder / _RESULTS_FILE).read_bytes()}
+
+    figure_paths = {file_name.removesuffix(".png"): str(folder / file_name) for file_name in pictures}
+    return {**result, "figures": figure_paths}
+
+
+def _first_round(experiments: Experiments) -> list[Proposal]:
+    rate_searches = experiments.rate_search().values()
+    return list(chain(experiments.figures(), *rate_searches))
+
+
+def _second_round(experiments: Experiments, arms: dict[Arm, Recipe]) -> list[Proposal]:
+    schedules = experiments.schedules(arms).values()
+    ablation = experiments.ablation(arms).values()
+    return list(chain(*schedules, *ablation))
+
+
+def _announce(experiments: Experiments, first_round: list[Proposal], listener: Listener) -> None:
+    """Say what both rounds will cost. The learning rates are not tuned yet, but they do not affect the cost."""
+    proposals = first_round + _second_round(experiments, experiments.arms())
+    recipes = [proposal.recipe for proposal in proposals]
+    cost = describe_cost(expected_cost(recipes, len(recipes)))
+    listener.say(f"Reproducing at {experiments.name} scale: {len(recipes)} trainings, {cost}.")
+
+
+def _best_rates(experiments: Experiments, jobs: list[Job]) -> dict[Arm, Recipe]:
+    """Each arm's recipe at the learning rate that had the best validation accuracy."""
+    best_recipes = {}
+    for arm, proposals in experiments.rate_search().items():
+        tried = [_job_of(proposal, jobs) for proposal in proposals]
+        best_recipes[arm] = max(tried, key=validation_accuracy).recipe
+    return best_recipes
+
+
+def _analyse(
+    experiments: Experiments, tuned_arms: dict[Arm, Recipe], jobs: list[Job], runs: RunsFolder
+) -> tuple[Findings, dict[str, bytes]]:
+    """The findings, and the figures as PNG by file name."""
+
+    def jobs_of(*proposals: Proposal) -> list[Job]:
+        return [_job_of(proposal, jobs) for proposal in proposals]
+
+    result = findings(experiments, tuned_arms, jobs_of)
+    pictures = figures(experiments, jobs_of, result, FolderStore(runs.windows))
+    return result, pictures
+
+
+def _job_of(proposal: Proposal, jobs: list[Job]) -> Job:
+    return next(job for job in jobs if job.proposal == proposal)
+
+
+def _write_results(folder: Path, result: Findings, pictures: Mapping[str, bytes]) -> None:
+    for file_name, content in pictures.items():
+        files.write(folder / file_name, content)
+    files.write_json(folder / _RESULTS_FILE, result)

@@ -1,4 +1,4 @@
-"""`status`: reading a sweep, also while it runs."""
+"""`status`: read a sweep's results, or list the sweeps."""
 
 from typing import overload
 
@@ -15,16 +15,42 @@ def status(sweep: StrPath, *, windows: bool = ..., runs: StrPath = ...) -> Statu
 @overload
 def status(sweep: None = None, *, windows: bool = ..., runs: StrPath = ...) -> Sweeps: ...
 def status(sweep: StrPath | None = None, *, windows: bool = False, runs: StrPath = DEFAULT_RUNS) -> Status | Sweeps:
-    """A sweep's trials, in order of number, and with `windows` each one's; without a name, a line on each sweep."""
+    """Read a sweep's trials and their ranking, or list all sweeps. This also works while a sweep is running.
+
+    Example:
+        >>> status = sortsweep.status("lambda")
+        >>> status["trials"][status["best"]]["params"]
+
+    Args:
+        sweep: The sweep's name, or the file that it was started from. Without it, all sweeps are listed.
+        windows: Whether to add a row for each finished window of each job. This needs `sweep`.
+        runs: The runs folder.
+
+    Returns:
+        For one sweep, its `trials` in order of number, their `ranking`, the `best` one's number and a `summary` in
+        sentences; `sortsweep.results.Status` has every field. Without `sweep`, a brief status for each of the
+        `sweeps`, and the error of each `unreadable` one.
+
+    Raises:
+        BadInput: There is no such sweep, or `windows` is given without one.
+    """
     runs_folder = RunsFolder.at(runs)
-    if sweep is not None:
-        trials = (folder := SweepFolder.find(runs_folder, sweep)).trials()
-        found = sweep_status(folder, trials)
-        return {**found, "windows": [row for trial in trials for row in _rows(trial)]} if windows else found
+    if sweep is None:
+        if windows:
+            raise BadInput("--windows needs a sweep's name")
+        return _list_sweeps(runs_folder)
+
+    folder = SweepFolder.find(runs_folder, sweep)
+    trials = folder.trials()
+    result = sweep_status(folder, trials)
     if windows:
-        raise BadInput("--windows needs a sweep's name")
+        result["windows"] = [row for trial in trials for row in _window_rows(trial)]
+    return result
+
+
+def _list_sweeps(runs: RunsFolder) -> Sweeps:
     result: Sweeps = {"sweeps": [], "unreadable": {}}
-    for folder in SweepFolder.all(runs_folder):
+    for folder in SweepFolder.all(runs):
         try:
             result["sweeps"].append(brief_status(folder, folder.trials()))
         except SortsweepError as error:
@@ -32,7 +58,8 @@ def status(sweep: StrPath | None = None, *, windows: bool = False, runs: StrPath
     return result
 
 
-def _rows(trial: Trial) -> list[WindowRow]:
+def _window_rows(trial: Trial) -> list[WindowRow]:
+    """One row for each finished window of each of the trial's jobs."""
     return [
         {
             "trial": trial.number,

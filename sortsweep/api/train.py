@@ -1,19 +1,24 @@
-"""`train`: the final training of one recipe, in this process."""
+"""`train`: train one recipe in this process, and save the model."""
 
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sortsweep.config import cost, schedule
 from sortsweep.config.fields import valid_name
 from sortsweep.config.loading import Source, load_recipe
 from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
 from sortsweep.results import TrainResult
 from sortsweep.runner.preflight import check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
+
+if TYPE_CHECKING:
+    from sortsweep.training.runtime import Runtime
 
 
 @restore_process_state()
@@ -32,43 +37,122 @@ def train(
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
 ) -> TrainResult:
-    """Train, score on the validation and test sets, save the model and log it. Resumes if run again.
+    """Train a recipe, score it on the validation and test sets, save the model, and log it to MLflow.
 
-    `scale` multiplies the iterations, and with `scale_lr` the rates are changed to suit that length.
-    `init` is a saved model to start from.
+    The training runs in this process, without Ray. Calling `train` again resumes it.
+
+    Example:
+        >>> result = sortsweep.train("runs/sweeps/lambda/best.yaml", scale=4, scale_lr=True)
+        >>> model = sortsweep.load_model(result["model"])
+
+    Args:
+        recipe: The recipe, as the path of a YAML file or as a mapping. It may not contain ranges.
+        overrides: Changes to the recipe, as values by dotted key or as `key=value` strings.
+        init: A saved model, or the folder of its training, whose weights to start from. Overrides `model.init`.
+        scale: The factor by which to multiply every window's iterations.
+        scale_lr: Whether to change the learning rates to suit `scale`. A longer run gets lower rates.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`. The default is CUDA if there is a GPU.
+        threads: The number of CPU threads, by default 1. Trainings on a CPU share windows only if it is equal.
+        name: The training's name. The default is the name of the recipe's file.
+        tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
+        reuse: Whether to take windows that a sweep or another training has stored, instead of training them again.
+        runs: The runs folder.
+        listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
+
+    Returns:
+        The validation `metrics`, the `test` scores, the results of the `windows`, the path of the saved `model`, and
+        its `mlflow_run_id` and `mlflow_model_uri`.
+
+    Raises:
+        BadInput: The recipe or an argument is invalid.
     """
     listener = listener or Listener()
-    loaded, warnings = load_recipe(recipe, as_mapping(overrides) | ({} if init is None else {"model.init": init}))
-    sources = [loaded]
-    with suppress(BadInput):  # it may be whole only with its overrides
-        sources += [load_recipe(recipe)[0]] if overrides or init else []
+    changes = as_mapping(overrides)
+    if init is not None:
+        changes["model.init"] = init
+    unscaled_recipe, warnings = load_recipe(recipe, changes)
+    source_recipes = _source_recipes(recipe, unscaled_recipe, is_overridden=bool(overrides or init))
+    _check_limits(scale, threads)
+    name = _training_name(name, recipe)
+    final_recipe = _scale_recipe(unscaled_recipe, float(scale), scale_lr)
+    runs_folder = RunsFolder.at(runs)
+    for warning in warnings:
+        listener.warn(warning)
+
+    # This imports torch, which takes seconds. A bad file has been refused by now.
+    from sortsweep.runner.final_training import FinalTraining
+
+    runtime = _choose_runtime(final_recipe, device, threads, listener)
+    check_code([final_recipe])
+    _announce(name, final_recipe, runtime, listener)
+    training = FinalTraining(
+        runs=runs_folder,
+        name=name,
+        recipe=final_recipe,
+        runtime=runtime,
+        share=reuse,
+        listener=listener,
+        sources=source_recipes,
+    )
+    return training.run(tracking_uri)
+
+
+def _source_recipes(source: Source, unscaled_recipe: Recipe, is_overridden: bool) -> list[Recipe]:
+    """The recipe with and without its overrides. If either is a sweep's trial, MLflow links the training to it."""
+    recipes = [unscaled_recipe]
+    if is_overridden:
+        with suppress(BadInput):  # The source may be a valid recipe only with its overrides.
+            original_recipe, _ = load_recipe(source)
+            recipes.append(original_recipe)
+    return recipes
+
+
+def _check_limits(scale: float, threads: int | None) -> None:
     if not 0 < scale <= 1e6:
         raise BadInput(f"--scale must be above 0 and at most 1e6, but is {scale}")
     if threads is not None and not 1 <= threads <= 4096:
         raise BadInput(f"--threads must be from 1 to 4096, but is {threads}")
+
+
+def _training_name(name: str | None, source: Source) -> str:
+    if not name:
+        name = Path(source).stem.lstrip(".") if isinstance(source, str | PathLike) else "recipe"
     try:
-        name = valid_name(name or (Path(recipe).stem.lstrip(".") if isinstance(recipe, str | PathLike) else "recipe"))
+        return valid_name(name)
     except ValueError as error:
         raise BadInput(f"--name: {error}") from None
-    loaded, runs_folder = schedule.with_explicit_lists(loaded, float(scale)), RunsFolder.at(runs)
-    if scale_lr:
-        loaded = schedule.with_scaled_rates(loaded, float(scale) ** schedule.RATE_POWER)
-    for warning in warnings:
-        listener.warn(warning)
 
-    # Imported only now, so that a bad file is refused at once.
-    from sortsweep.runner.final_training import FinalTraining
+
+def _scale_recipe(recipe: Recipe, scale: float, scale_lr: bool) -> Recipe:
+    """The recipe with its windows listed, and with `scale` times as many iterations."""
+    scaled = schedule.with_explicit_lists(recipe, scale)
+    if scale_lr:
+        return schedule.with_scaled_rates(scaled, scale**schedule.RATE_POWER)
+    return scaled
+
+
+def _choose_runtime(recipe: Recipe, device: str | None, threads: int | None, listener: Listener) -> "Runtime":
+    """Choose the device and the threads. On a CPU, also check that the training fits into memory."""
     from sortsweep.training.runtime import choose_runtime, threads_for
 
-    runtime = choose_runtime(loaded, device, int(threads or 0) or threads_for(loaded))
+    thread_count = threads_for(recipe) if threads is None else int(threads)
+    runtime = choose_runtime(recipe, device, thread_count)
     if runtime.device.type == "cpu":
-        check_memory([loaded])
-        if threads is None and not cost.is_small(loaded) and not loaded.model.factory:
-            listener.say("--threads N would speed this model up; it then shares no window with trials on one core.")
-    check_code([loaded])
-    where = f"on {runtime.device}" + (f" with {runtime.threads} thread(s)" if runtime.device.type == "cpu" else "")
-    listener.say(
-        f"Training {name}: {loaded.curriculum.count} windows, {describe_cost(expected_cost([loaded], 1))}, "
-        f"{where}{', compiled' if runtime.compiled else ''}."
-    )
-    return FinalTraining(runs_folder, name, loaded, runtime, reuse, listener, sources).run(tracking_uri)
+        check_memory([recipe])
+        is_known_to_be_large = not cost.is_small(recipe) and not recipe.model.factory
+        if threads is None and is_known_to_be_large:
+            listener.say(
+                "--threads N would speed this model up, "
+                "but the training could then share no window with trials that ran on one core."
+            )
+    return runtime
+
+
+def _announce(name: str, recipe: Recipe, runtime: "Runtime", listener: Listener) -> None:
+    where = f"on {runtime.device}"
+    if runtime.device.type == "cpu":
+        where += f" with {runtime.threads} thread(s)"
+    if runtime.compiled:
+        where += ", compiled"
+    total_cost = describe_cost(expected_cost([recipe], 1))
+    listener.say(f"Training {name}: {recipe.curriculum.count} windows, {total_cost}, {where}.")

@@ -1,4 +1,15 @@
-"""`tune`: run, resume or extend a sweep."""
+"""`tune`: run, resume or extend a sweep.
+
+A trial takes this path through the package:
+
+1. `search.proposers.SearchProposer` asks the sampler for a point of the space.
+2. `search.job_queue.JobQueue` adds the point to the study as a trial, and hands out a job for each of its seeds.
+3. `runner.session.Session` runs the jobs on Ray Tune, where `engine.trainable` trains each one window by window.
+4. Each window's result returns to the queue, which stores it in the study and may prune the trial.
+   The session also logs the result to MLflow.
+
+This module imports Optuna, Ray and MLflow only inside its functions, so that a bad file is refused at once.
+"""
 
 import itertools
 import json
@@ -9,29 +20,25 @@ from typing import TYPE_CHECKING, Any
 
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.schema import Recipe
+from sortsweep.config.space import Space
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
-from sortsweep.results import Status, Tree
+from sortsweep.results import Status
 from sortsweep.runner.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_command, format_path
 from sortsweep.utils.process import restore_process_state
 
 if TYPE_CHECKING:
+    from sortsweep.runner.session import Session
+    from sortsweep.search.study import Study
     from sortsweep.search.sweep_folder import SweepFolder
+    from sortsweep.search.trial import Trial
+    from sortsweep.search.warm_start import WarmStart
 
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
-
-
-def parse_duration(duration: str | float | None) -> float | None:
-    """Seconds, from `2h`, `1h30m`, `90s` or a number of seconds."""
-    if duration is None:
-        return None
-    text, part = str(duration).lower().replace(" ", ""), r"(\d+(?:\.\d+)?)(min|[dhms]|$)"
-    seconds = sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(part, text))
-    if not seconds or re.sub(part, "", text) or re.search(r"[a-z][\d.]+$", text):
-        raise BadInput(f"--timeout needs a duration such as 2h, 1h30m or 90s, but is {duration!r}")
-    return seconds
+_SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
+_NUMBER_AND_UNIT = r"(\d+(?:\.\d+)?)(min|[dhms]|$)"
 
 
 @restore_process_state()
@@ -51,87 +58,214 @@ def tune(
     callbacks: Sequence[Any] = (),
     from_sweep: StrPath | None = None,
 ) -> Status:
-    """Bring the sweep to `trials` trials in all, and return its `status`. `callbacks` are Ray Tune's."""
-    listener = listener or Listener()
-    options = {key: value for key, value in {"sweep.trials": trials, "sweep.name": name}.items() if value is not None}
-    loaded = load_space(space, as_mapping(overrides) | options)
-    seconds, runs_folder, examples = parse_duration(timeout), RunsFolder.at(runs), loaded.sample(EXAMPLES)
-    for warning in loaded.warnings:
-        listener.warn(warning)
-    check_code(examples, loaded.sweep.objectives)
+    """Search a space for its best recipe.
 
-    # Imported only now, so that a bad file is refused at once.
+    The sweep is saved as it runs. Calling `tune` again resumes it, and a larger `trials` extends it.
+
+    Example:
+        >>> status = sortsweep.tune("search_spaces/lambda.yaml", {"training.batch_size": 256}, trials=20)
+        >>> status["best_metrics"]["accuracy"]
+
+    Args:
+        space: The search space, as the path of a YAML file or as a mapping.
+        overrides: Changes to the space, as values by dotted key or as `key=value` strings. A value may be a range.
+        trials: The total number of trials, including those that have already run. Overrides `sweep.trials`.
+        name: The sweep's name. Overrides `sweep.name`, which defaults to the name of the file.
+        timeout: Save and stop after this long: a number of seconds, or a string such as `"2h"` or `"1h30m"`.
+        address: The `HOST:PORT` of a Ray cluster to join. The default is `RAY_ADDRESS`, or else a private cluster.
+        tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
+        retry_failed: Whether to run the sweep's failed jobs again.
+        reuse: Whether a job may take stored windows from other trainings instead of training them itself.
+        runs: The runs folder.
+        listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
+        callbacks: Ray Tune `Callback`s. Each job is one trial to Tune, and reports a result after every window.
+        from_sweep: The name or file of an earlier sweep. The points nearest to its best trials are tried first,
+            and the sampler learns from its other results.
+
+    Returns:
+        The sweep's status, as `status` returns it.
+
+    Raises:
+        BadInput: The space or an argument is invalid, or a sweep of this name has trials of a different space.
+        SortsweepError: The sweep could not run, or every trial failed.
+    """
+    listener = listener or Listener()
+    search_space = _load_space(space, overrides, trials, name)
+    timeout_seconds = parse_duration(timeout)
+    runs_folder = RunsFolder.at(runs)
+    # A few random points stand for the whole space in checks and estimates.
+    examples = search_space.sample(EXAMPLES)
+    for warning in search_space.warnings:
+        listener.warn(warning)
+    check_code(examples, search_space.sweep.objectives)
+
     from sortsweep.runner.session import Session
     from sortsweep.runner.status import sweep_status
-    from sortsweep.search import ranking
-    from sortsweep.search.proposers import SearchProposer
-    from sortsweep.search.study import read_trials
-    from sortsweep.search.sweep_folder import LostSpace, SweepFolder
-    from sortsweep.search.warm_start import warm_start_from
+    from sortsweep.search.sweep_folder import SweepFolder
 
-    session = Session(runs_folder, listener, address, tracking_uri, retry_failed, seconds, reuse, callbacks)
-    if not session.address:
+    session = Session(
+        runs_folder,
+        listener,
+        address=address,
+        tracking_uri=tracking_uri,
+        retry_failed=retry_failed,
+        timeout=timeout_seconds,
+        share=reuse,
+        callbacks=callbacks,
+    )
+    if not session.address:  # The nodes of a cluster may have more memory than this machine.
         check_memory(examples)
-    folder = SweepFolder(runs_folder.sweeps / str(loaded.sweep.name))
-    if (unbuildable := loaded.unbuildable_starts()) and not read_trials(folder.path):  # a sweep that has begun goes on
-        raise BadInput("\n".join(unbuildable))
-    earlier = None
-    if from_sweep is not None and (old := SweepFolder.find(runs_folder, from_sweep)) != folder:
-        earlier = warm_start_from(ranking.rank_trials(old.trials(), old.space.sweep.objectives), loaded)
-        listener.say(
-            f"From {old.name}: its {len(earlier.starts)} best points come first, "
-            f"and the sampler knows {len(earlier.known)} more of its results."
-        )
+    folder = SweepFolder(runs_folder.sweeps / str(search_space.sweep.name))
+    _require_buildable_starts(search_space, folder)
+    warm_start = _find_warm_start(from_sweep, folder, search_space, runs_folder, listener)
+
     runs_folder.create()
     with folder.lock():
-        try:
-            changes = folder.adopt(loaded)
-        except LostSpace:
-            changes = None
-        if changes != []:
-            raise BadInput(_refusal(folder, changes, space, as_mapping(overrides), runs))
+        _store_space(folder, search_space, source=space, overrides=overrides, runs=runs)
         listener.log_to(folder.path / "sweep.log")
         with session, session.open_sweep(folder) as study:
-            folder.update_file_paths(list(known := study.trials.values()))
-            finished = sum(trial.state != "running" for trial in known)
-            if (left := loaded.possible_trials - finished) > 0:
-                so_far, cost = f" ({finished} already finished)" if finished else "", expected_cost(examples, left)
-                listener.say(f"Sweep {folder.name}: {left} trials{so_far}, about {describe_cost(cost)}.")
-            if earlier is not None:
-                folder.save_warm_start(earlier)
-            proposer = SearchProposer(loaded, study, folder.warm_start())
-            session.run(proposer, loaded.sweep, examples, folder.name, lambda: folder.write_best(list(known)))
-            folder.write_best(list(known))
-    if session.timed_out:
-        listener.say("Time is up. Unfinished trials are saved: the same command goes on with them.")
-    elif len(known) < loaded.trials:
-        listener.say(f"The space is used up: it holds no training beyond the {len(known)} that were tried.")
-    if known and all(trial.state == "failed" for trial in known):
-        raise SortsweepError(
-            f"every trial failed: {next(iter(known)).first_job.reason}. Mend the cause, then add --retry-failed"
-        )
+            folder.update_file_paths(list(study.trials.values()))
+            _announce(folder.name, search_space, study, examples, listener)
+            if warm_start is not None:
+                folder.save_warm_start(warm_start)
+            _run_search(session, folder, search_space, study, examples)
+
+    _explain_ending(list(study.trials.values()), search_space, session.timed_out, listener)
     return sweep_status(folder)
 
 
-def _refusal(folder: "SweepFolder", changes: list[str] | None, space: Source, sets: Tree, runs: StrPath) -> str:
-    names = (f"{folder.name}-{number}" for number in itertools.count(2))
-    free = next(name for name in names if not folder.path.with_name(name).exists())
-    origin = [] if changes is None else ["--from", folder.name]
-    new = f"pass name={free!r}" + (f" and from_sweep={folder.name!r}, as --name and --from do" if origin else "")
-    if isinstance(space, str | PathLike):
-        options = [word for key, value in sets.items() for word in ("--set", f"{key}={json.dumps(value)}")]
-        new = format_command("tune", space, *options, "--name", free, *origin, runs=runs)
-    if changes is None:
-        return (
+def parse_duration(duration: str | float | None) -> float | None:
+    """Convert `2h`, `1h30m`, `90s` or a plain number to seconds."""
+    if duration is None:
+        return None
+    text = str(duration).lower().replace(" ", "")
+    parts = re.findall(_NUMBER_AND_UNIT, text)
+    seconds = sum(float(number) * _SECONDS_PER_UNIT[unit or "s"] for number, unit in parts)
+    unparsed = re.sub(_NUMBER_AND_UNIT, "", text)
+    lacks_last_unit = re.search(r"[a-z][\d.]+$", text)  # `1h30` could mean 30 minutes or 30 seconds.
+    if not seconds or unparsed or lacks_last_unit:
+        raise BadInput(f"--timeout needs a duration such as 2h, 1h30m or 90s, but is {duration!r}")
+    return seconds
+
+
+def _load_space(source: Source, overrides: Overrides, trials: int | None, name: str | None) -> Space:
+    changes = as_mapping(overrides)
+    if trials is not None:
+        changes["sweep.trials"] = trials
+    if name is not None:
+        changes["sweep.name"] = name
+    return load_space(source, changes)
+
+
+def _require_buildable_starts(space: Space, folder: "SweepFolder") -> None:
+    """Refuse a new sweep if a point of `sweep.start_from` cannot be built. A sweep that has trials may continue."""
+    from sortsweep.search.study import read_trials
+
+    problems = space.unbuildable_starts()
+    if problems and not read_trials(folder.path):
+        raise BadInput("\n".join(problems))
+
+
+def _find_warm_start(
+    from_sweep: StrPath | None, folder: "SweepFolder", space: Space, runs: RunsFolder, listener: Listener
+) -> "WarmStart | None":
+    """What the sweep in `folder` takes from `from_sweep`, or None if that names no other sweep."""
+    from sortsweep.search.ranking import rank_trials
+    from sortsweep.search.sweep_folder import SweepFolder
+    from sortsweep.search.warm_start import warm_start_from
+
+    if from_sweep is None:
+        return None
+    earlier_sweep = SweepFolder.find(runs, from_sweep)
+    if earlier_sweep == folder:
+        return None
+    ranked = rank_trials(earlier_sweep.trials(), earlier_sweep.space.sweep.objectives)
+    warm_start = warm_start_from(ranked, space)
+    listener.say(
+        f"Starting from the sweep {earlier_sweep.name}: its {len(warm_start.starts)} best points are tried first, "
+        f"and the sampler knows {len(warm_start.known)} more of its results."
+    )
+    return warm_start
+
+
+def _store_space(folder: "SweepFolder", space: Space, *, source: Source, overrides: Overrides, runs: StrPath) -> None:
+    """Store `space` as the sweep's, or refuse if the sweep has trials of a different one.
+
+    The keyword arguments are the caller's, from which a refusal builds the commands that it suggests.
+    """
+    from sortsweep.search.sweep_folder import LostSpace
+
+    try:
+        differences = folder.adopt(space)
+    except LostSpace:
+        raise BadInput(
             f"{folder.space_file} is missing or damaged, and the sweep's trials are not of this space. "
-            f"Its original file goes on with it. To start this one beside it:\n  {new}"
-        )
-    lines = [
-        f"the sweep {folder.name!r} was run with a different space:",
-        *(f"  {change}" for change in changes),
-        "To go on with the old sweep:",
-        f"  {format_command('tune', format_path(folder.space_file), runs=runs)}",
-        "To start the new one beside it, from the old one's results:",
-        f"  {new}",
-    ]
-    return "\n".join(lines)
+            "To continue the sweep, run `sortsweep tune` on its original file. To start a new sweep of this space:\n"
+            f"  {_new_sweep_advice(folder, source, overrides, runs, warm_start=False)}"
+        ) from None
+    if differences:
+        lines = [
+            f"the sweep {folder.name!r} was run with a different space:",
+            *(f"  {difference}" for difference in differences),
+            "To continue the old sweep:",
+            f"  {format_command('tune', format_path(folder.space_file), runs=runs)}",
+            "To start a new sweep from the old one's results:",
+            f"  {_new_sweep_advice(folder, source, overrides, runs, warm_start=True)}",
+        ]
+        raise BadInput("\n".join(lines))
+
+
+def _new_sweep_advice(
+    folder: "SweepFolder", source: Source, overrides: Overrides, runs: StrPath, *, warm_start: bool
+) -> str:
+    """How to run the space under a name that is free: a command for a file, or the arguments for a mapping."""
+    names = (f"{folder.name}-{number}" for number in itertools.count(2))
+    free_name = next(name for name in names if not folder.path.with_name(name).exists())
+    if not isinstance(source, str | PathLike):
+        if warm_start:
+            return f"pass name={free_name!r} and from_sweep={folder.name!r}, as --name and --from do"
+        return f"pass name={free_name!r}"
+
+    options = []
+    for key, value in as_mapping(overrides).items():
+        options += ["--set", f"{key}={json.dumps(value)}"]
+    options += ["--name", free_name]
+    if warm_start:
+        options += ["--from", folder.name]
+    return format_command("tune", source, *options, runs=runs)
+
+
+def _announce(name: str, space: Space, study: "Study", examples: Sequence[Recipe], listener: Listener) -> None:
+    """Say how many trials are left, and roughly what they cost."""
+    finished = sum(trial.state != "running" for trial in study.trials.values())
+    remaining = space.possible_trials - finished
+    if remaining <= 0:
+        return
+    already_finished = f" ({finished} already finished)" if finished else ""
+    cost = describe_cost(expected_cost(examples, remaining))
+    listener.say(f"Sweep {name}: {remaining} trials{already_finished}, about {cost}.")
+
+
+def _run_search(
+    session: "Session", folder: "SweepFolder", space: Space, study: "Study", examples: Sequence[Recipe]
+) -> None:
+    """Run jobs until none is left or the time is up. `best.yaml` is updated whenever a job ends."""
+    from sortsweep.search.proposers import SearchProposer
+
+    def write_best() -> None:
+        folder.write_best(list(study.trials.values()))
+
+    proposer = SearchProposer(space, study, folder.warm_start())
+    session.run(proposer, space.sweep, examples, folder.name, write_best)
+    write_best()  # Also when there was no job left to run.
+
+
+def _explain_ending(trials: Sequence["Trial"], space: Space, timed_out: bool, listener: Listener) -> None:
+    """Say why the sweep stopped early, if it did. Raises an error if every trial failed."""
+    if timed_out:
+        listener.say("Time is up. Unfinished trials are saved, and the same command resumes them.")
+    elif len(trials) < space.trials:
+        listener.say(f"The space is used up: all of its {len(trials)} distinct trainings have been tried.")
+    if trials and all(trial.state == "failed" for trial in trials):
+        reason = trials[0].first_job.reason
+        raise SortsweepError(f"every trial failed: {reason}. Fix the cause, then add --retry-failed")
