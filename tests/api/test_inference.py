@@ -1,3 +1,5 @@
+"""`sort` and `evaluate`, on an untrained model that was saved."""
+
 import tracemalloc
 
 import numpy as np
@@ -21,15 +23,23 @@ def model(tmp_path):
 
 
 def sort(model, array):
+    """Pass `array` through `sortsweep.sort`, by way of files beside the model."""
     np.save(model.parent / "in.npy", array)
     sortsweep.sort(model, model.parent / "in.npy", model.parent / "out.npy")
     return np.load(model.parent / "out.npy")
 
 
 @pytest.mark.parametrize(
-    "change", [np.asfortranarray, lambda a: a.astype(">f8"), lambda a: a.astype("i2"), lambda a: a[0], lambda a: a[:0]]
+    "change",
+    [
+        pytest.param(np.asfortranarray, id="Fortran order"),
+        pytest.param(lambda array: array.astype(">f8"), id="big-endian"),
+        pytest.param(lambda array: array.astype("i2"), id="integers"),
+        pytest.param(lambda array: array[0], id="one sequence"),
+        pytest.param(lambda array: array[:0], id="empty"),
+    ],
 )
-def test_any_layout_of_real_numbers(model, change):
+def test_sort_takes_any_layout_of_real_numbers(model, change):
     np.testing.assert_array_equal(sort(model, change(ARRAY)), change(sort(model, ARRAY)))
 
 
@@ -43,7 +53,7 @@ def test_any_layout_of_real_numbers(model, change):
         (ARRAY.astype(complex), "not real numbers"),
     ],
 )
-def test_a_wrong_array_is_named_and_the_output_is_kept(model, monkeypatch, array, cause):
+def test_a_bad_array_is_refused_with_its_cause_and_the_old_output_is_kept(model, monkeypatch, array, cause):
     monkeypatch.setattr(sorting, "_CHUNK_VALUES", 24)
     before = sort(model, ARRAY)
     with pytest.raises(BadInput, match=cause):
@@ -53,19 +63,21 @@ def test_a_wrong_array_is_named_and_the_output_is_kept(model, monkeypatch, array
 
 def test_a_large_array_is_streamed(model, monkeypatch):
     monkeypatch.setattr(sorting, "_CHUNK_VALUES", 2**14)
-    large, path = np.tile(ARRAY, (20_000, 1, 1)), model.parent / "large.npy"
+    large = np.tile(ARRAY, (20_000, 1, 1))
+    path = model.parent / "large.npy"
     np.save(path, large)
     expected = np.tile(sort(model, ARRAY), (20_000, 1, 1))
     tracemalloc.start()
     sortsweep.sort(model, path, path.with_name("sorted.npy"))
-    peak = tracemalloc.get_traced_memory()[1]
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < large.nbytes / 4
     np.testing.assert_array_equal(np.load(path.with_name("sorted.npy")), expected)
 
 
-def test_evaluate_on_a_changed_task(model):
-    plain, easy = sortsweep.evaluate(model), sortsweep.evaluate(model, {"task.sigma_min": 2})
+def test_evaluate_scores_a_changed_task_but_refuses_a_changed_model(model):
+    plain = sortsweep.evaluate(model)
+    easy = sortsweep.evaluate(model, {"task.sigma_min": 2})
     assert plain["metrics"] != easy["metrics"]
     assert [np.load(result["maps"])["sigma"][0] for result in (plain, easy)] == [1e-4, 2]
     for key in ("task.dim", "model.width"):
@@ -75,22 +87,28 @@ def test_evaluate_on_a_changed_task(model):
 
 
 @pytest.mark.parametrize("head", ["rank", "vectors", "pointer"])
-def test_other_lengths_where_no_weight_depends_on_the_length(tmp_path, head):
-    recipe, path, longer = tiny({"model.head": head}), tmp_path / "m", np.concatenate([ARRAY, ARRAY + 1], axis=1)
+def test_a_model_takes_other_lengths_only_if_no_weight_depends_on_the_length(tmp_path, head):
+    recipe = tiny({"model.head": head})
+    path = tmp_path / "m"
+    longer = np.concatenate([ARRAY, ARRAY + 1], axis=1)
     save_model(path, build_model(recipe), recipe)
     if head == "pointer":
-        for use in (lambda: sort(path, longer), lambda: sortsweep.evaluate(path, {"task.length": 8})):
-            with pytest.raises(BadInput, match="built for sequences of 4, and cannot take 8"):
-                use()
+        refusal = "built for sequences of 4, and cannot take 8"
+        with pytest.raises(BadInput, match=refusal):
+            sort(path, longer)
+        with pytest.raises(BadInput, match=refusal):
+            sortsweep.evaluate(path, {"task.length": 8})
         return
-    expected = build_model(tiny({"model.head": head, "task.length": 8})).eval()(torch.from_numpy(longer))
+    longer_model = build_model(tiny({"model.head": head, "task.length": 8})).eval()
+    expected = longer_model(torch.from_numpy(longer))
     np.testing.assert_allclose(sort(path, longer), expected.detach(), atol=1e-5)
     assert sortsweep.evaluate(path, {"task.length": 8})["test"]["accuracy"] == pytest.approx(1 / 8, abs=0.05)
 
 
-@pytest.mark.parametrize(("array", "told"), [(ARRAY.astype("f8"), 0), (ARRAY.astype("f8") + 1e-9, 1)])
-def test_rounding_to_the_models_dtype_is_told(model, monkeypatch, array, told):
+@pytest.mark.parametrize(("array", "warnings"), [(ARRAY.astype("f8"), 0), (ARRAY.astype("f8") + 1e-9, 1)])
+def test_sort_warns_once_if_it_rounds_the_input(model, monkeypatch, array, warnings):
     monkeypatch.setattr(sorting, "_CHUNK_VALUES", 24)
     np.save(model.parent / "in.npy", array)
-    sortsweep.sort(model, model.parent / "in.npy", model.parent / "out.npy", listener=(heard := Heard()))
-    assert heard.text.count("is float64 and the model float32") == told
+    listener = Heard()
+    sortsweep.sort(model, model.parent / "in.npy", model.parent / "out.npy", listener=listener)
+    assert listener.text.count("is float64 and the model float32") == warnings
