@@ -98,7 +98,7 @@ def _delete(runs: RunsFolder, folder: SweepFolder) -> CleanResult:
             with suppress(SortsweepError):  # a damaged sweep can be deleted too
                 keys |= {key for trial in read_trials(study) for job in trial.jobs for key in job.keys}
         if runs.database.exists():
-            from sortsweep.tracking.removal import remove_experiments
+            from sortsweep.tracking.database import remove_experiments
 
             freed += remove_experiments(runs, folder.name)
         stored = [path for path in runs.windows.glob("*/*.*") if path.stem in keys]

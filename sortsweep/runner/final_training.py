@@ -1,26 +1,26 @@
-"""A final training's folder, progress and MLflow run."""
+"""A final training: one recipe trained in this process, with its own folder and MLflow run."""
 
 import itertools
 import uuid
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sortsweep.config import schedule
 from sortsweep.config.embed_sources import MODEL_FILE
 from sortsweep.config.schema import Recipe
 from sortsweep.config.yaml_io import to_yaml
-from sortsweep.errors import describe, without_password
 from sortsweep.listener import Listener
 from sortsweep.models import saved
 from sortsweep.results import Scores, Trained, TrainResult
 from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import FolderStore, WindowResult
 from sortsweep.tasks.scoring import Evaluator
-from sortsweep.tracking import descriptions
 from sortsweep.tracking.database import resolve_tracking_uri
-from sortsweep.tracking.recorder import Recorder, read_ids
-from sortsweep.tracking.view import RunView
+from sortsweep.tracking.descriptions import escape_markdown
+from sortsweep.tracking.recorder import Destination, Recorder, read_ids, track
+from sortsweep.tracking.view import NAME_SEPARATOR, RunView
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.runtime import Runtime
 from sortsweep.utils import files
@@ -30,154 +30,209 @@ from sortsweep.utils.process import Interrupts
 if TYPE_CHECKING:
     from sortsweep.tracking.experiment import Experiment
 
-EXPERIMENT = "sortsweep/train"  # no sweep can have this name
-_RUN = "training"
+_EXPERIMENT_NAME = "sortsweep/train"
+"""All final trainings share this MLflow experiment. No sweep can have its name."""
+_VIEW_ID = "training"
+_STATE_FILE = "training.json"
 
 
 @dataclass
 class FinalTraining(Observer):
+    """Trains a recipe, scores it on the test set, and saves and logs the model. The same training resumes if run again.
+
+    The training observes its own `CurriculumRun`, to show progress and to pause on Ctrl-C.
+    """
+
     runs: RunsFolder
     name: str
     recipe: Recipe
     runtime: Runtime
     share: bool
+    """Whether the training may reuse windows that others have trained."""
     listener: Listener
     sources: list[Recipe]
-    """The recipe before it was scaled or overridden, by which the trial that it came from is found."""
-    keys: list[str] = field(default_factory=list)
-    windows: list[WindowResult] = field(default_factory=list)
-    model_uri: str | None = None
+    """The recipe as it was before scaling or overrides. These identify the trial that it came from, if any."""
 
-    def _find_folder(self) -> None:
-        """`name`, `name-2`, ...: the first that is free, or holds this very training."""
+    keys: list[str] = field(default_factory=list)
+    """The keys in the window store: first the untrained model's, then one for every planned window."""
+    windows: list[WindowResult] = field(default_factory=list)
+    """The results of the windows that have finished."""
+    model_uri: str | None = None
+    """The URI of the model in MLflow, once it is logged."""
+
+    # `run` sets these.
+    folder: Path = field(init=False, repr=False)
+    _identity: str = field(init=False, repr=False)
+    """A digest of what is trained, by which the same training finds its folder again."""
+    _uid: str = field(init=False, repr=False)
+    """A random id that marks this training's windows and its MLflow run."""
+    _planned_steps: int = field(init=False, repr=False)
+    _tracking_uri: str | None = field(init=False, repr=False)
+    _interrupts: Interrupts = field(init=False, repr=False)
+    _recorder: Recorder = field(init=False, repr=False)
+
+    def run(self, tracking_uri: str | None) -> TrainResult:
+        self._planned_steps = schedule.total_steps(self.recipe)
+        self._tracking_uri = resolve_tracking_uri(tracking_uri, self.runs)
+        self._choose_folder()
+        with files.exclusive_lock(self.folder, f"the training {self.folder.name!r}"), Interrupts() as self._interrupts:
+            files.write(self.folder / "recipe.yaml", to_yaml(self.recipe.to_dict()))
+            self.listener.log_to(self.folder / "train.log")
+            result = self._train_and_log()
+        return {
+            **result,
+            "model": str(self.folder / MODEL_FILE),
+            "needs_allow_factory": _commands_that_run_user_code(self.recipe),
+            "mlflow_run_id": self._recorder.run_ids.get(_VIEW_ID),
+            "mlflow_model_uri": self.model_uri,
+        }
+
+    def _choose_folder(self) -> None:
+        """Take the first of `name`, `name-2`, ... that holds this same training or is empty."""
         keys = window_keys(self.recipe, self.runtime.identity())
-        self.identity = files.digest([self.recipe.to_dict(), keys, self.share])
+        self._identity = files.digest([self.recipe.to_dict(), keys, self.share])
         self.runs.create()
         with files.locked(self.runs.trained / ".lock"):
             for number in itertools.count(1):
                 self.folder = self.runs.trained / (self.name if number == 1 else f"{self.name}-{number}")
-                state = files.read_json(self.folder / "training.json")
-                if state.get("identity") == self.identity:
-                    self.uid = state["uid"]
+                state = files.read_json(self.folder / _STATE_FILE)
+                if state.get("identity") == self._identity:
+                    self._uid = state["uid"]
                     return
-                if not any(self.folder.glob("[!.]*")):
-                    self.uid = uuid.uuid4().hex[:12]
-                    return self._save_state()
+                has_visible_files = any(self.folder.glob("[!.]*"))
+                if not has_visible_files:
+                    self._uid = uuid.uuid4().hex[:12]
+                    self._save_state()
+                    return
 
     def _save_state(self) -> None:
-        """`clean` spares the keys in it."""
-        files.write_json(self.folder / "training.json", {"identity": self.identity, "uid": self.uid, "keys": self.keys})
+        # `sortsweep clean` reads the keys, to keep this training's windows.
+        state = {"identity": self._identity, "uid": self._uid, "keys": self.keys}
+        files.write_json(self.folder / _STATE_FILE, state)
 
-    def run(self, tracking_uri: str | None) -> TrainResult:
-        self.planned_steps, uri = schedule.total_steps(self.recipe), resolve_tracking_uri(tracking_uri, self.runs)
-        self._find_folder()
-        with files.exclusive_lock(self.folder, f"the training {self.folder.name!r}"), Interrupts() as self.interrupts:
-            files.write(self.folder / "recipe.yaml", to_yaml(self.recipe.to_dict()))
-            self.listener.log_to(self.folder / "train.log")
-            self.recorder = Recorder(self.runs, uri, EXPERIMENT, self.uid, self.folder, self.listener)
+    def _train_and_log(self) -> Trained:
+        with track(
+            Destination(self.runs, self._tracking_uri, _EXPERIMENT_NAME, group=self._uid, folder=self.folder),
+            self.listener,
+            final_views=lambda outcome: [self._view(outcome.state, reason=outcome.reason)],
+            final_tasks=[self._link_to_source_trial, lambda experiment: self._log_model(experiment, result["test"])],
+            # An unfinished training has no model to log.
+            in_a_hurry=lambda outcome: outcome.state != "complete",
+        ) as self._recorder:
             try:
                 result = self._train()
-            except BaseException as error:
-                interrupted = isinstance(error, Paused | KeyboardInterrupt)
-                self._show("interrupted") if interrupted else self._show("failed", describe(error))
-                self.recorder.close(patience=20)
-                raise
-            self._show("complete")
-            self.recorder.close(self._link_origin, lambda experiment: self._log_model(experiment, result["test"]))
-        model, run_id = str(self.folder / MODEL_FILE), self.recorder.ids.get(_RUN)
-        code = {"evaluate": self.recipe.task.factory or self.recipe.model.factory, "sort": self.recipe.model.factory}
-        needs = [command for command, factory in code.items() if factory]
-        return {
-            **result,
-            "model": model,
-            "needs_allow_factory": needs,
-            "mlflow_run_id": run_id,
-            "mlflow_model_uri": self.model_uri,
-        }
+            except Paused:  # The training pauses only when the user interrupts it.
+                raise KeyboardInterrupt from None
+        return result
 
     def _train(self) -> Trained:
-        curriculum = CurriculumRun(
-            self.recipe, self.runtime, FolderStore(self.runs.windows), self, self.uid, self.share
-        )
+        """Train every window, score the model on the test set, and write the folder's files."""
+        store = FolderStore(self.runs.windows)
+        curriculum = CurriculumRun(self.recipe, self.runtime, store, observer=self, owner=self._uid, share=self.share)
         with closing(curriculum.each_window()) as windows:
             for window in windows:
                 self._window_done(window)
         with self.runtime.active():
-            test = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device).test().summary()
-        as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
-        files.write(self.folder / "recipe.yaml", to_yaml(as_run.to_dict()))
-        saved.save_model(self.folder / MODEL_FILE, curriculum.model, as_run)
+            test_scores = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device).test().summary()
+
+        recipe_as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
+        files.write(self.folder / "recipe.yaml", to_yaml(recipe_as_run.to_dict()))
+        saved.save_model(self.folder / MODEL_FILE, curriculum.model, recipe_as_run)
         result: Trained = {
             "name": self.folder.name,
             "metrics": self.windows[-1].metrics,
-            "test": test,
+            "test": test_scores,
             "windows": [window.to_dict() for window in self.windows],
             "runtime": curriculum.runtime.identity(),
         }
         files.write_json(self.folder / "result.json", result)
         return result
 
-    def _log_model(self, experiment: "Experiment", test: Scores) -> None:
-        from sortsweep.tracking.pyfunc import log_model
-
-        scores = {f"test/{name}": value for name, value in test.items()}
-        self.model_uri = log_model(
-            experiment, experiment.run_id(_RUN), self.folder.name, self.folder / MODEL_FILE, scores
+    def _window_done(self, window: WindowResult) -> None:
+        self.windows.append(window)
+        self._recorder.show(self._view("running"))
+        self.heartbeat(window.steps)
+        reused = " (reused)" if window.reused else ""
+        self.listener.say(
+            f"window {window.number}: λ {window.lam:.3g}, window accuracy {window.window['accuracy']:.4f}, "
+            f"target accuracy {window.metrics['accuracy']:.4f}{reused}"
         )
 
-    def _link_origin(self, experiment: "Experiment") -> None:
-        """This run and the trial's get a link to each other."""
+    # The methods of `Observer`, which `CurriculumRun` calls.
+
+    def begin(self, keys: list[str]) -> None:
+        self.keys = keys
+        self.windows = []
+        self._save_state()
+        self._recorder.show(self._view("running"))
+
+    def claim(self, key: str) -> None:
+        if self._interrupts.requested:
+            raise Paused
+
+    def heartbeat(self, steps: int) -> bool:
+        count = self.recipe.curriculum.count
+        current = min(len(self.windows) + 1, count)
+        self.listener.progress(f"window {current} of {count}", steps / self._planned_steps)
+        return not self._interrupts.requested
+
+    def note(self, message: str) -> None:
+        self.listener.warn(message)
+
+    # What MLflow gets.
+
+    def _view(self, state: str, reason: str | None = None, note: str = "") -> RunView:
+        name = self.folder.name
+        if state == "complete":
+            name += f"{NAME_SEPARATOR}{self.windows[-1].metrics['accuracy']:.4f}"
+        return RunView(
+            id=_VIEW_ID,
+            name=name,
+            state=state,
+            recipe=self.recipe,
+            untrained_key=self.keys[0] if self.keys else None,
+            windows=tuple(self.windows),
+            reason=reason,
+            note=note,
+        )
+
+    def _log_model(self, experiment: "Experiment", test_scores: Scores) -> None:
+        from sortsweep.tracking.pyfunc import log_model
+
+        self.model_uri = log_model(
+            experiment,
+            run_id=experiment.run_id(_VIEW_ID),
+            name=self.folder.name,
+            path=self.folder / MODEL_FILE,
+            scores={f"test/{name}": value for name, value in test_scores.items()},
+        )
+
+    def _link_to_source_trial(self, experiment: "Experiment") -> None:
+        """If the recipe came from a trial that is logged to the same place, link the two runs to each other."""
+        # These modules import Optuna and MLflow, which need not delay the start of the training.
         from sortsweep.runner.publishing import find_source_trial
         from sortsweep.search.study import Study
         from sortsweep.tracking.experiment import Experiment
 
-        folder, trial = find_source_trial(self.sources, self.runs) or (None, None)
-        uri = self.recorder.uri
-        if folder is None or trial is None or read_ids(folder.path).uri != (uri and without_password(uri)):
+        source = find_source_trial(self.sources, self.runs)
+        if source is None:
             return
-        with Study(folder.path) as study:
-            sweep = Experiment(self.runs, uri, folder.name, study.uid)
-        if address := sweep.link_training(
-            str(trial.number), self.folder.name, experiment.address(experiment.run_id(_RUN))
-        ):
-            experiment.show(
-                self._view(
-                    "complete", note=f"From [{trial.name} of {descriptions.escape_markdown(folder.name)}]({address})."
-                )
-            )
+        sweep_folder, trial = source
+        if not read_ids(sweep_folder.path).are_from(self._tracking_uri):
+            return
+        with Study(sweep_folder.path) as study:
+            sweep_experiment = Experiment(self.runs, self._tracking_uri, sweep_folder.name, study.uid)
+        training_address = experiment.address(experiment.run_id(_VIEW_ID))
+        trial_address = sweep_experiment.link_training(str(trial.number), self.folder.name, training_address)
+        if trial_address:
+            note = f"From [{trial.name} of {escape_markdown(sweep_folder.name)}]({trial_address})."
+            experiment.show(self._view("complete", note=note))
 
-    def _view(self, state: str, reason: str | None = None, note: str = "") -> RunView:
-        name = self.folder.name + (f" · {self.windows[-1].metrics['accuracy']:.4f}" if state == "complete" else "")
-        return RunView(
-            _RUN, name, state, self.recipe, {}, next(iter(self.keys), None), tuple(self.windows), reason, note=note
-        )
 
-    def _show(self, state: str, reason: str | None = None) -> None:
-        self.recorder.show(self._view(state, reason))
-
-    def begin(self, keys: list[str]) -> None:
-        self.keys, self.windows = keys, []
-        self._save_state()
-        self._show("running")
-        self.recorder.start()
-
-    def claim(self, key: str) -> None:
-        if self.interrupts.requested:
-            raise Paused
-
-    def heartbeat(self, steps: int) -> bool:
-        label = f"window {min(len(self.windows) + 1, self.recipe.curriculum.count)} of {self.recipe.curriculum.count}"
-        self.listener.progress(label, steps / self.planned_steps)
-        return not self.interrupts.requested
-
-    def _window_done(self, result: WindowResult) -> None:
-        self.windows.append(result)
-        self._show("running")
-        self.heartbeat(result.steps)
-        self.listener.say(
-            f"window {result.number}: λ {result.lam:.3g}, accuracy {result.window['accuracy']:.4f} on it and "
-            f"{result.metrics['accuracy']:.4f} on the target{' (reused)' if result.reused else ''}"
-        )
-
-    def note(self, message: str) -> None:
-        self.listener.warn(message)
+def _commands_that_run_user_code(recipe: Recipe) -> list[str]:
+    """The commands that need `--allow-factory` for a model of this recipe. `sort` builds the model but not the task."""
+    if recipe.model.factory:
+        return ["evaluate", "sort"]
+    if recipe.task.factory:
+        return ["evaluate"]
+    return []

@@ -1,4 +1,4 @@
-"""A sweep's progress, at a cost for each look that does not grow with its trials or windows."""
+"""Telling the listener how far a launch has come."""
 
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
@@ -6,32 +6,54 @@ from sortsweep.search import ranking
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.trial import Job
 
+_LEADERS_SHOWN = 5
+
 
 class SweepProgress:
+    """The progress of a queue's jobs.
+
+    The engine calls `show` twice a second, so its cost must not grow with the number of jobs or windows. Whatever
+    needs all the jobs is worked out in `recount`.
+    """
+
     def __init__(self, queue: JobQueue, label: str, listener: Listener) -> None:
-        self.queue, self.label, self.listener = queue, label, listener
+        self.queue = queue
+        self.label = label
+        self.listener = listener
+        self._finished_jobs = 0
+        self._total_jobs = 0
+        self._leaders: list[TrialSummary] = []
         self.recount()
 
     def recount(self) -> None:
-        """When a trial has ended."""
-        queue, jobs = self.queue, self.queue.jobs()
-        self.done = sum(job.state != "running" for job in jobs)
-        self.total = self.done + queue.remaining()
-        firsts = (queue.study.trial_of(job) for job in jobs if not job.is_extra_seed)
-        best = ranking.rank_trials(firsts, queue.study.objectives)[:5]
-        self.leaders: list[TrialSummary] = [trial.summary() for trial in best]
+        """Count the jobs and rank the trials again. Call this whenever a job ends."""
+        study = self.queue.study
+        jobs = self.queue.jobs()
+        self._finished_jobs = sum(job.state != "running" for job in jobs)
+        self._total_jobs = self._finished_jobs + self.queue.remaining()
+        trials = [study.trial_of(job) for job in jobs if not job.is_extra_seed]
+        ranked = ranking.rank_trials(trials, study.objectives)
+        self._leaders = [trial.summary() for trial in ranked[:_LEADERS_SHOWN]]
 
     def show(self, steps: dict[int, int]) -> None:
-        """`steps` are those that the running trials have done."""
-        running = [trial for number in steps if (trial := self.queue.study.jobs[number]).state == "running"]
-        begun = sum(steps[trial.number] / trial.planned_steps for trial in running)
-        text = f"{self.label}: {self.done} of {self.total} {'trials' if self.queue.sweep.seeds == 1 else 'trainings'}"
-        self.listener.running([_row(trial) for trial in running])
-        self.listener.progress(text, min((self.done + begun) / max(self.total, 1), 1), self.leaders)
+        """Update the display. `steps` maps the number of each job on a worker to the steps that it has done."""
+        jobs = [self.queue.study.jobs[number] for number in steps]
+        running = [job for job in jobs if job.state == "running"]
+        self.listener.running([_running_row(job) for job in running])
+
+        partly_done = sum(steps[job.number] / job.planned_steps for job in running)
+        fraction = (self._finished_jobs + partly_done) / max(self._total_jobs, 1)
+        unit = "trials" if self.queue.sweep.seeds == 1 else "trainings"
+        text = f"{self.label}: {self._finished_jobs} of {self._total_jobs} {unit}"
+        self.listener.progress(text, min(fraction, 1), self._leaders)
 
 
-def _row(trial: Job) -> RunningTrial:
-    index = min(len(trial.windows), len(trial.plan) - 1)
-    accuracy = trial.windows[-1].metrics["accuracy"] if trial.windows else None
-    place = {"name": trial.name, "window": index + 1, "windows": len(trial.plan)}
-    return {**place, "lambda": trial.plan[index].lam, "accuracy": accuracy}  # type: ignore[typeddict-item]
+def _running_row(job: Job) -> RunningTrial:
+    current = min(len(job.windows), len(job.plan) - 1)
+    return {
+        "name": job.name,
+        "window": current + 1,
+        "windows": len(job.plan),
+        "lambda": job.plan[current].lam,
+        "accuracy": job.windows[-1].metrics["accuracy"] if job.windows else None,
+    }

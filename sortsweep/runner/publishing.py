@@ -1,12 +1,12 @@
-"""A sweep as MLflow shows it, and bringing that up to date from outside a launch."""
+"""What MLflow shows of a whole sweep, and how commands that train nothing bring it up to date."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from sortsweep.config.identity import training_identity
 from sortsweep.config.schema import Recipe
-from sortsweep.errors import SortsweepError, without_password
+from sortsweep.errors import SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.runner.status import sweep_status
 from sortsweep.search.samplers import sampler_class
@@ -14,10 +14,10 @@ from sortsweep.search.study import FILE_NAME, Study
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import FolderStore
-from sortsweep.tracking import descriptions
 from sortsweep.tracking.database import resolve_tracking_uri
-from sortsweep.tracking.recorder import Recorder, read_ids
-from sortsweep.tracking.view import PARENT, RunView, saved_views
+from sortsweep.tracking.descriptions import sweep_description
+from sortsweep.tracking.recorder import Destination, Outcome, read_ids, track
+from sortsweep.tracking.view import PARENT, RunView, job_view, sweep_pages
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder
 
@@ -26,91 +26,106 @@ if TYPE_CHECKING:
     from sortsweep.tracking.experiment import Experiment
 
 
-def views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunView]:
-    """The parent's, then every training's, as they stand while none is running."""
-    trials = folder.trials()
-    status = sweep_status(folder, trials)
-    searched = [*sampler_class(folder.space.sweep.sampler).extra_params, *folder.space.ranges]
-    parent = RunView(
-        PARENT,
-        folder.name,
-        state,
-        note=descriptions.sweep_description(status, runs.root),
-        pages=saved_views(folder.space.sweep.score, searched),
-    )
-    return [parent, *(RunView.of(trial, job, True, folder.space.sweep.score) for trial in trials for job in trial.jobs)]
-
-
-def build_report(folder: SweepFolder, runs: RunsFolder, running: bool = False) -> "Report":
-    from sortsweep.reports.page import Report  # matplotlib, which need not delay a sweep's start
-
-    status = sweep_status(folder, trials := folder.trials())
-    return Report(folder, trials, {**status, "running": running}, FolderStore(runs.windows), runs.root)
-
-
-def attachments(folder: SweepFolder, runs: RunsFolder, report: "Report | None" = None) -> dict[str, bytes]:
-    """The parent run's artifacts. The report is also written into the sweep's folder."""
-    report = report or build_report(folder, runs)
-    files.write(folder.report_file, report.html)
-    return _files(folder) | {
-        f"plots/{name}.png": report.png(name) for name in report.plots if not name.startswith("maps")
-    }
-
-
-def _files(folder: SweepFolder) -> dict[str, bytes]:
-    return {
-        path.name: path.read_bytes()
-        for path in (folder.space_file, folder.best_file, folder.report_file)
-        if path.exists()
-    }
-
-
-def current_attachments(folder: SweepFolder, runs: RunsFolder) -> dict[str, bytes]:
-    """Draws nothing if the report is newer than the study."""
-    report, study = folder.report_file, folder.path / FILE_NAME
-    return (
-        _files(folder)
-        if report.exists() and report.stat().st_mtime >= study.stat().st_mtime
-        else attachments(folder, runs)
-    )
-
-
 def publish(
     folder: SweepFolder, runs: RunsFolder, uri: str | None, listener: Listener, content: Callable[[], dict[str, bytes]]
 ) -> bool:
-    """Wherever the sweep was logged; `content` gives artifacts for its parent. A failure is only a warning.
+    """Bring a sweep's runs up to date, and attach the files that `content` gives to its parent run.
 
-    A running sweep gets only the artifacts, since it logs the rest itself.
+    Returns whether the files were attached. If MLflow fails, the user gets only a warning.
     """
     if not (folder.path / FILE_NAME).exists():
         return False
-    logged, uri, sent = read_ids(folder.path), resolve_tracking_uri(uri, runs), []
-    if logged.experiment and (uri and without_password(uri)) != logged.uri:
-        uri = logged.uri
+    uri = _where_logged(folder, resolve_tracking_uri(uri, runs))
     with Study(folder.path) as study:
-        recorder = Recorder(runs, uri, folder.name, study.uid, folder.path, listener)
-        state = "interrupted" if any(job.state == "running" for job in study.jobs.values()) else "complete"
+        destination = Destination(runs, uri, experiment_name=folder.name, group=study.uid, folder=folder.path)
+        has_unfinished_jobs = any(job.state == "running" for job in study.jobs.values())
+
+    lock = files.try_lock(folder.path / files.LOCK_NAME)
+    attached = False
+
+    def views(outcome: Outcome) -> list[RunView]:
+        # A running sweep holds the lock and logs its runs itself, so it gets only the artifacts.
+        if lock is None:
+            return []
+        return sweep_views(folder, runs, outcome.state)
 
     def attach(experiment: "Experiment") -> None:
+        nonlocal attached
         experiment.attach(PARENT, content())
-        sent.append(True)
+        attached = True
 
-    if (lock := files.try_lock(folder.path / files.LOCK_NAME)) is None:
-        recorder.close(attach)
-        return bool(sent)
-    with lock:
-        for view in views(folder, runs, state):
-            recorder.show(view)
-        recorder.close(attach)
-    return bool(sent)
+    with lock or nullcontext(), track(destination, listener, final_views=views, final_tasks=[attach]) as recorder:
+        recorder.work_remains = has_unfinished_jobs
+    return attached
+
+
+def _where_logged(folder: SweepFolder, uri: str | None) -> str | None:
+    """The tracking URI that the sweep was logged to. `uri` wins if it is the same place, since it has the password."""
+    ids = read_ids(folder.path)
+    if ids.experiment and not ids.are_from(uri):
+        return ids.uri
+    return uri
+
+
+def sweep_views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunView]:
+    """The view of the parent run, in `state`, and then that of every job, as they stand while no job is training."""
+    trials = folder.trials()
+    sweep = folder.space.sweep
+    searched_keys = [*sampler_class(sweep.sampler).extra_params, *folder.space.ranges]
+    parent = RunView(
+        id=PARENT,
+        name=folder.name,
+        state=state,
+        note=sweep_description(sweep_status(folder, trials), runs.root),
+        pages=sweep_pages(sweep.score, searched_keys),
+    )
+    jobs = [job_view(trial, job, objective=sweep.score, interrupted=True) for trial in trials for job in trial.jobs]
+    return [parent, *jobs]
+
+
+def build_report(folder: SweepFolder, runs: RunsFolder, running: bool = False) -> "Report":
+    """The sweep's report. The caller says whether the sweep is `running`, since the caller may hold its lock."""
+    # This module imports matplotlib, which need not delay the start of a sweep.
+    from sortsweep.reports.page import Report
+
+    trials = folder.trials()
+    status = sweep_status(folder, trials)
+    status["running"] = running
+    return Report(folder, trials, status, FolderStore(runs.windows), runs.root)
+
+
+def attachments(folder: SweepFolder, runs: RunsFolder, report: "Report | None" = None) -> dict[str, bytes]:
+    """The parent run's artifacts, keyed by path. The report is also written into the sweep's folder."""
+    if report is None:
+        report = build_report(folder, runs)
+    files.write(folder.report_file, report.html)
+    content = _files_in_folder(folder)
+    for name in report.plots:
+        if not name.startswith("maps"):  # The runs of the jobs have the heatmaps.
+            content[f"plots/{name}.png"] = report.png(name)
+    return content
+
+
+def current_attachments(folder: SweepFolder, runs: RunsFolder) -> dict[str, bytes]:
+    """The parent run's artifacts. If the saved report is up to date, no plot is drawn or returned."""
+    report = folder.report_file
+    study = folder.path / FILE_NAME
+    if report.exists() and report.stat().st_mtime >= study.stat().st_mtime:
+        return _files_in_folder(folder)
+    return attachments(folder, runs)
+
+
+def _files_in_folder(folder: SweepFolder) -> dict[str, bytes]:
+    paths = (folder.space_file, folder.best_file, folder.report_file)
+    return {path.name: path.read_bytes() for path in paths if path.exists()}
 
 
 def find_source_trial(recipes: list[Recipe], runs: RunsFolder) -> tuple[SweepFolder, Trial] | None:
-    """The trial that is one of these trainings, in the newest sweep that has one."""
-    wanted = set(map(training_identity, recipes))
+    """Find a trial that trained one of `recipes`, in the newest sweep that has one. Damaged sweeps are skipped."""
+    identities = {training_identity(recipe) for recipe in recipes}
     for folder in SweepFolder.all(runs):
         with suppress(SortsweepError):
             for trial in folder.trials():
-                if trial.recipe.task == recipes[0].task and training_identity(trial.schedule) in wanted:
+                if trial.recipe.task == recipes[0].task and training_identity(trial.schedule) in identities:
                     return folder, trial
     return None

@@ -1,11 +1,12 @@
-"""Running a study to its end: the cluster, the queue and MLflow, started and stopped in order."""
+"""Running the jobs of a study: Ray, the job queue and MLflow, started and stopped in the right order."""
 
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,50 +27,75 @@ from sortsweep.search.trial import Job, Proposal
 from sortsweep.store.version import code_version
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking.database import resolve_tracking_uri
-from sortsweep.tracking.recorder import Recorder
-from sortsweep.tracking.view import PARENT, RunView
+from sortsweep.tracking.recorder import Destination, Recorder, track
+from sortsweep.tracking.view import PARENT, RunView, job_view
 from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import Interrupts
-
-_PATIENCE_SECONDS = 20
-"""How long an interrupted run waits for MLflow."""
 
 
 @dataclass
 class Session:
-    """It has one study open at a time. Ray starts only when there is work for it, and then serves them all."""
+    """Runs the jobs of one command.
+
+    A session has one study open at a time. Ray starts only when there is a job to run, and stays up until the session
+    ends:
+
+        with session, session.open_sweep(folder) as study:
+            session.run(proposer, sweep, examples, label)
+    """
 
     runs: RunsFolder
     listener: Listener
     address: str | None = None
+    """The address of a Ray cluster to join, or None to start a private one."""
     tracking_uri: str | None = None
     retry_failed: bool = False
     timeout: float | None = None
+    """The seconds after which running jobs save their state and stop."""
     share: bool = True
+    """Whether a job may reuse windows that other jobs have trained."""
     callbacks: Sequence[Any] = ()
+    """The user's Ray Tune callbacks."""
     attachments: Callable[[], dict[str, bytes]] = dict
-    """The parent run's artifacts, asked for when a study is closed."""
+    """Gives the parent run's artifacts by path. It is called when a study is closed."""
+
+    timed_out: bool = field(default=False, init=False)
+    """Whether the timeout left jobs unfinished."""
+    _exit_stack: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
+    _interrupts: Interrupts = field(default_factory=Interrupts, init=False, repr=False)
+    _deadline: float = field(default=math.inf, init=False, repr=False)
+    _ray_scratch: Path | None = field(default=None, init=False, repr=False)
+    """Ray's scratch folder, once Ray is up."""
+    _protected_keys: list[str] = field(default_factory=list, init=False, repr=False)
+    """The windows whose weights `sweep.max_disk` must not delete."""
+
+    # `open` sets these for each study.
+    study: Study = field(init=False, repr=False)
+    _recorder: Recorder = field(init=False, repr=False)
+    _home_restored: threading.Event = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.tracking_uri, self.timed_out = resolve_tracking_uri(self.tracking_uri, self.runs), False
-        self._stack, self._spared = ExitStack(), list[str]()
-        self._scratch: Path | None = None
+        self.tracking_uri = resolve_tracking_uri(self.tracking_uri, self.runs)
         self.address = cluster.resolve_address(self.address, self.listener.warn)
 
     def __enter__(self) -> Self:
         self._deadline = time.monotonic() + (self.timeout or math.inf)
-        self._interrupts = self._stack.enter_context(Interrupts())
+        self._interrupts = self._exit_stack.enter_context(Interrupts())
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self._exit_stack.close()
 
     def open_sweep(self, folder: SweepFolder) -> AbstractContextManager[Study]:
+        """Open a sweep's study. Its parent run in MLflow gets the sweep's summary and report."""
         self.attachments = lambda: publishing.attachments(folder, self.runs)
-        winner = folder.winner(folder.trials()) if folder.confirmation() else None
-        self._spared = winner.first_job.keys[-1:] if winner and winner.fresh else []
-        objectives = folder.space.sweep.objectives
-        return self.open(folder.path, folder.name, objectives, lambda state: publishing.views(folder, self.runs, state))
+        self._protected_keys = _final_key_of_confirmed_winner(folder)
+        return self.open(
+            folder.path,
+            folder.name,
+            folder.space.sweep.objectives,
+            views=lambda state: publishing.sweep_views(folder, self.runs, state),
+        )
 
     @contextmanager
     def open(
@@ -79,45 +105,36 @@ class Session:
         objectives: Sequence[str] = ("accuracy",),
         views: Callable[[str], list[RunView]] | None = None,
     ) -> Iterator[Study]:
-        """The study in `folder`, whose lock the caller holds. `name` is also its experiment's.
+        """Open the study in `folder`, and log it to the MLflow experiment `name`. The caller holds the folder's lock.
 
-        `views` gives all its runs, for a state of the parent's.
+        `views` takes the state of the parent run, and gives the views of all runs. By default the parent has only a
+        name and a state.
         """
-
-        def show_all(state: str) -> None:
-            jobs = self.study.jobs.values()
-            for view in (
-                views(state)
-                if views
-                else [RunView(PARENT, name, state), *(RunView.of(self.study.trial_of(j), j, True) for j in jobs)]
-            ):
-                self._recorder.show(view)
-
-        with Study.create(folder, name, objectives) as self.study:
-            self._recorder = Recorder(self.runs, self.tracking_uri, name, self.study.uid, folder, self.listener)
-            show_all("running")
-            if self.tracking_uri is None:  # a server's credentials may lie in HOME, which changes while Ray starts
-                self._recorder.start()
-            state = "failed"
-            try:
-                yield self.study
-                state = "interrupted" if self.timed_out else "complete"
-            except KeyboardInterrupt:
-                state = "interrupted"
-                raise
-            finally:
-                show_all(state)
-                hurried = self._interrupts.requested
-                attach = [] if hurried else [lambda experiment: experiment.attach(PARENT, self.attachments())]
-                self._recorder.close(*attach, patience=_PATIENCE_SECONDS if hurried else None)
+        with Study.create(folder, name, objectives) as study:
+            self.study = study
+            self._home_restored = threading.Event()
+            all_views = views or (lambda state: _plain_views(study, name, state))
+            with track(
+                Destination(self.runs, self.tracking_uri, experiment_name=name, group=study.uid, folder=folder),
+                self.listener,
+                first_views=all_views("running"),
+                final_views=lambda outcome: all_views(outcome.state),
+                final_tasks=[lambda experiment: experiment.attach(PARENT, self.attachments())],
+                in_a_hurry=lambda outcome: self._interrupts.requested,
+                home_restored=self._home_restored,
+            ) as recorder:
+                self._recorder = recorder
+                yield study
+                recorder.work_remains = self.timed_out
 
     def run_list(self, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Job]:
-        """The trial of each proposal, run if need be. `sweep` gives the resources."""
-        unpruned = sweep.model_copy(update={"pruning": "none", "seeds": 1})
-        self.run(ListProposer(proposals, self.study), unpruned, [proposal.recipe for proposal in proposals], label)
-        trials = [next(t for t in self.study.jobs.values() if t.proposal == proposal) for proposal in proposals]
-        baselines.require_results(trials)
-        return trials
+        """Run the proposals that have no result yet, and return the job of each. `sweep` gives the resources."""
+        plain_sweep = sweep.model_copy(update={"pruning": "none", "seeds": 1})
+        recipes = [proposal.recipe for proposal in proposals]
+        self.run(ListProposer(proposals, self.study), plain_sweep, recipes, label)
+        jobs = [self._job_of(proposal) for proposal in proposals]
+        baselines.require_results(jobs)
+        return jobs
 
     def run(
         self,
@@ -127,96 +144,157 @@ class Session:
         label: str,
         finished: Callable[[], None] = lambda: None,
     ) -> None:
-        """`examples` are typical of the trials to come. `finished` is called as each ends."""
+        """Run the jobs of `proposer` until none is left, the time is up or the user interrupts.
 
-        def changed(trial: Job) -> None:
-            self._recorder.show(RunView.of(self.study.trial_of(trial), trial, objective=sweep.score))
-            if trial.state != "running":
+        `examples` are typical of the recipes to come, and `label` heads the progress display. `finished` is called
+        after each job ends.
+        """
+
+        def on_change(job: Job) -> None:
+            self._recorder.show(job_view(self.study.trial_of(job), job, objective=sweep.score))
+            if job.state != "running":
                 progress.recount()
                 finished()
-            if sweep.max_disk is not None:
-                disk_limit.free_weights(self.study, FolderStore(self.runs.windows), sweep.max_disk, self._spared)
+            self._enforce_disk_limit(sweep)
 
-        def should_stop() -> bool:
-            return time.monotonic() > self._deadline or self._interrupts.requested
-
-        for trial in list(self.study.jobs.values()):
-            if self.retry_failed and trial.state == "failed" and proposer.includes(trial):
-                self.study.add(trial.proposal, proposer.ranges, retry_of=trial)
-        queue = JobQueue(self.study, proposer, sweep, self.listener, changed)
+        if self.retry_failed:
+            self._requeue_failed_jobs(proposer)
+        queue = JobQueue(self.study, proposer, sweep, self.listener, on_change)
         progress = SweepProgress(queue, label, self.listener)
-        if sweep.max_disk is not None:
-            disk_limit.free_weights(self.study, FolderStore(self.runs.windows), sweep.max_disk, self._spared)
-        self._note_code_change(examples[0], more_to_run=queue.remaining() > 0)
+        self._enforce_disk_limit(sweep)
+        self._check_code_version(examples[0], more_to_run=queue.remaining() > 0)
         if not queue.remaining():
             return
-        scratch = self._connect()
-        self._recorder.start()
-        from sortsweep.engine import (
-            store_actor,
-            tune,  # Ray, which `_connect` imports with its settings
-        )
-        from sortsweep.engine.autoscaling import NodeRequest
-        from sortsweep.engine.tune import Launch
 
-        placement = self._place(sweep.resources, all(map(cost.is_small, examples)))
-        parallel = self._parallel(sweep, proposer, placement, queue.remaining())
-        home = None if self.address else os.environ.get("HOME")
-        demand = NodeRequest(placement.cpus, placement.gpus) if self.address else None
-        with store_actor.start_store_actor(self.runs.windows, sweep.stall_seconds) as actor:
-            launch = Launch(queue, actor, placement, self.share, home, should_stop, progress.show, parallel, demand)
-            launch.follow_cluster()
-            tune.run_tuner(launch, scratch, self.callbacks)
-        if demand:
-            demand.ask_for(0)
+        self._run_on_ray(queue, progress, examples)
         if self._interrupts.requested:
             raise KeyboardInterrupt
         if queue.error:
             raise queue.error
         progress.show({})
-        self.timed_out = should_stop() and queue.remaining() > 0
+        self.timed_out = self._should_stop() and queue.remaining() > 0
 
-    def _place(self, resources: Resources, small: bool) -> Placement:
+    def _job_of(self, proposal: Proposal) -> Job:
+        return next(job for job in self.study.jobs.values() if job.proposal == proposal)
+
+    def _requeue_failed_jobs(self, proposer: Proposer) -> None:
+        for job in list(self.study.jobs.values()):
+            if job.state == "failed" and proposer.includes(job):
+                self.study.add(job.proposal, proposer.ranges, retry_of=job)
+
+    def _enforce_disk_limit(self, sweep: Sweep) -> None:
+        if sweep.max_disk is not None:
+            disk_limit.free_weights(self.study, FolderStore(self.runs.windows), sweep.max_disk, self._protected_keys)
+
+    def _check_code_version(self, example: Recipe, more_to_run: bool) -> None:
+        """Warn if the study was run with other training code, and record the version that is about to run."""
+        version = code_version()
+        user_code_hash = installed_code_hash(example)
+        if user_code_hash:
+            version += f"+{user_code_hash}"
+        if self.study.code not in (None, version) and self.study.trials:
+            self.listener.warn(
+                f"The training code has changed since this last ran ({self.study.code} to {version}). Finished trials "
+                "keep their scores, which may no longer compare or replay exactly; unfinished ones start again."
+            )
+        if self.study.code != version and more_to_run:
+            self.study.set_code(version)
+
+    def _should_stop(self) -> bool:
+        return time.monotonic() > self._deadline or self._interrupts.requested
+
+    def _run_on_ray(self, queue: JobQueue, progress: SweepProgress, examples: Sequence[Recipe]) -> None:
+        """Have Ray Tune take jobs from the queue, until the queue is empty or stopped."""
+        scratch = self._connect_to_ray()
+        # These modules import Ray, which must first be imported by `cluster.connect`, with its settings in place.
+        from sortsweep.engine import store_actor, tune
         from sortsweep.engine.autoscaling import NodeRequest
 
+        sweep = queue.sweep
+        placement = self._choose_placement(sweep.resources, small=all(cost.is_small(recipe) for recipe in examples))
+        parallel = self._choose_parallelism(queue, placement)
+        # The workers of a private cluster start with a temporary HOME, and are given the real one back.
+        home = None if self.address else os.environ.get("HOME")
+        # Only a cluster that was joined can have an autoscaler.
+        node_request = NodeRequest(placement.cpus, placement.gpus) if self.address else None
+
+        with store_actor.start_store_actor(self.runs.windows, sweep.stall_seconds) as store:
+            launch = tune.Launch(
+                queue=queue,
+                store=store,
+                placement=placement,
+                share=self.share,
+                home=home,
+                should_stop=self._should_stop,
+                tick=progress.show,
+                parallel=parallel,
+                demand=node_request,
+            )
+            launch.follow_cluster()
+            tune.run_tuner(launch, scratch, self.callbacks)
+        if node_request:
+            node_request.ask_for(0)
+
+    def _connect_to_ray(self) -> Path:
+        """Start or join Ray, unless this session already has. Returns Ray's scratch folder."""
+        if self._ray_scratch is None and not self._interrupts.requested:
+            self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
+            self._ray_scratch = self._exit_stack.enter_context(cluster.connect(self.address))
+        # Starting Ray takes seconds, and the user may have pressed Ctrl-C before or during that.
+        if self._ray_scratch is None or self._interrupts.requested:
+            raise KeyboardInterrupt
+        self._home_restored.set()
+        return self._ray_scratch
+
+    def _choose_placement(self, resources: Resources, small: bool) -> Placement:
+        """Decide which CPUs and GPUs a job gets. `small` says that every model to be trained is small."""
         try:
-            placement = place(resources, *cluster.survey(resources), small)
+            placement = _place_on_cluster(resources, small)
         except NoRoom:
-            if not self.address:
+            if not self.address or not self._wait_for_autoscaler(resources):
                 raise
-            self.listener.say("No node has room for a trial. Waiting to see whether an autoscaler adds one...")
-            gpus = 0 if resources.gpus == "auto" else resources.gpus
-            if not NodeRequest(resources.cpus, gpus).wait_for_one(lambda: self._interrupts.requested):
-                raise
-            placement = place(resources, *cluster.survey(resources), small)
+            placement = _place_on_cluster(resources, small)
         for note in placement.notes:
             self.listener.warn(note)
         return placement
 
-    def _parallel(self, sweep: Sweep, proposer: Proposer, placement: Placement, left: int) -> int:
-        parallel, room = sweep.parallel or proposer.parallel, min(placement.slots(cluster.nodes()), left)
+    def _wait_for_autoscaler(self, resources: Resources) -> bool:
+        """Ask for a node that has room for one job, and return whether it came."""
+        from sortsweep.engine.autoscaling import NodeRequest
+
+        self.listener.say("No node has room for a trial. Waiting to see whether an autoscaler adds one...")
+        gpus = 0 if resources.gpus == "auto" else resources.gpus
+        return NodeRequest(resources.cpus, gpus).wait_for_one(lambda: self._interrupts.requested)
+
+    def _choose_parallelism(self, queue: JobQueue, placement: Placement) -> int:
+        """Return the most jobs that may run at once, and tell the user how many will."""
+        parallel = queue.sweep.parallel or queue.proposer.parallel
+        room = min(placement.slots(cluster.nodes()), queue.remaining())
         self.listener.say(f"Running {min(room, parallel)} at a time, {placement}.")
-        if parallel < room and sweep.parallel is None:
+        if parallel < room and queue.sweep.parallel is None:
             self.listener.say(
                 f"There is room for {room}, but the sampler learns only from finished trials. "
                 f"To use it all, add --set sweep.parallel={room}"
             )
         return parallel
 
-    def _connect(self) -> Path:
-        if self._scratch is None and not self._interrupts.requested:
-            self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
-            self._scratch = self._stack.enter_context(cluster.connect(self.address))
-        if self._scratch is None or self._interrupts.requested:
-            raise KeyboardInterrupt
-        return self._scratch
 
-    def _note_code_change(self, example: Recipe, more_to_run: bool) -> None:
-        study, code = self.study, "+".join(filter(None, [code_version(), installed_code_hash(example)]))
-        if study.code not in (None, code) and study.trials:
-            self.listener.warn(
-                f"The training code has changed since this last ran ({study.code} to {code}). Finished trials keep "
-                "their scores, which may no longer compare or replay exactly; unfinished ones start again."
-            )
-        if study.code != code and more_to_run:
-            study.set_code(code)
+def _place_on_cluster(resources: Resources, small: bool) -> Placement:
+    nodes, machines = cluster.survey(resources)
+    return place(resources, nodes, machines, small)
+
+
+def _plain_views(study: Study, name: str, state: str) -> list[RunView]:
+    """The views of a study that is not a sweep, while none of its jobs is training. The parent's view comes first."""
+    jobs = [job_view(study.trial_of(job), job, interrupted=True) for job in study.jobs.values()]
+    return [RunView(PARENT, name, state), *jobs]
+
+
+def _final_key_of_confirmed_winner(folder: SweepFolder) -> list[str]:
+    """The key of the last window of the trial that `confirm` chose. The list is empty if there is no such trial."""
+    if not folder.confirmation():
+        return []
+    winner = folder.winner(folder.trials())
+    if winner is None or not winner.fresh:
+        return []
+    return winner.first_job.keys[-1:]

@@ -1,24 +1,27 @@
-"""A sweep as `status` gives it."""
+"""A sweep's status, which `status` and `tune` return, and on which the report and MLflow's description are built."""
 
+from collections.abc import Sequence
 from typing import get_args
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.reports.summary import summarise_sweep
-from sortsweep.results import BriefStatus, Compute, References, Status
+from sortsweep.results import BriefStatus, Compute, Confirmation, References, Status
 from sortsweep.search import ranking
 from sortsweep.search.analysis import range_edges
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Job, State, Trial, chance_accuracy
+from sortsweep.search.trial import Job, State, Trial, all_jobs, chance_accuracy
 from sortsweep.store.windows import flops_by_window
 from sortsweep.tasks.sorting.published import PUBLISHED, is_papers_task
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.view import PARENT
 
 _FINAL_STEPS = 24_000
+"""The length of the final training that sortsweep suggests, for the recipes that gain from a longer one."""
 
 
 def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
+    """The part of the status that a list of sweeps shows."""
     winner = folder.winner(trials)
     return {
         "name": folder.name,
@@ -32,24 +35,28 @@ def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
 
 
 def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Status:
-    trials = folder.trials() if trials is None else trials
-    objectives, ids = folder.space.sweep.objectives, read_ids(folder.path)
-    winner, confirmation = folder.winner(trials), folder.confirmation()
+    """The whole status. A caller that has already read the sweep's trials can pass them."""
+    if trials is None:
+        trials = folder.trials()
+    sweep = folder.space.sweep
+    ids = read_ids(folder.path)
+    winner = folder.winner(trials)
+    confirmation = folder.confirmation()
     confirmed = bool(winner and winner.fresh)
-    newer = ranking.newer_than_confirmation(trials, confirmation, folder.space.sweep) if confirmation else []
+    newer = ranking.newer_than_confirmation(trials, confirmation, sweep) if confirmation else []
     status: Status = {
         **brief_status(folder, trials),
         "summary": None,
         "folder": str(folder.path),
-        "objectives": objectives,
+        "objectives": sweep.objectives,
         "confirmed": confirmed,
         "newer_than_confirmation": [trial.number for trial in newer],
         "edges": range_edges(folder.space, trials),
-        "references": _references(folder, confirmed),
+        "references": _references(folder.space.recipe_at({}), confirmation if confirmed else None),
         "final_scale": _final_scale(winner.schedule) if winner else 1,
-        "ranking": [trial.number for trial in ranking.rank_trials(trials, objectives)],
-        "front": [trial.number for trial in ranking.pareto_front(trials, objectives)],
-        "compute": _compute([job for trial in trials for job in trial.jobs]),
+        "ranking": [trial.number for trial in ranking.rank_trials(trials, sweep.objectives)],
+        "front": [trial.number for trial in ranking.pareto_front(trials, sweep.objectives)],
+        "compute": _compute(all_jobs(trials)),
         "mlflow_experiment_id": ids.experiment,
         "mlflow_run_id": ids.runs.get(PARENT),
         "trials": [trial.summary(ids.runs) for trial in trials],
@@ -59,38 +66,48 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
     return status
 
 
-def _references(folder: SweepFolder, confirmed: bool) -> References:
-    """The accuracies that give the best one a meaning."""
-    recipe = folder.space.recipe_at({})
-    candidates = confirmation["candidates"] if confirmed and (confirmation := folder.confirmation()) else []
+def _references(recipe: Recipe, confirmation: Confirmation | None) -> References:
+    """The accuracies to compare the winner's with: chance, training without a curriculum, and the paper's result."""
+    candidates = confirmation["candidates"] if confirmation else []
+    means = {candidate["name"]: candidate["mean"] for candidate in candidates}
     return {
         "chance": chance_accuracy(recipe),
-        "control": next((candidate["mean"] for candidate in candidates if candidate["name"] == "control"), None),
+        "control": means.get("control"),
         "published": PUBLISHED["transformer"][-1] if is_papers_task(recipe.task) else None,
     }
 
 
 def _final_scale(recipe: Recipe) -> int:
-    """The `train --scale` to suggest. Only the paper's architecture with SOAP is known to repay a longer run."""
+    """The `train --scale` to suggest. Only the paper's architecture with SOAP is known to gain from a longer run."""
     model = recipe.model
-    if model.factory or (model.stem, model.head, recipe.training.optimizer) != ("mlp", "vectors", "soap"):
+    is_papers_architecture = not model.factory and model.stem == "mlp" and model.head == "vectors"
+    if not is_papers_architecture or recipe.training.optimizer != "soap":
         return 1
     return max(round(_FINAL_STEPS / schedule.total_steps(recipe)), 1)
 
 
-def _compute(trials: list[Job]) -> Compute:
-    """What was trained, and what sharing and pruning saved."""
-    windows = [pair for trial in trials for pair in zip(trial.windows, flops_by_window(trial.windows), strict=True)]
-    pruned = [
-        trial.metrics["flops"] * (schedule.total_steps(trial.recipe) / trial.windows[-1].steps - 1)
-        for trial in trials
-        if trial.state == "pruned"
-    ]
-    return {
-        "windows_trained": sum(not window.reused for window, _ in windows),
-        "windows_reused": sum(window.reused for window, _ in windows),
-        "flops_trained": sum(flops for window, flops in windows if not window.reused),
-        "flops_reused": sum(flops for window, flops in windows if window.reused),
-        "flops_pruned": round(sum(pruned)),
-        "step_seconds": sum(window.step_seconds for window, _ in windows if not window.reused),
+def _compute(jobs: Sequence[Job]) -> Compute:
+    """What the jobs trained, and what sharing and pruning saved."""
+    compute: Compute = {
+        "windows_trained": 0,
+        "windows_reused": 0,
+        "flops_trained": 0,
+        "flops_reused": 0,
+        "flops_pruned": round(sum(_flops_not_trained(job) for job in jobs if job.state == "pruned")),
+        "step_seconds": 0,
     }
+    for job in jobs:
+        for window, flops in zip(job.windows, flops_by_window(job.windows), strict=True):
+            if window.reused:
+                compute["windows_reused"] += 1
+                compute["flops_reused"] += flops
+            else:
+                compute["windows_trained"] += 1
+                compute["flops_trained"] += flops
+                compute["step_seconds"] += window.step_seconds
+    return compute
+
+
+def _flops_not_trained(job: Job) -> float:
+    """The FLOPs that the rest of a pruned job's schedule would have taken."""
+    return job.metrics["flops"] * (job.planned_steps / job.windows[-1].steps - 1)

@@ -1,4 +1,4 @@
-"""`check --estimate`: time a few steps here, and scale up."""
+"""The estimate of `check --estimate`, which times a few steps on this machine and scales them up to the sweep."""
 
 import math
 import statistics
@@ -9,7 +9,7 @@ import torch
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe, Sweep
-from sortsweep.engine.placement import place
+from sortsweep.engine.placement import Placement, place
 from sortsweep.engine.probe import probe
 from sortsweep.models.network import build_model, count_step_flops
 from sortsweep.results import TimeEstimate
@@ -17,40 +17,57 @@ from sortsweep.training.checkup import step_seconds
 from sortsweep.training.optimisers import build_optimiser
 from sortsweep.training.runtime import choose_runtime, threads_for
 
-_TIMED, _SECONDS_EACH = 8, 0.4
-_WINDOW_BYTES = 220_000
-"""Its record, and its pictures and maps in MLflow."""
+_EXAMPLES_TIMED = 8
+_SECONDS_PER_EXAMPLE = 0.4
+_BYTES_PER_WINDOW = 220_000
+"""What a window takes besides its weights: its record in the store, and its pictures and maps in MLflow."""
 
 
 def estimate_time(examples: Sequence[Recipe], trials: int, sweep: Sweep) -> TimeEstimate:
-    """Uncompiled, and before any sharing or pruning. Trials that share a GPU are taken to take turns."""
-    machine = probe(look_for_gpus=sweep.resources.gpus != 0)
-    nodes = {"here": {"CPU": machine["cores"], "GPU": len(machine["gpus"])}}
-    placement = place(sweep.resources, nodes, {"here": machine}, small=False)
-    device = placement.device
-    parallel = min(trials, sweep.parallel or trials, len(machine["gpus"]) if placement.gpus else placement.slots(nodes))
-    seconds, flops, weights = [], [], []
-    for recipe in examples[:_TIMED]:
-        runtime = replace(choose_runtime(recipe, device, threads_for(recipe, placement.cpus)), compiled=False)
-        seconds.append(step_seconds(recipe, runtime, _SECONDS_EACH) * schedule.total_steps(recipe))
-        flops.append(count_step_flops(recipe) * schedule.total_steps(recipe))
-        weights.append(_stored_bytes(recipe) * recipe.curriculum.count)
-    windows = trials * statistics.fmean(recipe.curriculum.count for recipe in examples)
-    stored = min(trials * statistics.fmean(weights), math.inf if sweep.max_disk is None else sweep.max_disk)
+    """The time, FLOPs and disk space of `trials` trials like the examples, without compiling, sharing or pruning."""
+    placement, slots = _room_on_this_machine(sweep)
+    parallel = min(trials, sweep.parallel or trials, slots)
+
+    seconds = []
+    flops = []
+    weight_bytes = []
+    for recipe in examples[:_EXAMPLES_TIMED]:
+        runtime = choose_runtime(recipe, placement.device, threads_for(recipe, placement.cpus))
+        steps = schedule.total_steps(recipe)
+        seconds.append(step_seconds(recipe, replace(runtime, compiled=False), _SECONDS_PER_EXAMPLE) * steps)
+        flops.append(count_step_flops(recipe) * steps)
+        weight_bytes.append(_weight_bytes_per_window(recipe) * recipe.curriculum.count)
+
+    total_weight_bytes = trials * statistics.fmean(weight_bytes)
+    if sweep.max_disk is not None:
+        total_weight_bytes = min(total_weight_bytes, sweep.max_disk)
+    total_windows = trials * statistics.fmean(recipe.curriculum.count for recipe in examples)
     return {
-        "disk_bytes": round(stored + windows * _WINDOW_BYTES),
-        "device": device,
+        "disk_bytes": round(total_weight_bytes + total_windows * _BYTES_PER_WINDOW),
+        "device": placement.device,
         "parallel": parallel,
         "flops": trials * statistics.fmean(flops),
         "hours": math.ceil(trials / parallel) * statistics.fmean(seconds) / 3600,
     }
 
 
-def _stored_bytes(recipe: Recipe) -> int:
-    """Of one window's weights, with the optimiser's state if that is kept."""
+def _room_on_this_machine(sweep: Sweep) -> tuple[Placement, int]:
+    """The resources that a job would get here, and how many jobs can run at full speed at once."""
+    machine = probe(look_for_gpus=sweep.resources.gpus != 0)
+    gpu_count = len(machine["gpus"])
+    nodes = {"here": {"CPU": machine["cores"], "GPU": gpu_count}}
+    placement = place(sweep.resources, nodes, {"here": machine}, small=False)
+    # Jobs that share a GPU are assumed to take turns, so a GPU counts as one slot.
+    slots = gpu_count if placement.gpus else placement.slots(nodes)
+    return placement, slots
+
+
+def _weight_bytes_per_window(recipe: Recipe) -> int:
+    """The size of a window's stored weights, which include the optimiser's state if the recipe keeps that."""
     model = build_model(recipe)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     if recipe.training.keep_optimizer:
+        # An optimiser allocates its state in its first step, so it takes one with a made-up loss and gradient.
         optimiser = build_optimiser(model, recipe.training)
         optimiser.step(lambda: (optimiser.weights.sum(), torch.ones_like(optimiser.weights)), 0, 0)
         size += sum(array.nbytes for array in optimiser.state().values())

@@ -1,5 +1,10 @@
-"""Runs' descriptions, in Markdown. `<<ID>>` stands for the address of the run with that id."""
+"""The descriptions of runs, in Markdown.
 
+`<<ID>>` stands for the address of the run whose view has that id. `Experiment` fills the addresses in, since only it
+knows MLflow's run ids.
+"""
+
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,46 +14,86 @@ from sortsweep.store.windows import WindowResult
 from sortsweep.tracking.view import PARENT, RunView, heatmap_path
 from sortsweep.utils.formatting import format_command, format_value, summary_lines
 
-_MOST_ROWS = 20
-"""A description has room for 5,000 characters."""
+_MAX_TABLE_ROWS = 20
+"""A description has room for 5,000 characters, so the table of a long schedule skips windows."""
+_HEADLINES = 4
+"""The title, schedule, score and verdict come first in `summary_lines`. The notes follow them."""
+_LINE_BREAK = "  \n"
 
 
-def escape_markdown(words: object) -> str:
-    """So that a user's words stay words."""
-    return re.sub(r"[\\`*_\[\]<>&|~#!:@$\n]|(?<=www)\.", lambda found: f"&#{ord(found[0])};", str(words))
+def escape_markdown(text: object) -> str:
+    """Escape a user's text, so that none of it becomes a link, a table cell, a formula or HTML."""
+    return re.sub(r"[\\`*_\[\]<>&|~#!:@$\n]|(?<=www)\.", lambda match: f"&#{ord(match[0])};", str(text))
 
 
 def sweep_description(status: Status, runs: Path) -> str:
-    parts = [escape_markdown(line) for line in summary_lines(status["summary"])]
-    links = [f"[the report](<<{PARENT}>>/artifacts/report.html)"]
-    if status["best"] is not None:
-        links = [
-            f"[trial {status['best']}](<<{status['best']}>>)",
-            f"[best.yaml](<<{PARENT}>>/artifacts/best.yaml)",
-            *links,
-        ]
+    """The sweep's answer, then the command that trains the winner and the links, then the notes.
+
+    The UI folds all but the first few lines under "Show more", so the top has line breaks rather than paragraphs.
+    """
+    summary = [escape_markdown(line) for line in summary_lines(status["summary"])]
+    top = summary[:_HEADLINES]
+    notes = summary[_HEADLINES:]
+
+    links = []
+    best = status["best"]
+    if best is not None:
         command = format_command("train", Path(status["folder"], "best.yaml"), runs=runs)
-        parts.insert(0, f"    {command}")
-    return "\n\n".join([f"See {', '.join(links)}." + " This trains the winner:" * (status["best"] is not None), *parts])
+        top.append(f"Train it with {_inline_code(command)}")
+        links.append(f"[trial {best}](<<{best}>>)")
+        links.append(f"[best.yaml](<<{PARENT}>>/artifacts/best.yaml)")
+    links.append(f"[the report](<<{PARENT}>>/artifacts/report.html)")
+    top.append(f"See {', '.join(links)}.")
+    return "\n\n".join([_LINE_BREAK.join(top), *notes])
+
+
+def _inline_code(text: str) -> str:
+    """A path may contain backticks, so the fence is longer than any run of them in `text`."""
+    fence = "`"
+    while fence in text:
+        fence += "`"
+    return f"{fence}{text}{fence}"
 
 
 def run_description(view: RunView, has_parent: bool) -> str:
-    lines = [view.note, *[f"Part of [this sweep](<<{PARENT}>>)."] * has_parent, escape_markdown(view.reason or "")]
-    lines += [f"See [its last heatmap](<<{view.id}>>/artifacts/{heatmap_path(w.number)})." for w in view.windows[-1:]]
-    return "\n\n".join(filter(None, [" ".join(filter(None, lines)), _table(view.id, view.windows)]))
+    """The view's note and a few sentences, then a table of the finished windows."""
+    sentences = []
+    if view.note:
+        sentences.append(view.note)
+    if has_parent:
+        sentences.append(f"Part of [this sweep](<<{PARENT}>>).")
+    if view.reason:
+        sentences.append(escape_markdown(view.reason))
+    if not view.windows:
+        return " ".join(sentences)
+    sentences.append(f"See [its last heatmap]({_heatmap_address(view.id, view.windows[-1])}).")
+    return " ".join(sentences) + "\n\n" + _window_table(view.id, view.windows)
 
 
-def _table(run: str, windows: Sequence[WindowResult]) -> str:
-    rows, stride = [], -(-len(windows) // _MOST_ROWS) or 1
-    for w in windows[::-stride][::-1]:
-        steps = w.steps - (windows[w.number - 2].steps if w.number > 1 else 0)
-        scores = f"{w.window['accuracy']:.4f}", f"{w.metrics['accuracy']:.4f}"
-        link = f"[heatmap](<<{run}>>/artifacts/{heatmap_path(w.number)})"
-        rows.append(_row(str(w.number), format_value(w.lam), f"{steps:,}", format_value(w.lr), *scores, link))
-    head = [_row("window", "λ", "steps", "peak rate", "accuracy on it", "on the target", "maps"), "|---" * 7 + "|"]
-    return "\n".join(head + rows) if rows else ""
+def _window_table(view_id: str, windows: Sequence[WindowResult]) -> str:
+    header = ["window", "λ", "steps", "peak rate", "window accuracy", "target accuracy", "maps"]
+    rows = [_table_row(header), "|---" * len(header) + "|"]
+    # Counting back from the end keeps the last window in the table.
+    stride = math.ceil(len(windows) / _MAX_TABLE_ROWS)
+    for window in reversed(windows[::-stride]):
+        steps_before = windows[window.number - 2].steps if window.number > 1 else 0
+        cells = [
+            str(window.number),
+            format_value(window.lam),
+            f"{window.steps - steps_before:,}",
+            format_value(window.lr),
+            f"{window.window['accuracy']:.4f}",
+            f"{window.metrics['accuracy']:.4f}",
+            f"[heatmap]({_heatmap_address(view_id, window)})",
+        ]
+        rows.append(_table_row(cells))
+    return "\n".join(rows)
 
 
-def _row(*cells: str) -> str:
-    """The UI leaves no room between columns."""
+def _table_row(cells: Sequence[str]) -> str:
+    # The UI leaves no room between columns, so a wide space separates them.
     return f"| {'&emsp;| '.join(cells)} |"
+
+
+def _heatmap_address(view_id: str, window: WindowResult) -> str:
+    return f"<<{view_id}>>/artifacts/{heatmap_path(window.number)}"

@@ -1,287 +1,299 @@
-"""One MLflow experiment, kept equal to what sortsweep has recorded.
+"""Keeping the runs of one MLflow experiment equal to their views.
 
-MLflow is a view of the study and the window store. Every method here may be repeated after a kill at any
-point without doubling a run, a metric row or an image; that is also how MLflow catches up after an outage.
+Every method here can be repeated after a kill at any point without doubling a run, a metric row or an image. That is
+also how MLflow catches up after an outage. MLflow itself would add a second row for a step that is logged twice, so
+each run is asked what it already has, and tags record the rest.
 """
 
-import colorsys
 import json
 import logging
-import math
 import re
-import tempfile
-import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Self
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Metric, Run, RunTag, ViewType
 
-from sortsweep.config import dotted_keys, schedule
 from sortsweep.config.schema import Recipe
-from sortsweep.config.yaml_io import to_yaml
-from sortsweep.errors import describe
-from sortsweep.results import own_metrics
 from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
-from sortsweep.tracking import descriptions
+from sortsweep.tracking import artifacts, descriptions, entries
 from sortsweep.tracking.database import open_database
-from sortsweep.tracking.images import window_files
-from sortsweep.tracking.view import GROUP_TAG, RunView, page_key
+from sortsweep.tracking.entries import MAX_TAG_LENGTH
+from sortsweep.tracking.view import GROUP_TAG, PAGE_TAG, RunView, page_key
 from sortsweep.utils.files import digest
 from sortsweep.utils.folders import RunsFolder
 
-_STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # the others: KILLED
-_MAIN_KEYS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")
-_PICTURES_KEPT = 64
-_FILES_RETRY_SECONDS = 60
-_ID, _STATE, _FIRST, _SHOWN = (f"sortsweep.{name}" for name in ("id", "state", "first_window", "shown"))
-_NO_FILES, _SCORED, _TRAININGS = (f"sortsweep.{name}" for name in ("files_missing", "scored", "trainings"))
-_NOTE = "mlflow.note.content"
-Warn = Callable[[str], None]
 logger = logging.getLogger("sortsweep")
+
+_MLFLOW_STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}
+"""MLflow has no status for a pruned or interrupted run, so those are KILLED."""
+
+_VIEW_ID_TAG = "sortsweep.id"
+_STATE_TAG = "sortsweep.state"
+_REASON_TAG = "sortsweep.reason"
+_FIRST_WINDOW_TAG = "sortsweep.first_window"
+"""The store key of the first window that was logged."""
+_SHOWN_TAG = "sortsweep.shown"
+"""A digest of the last view that was logged in full."""
+_SCORED_TAG = "sortsweep.scored"
+"""The step of the last `score/` rows, a space, and a digest of their values."""
+_FILES_MISSING_TAG = "sortsweep.files_missing"
+"""A run has this tag while some of its artifacts have yet to be uploaded."""
+_TRAININGS_TAG = "sortsweep.trainings"
+"""Markdown links to the final trainings of this job's recipe. They end the description."""
+_DESCRIPTION_TAG = "mlflow.note.content"
+_COLOUR_TAG = "mlflow.runColor"
 
 
 @dataclass
-class _Known:
-    """What MLflow is known to hold of a run."""
+class _LoggedRun:
+    """What MLflow is known to hold of a run. Keeping it here saves asking before every write."""
 
     run_id: str
     tags: dict[str, str]
     status: str
-    deleted: bool = False
-    windows: int | None = None
+    deleted: bool
+    window_count: int | None = None
+    """The number of windows that are logged, or None until MLflow has been asked."""
 
     @classmethod
-    def of(cls, run: Run) -> "_Known":
-        return cls(run.info.run_id, dict(run.data.tags), run.info.status, run.info.lifecycle_stage == "deleted")
+    def from_mlflow(cls, run: Run) -> Self:
+        deleted = run.info.lifecycle_stage == "deleted"
+        return cls(run_id=run.info.run_id, tags=dict(run.data.tags), status=run.info.status, deleted=deleted)
 
 
 class Experiment:
-    """The runs of one `group` (a sweep, or a training) in the experiment `name`."""
+    """The runs of one `group` (a sweep, or a final training) in the MLflow experiment `name`.
 
-    def __init__(self, runs: RunsFolder, uri: str | None, name: str, group: str, warn: Warn = logger.warning) -> None:
-        self.uri, self.warn, self._no_files_until = uri or open_database(runs, warn), warn, 0.0
+    A `uri` of None means the runs folder's own database.
+    """
+
+    def __init__(
+        self, runs: RunsFolder, uri: str | None, name: str, group: str, warn: Callable[[str], None] = logger.warning
+    ) -> None:
+        self.uri = uri or open_database(runs, warn)
         self.client = MlflowClient(self.uri)
-        self.store, self.group = FolderStore(runs.windows), group
-        local = self.uri.startswith("sqlite:")  # no server chooses for it, and MLflow would take ./mlruns
-        self.id = self._open(name, (runs.artifacts / uuid.uuid4().hex[:12]).as_uri() if local else None)
-        self._known: dict[str, _Known] = {}
-        self._pictures: dict[str, dict[str, bytes]] = {}  # trials that share a window share its picture
-        page = None
-        while page is None or page.token:
-            page = self.client.search_runs(
-                [self.id],
-                f"tags.`{GROUP_TAG}` = '{group}'",
-                ViewType.ALL,
-                page_token=None if page is None else page.token,
-            )
-            self._known |= {run.data.tags[_ID]: _Known.of(run) for run in page}
+        self.group = group
+        self.id = self._open_experiment(name, runs)
+        self._store = FolderStore(runs.windows)
+        self._heatmaps = artifacts.HeatmapFiles(self._store)
+        self._uploader = artifacts.TolerantUploader(warn)
+        self._runs = self._read_runs()
 
-    def _open(self, name: str, location: str | None) -> str:
-        found = self.client.get_experiment_by_name(name)
-        if found is None:
-            kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its GenAI view
-            return str(self.client.create_experiment(name, location, kind))
-        if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
-        return str(found.experiment_id)
+    def show(self, view: RunView, parent_run_id: str | None = None) -> str:
+        """Bring one run up to date, creating it if need be, and return its run id."""
+        run = self._find_or_create_run(view, parent_run_id)
+        if _FILES_MISSING_TAG in run.tags and not self._uploader.is_paused:
+            self._upload_missing_files(run, view)
 
-    def show(self, view: RunView, parent: str | None = None) -> str:
-        """Bring one run up to date, and return its id."""
-        run = self._known.get(view.id)
-        first = view.windows[0].key if view.windows else None
-        if run and first and run.tags.get(_FIRST, first) != first:
-            self._discard(run)  # it began again, with other training code or on another device
-            run = None
-        run = run or self._create(view, parent)
-        if _NO_FILES in run.tags and time.monotonic() >= self._no_files_until:
-            self._upload_again(run, view)
-        note, status = self._note(view, parent, run), _STATUS.get(view.state, "KILLED")
-        shown = digest([view.name, view.state, len(view.windows), note, view.scores, view.pages])
-        if run.tags.get(_SHOWN) == shown and run.status == status:
+        description = self._description(run, view, has_parent=parent_run_id is not None)
+        status = _MLFLOW_STATUS.get(view.state, "KILLED")
+        view_digest = digest([view.name, view.state, len(view.windows), description, view.scores, view.pages])
+        if run.tags.get(_SHOWN_TAG) == view_digest and run.status == status:
             return run.run_id
-        self._revive(run)
-        if _SHOWN not in run.tags and view.recipe:
-            self._describe(run, view.recipe, view.params)
-        if run.windows is None:
-            run.windows = len(self.client.get_metric_history(run.run_id, "window/lambda"))
-        if run.windows and "mlflow.runColor" not in run.tags:  # logged by 0.1
-            self._log(run, {}, [_log_lambda(window) for window in view.windows[: run.windows]])
-        for window in view.windows[run.windows :]:
-            self._log_window(run, view, window)
-        for name, state in view.pages.items():
-            within = f"tags.`{GROUP_TAG}` = '{self.group}' and {state['searchFilter']}"
-            key = f"mlflow.sharedViewState.{page_key(self.group, name)}"
-            self.client.set_experiment_tag(self.id, key, json.dumps(state | {"searchFilter": within}))
-        tags = {_STATE: view.state, "mlflow.runName": view.name, _SHOWN: shown, _NOTE: note}
-        tags |= {"sortsweep.listed": view.listed, "mlflow.runColor": run.tags.get("mlflow.runColor", _colour(view.id))}
-        if view.reason or "sortsweep.reason" in run.tags:
-            tags["sortsweep.reason"] = view.reason or ""
-        rows, step = [], int(run.tags.get(_SCORED, "-1 ").split()[0]) + 1
-        if view.scores and not run.tags.get(_SCORED, "").endswith(mark := digest(view.scores)):
-            tags[_SCORED] = f"{step} {mark}"  # more seeds change a score, and the UI shows that of the last step
-            rows = [
-                Metric(f"score/{name}", value, int(time.time() * 1000), step) for name, value in view.scores.items()
-            ]
-        self._log(run, tags, rows)
-        if run.status != status and status == "RUNNING":
-            self.client.update_run(run.run_id, status)
-        elif run.status != status:
-            self.client.set_terminated(run.run_id, status)
-        run.status = status
+
+        self._restore(run)
+        if _SHOWN_TAG not in run.tags and view.recipe:
+            self._log_recipe(run, view.recipe, view.params)
+        self._log_new_windows(run, view)
+        self._save_pages(view)
+        self._log_summary(run, view, description, view_digest)
+        self._set_status(run, status)
         return run.run_id
 
-    def address(self, run_id: str) -> str:
-        """Within the UI, wherever that is served."""
-        return f"#/experiments/{self.id}/runs/{run_id}"
-
-    def _note(self, view: RunView, parent: str | None, run: _Known) -> str:
-        def address(found: re.Match[str]) -> str:
-            return self.address(self._known[found[1]].run_id if found[1] in self._known else "")
-
-        note = re.sub(r"<<([-\w]+)>>", address, descriptions.run_description(view, parent is not None))
-        return (note + run.tags.get(_TRAININGS, ""))[:5000]
+    def attach(self, view_id: str, content: Mapping[str, bytes]) -> None:
+        """Write or replace a run's artifacts. `content` is keyed by artifact path."""
+        run = self._runs[view_id]
+        self._restore(run)
+        artifacts.upload(self.client, run.run_id, content)
 
     def link_training(self, view_id: str, name: str, address: str) -> str | None:
-        """Add a link to a trial's description, once. Returns the trial's own address."""
-        if (run := self._known.get(view_id)) is None or run.deleted:
+        """Link a job's description to the final training `name` at `address`, unless it has that link already.
+
+        Returns the address of the job's run, or None if MLflow does not have that run.
+        """
+        run = self._runs.get(view_id)
+        if run is None or run.deleted:
             return None
-        if (
-            line := f"\n\nTrained to the end as [{descriptions.escape_markdown(name)}]({address})."
-        ) not in run.tags.get(_TRAININGS, ""):
-            self._log(run, {key: (run.tags.get(key, "") + line)[:5000] for key in (_TRAININGS, _NOTE)})
+        line = f"\n\nTrained to the end as [{descriptions.escape_markdown(name)}]({address})."
+        if line not in run.tags.get(_TRAININGS_TAG, ""):
+            tags = {key: (run.tags.get(key, "") + line)[:MAX_TAG_LENGTH] for key in (_TRAININGS_TAG, _DESCRIPTION_TAG)}
+            self._log(run, tags)
         return self.address(run.run_id)
 
     def run_id(self, view_id: str) -> str:
-        return self._known[view_id].run_id
+        return self._runs[view_id].run_id
 
-    def attach(self, view_id: str, content: Mapping[str, bytes]) -> None:
-        """Write or replace a run's artifacts, by path."""
-        run = self._known[view_id]
-        self._revive(run)
-        self._upload(run.run_id, content)
+    def address(self, run_id: str) -> str:
+        """A run's address relative to the UI, so that it works wherever the UI is served."""
+        return f"#/experiments/{self.id}/runs/{run_id}"
 
-    def _create(self, view: RunView, parent: str | None) -> _Known:
-        tags = {GROUP_TAG: self.group, _ID: view.id, "mlflow.runColor": _colour(view.id)}
-        tags |= {"mlflow.parentRunId": parent} if parent else {}
-        run = self._known[view.id] = _Known.of(self.client.create_run(self.id, tags=tags, run_name=view.name))
-        run.windows = 0
+    # Finding the experiment and its runs.
+
+    def _open_experiment(self, name: str, runs: RunsFolder) -> str:
+        """Return the id of the experiment `name`, after creating or restoring it if need be."""
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is not None:
+            # A deleted experiment keeps its name, and logging to it raises an error.
+            if experiment.lifecycle_stage == "deleted":
+                self.client.restore_experiment(experiment.experiment_id)
+            return str(experiment.experiment_id)
+
+        # A server chooses where artifacts go. Without one, MLflow would put them in ./mlruns.
+        location = None
+        if self.uri.startswith("sqlite:"):
+            location = (runs.artifacts / uuid.uuid4().hex[:12]).as_uri()
+        # Without this tag the UI opens on its GenAI view.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        return str(self.client.create_experiment(name, location, tags))
+
+    def _read_runs(self) -> dict[str, _LoggedRun]:
+        """The group's runs by view id, deleted ones included."""
+        in_group = f"tags.`{GROUP_TAG}` = '{self.group}'"
+        runs = {}
+        page_token = None
+        while True:
+            page = self.client.search_runs([self.id], in_group, ViewType.ALL, page_token=page_token)
+            for run in page:
+                runs[run.data.tags[_VIEW_ID_TAG]] = _LoggedRun.from_mlflow(run)
+            page_token = page.token
+            if not page_token:
+                return runs
+
+    def _find_or_create_run(self, view: RunView, parent_run_id: str | None) -> _LoggedRun:
+        run = self._runs.get(view.id)
+        if run is not None:
+            if not _has_restarted(run, view):
+                return run
+            # Metric rows cannot be deleted, so a job that started again needs a new run.
+            self._discard(run)
+
+        tags = {GROUP_TAG: self.group, _VIEW_ID_TAG: view.id, _COLOUR_TAG: entries.run_colour(view.id)}
+        if parent_run_id:
+            tags["mlflow.parentRunId"] = parent_run_id
+        run = _LoggedRun.from_mlflow(self.client.create_run(self.id, tags=tags, run_name=view.name))
+        run.window_count = 0
+        self._runs[view.id] = run
         return run
 
-    def _revive(self, run: _Known) -> None:
+    def _restore(self, run: _LoggedRun) -> None:
+        """MLflow refuses to write to a run that someone has deleted."""
         if run.deleted:
             self.client.restore_run(run.run_id)
             run.deleted = False
 
-    def _discard(self, run: _Known) -> None:
-        self._revive(run)
+    def _discard(self, run: _LoggedRun) -> None:
+        """Delete a run and take it out of the group, so that it is never restored."""
+        self._restore(run)
         self.client.set_terminated(run.run_id, "KILLED")
         self.client.delete_tag(run.run_id, GROUP_TAG)
         self.client.delete_run(run.run_id)
 
-    def _describe(self, run: _Known, recipe: Recipe, searched: Mapping[str, object]) -> None:
-        listed = schedule.with_explicit_lists(recipe).to_dict()
-        values = dotted_keys.flatten(listed) | dotted_keys.flatten(recipe.to_dict())
-        # The UI prints every param above a run's heatmap, so the whole recipe would push it out of sight.
-        chosen = searched or {key: values[key] for key in _MAIN_KEYS if key in values}
-        params = [Param(key, str(value)[:6000]) for key, value in chosen.items()]
-        tags = [RunTag(f"recipe.{key}", str(value)[:5000]) for key, value in values.items() if _is_short(key)]
-        self._offer(run, _recipe_file(recipe))
+    # The steps of `show`.
+
+    def _description(self, run: _LoggedRun, view: RunView, has_parent: bool) -> str:
+        """The run's description, with real addresses in place of `<<ID>>`."""
+
+        def address(placeholder: re.Match[str]) -> str:
+            linked = self._runs.get(placeholder[1])
+            return self.address(linked.run_id if linked else "")
+
+        text = re.sub(r"<<([-\w]+)>>", address, descriptions.run_description(view, has_parent))
+        return (text + run.tags.get(_TRAININGS_TAG, ""))[:MAX_TAG_LENGTH]
+
+    def _log_recipe(self, run: _LoggedRun, recipe: Recipe, searched: Mapping[str, object]) -> None:
+        params, tags = entries.params_and_tags(recipe, searched)
+        self._try_upload(run, artifacts.recipe_file(recipe))
         self.client.log_batch(run.run_id, params=params, tags=tags)
 
-    def _stored(self, key: str, window: WindowResult | None) -> dict[str, bytes]:
-        """A window that has been lost from the store still has its scores logged."""
-        if (record := WindowRecord.read(self.store, key)) is None:
-            return {}
-        self._pictures[key] = self._pictures.pop(key, {}) or window_files(record.maps, window)
-        if len(self._pictures) > _PICTURES_KEPT:
-            del self._pictures[next(iter(self._pictures))]
-        return self._pictures[key]
+    def _log_new_windows(self, run: _LoggedRun, view: RunView) -> None:
+        if run.window_count is None:
+            run.window_count = len(self.client.get_metric_history(run.run_id, "window/lambda"))
+        # A run without a colour was logged by sortsweep 0.1, which did not log this metric either.
+        if run.window_count and _COLOUR_TAG not in run.tags:
+            self._log(run, {}, [entries.log10_lambda(window) for window in view.windows[: run.window_count]])
+        for window in view.windows[run.window_count :]:
+            self._log_window(run, view, window)
 
-    def _window_files(self, view: RunView, window: WindowResult) -> dict[str, bytes]:
-        untrained = self._stored(view.untrained_key, None) if view.untrained_key and window.number == 1 else {}
-        return self._stored(window.key, window) | untrained
+    def _log_window(self, run: _LoggedRun, view: RunView, window: WindowResult) -> None:
+        tags = {}
+        if window.number == 1:
+            # The UI looks for a run's images only if the run has the second tag.
+            tags = {_FIRST_WINDOW_TAG: window.key, "mlflow.loggedImages": "True"}
+        record = WindowRecord.read(self._store, window.key)
+        self._try_upload(run, self._heatmaps.for_window(view, window))
+        # The rows mark the window as logged, so they go last, and in one transaction.
+        self._log(run, tags, entries.window_metrics(window, view.windows, record))
+        run.window_count = window.number
 
-    def _offer(self, run: _Known, content: Mapping[str, bytes]) -> None:
-        """The artifact store is another service than the scores', and may fail alone."""
-        try:
-            if time.monotonic() >= self._no_files_until:
-                return self._upload(run.run_id, content)
-        except Exception as error:
-            place = self.client.get_run(run.run_id).info.artifact_uri.rsplit("/", 2)[0]  # raises if all is down
-            self._no_files_until = time.monotonic() + _FILES_RETRY_SECONDS
-            self.warn(
-                f"MLflow gets the scores, but no heatmaps or other files, which go to {place} ({describe(error)}). "
-                "Once that is mended, the same command logs them"
-            )
-        if _NO_FILES not in run.tags:
-            self._log(run, {_NO_FILES: "true"})
+    def _save_pages(self, view: RunView) -> None:
+        """Store the state of each page's table in the experiment, limited to the runs of this group."""
+        for page, state in view.pages.items():
+            search_filter = f"tags.`{GROUP_TAG}` = '{self.group}' and {state['searchFilter']}"
+            key = f"mlflow.sharedViewState.{page_key(self.group, page)}"
+            self.client.set_experiment_tag(self.id, key, json.dumps(state | {"searchFilter": search_filter}))
 
-    def _upload_again(self, run: _Known, view: RunView) -> None:
-        self._revive(run)
-        self._offer(run, _recipe_file(view.recipe) if view.recipe else {})
-        for window in view.windows:
-            self._offer(run, self._window_files(view, window))
-        if time.monotonic() >= self._no_files_until:
-            self.client.delete_tag(run.run_id, _NO_FILES)
-            del run.tags[_NO_FILES]
-
-    def _log_window(self, run: _Known, view: RunView, window: WindowResult) -> None:
-        tags = {_FIRST: window.key, "mlflow.loggedImages": "True"} if window.number == 1 else {}
-        record = WindowRecord.read(self.store, window.key)
-        self._offer(run, self._window_files(view, window))
-        values = {
-            "window/lambda": window.lam,
-            "window/lr": window.lr,
-            "window/accuracy": window.window["accuracy"],
-            "window/error": window.window["error"],
-            "target/accuracy": window.metrics["accuracy"],
-            "target/error": window.metrics["error"],
-            "target/precision_limit": window.metrics["precision_limit"],
-            "cost/flops": window.metrics["flops"],
-            "cost/seconds": sum(earlier.seconds for earlier in view.windows[: window.number]),
+    def _log_summary(self, run: _LoggedRun, view: RunView, description: str, view_digest: str) -> None:
+        """Log the run's name, state, description and scores in one transaction."""
+        tags = {
+            _STATE_TAG: view.state,
+            "mlflow.runName": view.name,
+            _SHOWN_TAG: view_digest,
+            _DESCRIPTION_TAG: description,
+            PAGE_TAG: view.listed,
+            _COLOUR_TAG: run.tags.get(_COLOUR_TAG, entries.run_colour(view.id)),
         }
-        values |= {f"target/{name}": dict(window.metrics)[name] for name in own_metrics(window.metrics)}  # type: ignore[misc]
-        now = int(time.time() * 1000)
-        rows = [Metric(key, float(value), now, window.number) for key, value in values.items() if value is not None]
-        rows.append(_log_lambda(window))
-        if record:
-            steps = record.loss_steps + (window.steps - record.loss_steps[-1])
-            rows += [Metric("train/loss", float(y), now, int(x)) for x, y in zip(steps, record.losses, strict=True)]
-        self._log(run, tags, rows)  # last, and in one transaction: these rows say that the window is logged
-        run.windows = window.number
+        # A job that is retried loses the reason for its earlier failure.
+        if view.reason or _REASON_TAG in run.tags:
+            tags[_REASON_TAG] = view.reason or ""
 
-    def _log(self, run: _Known, tags: dict[str, str], rows: list[Metric] | None = None) -> None:
-        self.client.log_batch(run.run_id, rows or [], tags=[RunTag(*pair) for pair in tags.items()])
+        # More seeds change a trial's scores. The UI shows a metric's last step, so new scores take the next step.
+        rows = []
+        last_scored = run.tags.get(_SCORED_TAG, "")
+        scores_digest = digest(view.scores)
+        if view.scores and not last_scored.endswith(scores_digest):
+            step = int(last_scored.split()[0]) + 1 if last_scored else 0
+            tags[_SCORED_TAG] = f"{step} {scores_digest}"
+            rows = entries.score_metrics(view.scores, step)
+        self._log(run, tags, rows)
+
+    def _set_status(self, run: _LoggedRun, status: str) -> None:
+        if run.status == status:
+            return
+        if status == "RUNNING":
+            self.client.update_run(run.run_id, status)
+        else:
+            self.client.set_terminated(run.run_id, status)
+        run.status = status
+
+    # Writing.
+
+    def _log(self, run: _LoggedRun, tags: dict[str, str], rows: Sequence[Metric] = ()) -> None:
+        # `log_batch` is one transaction, and about 40 times faster than `log_metric`.
+        self.client.log_batch(run.run_id, list(rows), tags=[RunTag(key, value) for key, value in tags.items()])
         run.tags |= tags
 
-    def _upload(self, run_id: str, content: Mapping[str, bytes]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, data in content.items():
-                path = Path(folder, name)
-                path.parent.mkdir(exist_ok=True)
-                path.write_bytes(data)
-            self.client.log_artifacts(run_id, folder)
+    def _try_upload(self, run: _LoggedRun, content: Mapping[str, bytes]) -> None:
+        """Upload artifacts, or else mark the run so that a later `show` uploads them."""
+        uploaded = self._uploader.try_upload(self.client, run.run_id, content)
+        if not uploaded and _FILES_MISSING_TAG not in run.tags:
+            self._log(run, {_FILES_MISSING_TAG: "true"})
+
+    def _upload_missing_files(self, run: _LoggedRun, view: RunView) -> None:
+        """The tag does not say which files are missing, so all of them are uploaded again."""
+        self._restore(run)
+        self._try_upload(run, artifacts.recipe_file(view.recipe) if view.recipe else {})
+        for window in view.windows:
+            self._try_upload(run, self._heatmaps.for_window(view, window))
+        if not self._uploader.is_paused:
+            self.client.delete_tag(run.run_id, _FILES_MISSING_TAG)
+            del run.tags[_FILES_MISSING_TAG]
 
 
-def _recipe_file(recipe: Recipe) -> dict[str, bytes]:
-    return {"recipe.yaml": to_yaml(schedule.with_explicit_lists(recipe).to_dict()).encode()}
-
-
-def _is_short(key: str) -> bool:
-    """And fit to name a tag. The user's code is in `recipe.yaml`."""
-    return bool(re.fullmatch(r"[\w.]{1,200}", key)) and not re.match(r"\w+\.\w*(source|files)", key)
-
-
-def _log_lambda(window: WindowResult) -> Metric:
-    """The UI's axes are linear, where most windows would lie on zero. MLflow drops a row that it already has."""
-    return Metric("window/log10_lambda", math.log10(window.lam), 0, window.number)
-
-
-def _colour(view_id: str) -> str:
-    """Steps of the golden angle keep neighbouring trials apart."""
-    number = int(view_id) if view_id.lstrip("-").isdecimal() else 0
-    red, green, blue = colorsys.hls_to_rgb(number * 0.381966 % 1, (0.45, 0.3, 0.6)[number % 3], 0.75)
-    return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"
+def _has_restarted(run: _LoggedRun, view: RunView) -> bool:
+    """Whether the job started again after it was logged, with other training code or on another device."""
+    if not view.windows or _FIRST_WINDOW_TAG not in run.tags:
+        return False
+    return run.tags[_FIRST_WINDOW_TAG] != view.windows[0].key

@@ -1,4 +1,4 @@
-"""A window's maps as files, laid out as MLflow's artifacts."""
+"""A window's maps as files, under the paths that they have among a run's artifacts."""
 
 import io
 import uuid
@@ -12,30 +12,41 @@ from sortsweep.tasks.sorting.maps import Maps
 
 
 def map_files(maps: Maps, picture: Image.Image) -> dict[str, bytes]:
-    """By ending: `png` and `npz`."""
-    png, arrays = io.BytesIO(), io.BytesIO()
+    """The picture as `png` and the maps as `npz`, keyed by those file extensions."""
+    png = io.BytesIO()
     picture.save(png, "PNG", compress_level=1)
+    arrays = io.BytesIO()
     np.savez(arrays, **vars(maps))
     return {"png": png.getvalue(), "npz": arrays.getvalue()}
 
 
-def _thumbnail(picture: Image.Image) -> bytes:
-    """The UI centres it in a square of which only the top shows, so it is a square with the picture at its top."""
-    square, content = Image.new("RGB", (picture.width, picture.width), "white"), io.BytesIO()
-    square.paste(picture)
-    square.save(content, "JPEG", quality=80)  # browsers go by content, and WebP takes many times as long
-    return content.getvalue()
-
-
 def window_files(maps: Maps, window: WindowResult | None) -> dict[str, bytes]:
-    """By artifact path. Without a window, the maps are the untrained model's."""
+    """A window's files, keyed by artifact path. If `window` is None, the maps are the untrained model's."""
     if window is None:
-        number, picture = 0, heatmap(maps, None, "untrained")
+        number = 0
+        picture = heatmap(maps, None, "untrained")
     else:
-        title = f"window {window.number}   λ = {window.lam:.3g}   target accuracy {window.metrics['accuracy']:.3f}"
-        number, picture = window.number, heatmap(maps, window.lam, title)
-    content = map_files(maps, picture)
-    # `log_image` names its files so, but with the time and a random id; fixed names make logging again harmless.
-    stepped = f"images/heatmap+step+{number}+timestamp+{number}+{uuid.UUID(int=number)}"
-    found = {f"{stepped}.png": content["png"], f"{stepped}+compressed.webp": _thumbnail(picture)}
-    return found | {f"heatmaps/window_{number:02}.{ending}": data for ending, data in content.items() if number}
+        number = window.number
+        title = f"window {number}   λ = {window.lam:.3g}   target accuracy {window.metrics['accuracy']:.3f}"
+        picture = heatmap(maps, window.lam, title)
+    by_extension = map_files(maps, picture)
+
+    # Files named like this feed the slider in the UI's "Model metrics" tab. `mlflow.log_image` would put the time and
+    # a random id into the name, so that logging a window again would add files. Fixed names replace them instead.
+    slider_stem = f"images/heatmap+step+{number}+timestamp+{number}+{uuid.UUID(int=number)}"
+    by_path = {f"{slider_stem}.png": by_extension["png"], f"{slider_stem}+compressed.webp": _thumbnail(picture)}
+    if window is not None:
+        # The copies that people open have their own folder, since any other file in images/ can hide the slider.
+        for extension, content in by_extension.items():
+            by_path[f"heatmaps/window_{number:02}.{extension}"] = content
+    return by_path
+
+
+def _thumbnail(picture: Image.Image) -> bytes:
+    """The picture at the top of a white square. The UI centres a thumbnail in a square, and shows only its top."""
+    square = Image.new("RGB", (picture.width, picture.width), "white")
+    square.paste(picture)
+    content = io.BytesIO()
+    # The UI asks for a .webp file. JPEG is many times faster to encode, and browsers go by the content.
+    square.save(content, "JPEG", quality=80)
+    return content.getvalue()

@@ -1,4 +1,7 @@
-"""A trained model as an MLflow `pyfunc`. It holds the safetensors file and sortsweep's code, and no pickle."""
+"""A trained model as an MLflow `pyfunc`, which holds the safetensors file and sortsweep's code, and no pickle.
+
+Logged models name this module as their loader, so it must keep its name.
+"""
 
 import importlib.metadata
 import re
@@ -14,11 +17,15 @@ from sortsweep.models.saved import SavedModel, read_model
 if TYPE_CHECKING:
     from sortsweep.tracking.experiment import Experiment
 
-_NEEDS = ("torch", "numpy", "pydantic", "ruamel.yaml", "safetensors")
-_URI_TAG = "sortsweep.model_uri"
+_REQUIREMENTS = ("torch", "numpy", "pydantic", "ruamel.yaml", "safetensors")
+"""The packages that loading a model needs. Listing them spares MLflow its slow inference of requirements."""
+_MODEL_URI_TAG = "sortsweep.model_uri"
+"""A run gets this tag last, once its model is completely logged."""
 
 
 class _Predictor:
+    """A saved model with the `predict` signature that MLflow expects."""
+
     def __init__(self, model: SavedModel) -> None:
         self.model = model
 
@@ -27,38 +34,67 @@ class _Predictor:
 
 
 def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> _Predictor:
-    """MLflow's entry point. A factory runs only with `model_config={"allow_factory": True}`."""
-    return _Predictor(read_model(Path(data_path), bool((model_config or {}).get("allow_factory"))))
+    """MLflow calls this to load a model. A user's factory runs only with `model_config={"allow_factory": True}`."""
+    allow_factory = bool(model_config and model_config.get("allow_factory"))
+    return _Predictor(read_model(Path(data_path), allow_factory))
 
 
 def log_model(experiment: "Experiment", run_id: str, name: str, path: Path, scores: Mapping[str, Any]) -> str:
-    """Log the model and its test scores, once. Returns the URI for `mlflow.pyfunc.load_model`."""
-    import mlflow.pyfunc
+    """Log the model at `path` and its test scores. Returns the URI for `mlflow.pyfunc.load_model`.
+
+    Each step first checks what an earlier, killed call has done, so that nothing is logged twice.
+    """
     from mlflow.entities import LoggedModelOutput, Metric
-    from mlflow.models import Model
 
     client = experiment.client
     run = client.get_run(run_id)
-    if _URI_TAG in run.data.tags:
-        return str(run.data.tags[_URI_TAG])
-    started = client.search_logged_models([experiment.id], f"source_run_id = '{run_id}'")
-    name = re.sub(r"""[/:.%"']""", "_", name)  # which MLflow refuses in a model's name
-    model_id = (started or [client.create_logged_model(experiment.id, name, run_id)])[0].model_id
-    rows = [Metric(key, value, run.info.start_time, 0, model_id=model_id) for key, value in scores.items()]
-    client.log_batch(run_id, [row for row in rows if row.key not in run.data.metrics])
+    if _MODEL_URI_TAG in run.data.tags:
+        return str(run.data.tags[_MODEL_URI_TAG])
+
+    model_id = _find_or_create_model(experiment, run_id, name)
+    rows = [
+        Metric(key, value, run.info.start_time, 0, model_id=model_id)
+        for key, value in scores.items()
+        if key not in run.data.metrics
+    ]
+    client.log_batch(run_id, rows)
+    _upload_model(experiment, run_id, model_id, path)
+    client.finalize_logged_model(model_id, "READY")
+    if not (run.outputs and run.outputs.model_outputs):
+        client.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
+    model_uri = f"models:/{model_id}"
+    client.set_tag(run_id, _MODEL_URI_TAG, model_uri)
+    return model_uri
+
+
+def _find_or_create_model(experiment: "Experiment", run_id: str, name: str) -> str:
+    """Return the id of the run's logged model."""
+    existing = experiment.client.search_logged_models([experiment.id], f"source_run_id = '{run_id}'")
+    if existing:
+        return str(existing[0].model_id)
+    valid_name = re.sub(r"""[/:.%"']""", "_", name)  # MLflow refuses these characters in a model's name.
+    return str(experiment.client.create_logged_model(experiment.id, valid_name, run_id).model_id)
+
+
+def _upload_model(experiment: "Experiment", run_id: str, model_id: str, path: Path) -> None:
+    import mlflow.pyfunc
+    from mlflow.models import Model
+
     with tempfile.TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             f"{folder}/model",
             loader_module=__name__,
             data_path=str(path),
             mlflow_model=Model(run_id=run_id, model_id=model_id),
+            # With a copy of the package, the model loads where sortsweep is not installed.
             code_paths=[str(Path(__file__).parent.parent)],
-            pip_requirements=[f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in _NEEDS],
+            pip_requirements=[_pinned(package) for package in _REQUIREMENTS],
             model_config={"allow_factory": False},
         )
-        client.log_model_artifacts(model_id, f"{folder}/model")
-    client.finalize_logged_model(model_id, "READY")
-    if not (run.outputs and run.outputs.model_outputs):
-        client.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
-    client.set_tag(run_id, _URI_TAG, f"models:/{model_id}")
-    return f"models:/{model_id}"
+        experiment.client.log_model_artifacts(model_id, f"{folder}/model")
+
+
+def _pinned(package: str) -> str:
+    """A requirement for the installed version, without a local label such as `+cpu`, which PyPI does not have."""
+    version = importlib.metadata.version(package).partition("+")[0]
+    return f"{package}=={version}"

@@ -1,4 +1,4 @@
-"""MLflow's UI on a runs folder, and links into it."""
+"""Serving MLflow's UI on a runs folder, and links to its pages."""
 
 import os
 import signal
@@ -19,19 +19,30 @@ from sortsweep.utils.process import QUIET_MLFLOW
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180
-# Starts the server, and ends its process group when our end of the pipe closes: after kill -9 too.
-_GUARD = """
+_PORTS_TO_TRY = 20
+
+# This script runs the server, and kills their process group when its standard input closes. The other end of that
+# pipe is in this process, so the server ends whenever this process does, even after kill -9.
+_GUARD_SCRIPT = """
 import os, signal, subprocess, sys, threading
-def end(): os.killpg(0, signal.SIGKILL)
-threading.Thread(target=lambda: (sys.stdin.read(), end()), daemon=True).start()
+
+def kill_group():
+    os.killpg(0, signal.SIGKILL)
+
+def watch_parent():
+    sys.stdin.read()
+    kill_group()
+
+threading.Thread(target=watch_parent, daemon=True).start()
 subprocess.run(sys.argv[1:], stdin=subprocess.DEVNULL)
-end()
+kill_group()
 """
 
 
 def free_port(wanted: int) -> int:
-    """`wanted`, or the next free one."""
-    for port in [*range(wanted, min(wanted + 20, 65536)), 0]:
+    """The port `wanted` if it is free, else one of the next few, else any that the system chooses."""
+    nearby = range(wanted, min(wanted + _PORTS_TO_TRY, 65536))
+    for port in [*nearby, 0]:
         with socket.socket() as probe, suppress(OSError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind((HOST, port))
@@ -39,27 +50,23 @@ def free_port(wanted: int) -> int:
     raise SortsweepError(f"no port is free on {HOST}")
 
 
+def serve_runs(runs: RunsFolder, port: int) -> AbstractContextManager[subprocess.Popen[bytes]]:
+    """Serve the runs folder's own database."""
+    arguments = ["--backend-store-uri", open_database(runs)]
+    arguments += ["--default-artifact-root", runs.artifacts.as_uri(), "--no-serve-artifacts"]
+    return serve(arguments, port, runs.root / "ui.log")
+
+
 @contextmanager
 def serve(arguments: list[str], port: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """`mlflow server` on loopback, answering by the time this is entered."""
-    # One worker and no job runner: 2 processes rather than 16.
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        *arguments,
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    """Run `mlflow server` on loopback during the block. The server answers by the time the block is entered."""
+    # One worker and no job runner make 2 processes and 0.4 GB. The defaults make 16 processes and 2.4 GB.
+    command = [sys.executable, "-m", "mlflow", "server", *arguments]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     environment = QUIET_MLFLOW | os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with log.open("wb") as output:
         server = subprocess.Popen(
-            [sys.executable, "-c", _GUARD, *command],
+            [sys.executable, "-c", _GUARD_SCRIPT, *command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -69,28 +76,22 @@ def serve(arguments: list[str], port: int, log: Path) -> Iterator[subprocess.Pop
         )
     with server:
         try:
-            deadline = time.monotonic() + _START_SECONDS
-            while not _answers(port):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise SortsweepError(f"MLflow's server did not start. Its log is {log}")
-                time.sleep(0.2)
+            _wait_until_healthy(server, port, log)
             yield server
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
 
 
-def serve_runs(runs: RunsFolder, port: int) -> AbstractContextManager[subprocess.Popen[bytes]]:
-    arguments = [
-        "--backend-store-uri",
-        open_database(runs),
-        "--default-artifact-root",
-        runs.artifacts.as_uri(),
-    ]
-    return serve([*arguments, "--no-serve-artifacts"], port, runs.root / "ui.log")
+def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while not _is_healthy(port):
+        if server.poll() is not None or time.monotonic() > deadline:
+            raise SortsweepError(f"MLflow's server did not start. Its log is {log}")
+        time.sleep(0.2)
 
 
-def _answers(port: int) -> bool:
+def _is_healthy(port: int) -> bool:
     connection = HTTPConnection(HOST, port, timeout=5)
     try:
         connection.request("GET", "/health")
@@ -102,13 +103,18 @@ def _answers(port: int) -> bool:
 
 
 def links(base: str, experiment: str, group: str, parent: str | None, best: tuple[str, int] | None) -> dict[str, str]:
-    """`best` is the best trial's run and its last window."""
-    home, kind = f"{base.rstrip('/')}/#/experiments/{experiment}/runs", "workflowType=machine_learning"
-    found = {name: f"{home}?viewStateShareKey={page_key(group, name)}&{kind}" for name in PAGES}
-    found["charts"] += "&compareRunsMode=CHART"
+    """Links to a sweep's pages in the UI at `base`, keyed by the names that `sortsweep ui` prints.
+
+    `parent` is the id of the parent run. `best` is the id of the best trial's run, and the number of its last window.
+    """
+    runs_url = f"{base.rstrip('/')}/#/experiments/{experiment}/runs"
+    workflow = "workflowType=machine_learning"  # Without this, the UI opens on its GenAI view.
+    urls = {page: f"{runs_url}?viewStateShareKey={page_key(group, page)}&{workflow}" for page in PAGES}
+    urls["charts"] += "&compareRunsMode=CHART"
     if parent:
-        found["answer"] = f"{home}/{parent}?{kind}"
+        urls["answer"] = f"{runs_url}/{parent}?{workflow}"
     if best:
-        found["heatmaps"] = f"{home}/{best[0]}/artifacts/{heatmap_path(best[1])}?{kind}"
-        found["slider"] = f"{home}/{best[0]}/model-metrics?{kind}"
-    return found
+        run_id, last_window = best
+        urls["heatmaps"] = f"{runs_url}/{run_id}/artifacts/{heatmap_path(last_window)}?{workflow}"
+        urls["slider"] = f"{runs_url}/{run_id}/model-metrics?{workflow}"
+    return urls

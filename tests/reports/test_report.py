@@ -10,7 +10,7 @@ from sortsweep.search.analysis import importances
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import descriptions
-from sortsweep.tracking.view import RunView
+from sortsweep.tracking.view import RunView, job_view
 
 
 def trial(number, params, accuracy, state="complete", keys="abc", recipe=None):
@@ -62,7 +62,7 @@ def test_a_users_words_stay_words():
 
 def test_a_description_has_room_for_any_number_of_windows():
     long = trial(0, {}, 0.5, keys=map(str, range(1000)))
-    text = descriptions.run_description(RunView.of(long, long.first_job), True).replace(
+    text = descriptions.run_description(job_view(long, long.first_job), True).replace(
         "<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32
     )
     assert len(text) < 4800 and "| 1000&emsp;|" in text

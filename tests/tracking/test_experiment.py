@@ -1,3 +1,5 @@
+"""Logging to a real MLflow database: choosing it, surviving kills and refusals, and keeping passwords out."""
+
 import itertools
 import logging
 import shutil
@@ -5,7 +7,9 @@ import site
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+import threading
+import time
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import pytest
@@ -17,25 +21,26 @@ from sortsweep.errors import BadInput, SortsweepError, without_password
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking.database import open_database, resolve_tracking_uri
 from sortsweep.tracking.experiment import Experiment
-from sortsweep.tracking.recorder import Recorder
+from sortsweep.tracking.recorder import Destination, Outcome, track
 from sortsweep.tracking.view import RunView
 from sortsweep.utils.files import sqlite_uri
 from sortsweep.utils.folders import RunsFolder
 
 
 class Killed(BaseException):
-    pass
+    """Stands for kill -9, so no `except Exception` catches it."""
 
 
-class Mortal:
-    """The real client, which is cut off after some calls."""
+class DyingClient:
+    """The real client, which raises `Killed` after a number of calls."""
 
     def __init__(self, client, calls):
-        self.client, self.calls = client, calls
+        self.client = client
+        self.calls_left = calls
 
     def __getattr__(self, name):
-        self.calls -= 1
-        if self.calls < 0:
+        self.calls_left -= 1
+        if self.calls_left < 0:
             raise Killed
         return getattr(self.client, name)
 
@@ -58,17 +63,18 @@ def test_another_database_gets_its_pictures_in_the_runs_folder(runs, tmp_path):
 def test_a_kill_between_any_two_calls_doubles_nothing(runs):
     folder = RunsFolder.at(runs)
     run = trained(tiny(), FolderStore(folder.windows))
-    view = RunView("0", "trial", "complete", tiny(), {}, run.keys[0], run.results)
+    view = RunView("0", "trial", "complete", tiny(), untrained_key=run.keys[0], windows=run.results)
     for calls in itertools.count():
         first = Experiment(folder, None, f"cut after {calls}", "group")
-        first.client = Mortal(first.client, calls)
+        first.client = DyingClient(first.client, calls)
         try:
             first.show(view)
             break
         except Killed:
             second = Experiment(folder, None, f"cut after {calls}", "group")
-        run_id, client = second.show(view), second.client
-        assert [found.info.status for found in client.search_runs([second.id])] == ["FINISHED"]
+        run_id = second.show(view)
+        client = second.client
+        assert [logged.info.status for logged in client.search_runs([second.id])] == ["FINISHED"]
         assert sorted(row.step for row in client.get_metric_history(run_id, "window/lr")) == [1, 2, 3]
         assert len(client.list_artifacts(run_id, "images")) == 2 * 4
         assert client.get_run(run_id).data.tags["recipe.model.width"] == "8"
@@ -85,7 +91,8 @@ def test_no_password_reaches_a_log(runs, caplog, uri):
     heard = Heard()
     with caplog.at_level(logging.INFO):
         sortsweep.train(TINY, tracking_uri=uri, runs=runs, listener=heard)
-    assert "nosuch://" in caplog.text and "nosuch://" in heard.text
+    assert "nosuch://" in caplog.text
+    assert "nosuch://" in heard.text
     assert "hunter2" not in caplog.text + heard.text
 
 
@@ -105,28 +112,72 @@ def test_a_uri_that_cannot_work_is_refused(runs, uri, advice):
 
 
 def test_scores_are_logged_where_files_cannot_be_and_the_files_follow(runs, tmp_path):
-    client, heard = MlflowClient(open_database(RunsFolder.at(runs))), Heard()
-    (tmp_path / "bucket").touch()  # a file, so nothing can be written beneath it
+    client = MlflowClient(open_database(RunsFolder.at(runs)))
+    heard = Heard()
+    (tmp_path / "bucket").touch()  # Nothing can be written beneath a file.
     client.create_experiment("sortsweep/train", (tmp_path / "bucket/root").as_uri())
     run_id = sortsweep.train(TINY, runs=runs, listener=heard)["mlflow_run_id"]
-    assert heard.text.count("no heatmaps or other files") == 1 and "bucket/root" in heard.text
-    assert (client.get_run(run_id).info.status, len(client.get_metric_history(run_id, "window/lr"))) == ("FINISHED", 3)
+    assert heard.text.count("no heatmaps or other files") == 1
+    assert "bucket/root" in heard.text
+    assert client.get_run(run_id).info.status == "FINISHED"
+    assert len(client.get_metric_history(run_id, "window/lr")) == 3
     assert "test/accuracy" in client.get_run(run_id).data.metrics
+
     (tmp_path / "bucket").unlink()
     assert sortsweep.train(TINY, runs=runs)["mlflow_model_uri"]
-    assert (len(client.list_artifacts(run_id, "images")), len(client.get_metric_history(run_id, "window/lr"))) == (8, 3)
+    assert len(client.list_artifacts(run_id, "images")) == 8
+    assert len(client.get_metric_history(run_id, "window/lr")) == 3
     assert "sortsweep.files_missing" not in client.get_run(run_id).data.tags
 
 
 def test_a_run_that_mlflow_refuses_holds_up_no_other(runs):
-    folder, heard = RunsFolder.at(runs), Heard()
-    view = RunView("0", "odd", "complete", tiny(), {"not a [key]": 1}, None, trained(tiny()).results)
-    recorder = Recorder(folder, None, "both", "group", runs, heard)
-    recorder.show(view)
-    recorder.show(replace(view, id="1", name="plain", params={}))
-    recorder.close()
+    folder = RunsFolder.at(runs)
+    heard = Heard()
+    view = RunView("0", "odd", "complete", tiny(), params={"not a [key]": 1}, windows=trained(tiny()).results)
+    with track(Destination(folder, None, "both", "group", runs), heard) as recorder:
+        recorder.show(view)
+        recorder.show(replace(view, id="1", name="plain", params={}))
     assert heard.text.startswith("Cannot log odd to MLflow")
-    assert len(MlflowClient(open_database(folder)).get_metric_history(recorder.ids["1"], "window/lr")) == 3
+    assert len(MlflowClient(open_database(folder)).get_metric_history(recorder.run_ids["1"], "window/lr")) == 3
+
+
+@pytest.mark.parametrize(
+    ("error", "work_remains", "expected", "status"),
+    [
+        (None, False, Outcome("complete"), "FINISHED"),
+        (None, True, Outcome("interrupted"), "KILLED"),
+        (KeyboardInterrupt(), False, Outcome("interrupted"), "KILLED"),
+        (SortsweepError("it broke"), False, Outcome("failed", "it broke"), "FAILED"),
+    ],
+)
+def test_the_end_of_a_tracked_block_decides_its_final_state_and_tasks(runs, error, work_remains, expected, status):
+    folder = RunsFolder.at(runs)
+    tasks_run = []
+    tracking = track(
+        Destination(folder, None, "endings", "group", runs),
+        Heard(),
+        final_views=lambda outcome: [RunView("0", "job", outcome.state, reason=outcome.reason)],
+        final_tasks=[tasks_run.append],
+        in_a_hurry=lambda outcome: outcome.state == "interrupted",
+    )
+    with suppress(KeyboardInterrupt, SortsweepError), tracking as recorder:
+        recorder.work_remains = work_remains
+        if error:
+            raise error
+    run = MlflowClient(open_database(folder)).get_run(recorder.run_ids["0"])
+    assert run.info.status == status
+    assert Outcome(run.data.tags["sortsweep.state"], run.data.tags.get("sortsweep.reason")) == expected
+    assert len(tasks_run) == (0 if expected.state == "interrupted" else 1)
+
+
+def test_a_tracking_uri_waits_for_home_and_is_still_logged_to_if_ray_never_starts(runs):
+    folder = RunsFolder.at(runs)
+    destination = Destination(folder, open_database(folder), "waiting", "group", runs)
+    first_views = [RunView("0", "job", "running")]
+    with track(destination, Heard(), first_views=first_views, home_restored=threading.Event()) as recorder:
+        time.sleep(2)
+        assert MlflowClient(destination.uri).get_experiment_by_name("waiting") is None
+    assert list(recorder.run_ids) == ["0"]
 
 
 def test_an_older_mlflows_database_is_backed_up_and_migrated(tmp_path):
@@ -136,7 +187,8 @@ def test_an_older_mlflows_database_is_backed_up_and_migrated(tmp_path):
     from mlflow.store.db import utils
     from mlflow.store.tracking.dbmodels.initial_models import Base
 
-    folder, heard = RunsFolder.at(tmp_path), Heard()
+    folder = RunsFolder.at(tmp_path)
+    heard = Heard()
     config = utils._get_alembic_config(sqlite_uri(folder.database))
     older = list(ScriptDirectory.from_config(config).walk_revisions())[3].revision
     Base.metadata.create_all(sqlalchemy.create_engine(sqlite_uri(folder.database)))

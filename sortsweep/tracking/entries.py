@@ -1,0 +1,98 @@
+"""The metrics, params and tags of a run, as MLflow's objects. `Experiment` decides when to write them."""
+
+import colorsys
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+
+from sortsweep.config import dotted_keys, schedule
+from sortsweep.config.schema import Recipe
+from sortsweep.results import own_metrics
+from sortsweep.store.windows import WindowRecord, WindowResult
+
+MAX_TAG_LENGTH = 5000
+_MAX_PARAM_LENGTH = 6000
+_DEFAULT_PARAMS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")
+"""The params of a run that has no searched keys."""
+_GOLDEN_ANGLE = 0.381966
+"""As a fraction of the circle."""
+
+
+def window_metrics(window: WindowResult, windows: Sequence[WindowResult], record: WindowRecord | None) -> list[Metric]:
+    """The rows of `window`, which is one of the run's `windows`. The loss curve comes from the stored `record`."""
+    values: dict[str, Any] = {
+        "window/lambda": window.lam,
+        "window/lr": window.lr,
+        "window/accuracy": window.window["accuracy"],
+        "window/error": window.window["error"],
+        "target/accuracy": window.metrics["accuracy"],
+        "target/error": window.metrics["error"],
+        "target/precision_limit": window.metrics["precision_limit"],
+        "cost/flops": window.metrics["flops"],
+        "cost/seconds": sum(earlier.seconds for earlier in windows[: window.number]),
+    }
+    for name in own_metrics(window.metrics):
+        values[f"target/{name}"] = dict(window.metrics)[name]
+
+    timestamp = _timestamp()
+    # MLflow raises an error for None.
+    rows = [Metric(key, float(value), timestamp, window.number) for key, value in values.items() if value is not None]
+    rows.append(log10_lambda(window))
+    if record is not None:
+        # The record counts steps from the start of its window, and the chart from the start of the schedule.
+        steps = record.loss_steps + (window.steps - record.loss_steps[-1])
+        for step, loss in zip(steps, record.losses, strict=True):
+            # MLflow would silently store a numpy integer as raw bytes.
+            rows.append(Metric("train/loss", float(loss), timestamp, int(step)))
+    return rows
+
+
+def log10_lambda(window: WindowResult) -> Metric:
+    """The UI's axes are linear, so on a chart of λ itself most windows would lie on zero.
+
+    The timestamp is fixed because MLflow drops a row that it already has. That makes this row safe to log twice.
+    """
+    return Metric("window/log10_lambda", math.log10(window.lam), 0, window.number)
+
+
+def score_metrics(scores: Mapping[str, float], step: int) -> list[Metric]:
+    timestamp = _timestamp()
+    return [Metric(f"score/{name}", value, timestamp, step) for name, value in scores.items()]
+
+
+def params_and_tags(recipe: Recipe, searched: Mapping[str, object]) -> tuple[list[Param], list[RunTag]]:
+    """The searched keys as params, and the whole recipe as tags.
+
+    The UI prints every param above a run's heatmap, so the whole recipe as params would push that out of sight.
+    """
+    with_lists = schedule.with_explicit_lists(recipe)
+    values = dotted_keys.flatten(with_lists.to_dict()) | dotted_keys.flatten(recipe.to_dict())
+    shown = searched or {key: values[key] for key in _DEFAULT_PARAMS if key in values}
+    params = [Param(key, str(value)[:_MAX_PARAM_LENGTH]) for key, value in shown.items()]
+    tags = [RunTag(f"recipe.{key}", str(value)[:MAX_TAG_LENGTH]) for key, value in values.items() if _gets_a_tag(key)]
+    return params, tags
+
+
+def _gets_a_tag(key: str) -> bool:
+    """MLflow refuses long keys and many characters. The user's code is left out too, since `recipe.yaml` has it."""
+    is_valid_name = re.fullmatch(r"[\w.]{1,200}", key) is not None
+    holds_code = re.match(r"\w+\.\w*(source|files)", key) is not None
+    return is_valid_name and not holds_code
+
+
+def run_colour(view_id: str) -> str:
+    """The colour of a run's curves. Hues step by the golden angle, which keeps neighbouring jobs apart."""
+    number = int(view_id) if view_id.lstrip("-").isdecimal() else 0
+    hue = number * _GOLDEN_ANGLE % 1
+    lightness = (0.45, 0.3, 0.6)[number % 3]
+    red, green, blue = colorsys.hls_to_rgb(hue, lightness, 0.75)
+    return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"
+
+
+def _timestamp() -> int:
+    """The time in milliseconds, as MLflow counts it."""
+    return int(time.time() * 1000)
