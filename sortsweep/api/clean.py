@@ -87,7 +87,7 @@ def _delete_sweep(runs: RunsFolder, folder: SweepFolder) -> CleanResult:
     with folder.lock():
         keys = _keys_of_sweep(folder)
         if runs.database.exists():
-            from sortsweep.tracking.removal import remove_experiments  # MLflow takes seconds to import.
+            from sortsweep.tracking.database import remove_experiments  # MLflow takes seconds to import.
 
             bytes_freed += remove_experiments(runs, folder.name)
         window_files = [path for path in runs.windows.glob("*/*.*") if path.stem in keys]

@@ -9,7 +9,7 @@ from sortsweep.search.analysis import importances
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import descriptions
-from sortsweep.tracking.view import RunView
+from sortsweep.tracking.view import RunView, job_view
 
 
 def make_trial(number, params, accuracy, state="complete", keys="abc", recipe=None):
@@ -62,7 +62,7 @@ def test_a_users_text_is_not_read_as_markup():
 
 def test_a_description_has_room_for_any_number_of_windows():
     trial = make_trial(0, {}, 0.5, keys=map(str, range(1000)))
-    description = descriptions.run_description(RunView.of(trial, trial.first_job), True)
+    description = descriptions.run_description(job_view(trial, trial.first_job), True)
     with_links = description.replace("<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32)
     assert len(with_links) < 4800
     assert "| 1000&emsp;|" in with_links
