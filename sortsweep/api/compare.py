@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sortsweep.config import dotted_keys, identity
 from sortsweep.config.loading import load_recipe
-from sortsweep.config.schema import Recipe
+from sortsweep.config.schema import Recipe, holds_file_content
 from sortsweep.errors import BadInput
 from sortsweep.reports import plotting, schedule_plots
 from sortsweep.results import Compared, CompareResult, Tree
@@ -41,7 +41,7 @@ def compare(*names: StrPath, output: StrPath | None = None, runs: StrPath = DEFA
     if len(unique_names) < 2:
         raise BadInput("compare needs two different sweeps, trials (SWEEP:N) or trainings")
     runs_folder = RunsFolder.at(runs)
-    plot_file = Output.at(output or runs_folder.root / "compare.png", plotting.ENDINGS)
+    plot_file = Output.at(output or runs_folder.root / "compare.png", plotting.EXTENSIONS)
     entries = [_find_entry(runs_folder, name) for name in unique_names]
 
     recipe_keys = _differing_keys([entry.recipe_values() for entry in entries])
@@ -140,6 +140,6 @@ def _row(entry: _Entry, recipe_keys: Sequence[str]) -> Compared:
 
 def _abbreviate(key: str, value: object) -> object:
     """Source code and checksums do not fit into a table, so a short hash stands for them."""
-    if isinstance(value, str) and ("\n" in value or "sha256" in key):
+    if isinstance(value, str) and ("\n" in value or holds_file_content(key)):
         return f"text {files.digest(value)[:6]}"
     return value

@@ -135,7 +135,7 @@ def _choose_outputs(
 ) -> tuple[Output | None, Output | None]:
     """The files for the picture and for the arrays. A stream, such as `/dev/stdout`, gets only one of the two."""
     inputs = [model_file(model), *(Path(file.path) for file in file_refs.referenced_files(recipe).values())]
-    main_file = Output.at(output or _default_picture(model, changes), (*plotting.ENDINGS, ".npz"), inputs)
+    main_file = Output.at(output or _default_picture(model, changes), (*plotting.EXTENSIONS, ".npz"), inputs)
     if main_file.ending == ".npz":
         return _file_beside(main_file, ".png", inputs), main_file
     return main_file, _file_beside(main_file, ".npz", inputs)

@@ -55,7 +55,7 @@ def report(
     folder = SweepFolder.find(runs_folder, sweep)
     report_file = Output.at(output or folder.report_file, (".html", ".htm", ".pdf"), reads=[sweep])
     figure_ending = f".{figure_format.lower().lstrip('.')}"
-    if figure_ending not in plotting.ENDINGS:
+    if figure_ending not in plotting.EXTENSIONS:
         raise BadInput(f"--format needs pdf, svg or png, but is {figure_format!r}")
 
     page = publishing.build_report(folder, runs_folder, folder.is_running())

@@ -73,7 +73,7 @@ def reproduce(
     first_round = _first_round(experiments)
 
     runs_folder.create()
-    with files.exclusive_lock(folder, f"the reproduction {name!r}"):
+    with files.lock_folder(folder, f"the reproduction {name!r}"):
         listener.log_to(folder / "sweep.log")
         _announce(experiments, first_round, listener)
         with session, session.open(folder, f"sortsweep/reproduce/{name}"):

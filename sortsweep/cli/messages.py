@@ -277,7 +277,7 @@ def best(result: results.BestResult, runs: Path) -> Lines:
     if result["unfinished"]:
         lines.append("This trial is unfinished, so it has no final score.")
     else:
-        metrics, seeds = results.believed(result)
+        metrics, seeds = results.best_known_metrics(result)
         noun = "seed" if seeds in ("1", "1 fresh") else "seeds"
         lines.append(f"On {seeds} {noun}, it has validation {_format_scores(metrics)}.")
     if Path(file).is_file():  # `train` could not read the recipe back from a pipe.
@@ -384,7 +384,7 @@ def _score_lines(result: results.Scored) -> Lines:
 
 def _format_scores(metrics: Mapping[str, Any]) -> str:
     parts = [f"accuracy {metrics['accuracy']:.4f}", f"error {metrics['error']:.4f}"]
-    for name in results.own_metrics(metrics):
+    for name in results.task_metric_names(metrics):
         parts.append(f"{name} {metrics[name]:.4g}")
     if metrics.get("precision_limit"):
         parts.append(f"precision limit {format_precision_limit(metrics)}")

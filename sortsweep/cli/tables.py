@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from sortsweep.results import RunningTrial, TrialSummary, believed, own_metrics
+from sortsweep.results import RunningTrial, TrialSummary, best_known_metrics, task_metric_names
 from sortsweep.utils.formatting import format_params, format_precision_limit, format_value
 
 UNFINISHED_MARK = "*"
@@ -42,7 +42,7 @@ def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted
     A `brief` leaderboard has only the scores, for the live display. If the sweep is `interrupted`, nothing is training,
     so trials whose stored state is `running` are shown as paused.
     """
-    task_metrics = list(dict.fromkeys(name for trial in trials for name in own_metrics(trial["metrics"])))
+    task_metrics = list(dict.fromkeys(name for trial in trials for name in task_metric_names(trial["metrics"])))
     # A header on two lines leaves room for the params in a terminal of 80 columns.
     score_headers = ["accuracy", "seeds", *task_metrics, "error", "precision\nlimit", "FLOPs"]
     if brief:
@@ -64,7 +64,7 @@ def leaderboard(trials: Sequence[TrialSummary], brief: bool = False, interrupted
 
 def _score_cells(trial: TrialSummary, task_metrics: Sequence[str]) -> list[Any]:
     """The cells under the leaderboard's score headers. They are empty until the trial has finished a window."""
-    metrics, seeds = believed(trial)
+    metrics, seeds = best_known_metrics(trial)
     task_cells = [metrics.get(name) for name in task_metrics]
     if metrics["accuracy"] is None:
         return [None, None, *task_cells, None, None, None]

@@ -24,7 +24,7 @@ from sortsweep.results import Tree
 Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 """The path of a file, or what a file would hold."""
 
-STORED_BY_0_1 = "The search space as run, defaults filled in."
+VERSION_0_1_HEADER = "The search space as run, defaults filled in."
 """The comment that begins a space stored by version 0.1, which took no range from deep within an argument."""
 
 
@@ -89,7 +89,7 @@ def _parse(source: Source) -> _ParsedSource:
     else:
         path = Path(source)
         text = read_text(path)
-        literal = text.startswith(f"# {STORED_BY_0_1}")
+        literal = text.startswith(f"# {VERSION_0_1_HEADER}")
         parsed = _ParsedSource(parse_yaml(text, str(path)), label=str(path), path=path, literal=literal)
 
     document = parsed.document

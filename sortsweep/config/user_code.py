@@ -17,9 +17,6 @@ from sortsweep.config.schema import FileRef, Recipe
 from sortsweep.config.yaml_io import MAX_BYTES
 from sortsweep.utils.files import digest
 
-KEYS = {key: (marker.source, marker.files, marker.args) for key, marker in marked_keys(Recipe, NamesCode).items()}
-"""Each key that may name code, with the names of its section's keys for the text, the files and the arguments."""
-
 MAX_LEVELS_UP = 3
 """A file travels with the code only if it lies at most this many folders above it."""
 

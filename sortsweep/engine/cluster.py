@@ -92,7 +92,7 @@ def connect(address: str | None) -> Iterator[Path]:
         import ray
 
         if not ray.is_initialized():
-            with private_apis.ray_leaves_sigterm(), private_apis.ray_sees_no_password():
+            with private_apis.disable_ray_sigterm_handlers(), private_apis.hide_password_from_ray():
                 if address:
                     stack.callback(ray.shutdown)
                     _join(address)

@@ -55,7 +55,8 @@ def probe_nodes(nodes: dict[str, dict[str, float]], look_for_gpus: bool) -> dict
     # Ray sends a nested function by value, whereas a node would have to import one from the top of this module.
     def probe_or_explain(with_gpus: bool) -> Any:
         try:
-            return probe(with_gpus)
+            # Naming `probe` directly would make Ray import this module before the function can catch the error.
+            return importlib.import_module("sortsweep.engine.probe").probe(with_gpus)
         except ImportError as error:
             return f"the worker on {socket.gethostname()} has no sortsweep, or another version of it ({error})"
 

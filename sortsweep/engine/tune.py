@@ -77,11 +77,11 @@ class Launch:
     """The user's real HOME, if the cluster was started under a private one."""
     should_stop: Callable[[], bool]
     """Returns True once the user has interrupted the command or its time is up."""
-    tick: Callable[[dict[int, int]], None]
+    on_progress: Callable[[dict[int, int]], None]
     """Is called about twice a second with the steps that each running job has done, by job number."""
     parallel: int
     """The most jobs that may run at once."""
-    demand: NodeRequest | None
+    node_request: NodeRequest | None
     """The request for more nodes. It is None on a private cluster, which cannot grow."""
     slots: int = 1
     """How many jobs to run at once on the cluster as it is."""
@@ -89,14 +89,14 @@ class Launch:
     """The latest `time.monotonic()` at which some node could hold a job."""
     running: dict[str, Job] = field(default_factory=dict)
     """The jobs that Tune is running, by the ids of their Tune trials."""
-    crowded_out: set[int] = field(default_factory=set)
+    needs_whole_gpu: set[int] = field(default_factory=set)
     """The numbers of the jobs that ran out of memory on a shared GPU. Each gets a whole GPU when it runs again."""
 
     def __getstate__(self) -> None:
         """Pickle nothing. Tune's snapshots include the searcher, scheduler and callbacks, but are never restored."""
 
     def gpus_for(self, job: Job) -> float:
-        return 1 if job.number in self.crowded_out else self.placement.gpus
+        return 1 if job.number in self.needs_whole_gpu else self.placement.gpus
 
     def job_config(self, job: Job) -> JobConfig:
         return JobConfig(
@@ -117,12 +117,12 @@ class Launch:
         room = self.placement.slots(cluster.nodes())
         # With no node left, one job is still handed out. It waits for an autoscaler to replace the nodes.
         self.slots = max(min(room, self.parallel), 1)
-        if self.demand:
+        if self.node_request:
             if self.queue.stopped_at:
-                self.demand.ask_for(0)
+                self.node_request.ask_for(0)
             else:
                 wanted = min(self.parallel, self.queue.remaining())
-                self.demand.ask_for(wanted - max(room, 1))
+                self.node_request.ask_for(wanted - max(room, 1))
         if room:
             self.had_room = time.monotonic()
         elif time.monotonic() - self.had_room > self.queue.sweep.stall_seconds:
@@ -292,7 +292,7 @@ class MonitorCallback(tune.Callback):
             elif failure.kind == "sweep":
                 raise SortsweepError(failure.reason)
             elif failure.kind == "out of memory" and 0 < launch.gpus_for(job) < 1:
-                launch.crowded_out.add(job.number)
+                launch.needs_whole_gpu.add(job.number)
                 launch.queue.postpone(job, "ran out of memory on a shared GPU, and will run again alone")
             else:
                 launch.queue.finish(job, "failed", reason=failure.reason, diverged=failure.kind == "diverged")
@@ -312,7 +312,7 @@ class MonitorCallback(tune.Callback):
             # Until a Tune trial runs, the store actor may not be up either, and polling it would block.
             if any(trial.status == "RUNNING" for trial in trials):
                 steps_by_job = {number: progress.steps for number, progress in launch.poll_workers().items()}
-            launch.tick(steps_by_job)
+            launch.on_progress(steps_by_job)
             launch.follow_cluster()
 
         if queue.stopped_at and self._last_tick_at - queue.stopped_at > _SAVE_SECONDS:

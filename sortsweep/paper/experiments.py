@@ -17,7 +17,7 @@ from sortsweep.errors import BadInput
 from sortsweep.results import Tree
 from sortsweep.search.baselines import ONE_SCHEDULE, on_fresh_tasks, on_seeds
 from sortsweep.search.trial import Proposal
-from sortsweep.tasks.sorting.published import PUBLISHED, is_papers_task
+from sortsweep.tasks.sorting.published import PUBLISHED_ACCURACIES, is_papers_task
 
 BODIES = ("transformer", "cnn")
 
@@ -219,4 +219,6 @@ def _published_accuracies(lambdas: tuple[float, ...]) -> dict[str, list[float]]:
     """The paper reports ten values of λ, from 1 to 1e-4. This interpolates between them, linearly in log λ."""
     decades = -np.log10(lambdas)
     published_decades = np.linspace(0, 4, 10)
-    return {body: np.interp(decades, published_decades, PUBLISHED[body]).round(3).tolist() for body in BODIES}
+    return {
+        body: np.interp(decades, published_decades, PUBLISHED_ACCURACIES[body]).round(3).tolist() for body in BODIES
+    }

@@ -19,7 +19,7 @@ from sortsweep.search.baselines import summarise, validation_accuracy
 from sortsweep.search.intervals import paired_difference, verdict
 from sortsweep.search.trial import Job
 from sortsweep.store.windows import FolderStore, WindowRecord
-from sortsweep.tasks.sorting.published import PUBLISHED
+from sortsweep.tasks.sorting.published import PUBLISHED_ACCURACIES
 
 JobsOf = Callable[..., list[Job]]
 """A function that takes proposals as positional arguments, and returns the finished job of each."""
@@ -133,7 +133,7 @@ def _effects(
 
 def figures(experiments: Experiments, jobs_of: JobsOf, result: Findings, store: FolderStore) -> dict[str, bytes]:
     """Draw the figures as PNG, by file name. Figures 4 and 5 are left out if the store no longer has their maps."""
-    published = PUBLISHED if experiments.published else None
+    published = PUBLISHED_ACCURACIES if experiments.published else None
     reference_job, curriculum_job = jobs_of(experiments.reference(), experiments.curriculum("transformer"))
     reference_columns = _heatmap_columns(reference_job, store, max_windows=1)
     curriculum_columns = _heatmap_columns(curriculum_job, store, max_windows=9)

@@ -16,7 +16,7 @@ from sortsweep.config.fields import metric_of
 from sortsweep.reports import plotting, schedule_plots, search_plots
 from sortsweep.reports.heatmap import Column, maps_figure, spread_evenly
 from sortsweep.reports.plotting import Plot
-from sortsweep.results import Status, believed, in_ranking_order
+from sortsweep.results import Status, best_known_metrics, in_ranking_order
 from sortsweep.search import analysis, ranking
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
@@ -72,7 +72,7 @@ class Report:
         )
         environment.filters |= {
             "png_data_uri": self._png_data_uri,
-            "metrics_and_seeds": believed,
+            "metrics_and_seeds": best_known_metrics,
             "format_value": formatting.format_value,
             "format_params": formatting.format_params,
             "format_precision_limit": formatting.format_precision_limit,

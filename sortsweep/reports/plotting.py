@@ -16,7 +16,7 @@ BLUE = "#2166ac"
 RED = "#d6402d"
 GREY = "#8a8a8a"
 ACCURACY_COLORMAP = "viridis_r"
-ENDINGS = (".png", ".pdf", ".svg")
+EXTENSIONS = (".png", ".pdf", ".svg")
 """The file extensions that a figure can be written with."""
 WIDTH = 4.4
 """The width of a figure in inches."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sortsweep.config.fields import metric_of
 from sortsweep.config.schema import COSTS
-from sortsweep.results import Candidate, Confirmation, Status, Summary, own_metrics
+from sortsweep.results import Candidate, Confirmation, Status, Summary, task_metric_names
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tasks.sorting.published import PUBLISHED_FLOPS
@@ -88,7 +88,7 @@ def _notes(status: Status, winner: Trial, confirmation: Confirmation | None) -> 
 def _other_metrics(winner: Trial) -> str:
     metrics = dict(winner.ranking_metrics)
     parts = [f"error {metrics['error']:.4f}"]
-    parts += [f"{name} {metrics[name]:.4g}" for name in own_metrics(metrics)]
+    parts += [f"{name} {metrics[name]:.4g}" for name in task_metric_names(metrics)]
     if metrics["precision_limit"]:
         saturated = " (saturated)" if metrics["precision_saturated"] else ""
         parts.append(f"precision limit {format_precision_limit(metrics)}{saturated}")

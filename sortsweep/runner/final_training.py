@@ -75,7 +75,7 @@ class FinalTraining(Observer):
         self._planned_steps = schedule.total_steps(self.recipe)
         self._tracking_uri = resolve_tracking_uri(tracking_uri, self.runs)
         self._choose_folder()
-        with files.exclusive_lock(self.folder, f"the training {self.folder.name!r}"), Interrupts() as self._interrupts:
+        with files.lock_folder(self.folder, f"the training {self.folder.name!r}"), Interrupts() as self._interrupts:
             files.write(self.folder / "recipe.yaml", to_yaml(self.recipe.to_dict()))
             self.listener.log_to(self.folder / "train.log")
             result = self._train_and_log()

@@ -226,9 +226,9 @@ class Session:
                 share=self.share,
                 home=home,
                 should_stop=self._should_stop,
-                tick=progress.show,
+                on_progress=progress.show,
                 parallel=parallel,
-                demand=node_request,
+                node_request=node_request,
             )
             launch.follow_cluster()
             tune.run_tuner(launch, scratch, self.callbacks)

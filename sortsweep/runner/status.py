@@ -12,7 +12,7 @@ from sortsweep.search.analysis import range_edges
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, State, Trial, all_jobs, chance_accuracy
 from sortsweep.store.windows import flops_by_window
-from sortsweep.tasks.sorting.published import PUBLISHED, is_papers_task
+from sortsweep.tasks.sorting.published import PUBLISHED_ACCURACIES, is_papers_task
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.view import PARENT
 
@@ -73,7 +73,7 @@ def _references(recipe: Recipe, confirmation: Confirmation | None) -> References
     return {
         "chance": chance_accuracy(recipe),
         "control": means.get("control"),
-        "published": PUBLISHED["transformer"][-1] if is_papers_task(recipe.task) else None,
+        "published": PUBLISHED_ACCURACIES["transformer"][-1] if is_papers_task(recipe.task) else None,
     }
 
 

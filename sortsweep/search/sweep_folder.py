@@ -1,6 +1,5 @@
 """A sweep's folder, which holds its search space, its study, its best recipe and its confirmation."""
 
-import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,8 +8,9 @@ from pathlib import Path
 from sortsweep.config import file_refs
 from sortsweep.config.fields import valid_name
 from sortsweep.config.identity import training_identity
-from sortsweep.config.loading import STORED_BY_0_1, load_space
+from sortsweep.config.loading import VERSION_0_1_HEADER, load_space
 from sortsweep.config.problems import closest_match
+from sortsweep.config.schema import holds_file_content
 from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
@@ -84,7 +84,7 @@ class SweepFolder:
 
     def lock(self) -> AbstractContextManager[None]:
         """Keep other processes from running this sweep. Raises an error if one already is."""
-        return files.exclusive_lock(self.path, f"the sweep {self.name!r}")
+        return files.lock_folder(self.path, f"the sweep {self.name!r}")
 
     def is_running(self) -> bool:
         return files.is_locked(self.path / files.LOCK_NAME)
@@ -142,7 +142,7 @@ class SweepFolder:
             return differences
         if not has_trials:
             self._clear_leftovers(space_changed=bool(differences))
-        comment = STORED_BY_0_1 if space.literal else "The search space as run, with its defaults."
+        comment = VERSION_0_1_HEADER if space.literal else "The search space as run, with its defaults."
         files.write(self.space_file, to_yaml(space.to_dict(), comment))
         return []
 
@@ -184,7 +184,7 @@ class SweepFolder:
     def _differences_from(self, space: Space) -> list[str]:
         lines = []
         for key, (old, new) in self._read_space().differences(space).items():
-            if re.search("source|files|sha256", key):
+            if holds_file_content(key):
                 lines.append(f"{key}: the file was edited")
             else:
                 lines.append(f"{key}: {old} -> {new}")

@@ -17,7 +17,9 @@ from typing import Any
 import torch
 
 from sortsweep.config import file_refs
-from sortsweep.config.user_code import KEYS, MAX_LEVELS_UP, UserCode, module_files, split_name
+from sortsweep.config.markers import NamesCode, marked_keys
+from sortsweep.config.schema import Recipe
+from sortsweep.config.user_code import MAX_LEVELS_UP, UserCode, module_files, split_name
 from sortsweep.errors import BadInput, describe
 from sortsweep.utils.files import digest
 
@@ -127,7 +129,7 @@ def load_function(program: UserCode) -> Iterator[Any]:
         message = f"{program.key}: {program.name} raised {describe(error)}"
         if isinstance(error, FileNotFoundError | ModuleNotFoundError) and program.source is not None:
             section = program.key.partition(".")[0]
-            files_key = KEYS[program.key][1]
+            files_key = marked_keys(Recipe, NamesCode)[program.key].files
             message += f". If it lies beside {location}, list it under {section}.{files_key}"
         raise FactoryError(message) from error
 

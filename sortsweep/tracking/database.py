@@ -66,7 +66,7 @@ def open_database(runs: RunsFolder, warn: Callable[[str], None] = logger.warning
             backup = _migrate(runs, revision)
             warn(f"{runs.database} was migrated to this MLflow. The old one is kept as {backup.name}")
         _update_artifact_paths(runs)
-    private_apis.reconnect(sqlite_uri(runs.database))
+    private_apis.close_mlflow_connections(sqlite_uri(runs.database))
     return sqlite_uri(runs.database)
 
 

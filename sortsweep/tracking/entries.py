@@ -10,8 +10,8 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 
 from sortsweep.config import dotted_keys, schedule
-from sortsweep.config.schema import Recipe
-from sortsweep.results import own_metrics
+from sortsweep.config.schema import Recipe, holds_file_content
+from sortsweep.results import task_metric_names
 from sortsweep.store.windows import WindowRecord, WindowResult
 
 MAX_TAG_LENGTH = 5000
@@ -35,7 +35,7 @@ def window_metrics(window: WindowResult, windows: Sequence[WindowResult], record
         "cost/flops": window.metrics["flops"],
         "cost/seconds": sum(earlier.seconds for earlier in windows[: window.number]),
     }
-    for name in own_metrics(window.metrics):
+    for name in task_metric_names(window.metrics):
         values[f"target/{name}"] = dict(window.metrics)[name]
 
     timestamp = _timestamp()
@@ -80,8 +80,7 @@ def params_and_tags(recipe: Recipe, searched: Mapping[str, object]) -> tuple[lis
 def _gets_a_tag(key: str) -> bool:
     """MLflow refuses long keys and many characters. The user's code is left out too, since `recipe.yaml` has it."""
     is_valid_name = re.fullmatch(r"[\w.]{1,200}", key) is not None
-    holds_code = re.match(r"\w+\.\w*(source|files)", key) is not None
-    return is_valid_name and not holds_code
+    return is_valid_name and (key.endswith("sha256") or not holds_file_content(key))
 
 
 def run_colour(view_id: str) -> str:

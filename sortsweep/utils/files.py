@@ -124,7 +124,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def exclusive_lock(folder: Path, what: str) -> Iterator[None]:
+def lock_folder(folder: Path, what: str) -> Iterator[None]:
     """Hold a folder's lock during the block, or raise BadInput if another process is working in the folder.
 
     `what` names the sweep or the training in the error message.

@@ -48,7 +48,7 @@ def _patched(name: str, value: object) -> Iterator[None]:
 
 
 @contextmanager
-def ray_leaves_sigterm() -> Iterator[None]:
+def disable_ray_sigterm_handlers() -> Iterator[None]:
     """Keep `ray.init` from installing its two SIGTERM handlers, so that sortsweep can save its trials first.
 
     One of Ray's handlers raises SystemExit, which can deadlock an import. The other aborts the process 3 s later.
@@ -60,7 +60,7 @@ def ray_leaves_sigterm() -> Iterator[None]:
         yield
 
 
-def ray_sees_no_password() -> AbstractContextManager[None]:
+def hide_password_from_ray() -> AbstractContextManager[None]:
     """Hide any password in the driver's command line from Ray, which shows that line in its logs and its dashboard."""
     command_line = without_password(_lookup("get_entrypoint_name")())
     return _patched("get_entrypoint_name", lambda: command_line)
@@ -95,7 +95,7 @@ def forget_artifact_folders() -> None:
     _lookup("_artifact_repos_cache").clear()
 
 
-def reconnect(uri: str) -> None:
+def close_mlflow_connections(uri: str) -> None:
     """Close MLflow's cached connections to a database, which would keep reading a file that has been replaced."""
     engine = _lookup("SqlAlchemyStore._engine_map").get(uri)
     if engine:

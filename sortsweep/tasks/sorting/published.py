@@ -2,7 +2,7 @@
 
 from sortsweep.config.schema import Task
 
-PUBLISHED = {
+PUBLISHED_ACCURACIES = {
     "transformer": (0.994, 0.994, 0.991, 0.984, 0.965, 0.955, 0.903, 0.850, 0.792, 0.728),
     "cnn": (0.957, 0.951, 0.935, 0.926, 0.898, 0.844, 0.776, 0.733, 0.662, 0.606),
 }
