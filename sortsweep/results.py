@@ -4,8 +4,9 @@ Every result is a plain dict at run time. `docs/commands.md` describes the comma
 
 The docstrings below use these terms:
 
-- A *window* is one stage of a curriculum. Its λ sets how hard its examples may be, and a smaller λ is harder.
-- The *target* is the hardest window, whose λ is `task.sigma_min`. Trials are ranked by their scores on it.
+- A *dial* is a number that sets how hard a task's examples are. The sorting task's one dial is λ, and smaller is harder.
+- A *window* is one stage of a curriculum, with a value for each dial.
+- The *target* is the window in which each dial has its target value. Trials are ranked by their scores on it.
 - A *recipe* is the full configuration of one training, and a *search space* is a recipe with ranges in it.
 - *Fresh seeds* are those on which `confirm` retrains the best trials. The search never used them.
 - A *control* is a training with the same budget as a curriculum, but on the target throughout.
@@ -21,16 +22,20 @@ Tree = dict[str, Any]
 # Scores and windows, which many results share.
 
 
-class Scores(TypedDict):
-    """A model's scores on one set of examples. A user's task may add metrics under further keys."""
+class Scores(TypedDict, total=False):
+    """A model's scores on one set of examples. A user's task adds its metrics under their own names.
 
+    A task with named dials has `loss` and its own metrics only. The other tasks have `error`, and most `accuracy`.
+    """
+
+    loss: float
     accuracy: float
     """From 0 to 1. For sorting, the fraction of positions whose prediction is nearest to the right vector."""
     error: float
     """The paper's weighted error, where 0 is perfect and 1 is no learning, or the loss that a user's task defines."""
 
 
-class TargetScores(Scores):
+class TargetScores(Scores, total=False):
     """A model's scores on the target's validation set, with its precision limit."""
 
     precision_limit: float | None
@@ -55,7 +60,11 @@ Lambda = TypedDict("Lambda", {"lambda": float})
 """A base for the types that hold a window's λ. A class body cannot declare the key, as `lambda` is a keyword."""
 
 
-class TestScores(Scores, Lambda):
+Dialled = TypedDict("Dialled", {"dials": dict[str, float], "lambda": NotRequired[float]})
+"""A base for the types that hold a window's dials, by name. Only a task whose dial is λ has the key `lambda`."""
+
+
+class TestScores(Scores, Dialled, total=False):
     """A model's scores on the test set of one window."""
 
     accuracy_quantiles: list[float]
@@ -64,11 +73,11 @@ class TestScores(Scores, Lambda):
     """The same quantiles of the errors of single examples."""
 
 
-class PlannedWindow(Lambda):
+class PlannedWindow(Dialled):
     """One window of a schedule."""
 
     iterations: int
-    """The window's length. One iteration trains on `training.sequences` examples."""
+    """The window's length. One iteration trains on `training.sequences` examples, or is one step with named dials."""
     lr: float
     """The window's peak learning rate."""
 
@@ -210,8 +219,8 @@ class TrialSummary(TypedDict):
     """The number of windows that were read from the store instead of being trained again."""
 
 
-class RunningTrial(Lambda):
-    """A trial that is training, as `Listener.running` receives it. `lambda` is that of its current window."""
+class RunningTrial(Dialled):
+    """A trial that is training, as `Listener.running` receives it. The dials are those of its current window."""
 
     name: str
     window: int
@@ -220,6 +229,10 @@ class RunningTrial(Lambda):
     """The number of windows in the trial's schedule."""
     accuracy: float | None
     """The accuracy on the target after the previous window, or None during the first window."""
+    metric: str
+    """The name of the metric that the sweep reports."""
+    score: float | None
+    """The value of that metric, in the same way as `accuracy`."""
 
 
 class WindowRow(PlannedWindow):
@@ -231,9 +244,11 @@ class WindowRow(PlannedWindow):
     window: int
     """The window's position in the schedule, counted from 1."""
     steps: int
-    window_accuracy: float
-    """The accuracy on this window's validation set. `metrics` has the accuracy on the target."""
-    window_error: float
+    window_scores: Scores
+    """The scores on this window's validation set. `metrics` has those on the target."""
+    window_accuracy: NotRequired[float]
+    """This field and the next repeat two of `window_scores`, for a task whose dial is λ."""
+    window_error: NotRequired[float]
     seconds: float
     reused: bool
     metrics: Metrics
@@ -255,12 +270,12 @@ class Compute(TypedDict):
 
 
 class References(TypedDict):
-    """The accuracies with which to compare a sweep's best accuracy."""
+    """The scores with which to compare a sweep's best score."""
 
     chance: float | None
     """The accuracy of guessing, or None for a user's task."""
     control: float | None
-    """The mean test accuracy of the winner's control, or None until the winner is confirmed."""
+    """The mean test score of the winner's control, or None until the winner is confirmed."""
     published: float | None
     """The accuracy of the paper's Transformer without a curriculum, or None for any other task than the paper's."""
 
@@ -271,6 +286,7 @@ class BriefStatus(TypedDict):
     name: str
     running: bool
     """Whether a process is working on the sweep at this moment."""
+    objectives: list[str]
     target_trials: int
     """The number of trials at which the sweep ends."""
     counts: dict[str, int]
@@ -297,7 +313,6 @@ class Status(BriefStatus):
     summary: Summary | None
     """None until a trial is complete."""
     folder: str
-    objectives: list[str]
     confirmed: bool
     """Whether the best trial won on fresh seeds."""
     newer_than_confirmation: list[int]
@@ -364,13 +379,15 @@ class Difference(Mean):
 
 
 class OverSeeds(Mean):
-    """The results of one recipe on several seeds. `mean` and `interval` are those of `accuracies`."""
+    """The results of one recipe on several seeds. `mean` and `interval` are those of `scores`."""
 
     name: str
-    accuracies: list[float]
-    """The test accuracy of each seed. A seed that diverged counts as chance."""
+    scores: list[float]
+    """Each seed's test score, in the metric of the confirmation's `objective`. A seed that diverged scores worst."""
+    accuracies: NotRequired[list[float]]
+    """The test accuracy of each seed, if the task has one. A seed that diverged counts as chance."""
     validation: float
-    """The mean validation accuracy."""
+    """The mean validation score."""
     precision_limits: list[float | None]
     """The precision limit of each seed."""
     diverged: int
@@ -383,7 +400,7 @@ class Candidate(OverSeeds):
     """A trial or a baseline that `confirm` trained on fresh seeds."""
 
     difference: Difference | None
-    """The winner's test accuracy minus this candidate's, or None for the winner itself."""
+    """The winner's test score minus this candidate's, or None for the winner itself."""
     recipe: Tree
 
 
@@ -392,13 +409,15 @@ class ControlTried(TypedDict):
 
     name: str
     validation: float | None
-    """The validation accuracy, or None if the training diverged."""
+    """The validation score, or None if the training diverged."""
 
 
 class Confirmation(TypedDict):
     """The result of `confirm`."""
 
     sweep: str
+    objective: str
+    """The objective in whose metric all scores and differences are given, such as `accuracy` or `min:loss`."""
     winner: int
     """The number of the trial that did best on the fresh seeds."""
     trials: list[int]
@@ -407,7 +426,7 @@ class Confirmation(TypedDict):
     """The numbers of all trials that were complete at the time. Version 0.1 did not record them."""
     seeds: list[int]
     candidates: list[Candidate]
-    """The retrained trials, best first, then the winner's control and the paper's schedule."""
+    """The retrained trials, best first, then the winner's `control`, and then its other baselines."""
     control_search: list[ControlTried]
     verdicts: list[str]
     """The conclusions, as sentences."""
@@ -490,7 +509,7 @@ class ReportResult(TypedDict):
 
 
 class Compared(Mean):
-    """One trial or training in a comparison. `mean` and `interval` are those of its validation accuracy."""
+    """One trial or training in a comparison. `mean` and `interval` are those of its validation score."""
 
     name: str
     seeds: int
@@ -505,6 +524,8 @@ class Compared(Mean):
 class CompareResult(TypedDict):
     """The result of `compare`."""
 
+    objective: str
+    """The objective in whose metric the entries are compared."""
     entries: list[Compared]
     ranking: list[str] | None
     """The names of the entries, best first. None if their tasks differ, since their scores are then not comparable."""
@@ -708,13 +729,13 @@ def best_known_metrics(trial: TrialSummary | BestResult) -> tuple[Mapping[str, A
     fresh = trial["fresh"]
     if fresh:
         return fresh["metrics"], f"{fresh['seeds']} fresh"
-    scored_seeds = [seed for seed in trial["seeds"] if seed["metrics"]["accuracy"] is not None]
+    scored_seeds = [seed for seed in trial["seeds"] if seed["metrics"]["flops"] is not None]
     return trial["metrics"], str(len(scored_seeds))
 
 
 def task_metric_names(metrics: Mapping[str, Any]) -> list[str]:
     """Return the names of the metrics that a user's task adds to those of `Metrics`."""
-    return [name for name in metrics if name not in Metrics.__annotations__]
+    return [name for name in metrics if name == "loss" or name not in Metrics.__annotations__]
 
 
 # These two names have been released, so they remain as aliases for code that imports them.

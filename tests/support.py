@@ -52,4 +52,4 @@ class Heard(Listener):
 
 def window(accuracy, flops=1):
     metrics = {"accuracy": accuracy, "error": 0.5, "precision_limit": None, "precision_saturated": False}
-    return WindowResult(1, "", 1, 1, 1, 1, metrics | {"parameters": 1, "flops": flops}, {}, 0, 0, False)
+    return WindowResult(1, "", {"lambda": 1}, 1, 1, 1, metrics | {"parameters": 1, "flops": flops}, {}, 0, 0, False)

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 from sortsweep.config.schema import Task
+from sortsweep.results import Dialled
 
 LAMBDA = "lambda"
 """The name of the paper's dial. A user's dial cannot have it, because it is a keyword of Python."""
@@ -76,6 +77,13 @@ def target_values(task: Task) -> DialValues:
 def has_datasets(task: Task) -> bool:
     """Return whether the task has datasets, and so no `draw`. Its dial's name says so."""
     return SHARE in task.dials
+
+
+def dial_fields(values: DialValues) -> Dialled:
+    """Return the JSON fields that give a window's dials. The paper's λ also has a field of its own."""
+    if LAMBDA in values:
+        return {"lambda": values[LAMBDA], "dials": dict(values)}
+    return {"dials": dict(values)}
 
 
 def dial_label(name: str) -> str:

@@ -34,6 +34,11 @@ class Objective:
         main = cls.main(names)
         return cls("accuracy") if main.name == "precision_limit" else main
 
+    @classmethod
+    def for_metrics(cls, metrics: Mapping[str, Any]) -> "Objective":
+        """Return the objective by which to show a training that belongs to no sweep."""
+        return cls("accuracy") if "accuracy" in metrics else cls("min:loss")
+
     @property
     def metric(self) -> str:
         """The name of the metric: `mae` for `min:mae`."""

@@ -19,11 +19,11 @@ _CONFIRMED = 1
 _UNCONFIRMED = 2
 
 
-def direction(objective: str) -> Literal["maximize", "minimize"]:
+def direction(objective: str) -> Literal["maximize", "minimize"]:  # STOPGAP
     return "maximize" if objective == "accuracy" or objective.startswith("max:") else "minimize"
 
 
-def objective_value(metrics: Mapping[str, Any], objective: str) -> float:
+def objective_value(metrics: Mapping[str, Any], objective: str) -> float:  # STOPGAP
     """The number that stands for `objective` in the Optuna study."""
     if objective == "precision_limit":
         limit = metrics[objective]
@@ -35,7 +35,7 @@ def objective_value(metrics: Mapping[str, Any], objective: str) -> float:
     return float(metrics.get(metric_of(objective), worst))
 
 
-def objective_loss(metrics: Mapping[str, Any], objective: str) -> float:
+def objective_loss(metrics: Mapping[str, Any], objective: str) -> float:  # STOPGAP
     """`objective_value`, with its sign chosen so that lower is better."""
     value = objective_value(metrics, objective)
     return -value if direction(objective) == "maximize" else value

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Literal, cast
 
 from sortsweep.config import schedule
+from sortsweep.config.dials import LAMBDA, DialValues, target_values
 from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params
@@ -38,6 +39,15 @@ class Proposal:
     """The number of the trial that this proposal trains again with another seed."""
     branch: Branch | None = None
     """Where the `branch` sampler forked this schedule. A branch is not a point of the space."""
+    test_on_target: bool = False
+    """For a task with named dials, which has no lambdas: whether the final model is scored on the test set."""
+
+    @property
+    def test_dials(self) -> list[DialValues]:
+        """The dials of each test set on which the final model is scored."""
+        if self.test_on_target:
+            return [target_values(self.recipe.task)]
+        return [{LAMBDA: lam} for lam in self.test_lambdas]
 
 
 @dataclass(eq=False)

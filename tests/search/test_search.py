@@ -22,7 +22,7 @@ from sortsweep.store.windows import WindowResult
 
 
 def window(**metrics):
-    return WindowResult(1, "", 1, 1, 1, 1, {"accuracy": 0.5, "flops": 1} | metrics, {}, 0, 0, False)
+    return WindowResult(1, "", {"lambda": 1}, 1, 1, 1, {"accuracy": 0.5, "flops": 1} | metrics, {}, 0, 0, False)
 
 
 def search(folder, overrides, trials, score=lambda params: 0.5):

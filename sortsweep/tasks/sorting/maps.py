@@ -37,6 +37,10 @@ class Maps:
     unweighted_error: np.ndarray
     accuracy: np.ndarray
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays by the names under which the window store and `.npz` files hold them."""
+        return dict(vars(self))
+
     def rows(self) -> list[dict[str, float]]:
         """Return the maps as a table, with the coordinates, the error and the accuracy of one point in each row."""
         table = []
