@@ -201,6 +201,8 @@ class TrialSummary(TypedDict):
     """One of `complete`, `pruned`, `failed` and `running`."""
     reason: str | None
     """Why the trial was pruned or failed."""
+    objective: str
+    """The objective whose metric the sweep reports, such as `accuracy` or `min:loss`."""
     params: Tree
     """The values of the searched keys."""
     branch: Branch | None

@@ -29,11 +29,12 @@ def confirm(
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
 ) -> Confirmation:
-    """Train a sweep's best trials again on fresh seeds, and compare the winner with two baselines.
+    """Train a sweep's best trials again on fresh seeds, and compare the winner with its baselines.
 
     The best score of a search is partly luck, so the winner is chosen again on seeds that the search did not use.
-    The baselines are the control, which has no curriculum, and the paper's schedule. Afterwards `best` and `status`
-    rank the confirmed trials by their fresh seeds. Calling `confirm` again resumes it.
+    The baselines are the control, which has no curriculum, and a plain curriculum: the paper's schedule, or even steps
+    for a task with named dials. A task with datasets also gets the other two orders of its examples. Afterwards `best`
+    and `status` rank the confirmed trials by their fresh seeds. Calling `confirm` again resumes it.
 
     Example:
         >>> confirmation = sortsweep.confirm("lambda", top=3, seeds=5)
@@ -51,8 +52,8 @@ def confirm(
         listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
 
     Returns:
-        The number of the `winner`, the `verdicts` as sentences, and the `candidates` with their test accuracies:
-        first the trials, best first, then the control, then the paper's schedule.
+        The number of the `winner`, the `verdicts` as sentences, and the `candidates` with their test scores:
+        first the trials, best first, then the control, then the other baselines.
 
     Raises:
         BadInput: There is no such sweep, or an argument is invalid.
@@ -75,10 +76,10 @@ def confirm(
 
         listener.log_to(folder.path / "sweep.log")
         listener.say(
-            f"Confirming {len(leaders)} trials and 3 baselines on {seeds} seeds, "
-            "with a search for the control's learning rate."
+            f"Confirming the best {len(leaders)} trials on {seeds} fresh seeds, beside the winner's baselines. "
+            "The control gets a search for its learning rate."
         )
-        with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm"):
+        with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm", folder.space.sweep.objectives):
             confirmation = confirm_leaders(session, folder, leaders, _fresh_seeds(leaders[0], trials, seeds))
             confirmation["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
             files.write_json(folder.confirmation_file, confirmation)

@@ -91,9 +91,9 @@ class Objective:
 
 
 def format_score(value: float | None) -> str:
-    """Return a score with four decimals, or with four digits where decimals would hide it or be too many."""
+    """Return a score with four decimals, or with three digits where decimals would hide it or be too many."""
     if value is None:
         return "none"
-    if value == 0 or 0.01 <= abs(value) < 100:
+    if value == 0 or 0.001 <= abs(value) < 1000:
         return f"{value:.4f}"
-    return f"{value:.4g}"
+    return f"{value:.3g}"

@@ -2,101 +2,152 @@
 
 from collections.abc import Sequence
 
-from sortsweep.config.fields import metric_of
-from sortsweep.config.schema import COSTS
-from sortsweep.results import Candidate, Confirmation, Status, Summary, task_metric_names
+from sortsweep.config.dials import LAMBDA, dial_label, format_dial_value, format_dials, has_datasets
+from sortsweep.config.objective import COSTS, Objective, format_score
+from sortsweep.results import Candidate, Confirmation, References, Status, Summary
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tasks.sorting.published import PUBLISHED_FLOPS
-from sortsweep.utils.formatting import format_interval, format_precision_limit, format_range_edge, format_value
+from sortsweep.utils.formatting import format_precision_limit, format_range_edge
 
 _MAX_LISTED_WINDOWS = 6
+_ORDERS = {"easy_first": "easiest first", "hard_first": "hardest first", "random": "in a random order"}
+_BASELINE_SUBJECTS = {
+    "control": "Without a curriculum, the same training",
+    "paper schedule": "The paper's schedule",
+    "even steps": "A plain curriculum of even steps",
+    "easy first": "With the easiest examples first, the same schedule",
+    "hard first": "With the hardest examples first, the same schedule",
+    "random order": "With the examples in a random order, the same schedule",
+}
 
 
 def summarise_sweep(status: Status, winner: Trial, confirmation: Confirmation | None) -> Summary:
     """`confirmation` is that of the sweep's latest `confirm`. It counts only if it chose `winner`."""
     if not status["confirmed"]:
         confirmation = None
+    # A confirmation by an earlier version compared accuracies, whatever the sweep's objective.
+    objective = Objective(confirmation["objective"]) if confirmation else Objective.reported(status["objectives"])
     complete = _count(status["counts"]["complete"], "complete trial")
     return {
         "title": f"The best of {complete} is {winner.name}.",
-        "schedule": _schedule(winner.windows),
-        "score": _score(winner, confirmation, status["references"]["chance"]),
-        "verdict": _verdict(confirmation),
-        "notes": _notes(status, winner, confirmation),
+        "schedule": _schedule(winner),
+        "score": _score(winner, objective, confirmation, status["references"]["chance"]),
+        "verdict": _verdict(objective, confirmation),
+        "notes": _notes(status, winner, objective, confirmation),
     }
 
 
-def _schedule(windows: Sequence[WindowResult]) -> str:
+def _schedule(winner: Trial) -> str:
+    curriculum = winner.recipe.curriculum
+    sentences = [_windows(winner.windows)]
+    if has_datasets(winner.recipe.task):
+        sentences.append(f"Examples are opened {_ORDERS[curriculum.order]}.")
+    if curriculum.replay:
+        sentences.append(f"{curriculum.replay:.0%} of the batches replay earlier windows.")
+    return " ".join(sentences)
+
+
+def _windows(windows: Sequence[WindowResult]) -> str:
+    """A sentence such as "digits = 1 for 200 steps, then 3 for 400". Several dials are given as tuples."""
     if len(windows) > _MAX_LISTED_WINDOWS:
-        first = format_value(windows[0].lam)
-        last = format_value(windows[-1].lam)
-        return f"{len(windows)} windows from λ = {first} to {last}, in {windows[-1].steps:,} steps."
+        first = format_dials(windows[0].dials)
+        last = format_dials(windows[-1].dials)
+        return f"{len(windows)} windows from {first} to {last}, in {windows[-1].steps:,} steps."
     parts: list[str] = []
     steps_before = 0
     for window in windows:
+        values = _as_tuple([format_dial_value(value) for value in window.dials.values()])
         unit = "" if parts else " steps"
-        parts.append(f"{format_value(window.lam)} for {window.steps - steps_before:,}{unit}")
+        parts.append(f"{values} for {window.steps - steps_before:,}{unit}")
         steps_before = window.steps
-    return f"λ = {', then '.join(parts)}."
+    names = _as_tuple([dial_label(name) for name in windows[0].dials])
+    return f"{names} = {', then '.join(parts)}."
 
 
-def _score(winner: Trial, confirmation: Confirmation | None, chance: float | None) -> str:
-    if confirmation is None:
+def _as_tuple(texts: Sequence[str]) -> str:
+    return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
+
+
+def _score(winner: Trial, objective: Objective, confirmation: Confirmation | None, chance: float | None) -> str:
+    if confirmation is not None:
+        confirmed = confirmation["candidates"][0]
+        score = f"Test {objective.metric} {format_score(confirmed['mean'])}"
+        if confirmed["interval"]:
+            low, high = confirmed["interval"]
+            score += f" (95% interval {format_score(low)} to {format_score(high)})"
+        score += f" on {_count(len(winner.fresh), 'fresh seed')}."
+    elif objective.read(winner.metrics) is None:
+        score = f"It has no mean {objective.metric}, since it diverged on one of its seeds."
+    else:
         seeds = len(winner.seed_metrics)
         which_seeds = "the one seed" if seeds == 1 else f"the {seeds} seeds"
-        accuracy = winner.metrics["accuracy"]
-        score = f"Validation accuracy {accuracy:.4f} on {which_seeds} that chose it, so part of that is luck."
-    else:
-        confirmed = confirmation["candidates"][0]
-        interval = f" (95% interval {format_interval(confirmed['interval'])})" if confirmed["interval"] else ""
-        score = f"Test accuracy {confirmed['mean']:.4f}{interval} on {_count(len(winner.fresh), 'fresh seed')}."
-    return score if chance is None else f"{score} Chance is {chance:.3g}."
-
-
-def _verdict(confirmation: Confirmation | None) -> str:
-    if confirmation is None:
-        return "Not known yet. `sortsweep confirm` measures what this schedule gains over no curriculum."
-    control = next(candidate for candidate in confirmation["candidates"] if candidate["name"] == "control")
-    return _comparison("Without a curriculum, the same training", control)
-
-
-def _notes(status: Status, winner: Trial, confirmation: Confirmation | None) -> list[str]:
-    notes = [_other_metrics(winner)]
-    for objective in status["objectives"]:
-        if objective != "accuracy" and objective not in COSTS:
-            notes.append(f"The winner was chosen for its {metric_of(objective)}.")
-    if confirmation is not None:
-        # The candidates are the leaders in order, then the control, then the paper's schedule.
-        *leaders, _, paper_schedule = confirmation["candidates"]
-        if len(leaders) > 1:
-            notes.append(_comparison(f"The runner-up, {leaders[1]['name']},", leaders[1]))
-        notes.append(_comparison("The paper's schedule", paper_schedule))
-    references = status["references"]
-    if references["chance"] is not None:
-        notes.append("Accuracy is the share of vectors that are put in the right place.")
-    if references["published"] is not None:
-        notes.append(
-            f"The paper's authors reach {references['published']} without a curriculum, in {PUBLISHED_FLOPS:.0e} FLOPs."
+        score = (
+            f"Validation {objective.describe(winner.metrics)} on {which_seeds} that chose it, so part of that is luck."
         )
+    if chance is not None and objective.metric == "accuracy":
+        score += f" Chance is {chance:.3g}."
+    return score
+
+
+def _verdict(objective: Objective, confirmation: Confirmation | None) -> str:
+    if confirmation is None:
+        return "Not known yet. Run sortsweep confirm to measure what this schedule gains over no curriculum."
+    control = next(candidate for candidate in confirmation["candidates"] if candidate["name"] == "control")
+    return _comparison(_BASELINE_SUBJECTS["control"], control, objective)
+
+
+def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Confirmation | None) -> list[str]:
+    notes = _other_metrics(winner, objective)
+    chosen_by = Objective.main(status["objectives"])
+    if chosen_by != objective:
+        notes.append(f"The winner was chosen for its {chosen_by.metric}.")
+    if confirmation is not None:
+        notes += _other_comparisons(confirmation, objective)
+    notes += _about_sorting(status["references"])
     newer = status["newer_than_confirmation"]
     if newer:
-        notes.append(f"The confirmation is older than {len(newer)} of the trials. Run `confirm` again to include them.")
+        notes.append(f"The confirmation is older than {len(newer)} of the trials. Run confirm again to include them.")
     return notes + [f"{format_range_edge(edge)}." for edge in status["edges"]]
 
 
-def _other_metrics(winner: Trial) -> str:
+def _other_metrics(winner: Trial, objective: Objective) -> list[str]:
+    """A sentence with the winner's validation metrics other than the objective's, if it has any."""
     metrics = dict(winner.ranking_metrics)
-    parts = [f"error {metrics['error']:.4f}"]
-    parts += [f"{name} {metrics[name]:.4g}" for name in task_metric_names(metrics)]
-    if metrics["precision_limit"]:
+    left_out = {objective.metric, *COSTS}
+    is_over_lambda = LAMBDA in winner.windows[-1].dials
+    if is_over_lambda:
+        left_out |= {"precision_limit", "precision_saturated"}
+    parts = [Objective(f"max:{name}").describe(metrics) for name in metrics if name not in left_out]
+    if is_over_lambda and metrics.get("precision_limit"):
         saturated = " (saturated)" if metrics["precision_saturated"] else ""
         parts.append(f"precision limit {format_precision_limit(metrics)}{saturated}")
-    return f"On the validation set, the winner has {', '.join(parts)}."
+    return [f"On the validation set, the winner has {', '.join(parts)}."] if parts else []
 
 
-def _comparison(subject: str, other: Candidate) -> str:
-    """Two sentences: the test accuracy of `other`, and whether the winner's differs from it by more than noise."""
+def _other_comparisons(confirmation: Confirmation, objective: Objective) -> list[str]:
+    """The winner against the runner-up, and against each baseline other than the control."""
+    leader_count = len(confirmation["trials"])
+    runners_up = confirmation["candidates"][1:leader_count]
+    other_baselines = confirmation["candidates"][leader_count + 1 :]
+    sentences = [_comparison(f"The runner-up, {other['name']},", other, objective) for other in runners_up[:1]]
+    return sentences + [_comparison(_BASELINE_SUBJECTS[other["name"]], other, objective) for other in other_baselines]
+
+
+def _about_sorting(references: References) -> list[str]:
+    sentences = []
+    if references["chance"] is not None:
+        sentences.append("Accuracy is the share of vectors that are put in the right place.")
+    if references["published"] is not None:
+        sentences.append(
+            f"The paper's authors reach an accuracy of {references['published']} without a curriculum, "
+            f"in {PUBLISHED_FLOPS:.0e} FLOPs."
+        )
+    return sentences
+
+
+def _comparison(subject: str, other: Candidate, objective: Objective) -> str:
+    """Two sentences: the test score of `other`, and whether the winner's differs from it by more than noise."""
     difference = other["difference"]
     assert difference is not None  # Only the winner itself has no difference.
     if difference["interval"] is None:
@@ -105,10 +156,10 @@ def _comparison(subject: str, other: Candidate) -> str:
         judgement = "is within noise"
     else:
         judgement = "is beyond noise"
-    direction = "leads" if difference["mean"] >= 0 else "trails"
+    direction = "leads" if objective.signed(difference["mean"]) <= 0 else "trails"
     return (
-        f"{subject} has a test accuracy of {other['mean']:.4f}. "
-        f"The winner {direction} by {abs(difference['mean']):.4f}, which {judgement}."
+        f"{subject} has a test {objective.metric} of {format_score(other['mean'])}. "
+        f"The winner {direction} by {format_score(abs(difference['mean']))}, which {judgement}."
     )
 
 

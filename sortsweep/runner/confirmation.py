@@ -4,13 +4,12 @@ The validation set makes every choice, and the test set gives the scores that ar
 stored in the confirmation's study, and a resumed confirmation finds its jobs by them, so they must not change.
 """
 
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sortsweep.config import schedule
-from sortsweep.config.fields import metric_of
+from sortsweep.config.objective import Objective, format_score
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.results import Candidate, Confirmation, ControlTried
 from sortsweep.runner.session import Session
@@ -20,7 +19,6 @@ from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, Trial
 
 _CONTROL = "control"
-_PAPER_SCHEDULE = "paper schedule"
 
 _JobsByName = dict[str, list[Job]]
 """The jobs of some named recipes. Each list has one job for each fresh seed, in the order of the seeds."""
@@ -35,27 +33,30 @@ def confirm_leaders(session: Session, folder: SweepFolder, leaders: list[Trial],
     leaders = _rank_on_fresh_seeds(session, sweep, leaders, seeds)
     winner = leaders[0]
     control_recipes, search_jobs = _search_control_rates(session, sweep, winner.schedule)
-    control_jobs, paper_jobs = _train_baselines(session, sweep, control_recipes, winner.schedule, seeds)
+    control_jobs, other_baselines = _train_baselines(session, sweep, control_recipes, winner.schedule, seeds)
     # The kind of control is chosen on all the fresh seeds, since a single seed would choose by luck.
     better_kind, worse_kind = sorted(control_jobs, key=lambda kind: _mean_loss(control_jobs[kind], sweep))
 
-    # Readers of the result rely on this order: the winner, the other leaders, the control, the paper's schedule.
+    # Readers of the result rely on this order: the winner, the other leaders, the control, the other baselines.
     jobs_by_candidate = {leader.name: leader.fresh for leader in leaders}
     jobs_by_candidate[_CONTROL] = control_jobs[better_kind]
-    jobs_by_candidate[_PAPER_SCHEDULE] = paper_jobs
-    candidates = _summarise_candidates(jobs_by_candidate)
+    jobs_by_candidate |= other_baselines
+
+    objective = sweep.reported_objective
+    worst = baselines.worst_loss([job for jobs in jobs_by_candidate.values() for job in jobs], objective)
+    candidates = _summarise_candidates(jobs_by_candidate, objective, worst)
     return {
         "sweep": folder.name,
+        "objective": objective.name,
         "winner": winner.number,
         "trials": [leader.number for leader in leaders],
         "seeds": seeds,
         "candidates": candidates,
-        "control_search": [_control_tried(job) for job in search_jobs],
+        "control_search": [_control_tried(job, objective) for job in search_jobs],
         "verdicts": [
-            f"The winner is {winner.name}, by mean validation {sweep.score}. Paired differences in test accuracy:",
-            *_accuracy_verdicts(winner.name, candidates),
-            *_task_metric_verdicts(winner.name, jobs_by_candidate, sweep.score),
-            _control_verdict(control_jobs, better_kind, worse_kind),
+            _heading(winner.name, sweep),
+            *_difference_verdicts(winner.name, candidates),
+            _control_verdict(control_jobs, better_kind, worse_kind, objective, worst),
             *_divergence_verdicts(candidates),
         ],
     }
@@ -81,21 +82,21 @@ def _search_control_rates(session: Session, sweep: Sweep, winner: Recipe) -> tup
     best_recipes = {}
     for kind, proposals in proposals_by_kind.items():
         jobs_of_kind = [job for job in jobs if job.proposal in proposals]
-        best_job = min(jobs_of_kind, key=lambda job: ranking.objective_loss(job.metrics, sweep.score))
+        best_job = min(jobs_of_kind, key=lambda job: sweep.main_objective.loss(job.metrics))
         best_recipes[kind] = best_job.recipe
     return best_recipes, jobs
 
 
 def _train_baselines(
     session: Session, sweep: Sweep, control_recipes: Mapping[str, Recipe], winner: Recipe, seeds: list[int]
-) -> tuple[_JobsByName, list[Job]]:
-    """Returns the jobs of each kind of control, and the jobs of the paper's schedule."""
+) -> tuple[_JobsByName, _JobsByName]:
+    """Returns the jobs of each kind of control, and the jobs of each other baseline."""
     control_names = {kind: f"{_CONTROL}, {kind}" for kind in control_recipes}
     recipes = {name: control_recipes[kind] for kind, name in control_names.items()}
-    recipes[_PAPER_SCHEDULE] = baselines.paper_schedule(winner)
-    jobs = _train_on_seeds(session, sweep, recipes, seeds, progress_label="baselines")
+    other_recipes = baselines.plain_curricula(winner)
+    jobs = _train_on_seeds(session, sweep, recipes | other_recipes, seeds, progress_label="baselines")
     control_jobs = {kind: jobs[name] for kind, name in control_names.items()}
-    return control_jobs, jobs[_PAPER_SCHEDULE]
+    return control_jobs, {name: jobs[name] for name in other_recipes}
 
 
 def _train_on_seeds(
@@ -116,28 +117,39 @@ def _train_on_seeds(
 
 def _mean_loss(jobs: Sequence[Job], sweep: Sweep) -> float:
     """The jobs' mean in the sweep's objective on the validation set. Lower is better."""
-    return statistics.fmean(ranking.objective_loss(job.metrics, sweep.score) for job in jobs)
+    return statistics.fmean(sweep.main_objective.loss(job.metrics) for job in jobs)
 
 
-def _summarise_candidates(jobs_by_candidate: _JobsByName) -> list[Candidate]:
-    """Each candidate's test accuracies, and how far it is behind the winner. The winner must come first."""
+def _summarise_candidates(jobs_by_candidate: _JobsByName, objective: Objective, worst: float) -> list[Candidate]:
+    """Each candidate's test scores, and their difference from the winner's. The winner must come first."""
     candidates: list[Candidate] = []
     for name, jobs in jobs_by_candidate.items():
-        summary = baselines.summarise(name, jobs)
+        summary = baselines.summarise(name, jobs, objective, worst)
         recipe = schedule.with_explicit_lists(jobs[0].recipe)
         difference = None
         if candidates:
-            difference = paired_difference(candidates[0]["accuracies"], summary["accuracies"])
+            winner_scores = candidates[0]["scores"]
+            low, high = objective.limits([*winner_scores, *summary["scores"]])
+            difference = paired_difference(winner_scores, summary["scores"], largest=high - low)
         candidates.append({**summary, "difference": difference, "recipe": recipe.to_dict()})
     return candidates
 
 
-def _control_tried(job: Job) -> ControlTried:
-    return {"name": job.name, "validation": None if job.diverged else baselines.validation_accuracy(job)}
+def _control_tried(job: Job, objective: Objective) -> ControlTried:
+    return {"name": job.name, "validation": None if job.diverged else objective.value(job.metrics)}
 
 
-def _accuracy_verdicts(winner_name: str, candidates: Sequence[Candidate]) -> list[str]:
-    """A sentence on the winner's lead in test accuracy over each other candidate."""
+def _heading(winner_name: str, sweep: Sweep) -> str:
+    objective = sweep.reported_objective
+    better = "higher" if objective.maximize else "lower"
+    return (
+        f"The winner is {winner_name}, by mean validation {sweep.main_objective.metric}. "
+        f"Paired differences in test {objective.metric}, where {better} is better:"
+    )
+
+
+def _difference_verdicts(winner_name: str, candidates: Sequence[Candidate]) -> list[str]:
+    """A sentence on the difference between the winner's test score and each other candidate's."""
     return [
         verdict(f"{winner_name} minus {candidate['name']}", candidate["difference"])
         for candidate in candidates
@@ -145,44 +157,22 @@ def _accuracy_verdicts(winner_name: str, candidates: Sequence[Candidate]) -> lis
     ]
 
 
-def _task_metric_verdicts(winner_name: str, jobs_by_candidate: _JobsByName, objective: str) -> list[str]:
-    """The same comparisons in a metric of the user's task, if the sweep's objective is one, such as `max:margin`.
-
-    A job that diverged has no value for such a metric, so a candidate that has one is left out.
-    """
-    metric = metric_of(objective)
-    is_built_in = metric == objective
-    if is_built_in or _any_diverged(jobs_by_candidate[winner_name]):
-        return []
-    test_values = {
-        name: [ranking.objective_value(job.tests[-1], objective) for job in jobs]
-        for name, jobs in jobs_by_candidate.items()
-        if not _any_diverged(jobs)
-    }
-    winner_values = test_values.pop(winner_name)
-    verdicts = []
-    for name, values in test_values.items():
-        difference = paired_difference(winner_values, values, largest=math.inf)
-        verdicts.append(verdict(f"{winner_name} minus {name}, in test {metric}", difference))
-    return verdicts
-
-
-def _any_diverged(jobs: Sequence[Job]) -> bool:
-    return any(job.diverged for job in jobs)
-
-
-def _control_verdict(control_jobs: _JobsByName, better_kind: str, worse_kind: str) -> str:
+def _control_verdict(
+    control_jobs: _JobsByName, better_kind: str, worse_kind: str, objective: Objective, worst: float
+) -> str:
     """Two sentences that say which kind of control was chosen, and how the other kind did."""
-    accuracy = {kind: statistics.fmean(map(baselines.validation_accuracy, jobs)) for kind, jobs in control_jobs.items()}
+    better_score = baselines.mean_validation_score(control_jobs[better_kind], objective, worst)
+    worse_score = baselines.mean_validation_score(control_jobs[worse_kind], objective, worst)
     return (
-        f"The control has {better_kind}, with a validation accuracy of {accuracy[better_kind]:.4f}. "
-        f"With {worse_kind} it has {accuracy[worse_kind]:.4f}."
+        f"The control has {better_kind}, with a validation {objective.metric} of {format_score(better_score)}. "
+        f"With {worse_kind} it has {format_score(worse_score)}."
     )
 
 
 def _divergence_verdicts(candidates: Sequence[Candidate]) -> list[str]:
     return [
-        f"{candidate['name']} diverged on {candidate['diverged']} seeds, which count as chance."
+        f"{candidate['name']} diverged on {candidate['diverged']} of its seeds. "
+        "Each counts as chance where that is known, and else as the worst score of any candidate."
         for candidate in candidates
         if candidate["diverged"]
     ]

@@ -1,5 +1,10 @@
 """Telling the listener how far a launch has come."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from sortsweep.config.dials import dial_fields
+from sortsweep.config.objective import Objective
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
 from sortsweep.search import ranking
@@ -20,6 +25,7 @@ class SweepProgress:
         self.queue = queue
         self.label = label
         self.listener = listener
+        self._objective = queue.sweep.reported_objective
         self._finished_jobs = 0
         self._total_jobs = 0
         self._leaders: list[TrialSummary] = []
@@ -32,14 +38,14 @@ class SweepProgress:
         self._finished_jobs = sum(job.state != "running" for job in jobs)
         self._total_jobs = self._finished_jobs + self.queue.remaining()
         trials = [study.trial_of(job) for job in jobs if not job.is_extra_seed]
-        ranked = ranking.rank_trials(trials, study.objectives)
-        self._leaders = [trial.summary() for trial in ranked[:_LEADERS_SHOWN]]
+        ranked = ranking.rank_trials(trials, self.queue.sweep.objectives)
+        self._leaders = [trial.summary(objective=self._objective) for trial in ranked[:_LEADERS_SHOWN]]
 
     def show(self, steps: dict[int, int]) -> None:
         """Update the display. `steps` maps the number of each job on a worker to the steps that it has done."""
         jobs = [self.queue.study.jobs[number] for number in steps]
         running = [job for job in jobs if job.state == "running"]
-        self.listener.running([_running_row(job) for job in running])
+        self.listener.running([_running_row(job, self._objective) for job in running])
 
         partly_done = sum(steps[job.number] / job.planned_steps for job in running)
         fraction = (self._finished_jobs + partly_done) / max(self._total_jobs, 1)
@@ -48,12 +54,15 @@ class SweepProgress:
         self.listener.progress(text, min(fraction, 1), self._leaders)
 
 
-def _running_row(job: Job) -> RunningTrial:
+def _running_row(job: Job, objective: Objective) -> RunningTrial:
     current = min(len(job.windows), len(job.plan) - 1)
+    metrics: Mapping[str, Any] = job.windows[-1].metrics if job.windows else {}
     return {
         "name": job.name,
         "window": current + 1,
         "windows": len(job.plan),
-        "lambda": job.plan[current].lam,
-        "accuracy": job.windows[-1].metrics["accuracy"] if job.windows else None,
+        **dial_fields(job.plan[current].dials),
+        "accuracy": metrics.get("accuracy"),
+        "metric": objective.metric,
+        "score": objective.read(metrics),
     }

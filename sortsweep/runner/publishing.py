@@ -71,7 +71,7 @@ def sweep_views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunVi
     """The view of the parent run, in `state`, and then that of every job, as they stand while no job is training."""
     trials = folder.trials()
     sweep = folder.space.sweep
-    searched_keys = [*sampler_class(sweep.sampler).extra_params, *folder.space.ranges]
+    searched_keys = [*sampler_class(sweep.sampler).extra_params(folder.space), *folder.space.ranges]
     parent = RunView(
         id=PARENT,
         name=folder.name,

@@ -26,6 +26,7 @@ def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
     return {
         "name": folder.name,
         "running": folder.is_running(),
+        "objectives": folder.space.sweep.objectives,
         "target_trials": folder.space.trials,
         "counts": {state: sum(trial.state == state for trial in trials) for state in get_args(State)},
         "best": winner.number if winner else None,
@@ -48,7 +49,6 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         **brief_status(folder, trials),
         "summary": None,
         "folder": str(folder.path),
-        "objectives": sweep.objectives,
         "confirmed": confirmed,
         "newer_than_confirmation": [trial.number for trial in newer],
         "edges": range_edges(folder.space, trials),
@@ -59,7 +59,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "compute": _compute(all_jobs(trials)),
         "mlflow_experiment_id": ids.experiment,
         "mlflow_run_id": ids.runs.get(PARENT),
-        "trials": [trial.summary(ids.runs) for trial in trials],
+        "trials": [trial.summary(ids.runs, sweep.reported_objective) for trial in trials],
     }
     if winner is not None:
         status["summary"] = summarise_sweep(status, winner, confirmation)
@@ -67,7 +67,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
 
 
 def _references(recipe: Recipe, confirmation: Confirmation | None) -> References:
-    """The accuracies to compare the winner's with: chance, training without a curriculum, and the paper's result."""
+    """The scores to compare the winner's with: chance, training without a curriculum, and the paper's result."""
     candidates = confirmation["candidates"] if confirmation else []
     means = {candidate["name"]: candidate["mean"] for candidate in candidates}
     return {
@@ -109,5 +109,5 @@ def _compute(jobs: Sequence[Job]) -> Compute:
 
 
 def _flops_not_trained(job: Job) -> float:
-    """The FLOPs that the rest of a pruned job's schedule would have taken."""
+    """The FLOPs that the rest of a pruned job's schedule would have taken, at its mean cost for a step so far."""
     return job.metrics["flops"] * (job.planned_steps / job.windows[-1].steps - 1)

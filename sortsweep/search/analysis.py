@@ -103,7 +103,7 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
     losses = {}
     for trial in without_branches(trials):
         if trial.state == "complete":
-            losses[trial] = ranking.objective_loss(trial.metrics, space.sweep.score)
+            losses[trial] = space.sweep.main_objective.loss(trial.metrics)
         elif trial.state == "pruned" or trial.diverged:
             losses[trial] = np.inf
     if len(losses) < trials_needed(space) or len(set(losses.values())) < 2:

@@ -1,20 +1,26 @@
 """The baselines that a winner is compared with, and the jobs that train a recipe on several seeds.
 
-There are two baselines. The *control* is the winner's training without its curriculum: every batch comes from the
-target window. The *paper's schedule* has the winner's model and budget, but the paper's nine windows.
+The *control* is the winner's training without its curriculum: every batch comes from the target window. The other
+baselines have the winner's model and budget, and a curriculum that needed no search.
 """
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sortsweep.config import schedule
+from sortsweep.config.dials import has_datasets
 from sortsweep.config.loading import with_overrides
+from sortsweep.config.objective import WORST, Objective
 from sortsweep.config.schema import PAPER_LAMBDAS, Recipe, Training
 from sortsweep.errors import SortsweepError
 from sortsweep.results import OverSeeds, Tree
 from sortsweep.search.intervals import mean_with_interval
 from sortsweep.search.trial import Job, Proposal
+
+ACCURACY = Objective("accuracy")
+_EVEN_STEPS_WINDOWS = 4
+_ORDER_NAMES = {"easy_first": "easy first", "hard_first": "hard first", "random": "random order"}
 
 ONE_SCHEDULE = {"training.lr_schedule": "single", "training.keep_optimizer": True}
 """The overrides for one optimiser and one learning rate curve over all windows."""
@@ -30,11 +36,13 @@ def seed_label(name: str, seed: int) -> str:
 
 def on_seeds(name: str, recipe: Recipe, seeds: Sequence[int]) -> list[Proposal]:
     """One proposal for each seed. Each is also scored on the target's test set."""
+    has_named_dials = bool(recipe.task.dials)
     return [
         Proposal(
             recipe.model_copy(update={"seed": seed}),
             label=seed_label(name, seed),
-            test_lambdas=(recipe.task.sigma_min,),
+            test_lambdas=() if has_named_dials else (recipe.task.sigma_min,),
+            test_on_target=has_named_dials,
         )
         for seed in seeds
     ]
@@ -61,18 +69,46 @@ def validation_accuracy(job: Job) -> float:
     return job.metrics["accuracy"]
 
 
-def summarise(name: str, jobs: Sequence[Job]) -> OverSeeds:
-    """The test accuracy of one recipe over its seeds. A seed that diverged scores chance."""
-    accuracies = [validation_accuracy(job) if job.diverged else job.tests[-1]["accuracy"] for job in jobs]
-    return {
+def summarise(name: str, jobs: Sequence[Job], objective: Objective = ACCURACY, worst: float = WORST) -> OverSeeds:
+    """The test score of one recipe over its seeds.
+
+    A seed that diverged scores chance where that is known, and `worst` otherwise. `worst` is a loss, as
+    `worst_loss` gives it.
+    """
+    scores = [_final_score(job, objective, worst, on_test_set=True) for job in jobs]
+    summary: OverSeeds = {
         "name": name,
-        "accuracies": accuracies,
-        **mean_with_interval(accuracies, 0, 1),
-        "validation": statistics.fmean(map(validation_accuracy, jobs)),
-        "precision_limits": [job.metrics["precision_limit"] for job in jobs],
+        "scores": scores,
+        **mean_with_interval(scores, *objective.limits(scores)),
+        "validation": mean_validation_score(jobs, objective, worst),
+        "precision_limits": [job.metrics.get("precision_limit") for job in jobs],
         "diverged": sum(job.diverged for job in jobs),
         "flops": max((job.metrics["flops"] for job in jobs if job.windows), default=0),
     }
+    if all("accuracy" in job.metrics for job in jobs):
+        summary["accuracies"] = [_final_score(job, ACCURACY, worst, on_test_set=True) for job in jobs]
+    return summary
+
+
+def mean_validation_score(jobs: Sequence[Job], objective: Objective, worst: float) -> float:
+    return statistics.fmean(_final_score(job, objective, worst, on_test_set=False) for job in jobs)
+
+
+def worst_loss(jobs: Iterable[Job], objective: Objective) -> float:
+    """The worst loss that any of the jobs had at any time. It stands in for the score of a seed that diverged."""
+    losses = []
+    for job in jobs:
+        losses += [objective.loss(window.metrics) for window in job.windows]
+        losses += [objective.loss(scores) for scores in job.tests]
+    return max(losses, default=WORST)
+
+
+def _final_score(job: Job, objective: Objective, worst: float, on_test_set: bool) -> float:
+    if not job.diverged:
+        return objective.value(job.tests[-1] if on_test_set else job.metrics)
+    if objective.loss(job.metrics) < WORST:
+        return objective.value(job.metrics)
+    return objective.signed(worst)
 
 
 def control_search(winner: Recipe) -> dict[str, list[Proposal]]:
@@ -81,11 +117,12 @@ def control_search(winner: Recipe) -> dict[str, list[Proposal]]:
     Each kind is tried at three learning rates, since a rate that was tuned for a curriculum may not suit its control.
     """
     same_windows = with_overrides(winner, {"curriculum.control": True})
-    total_iterations = sum(schedule.iterations(winner.curriculum))
-    one_window = with_overrides(
-        same_windows,
-        {"curriculum": {"lambdas": [winner.task.sigma_min], "iterations": total_iterations, "control": True}},
-    )
+    total = sum(schedule.iterations(winner.curriculum))
+    if winner.task.dials:
+        target_alone: Tree = {"windows": 1, "steps": total}
+    else:
+        target_alone = {"lambdas": [winner.task.sigma_min], "iterations": total}
+    one_window = with_overrides(same_windows, {"curriculum": {**target_alone, "control": True}})
     lr, coupling = _rate_and_coupling(winner)
     if coupling:
         first_rate = schedule.resolve(winner)[0].lr
@@ -98,13 +135,38 @@ def control_search(winner: Recipe) -> dict[str, list[Proposal]]:
 
     same_windows_recipes = {"the winner's rates": same_windows}
     for rate, power in same_windows_rates:
-        same_windows_recipes[f"lr {rate:.2g}, coupling {power:.2g}"] = _with_rate(same_windows, rate, power)
+        name = f"lr {rate:.2g}" if winner.task.dials else f"lr {rate:.2g}, coupling {power:.2g}"
+        same_windows_recipes[name] = _with_rate(same_windows, rate, power)
     one_window_recipes = {f"lr {rate:.2g}": _with_rate(one_window, rate, 0) for rate in one_window_rates}
     kinds = {"the same windows": same_windows_recipes, "one long window": one_window_recipes}
     return {
         kind: [Proposal(recipe, label=f"control search, {kind}, {name}") for name, recipe in recipes.items()]
         for kind, recipes in kinds.items()
     }
+
+
+def plain_curricula(winner: Recipe) -> dict[str, Recipe]:
+    """The baselines other than the control, by name.
+
+    A task with datasets also gets the winner's schedule with the examples opened in the other two orders, as Wu et
+    al. ("When Do Curricula Work?", 2021) advise. If a random order does as well, the difficulties were of no use.
+    """
+    if not winner.task.dials:
+        return {"paper schedule": paper_schedule(winner)}
+    recipes = {"even steps": even_steps(winner)}
+    if has_datasets(winner.task):
+        for order, name in _ORDER_NAMES.items():
+            if order != winner.curriculum.order:
+                recipes[name] = with_overrides(winner, {"curriculum.order": order})
+    return recipes
+
+
+def even_steps(winner: Recipe) -> Recipe:
+    """Windows of equal length in which each dial goes evenly from its easy end to its target."""
+    total_steps = schedule.total_steps(winner)
+    curriculum = {"windows": min(_EVEN_STEPS_WINDOWS, total_steps), "total_steps": total_steps}
+    lr, _ = _rate_and_coupling(winner)
+    return with_overrides(winner, {"curriculum": curriculum, "training.lr": lr})
 
 
 def paper_schedule(winner: Recipe) -> Recipe:
@@ -132,6 +194,8 @@ def _rate_and_coupling(recipe: Recipe) -> tuple[float, float]:
     rates = recipe.curriculum.lrs
     if rates is None:
         return recipe.training.lr, recipe.training.lr_coupling
+    if recipe.task.dials:
+        return rates[0], 0.0
     lambdas = schedule.lambdas(recipe)
     log_span = math.log(lambdas[-1] / lambdas[0])
     coupling = 0.0

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from scipy.special import stdtrit
 
+from sortsweep.config.objective import format_score
 from sortsweep.results import Difference, Mean
 
 
@@ -33,7 +34,11 @@ def paired_difference(scores: Sequence[float], other_scores: Sequence[float], la
 def verdict(subject: str, difference: Difference) -> str:
     """A sentence that gives a difference, and says whether it is more than noise."""
     if difference["interval"] is None:
-        return f"{subject}: {difference['mean']:+.4f}, which one seed cannot tell from noise."
+        return f"{subject}: {_signed(difference['mean'])}, which one seed cannot tell from noise."
     low, high = difference["interval"]
     judgement = "within noise" if difference["within_noise"] else "beyond noise"
-    return f"{subject}: {difference['mean']:+.4f} ({low:+.4f} to {high:+.4f}), {judgement}."
+    return f"{subject}: {_signed(difference['mean'])} ({_signed(low)} to {_signed(high)}), {judgement}."
+
+
+def _signed(value: float) -> str:
+    return f"{'-' if value < 0 else '+'}{format_score(abs(value))}"

@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
+from sortsweep.config.objective import format_score
 from sortsweep.config.schema import Sweep
 from sortsweep.errors import SortsweepError
 from sortsweep.listener import Listener
@@ -86,11 +87,10 @@ class JobQueue:
         if window.number > len(job.windows):
             self.study.add_window(job, window)
             self.on_change(job)
-        rule = self.sweep.pruning
         if window.number == job.recipe.curriculum.count:
             self.finish(job, "complete", tests=tests)
-        elif window.number == len(job.windows) and pruning.should_prune(rule, job, self.study.trials.values()):
-            self.finish(job, "pruned", reason=f"pruned by `{rule}` after window {window.number}")
+        elif window.number == len(job.windows) and pruning.should_prune(job, self.study.trials.values(), self.sweep):
+            self.finish(job, "pruned", reason=f"pruned by `{self.sweep.pruning}` after window {window.number}")
 
     def postpone(self, job: Job, why: str) -> None:
         """Run `job` again after all the others. `why` completes a sentence that starts with the job's name."""
@@ -135,10 +135,11 @@ class JobQueue:
             self._stop_if_nothing_works()
 
     def _result_line(self, job: Job) -> str:
-        result = f"accuracy {job.metrics['accuracy']:.4f}" if job.state == "complete" else job.reason
+        objective = self.sweep.reported_objective
+        result = objective.describe(job.metrics) if job.state == "complete" else job.reason
         if job.is_extra_seed:
             trial = self.study.trial_of(job)
-            details = f"(mean {trial.metrics['accuracy']:.4f} of {len(trial.seed_metrics)} seeds)"
+            details = f"(mean {format_score(objective.read(trial.metrics))} of {len(trial.seed_metrics)} seeds)"
         else:
             details = format_params(job.proposal.params)
         return f"{job.name}: {result}  {details}".rstrip()

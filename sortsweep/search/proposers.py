@@ -1,10 +1,11 @@
 """Where a launch gets its jobs: from a search (`tune`), or from a fixed list (`confirm` and `reproduce`)."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from sortsweep.config.ranges import Range
+from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
 from sortsweep.search import racing
 from sortsweep.search.samplers import sampler_class
@@ -58,12 +59,21 @@ class ListProposer:
 
 
 class SearchProposer:
-    """Proposes new trials from the space's sampler, and further seeds for the trials that could still win."""
+    """Proposes new trials from the space's sampler, and further seeds for the trials that could still win.
 
-    def __init__(self, space: Space, study: Study, warm_start: WarmStart | None = None) -> None:
+    `can_build` says whether the user's code can build a recipe's model. A point for which it cannot costs no trial.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        study: Study,
+        warm_start: WarmStart | None = None,
+        can_build: Callable[[Recipe], bool] = lambda recipe: True,
+    ) -> None:
         self.space = space
         self.study = study
-        self.sampler = sampler_class(space.sweep.sampler)(space, study, warm_start or WarmStart())
+        self.sampler = sampler_class(space.sweep.sampler)(space, study, warm_start or WarmStart(), can_build)
         self.ranges: Mapping[str, Range] = space.ranges
         self._space_is_used_up = False
 

@@ -8,6 +8,8 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from sortsweep.config.objective import Objective
+from sortsweep.config.schema import Sweep
 from sortsweep.search.trial import Job, Trial
 
 MIN_RIVALS = 3
@@ -24,15 +26,18 @@ class Curve:
     spent: Sequence[float]
     """The share of the trial's own budget that was used by the end of each window."""
     scores: Sequence[float]
-    """The validation accuracy on the target window."""
+    """The objective on the target's validation set, with its sign chosen so that higher is better."""
     complete: bool
+    is_accuracy: bool = True
+    """Whether the scores are accuracies, whose scale is known to run from 0 to 1."""
 
     @classmethod
-    def of(cls, job: Job) -> "Curve":
+    def of(cls, job: Job, objective: Objective) -> "Curve":
         return cls(
             spent=[window.steps / job.planned_steps for window in job.windows],
-            scores=[window.metrics["accuracy"] for window in job.windows],
+            scores=[-objective.loss(window.metrics) for window in job.windows],
             complete=job.state == "complete",
+            is_accuracy=objective.metric == "accuracy",
         )
 
     def score_before(self, spent: float) -> float | None:
@@ -68,12 +73,18 @@ def median(curve: Curve, others: Sequence[Curve], after: float = RUNGS[0]) -> bo
 
 
 def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.1, lag: float = 0.1, margin: float = 0.03) -> bool:
-    """Stop a trial that is `margin` below the scores which the two best complete trials had `lag` earlier."""
+    """Stop a trial that is `margin` below the scores which the two best complete trials had `lag` earlier.
+
+    For another metric than accuracy, `margin` is a share of the scale of those two trials' scores.
+    """
     complete = [other for other in others if other.complete]
     spent = curve.spent[-1]
     if len(complete) < 2 or spent < after:
         return False
     leaders = sorted(complete, key=lambda other: -other.scores[-1])[:2]
+    if not curve.is_accuracy:
+        leader_scores = [score for leader in leaders for score in leader.scores]
+        margin *= max(max(leader_scores) - min(leader_scores), abs(max(leader_scores)))
     earlier_scores = [leader.score_before(spent - lag) for leader in leaders]
     return all(score is not None and curve.scores[-1] < score - margin for score in earlier_scores)
 
@@ -81,12 +92,13 @@ def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.1, lag: flo
 RULES: dict[str, Rule] = {"asha": asha, "median": median, "hopeless": hopeless}
 
 
-def should_prune(rule: str, job: Job, trials: Iterable[Trial]) -> bool:
+def should_prune(job: Job, trials: Iterable[Trial], sweep: Sweep) -> bool:
     """Whether to stop `job` after its latest window. A further seed of a trial is never pruned."""
-    if rule == "none" or job.is_extra_seed or len(job.windows) == job.recipe.curriculum.count:
+    if sweep.pruning == "none" or job.is_extra_seed or len(job.windows) == job.recipe.curriculum.count:
         return False
-    others = [Curve.of(trial.first_job) for trial in trials if trial.first_job is not job and trial.windows]
-    return RULES[rule](Curve.of(job), others)
+    objective = sweep.reported_objective
+    others = [Curve.of(trial.first_job, objective) for trial in trials if trial.first_job is not job and trial.windows]
+    return RULES[sweep.pruning](Curve.of(job, objective), others)
 
 
 def _is_below_median(curve: Curve, other_scores: Iterable[float | None]) -> bool:

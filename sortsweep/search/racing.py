@@ -8,7 +8,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sortsweep.config.schema import COSTS, Sweep
+from sortsweep.config.objective import COSTS, WORST, Objective
+from sortsweep.config.schema import Sweep
 from sortsweep.search import ranking
 from sortsweep.search.baselines import seed_label
 from sortsweep.search.trial import Proposal, Trial, mean_metrics
@@ -21,12 +22,12 @@ def contenders(trials: Iterable[Trial], sweep: Sweep) -> list[Trial]:
     """
     ranked = ranking.rank_trials(trials, sweep.objectives)
     leaders = ranking.pareto_front(ranked, sweep.objectives)
-    noise = _seed_noise(ranked, sweep.score)
+    noise = _seed_noise(ranked, sweep.main_objective)
     return [
         trial
         for trial in ranked
         if len(trial.jobs) < sweep.seeds
-        and (trial in leaders or _is_close(trial, _rival(trial, leaders, sweep), sweep.score, noise))
+        and (trial in leaders or _is_close(trial, _rival(trial, leaders, sweep), sweep.main_objective, noise))
     ]
 
 
@@ -37,29 +38,30 @@ def next_seed(trial: Trial) -> Proposal:
     return replace(trial.proposal, recipe=recipe, label=seed_label(trial.name, seed), repeats=trial.number)
 
 
-def _seed_noise(trials: Sequence[Trial], objective: str) -> float:
+def _seed_noise(trials: Sequence[Trial], objective: Objective) -> float:
     """The typical standard deviation between the seeds of one trial. It is 0 until a trial has two."""
     deviations = []
     for trial in trials:
-        losses = [ranking.objective_loss(metrics, objective) for metrics in trial.seed_metrics]
-        if len(losses) > 1:
+        losses = [objective.loss(metrics) for metrics in trial.seed_metrics]
+        # A seed that diverged may have no score, and says nothing about the noise of the others.
+        if len(losses) > 1 and max(losses) < WORST:
             deviations.append(statistics.stdev(losses))
     return statistics.median(deviations) if deviations else 0.0
 
 
 def _rival(trial: Trial, leaders: Sequence[Trial], sweep: Sweep) -> Trial:
     """The leader that `trial` has to beat. If a cost is an objective, that is the best one which costs no more."""
-    costs = [objective for objective in sweep.objectives if objective in COSTS]
-    trial_costs = {cost: ranking.objective_value(trial.metrics, cost) for cost in costs}
+    costs = [Objective(objective) for objective in sweep.objectives if objective in COSTS]
+    trial_costs = {cost: cost.value(trial.metrics) for cost in costs}
     for leader in leaders:
-        if all(ranking.objective_value(leader.metrics, cost) <= trial_costs[cost] for cost in costs):
+        if all(cost.value(leader.metrics) <= trial_costs[cost] for cost in costs):
             return leader
     return trial
 
 
-def _is_close(trial: Trial, rival: Trial, objective: str, noise: float) -> bool:
+def _is_close(trial: Trial, rival: Trial, objective: Objective, noise: float) -> bool:
     """Whether `trial` trails by at most the standard error of the difference, on the seeds that both have."""
     seeds = min(len(trial.seed_metrics), len(rival.seed_metrics))
-    trial_loss = ranking.objective_loss(mean_metrics(trial.seed_metrics[:seeds]), objective)
-    rival_loss = ranking.objective_loss(mean_metrics(rival.seed_metrics[:seeds]), objective)
+    trial_loss = objective.loss(mean_metrics(trial.seed_metrics[:seeds]))
+    rival_loss = objective.loss(mean_metrics(rival.seed_metrics[:seeds]))
     return trial_loss - rival_loss <= noise * math.sqrt(2 / seeds)

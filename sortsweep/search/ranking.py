@@ -1,18 +1,14 @@
 """Scoring trials by the sweep's objectives, and putting them in order. Only a complete trial can win."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from sortsweep.config.fields import metric_of
-from sortsweep.config.schema import COSTS, Sweep
+from sortsweep.config.objective import COSTS, WORST, Objective
+from sortsweep.config.schema import Sweep
 from sortsweep.results import Confirmation
 from sortsweep.search.baselines import seed_label
 from sortsweep.search.trial import Job, Trial
-
-WORST = 1e30
-"""A loss that is worse than any real one. It is finite so that it can be averaged."""
 
 _NEWER_AND_BETTER = 0
 _CONFIRMED = 1
@@ -20,42 +16,35 @@ _UNCONFIRMED = 2
 
 
 def direction(objective: str) -> Literal["maximize", "minimize"]:  # STOPGAP
-    return "maximize" if objective == "accuracy" or objective.startswith("max:") else "minimize"
+    return Objective(objective).direction
 
 
 def objective_value(metrics: Mapping[str, Any], objective: str) -> float:  # STOPGAP
-    """The number that stands for `objective` in the Optuna study."""
-    if objective == "precision_limit":
-        limit = metrics[objective]
-        log_limit = 100 if limit is None else math.log10(limit)
-        # The accuracy term is far smaller than one step of the map's axis, so it only breaks ties.
-        return float(log_limit - 1e-6 * metrics["accuracy"])
-    # A seed that diverged has none of the metrics that a user's task adds.
-    worst = -WORST if direction(objective) == "maximize" else WORST
-    return float(metrics.get(metric_of(objective), worst))
+    return Objective(objective).value(metrics)
 
 
 def objective_loss(metrics: Mapping[str, Any], objective: str) -> float:  # STOPGAP
-    """`objective_value`, with its sign chosen so that lower is better."""
-    value = objective_value(metrics, objective)
-    return -value if direction(objective) == "maximize" else value
+    return Objective(objective).loss(metrics)
 
 
 def reported_values(finished: Job | Trial, objectives: Sequence[str]) -> list[float] | None:
     """The values that Optuna is told, or None for a failure.
 
-    A divergence is reported as the score of chance at the highest cost, so that the sampler learns to avoid it.
+    A divergence is reported as the worst score at the highest cost, so that the sampler learns to avoid it.
     """
     if finished.state == "failed" and not finished.diverged:
         return None
     return [
-        WORST if finished.diverged and objective in COSTS else objective_value(finished.metrics, objective)
+        WORST if finished.diverged and objective in COSTS else Objective(objective).value(finished.metrics)
         for objective in objectives
     ]
 
 
 def rank_trials(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
-    """The complete trials, best first. Scores count before costs. Accuracy, FLOPs and trial number break ties."""
+    """The complete trials, best first. Scores count before costs.
+
+    Ties are broken by the accuracy if the task has one, then by FLOPs, then by trial number.
+    """
     scores_first = sorted(objectives, key=lambda objective: objective in COSTS)
     criteria = [*scores_first, "accuracy", "flops"]
     complete = [trial for trial in trials if trial.state == "complete"]
@@ -87,9 +76,9 @@ def best_trial(
     if max_flops is not None:
         allowed = [trial for trial in allowed if trial.ranking_metrics["flops"] <= max_flops]
     if min_accuracy is not None:
-        allowed = [trial for trial in allowed if trial.ranking_metrics["accuracy"] >= min_accuracy]
+        allowed = [trial for trial in allowed if Objective("accuracy").value(trial.ranking_metrics) >= min_accuracy]
         cost = next((objective for objective in objectives if objective in COSTS), "flops")
-        allowed.sort(key=lambda trial: objective_value(trial.ranking_metrics, cost))
+        allowed.sort(key=lambda trial: Objective(cost).value(trial.ranking_metrics))
     return allowed[0] if allowed else None
 
 
@@ -111,10 +100,10 @@ def with_fresh_seeds(
             fresh = [jobs_by_name[name] for name in names if name in jobs_by_name]
         copies.append(replace(trial, fresh=fresh, tier=_CONFIRMED if fresh else _UNCONFIRMED))
 
-    confirmed_losses = [objective_loss(trial.ranking_metrics, sweep.score) for trial in copies if trial.fresh]
+    confirmed_losses = [sweep.main_objective.loss(trial.ranking_metrics) for trial in copies if trial.fresh]
     if confirmed_losses:
         for trial in newer_than_confirmation(copies, confirmation, sweep):
-            is_better = objective_loss(trial.metrics, sweep.score) < min(confirmed_losses)
+            is_better = sweep.main_objective.loss(trial.metrics) < min(confirmed_losses)
             trial.tier = _NEWER_AND_BETTER if is_better else _UNCONFIRMED
     return copies
 
@@ -137,7 +126,7 @@ def _guess_seen_trials(trials: Sequence[Trial], confirmation: Confirmation, swee
 
 def _losses(trial: Trial, objectives: Sequence[str]) -> tuple[float, ...]:
     metrics = trial.ranking_metrics
-    return tuple(objective_loss(metrics, objective) for objective in objectives)
+    return tuple(Objective(objective).loss(metrics) for objective in objectives)
 
 
 def _at_least_as_good(losses: Sequence[float], other_losses: Sequence[float]) -> bool:

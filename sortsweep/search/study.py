@@ -16,8 +16,9 @@ import optuna
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from sortsweep.config.objective import Objective
 from sortsweep.config.ranges import Range
-from sortsweep.config.schema import COSTS, Recipe
+from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError, describe
 from sortsweep.results import TestScores
 from sortsweep.search import ranking
@@ -120,9 +121,8 @@ class Study:
 
     def add_window(self, job: Job, window: WindowResult) -> None:
         """Record a finished window as an entry of its own, so that the earlier windows are not written again."""
-        objective = next(name for name in self.objectives if name not in COSTS)
         row_id = self._row_id(job)
-        score = ranking.objective_value(window.metrics, objective)
+        score = Objective.main(self.objectives).value(window.metrics)
         self._storage.set_trial_intermediate_value(row_id, window.number, score)
         self._storage.set_trial_user_attr(row_id, f"window {window.number}", window.to_dict())
         job.windows.append(window)
@@ -183,7 +183,7 @@ def new_optuna_study(
     objectives: Sequence[str], storage: RDBStorage | None = None, name: str | None = None
 ) -> optuna.Study:
     """Create an Optuna study without the log line that Optuna prints for it."""
-    directions = [ranking.direction(objective) for objective in objectives]
+    directions = [Objective(objective).direction for objective in objectives]
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:

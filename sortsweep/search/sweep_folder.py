@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from sortsweep.config import file_refs
 from sortsweep.config.fields import valid_name
@@ -14,7 +15,7 @@ from sortsweep.config.schema import holds_file_content
 from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
-from sortsweep.results import Confirmation
+from sortsweep.results import Confirmation, Tree
 from sortsweep.search import ranking
 from sortsweep.search.study import FILE_NAME, Study, read_trials
 from sortsweep.search.trial import Trial, all_jobs, without_branches
@@ -111,11 +112,11 @@ class SweepFolder:
     def confirmation(self) -> Confirmation | None:
         """The result of the latest `confirm`, if there was one."""
         confirmation = files.read_json(self.confirmation_file)
-        # Version 0.1 stored intervals that reach outside the range of an accuracy.
-        for candidate in confirmation.get("candidates", []):
-            if candidate["interval"]:
-                candidate["interval"] = [min(max(end, 0), 1) for end in candidate["interval"]]
-        return confirmation or None
+        if not confirmation:
+            return None
+        if "objective" not in confirmation:
+            _upgrade_confirmation(confirmation)
+        return cast(Confirmation, confirmation)
 
     def warm_start(self) -> WarmStart:
         """What this sweep took from an earlier one. It is empty unless the sweep was started with `--from`."""
@@ -154,7 +155,7 @@ class SweepFolder:
         """The trial as a YAML recipe, under a comment that says how it did."""
         if trial.state == "complete":
             seeds = f"{len(trial.fresh)} fresh seeds" if trial.fresh else f"{len(trial.seed_metrics)} seed(s)"
-            outcome = f"validation accuracy {trial.ranking_metrics['accuracy']:.4f} on {seeds}"
+            outcome = f"validation {self.space.sweep.reported_objective.describe(trial.ranking_metrics)} on {seeds}"
         else:
             outcome = f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows"
         return to_yaml(trial.schedule.to_dict(), f"Trial {trial.number} of the sweep {self.name}: {outcome}.")
@@ -205,6 +206,15 @@ class SweepFolder:
         if space_changed:  # An empty study may still have other objectives.
             (self.path / FILE_NAME).unlink(missing_ok=True)
             (self.path / _WARM_START_FILE).unlink(missing_ok=True)
+
+
+def _upgrade_confirmation(confirmation: Tree) -> None:
+    """Complete a confirmation of version 0.1 or 0.2, which compared accuracies whatever the sweep's objective."""
+    confirmation["objective"] = "accuracy"
+    for candidate in confirmation["candidates"]:
+        candidate["scores"] = candidate["accuracies"]
+        if candidate["interval"]:  # Version 0.1 stored intervals that reach outside the range of an accuracy.
+            candidate["interval"] = [min(max(end, 0), 1) for end in candidate["interval"]]
 
 
 def _is_point_of(trial: Trial, space: Space) -> bool:

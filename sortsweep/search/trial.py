@@ -13,6 +13,7 @@ from typing import Any, Literal, cast
 
 from sortsweep.config import schedule
 from sortsweep.config.dials import LAMBDA, DialValues, target_values
+from sortsweep.config.objective import WORST, Objective
 from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params
@@ -20,6 +21,8 @@ from sortsweep.results import Branch, Fresh, Metrics, SeedSummary, TestScores, T
 from sortsweep.store.windows import WindowResult
 
 State = Literal["complete", "pruned", "failed", "running"]
+
+_LAMBDA_TASK_SCORES = ("accuracy", "error", "precision_limit", "precision_saturated")
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class Job:
 
     @property
     def metrics(self) -> Metrics:
-        """The validation metrics after the latest window. A job that diverged scores chance."""
+        """The validation metrics after the latest window. A job that diverged has the worst scores, or none."""
         if self.diverged:
             return _metrics_of_divergence([self])
         return self.windows[-1].metrics
@@ -187,9 +190,14 @@ class Trial:
             return None
         return {"seeds": len(self.fresh), "metrics": self.ranking_metrics}
 
-    def summary(self, run_ids: Mapping[str, str] | None = None) -> TrialSummary:
-        """The trial as `status` returns it. `run_ids` maps job numbers to MLflow's run ids."""
-        no_metrics = dict.fromkeys(Metrics.__annotations__)
+    def summary(self, run_ids: Mapping[str, str] | None = None, objective: Objective | None = None) -> TrialSummary:
+        """The trial as `status` returns it. `run_ids` maps job numbers to MLflow's run ids.
+
+        `objective` is the one that the sweep reports. Without it, the task's default is assumed.
+        """
+        has_named_dials = bool(self.recipe.task.dials)
+        objective = objective or Objective("min:loss" if has_named_dials else "accuracy")
+        no_metrics = dict.fromkeys([*(["loss"] if has_named_dials else _LAMBDA_TASK_SCORES), "parameters", "flops"])
         finished_jobs = [job for job in self.jobs if job.has_result]
         metrics_by_job = dict(zip(finished_jobs, self.seed_metrics, strict=True))
         seeds: list[SeedSummary] = [
@@ -207,6 +215,7 @@ class Trial:
             "name": self.name,
             "state": self.state,
             "reason": self.first_job.reason,
+            "objective": objective.name,
             "params": self.proposal.params,
             "branch": self.proposal.branch,
             "metrics": self.metrics if self.windows or self.diverged else no_metrics,
@@ -244,36 +253,45 @@ def mean_metrics(seed_metrics: Sequence[Metrics]) -> Metrics:
     rows: list[dict[str, Any]] = [dict(metrics) for metrics in seed_metrics]
     shared_names = [name for name in rows[0] if all(name in row for row in rows)]
     columns = {name: [row[name] for row in rows] for name in shared_names}
-    limits = columns.pop("precision_limit")
-    saturated = columns.pop("precision_saturated")
-
-    means: dict[str, Any] = {name: statistics.fmean(values) for name, values in columns.items()}
-    means["parameters"] = round(means["parameters"])
-    means["flops"] = round(means["flops"])
-    means["precision_limit"] = None if None in limits else math.exp(statistics.fmean(map(math.log, limits)))
-    means["precision_saturated"] = all(saturated)
+    means: dict[str, Any] = {}
+    for name, values in columns.items():
+        if name == "precision_limit":
+            means[name] = None if None in values else math.exp(statistics.fmean(map(math.log, values)))
+        elif name == "precision_saturated":
+            means[name] = all(values)
+        elif name in ("parameters", "flops"):
+            means[name] = round(statistics.fmean(values))
+        else:
+            means[name] = statistics.fmean(values)
     return cast(Metrics, means)
 
 
 def _final_metrics(jobs: Sequence[Job]) -> list[Metrics]:
-    """A seed that diverged counts as chance, since leaving it out would flatter the recipe."""
+    """A seed that diverged counts with the worst scores, since leaving it out would flatter the recipe."""
     return [_metrics_of_divergence(jobs) if job.diverged else job.metrics for job in jobs if job.has_result]
 
 
 def _metrics_of_divergence(jobs: Sequence[Job]) -> Metrics:
-    """The scores of chance. The costs are those of a complete job among `jobs`, so that diverging saves nothing."""
+    """The metrics of a seed that diverged. `jobs` are the seeds of its recipe.
+
+    A task whose dial is λ scores chance. The metrics of a task with named dials have no known worst value, so they
+    are left out. The costs are those of a complete seed, so that diverging saves nothing.
+    """
     recipe = jobs[0].recipe
-    metrics: Metrics = {
-        "accuracy": chance_accuracy(recipe) or 0.0,
-        "error": 1e30 if recipe.task.factory else 1.0,
-        "precision_limit": None,
-        "precision_saturated": False,
-        "parameters": 0,
-        "flops": 0,
-    }
+    metrics: Metrics = {"parameters": 0, "flops": 0}
+    if not recipe.task.dials:
+        metrics = {
+            "accuracy": chance_accuracy(recipe) or 0.0,
+            "error": WORST if recipe.task.factory else 1.0,
+            "precision_limit": None,
+            "precision_saturated": False,
+            **metrics,
+        }
     complete_first = sorted(jobs, key=lambda job: job.state != "complete")
     measured = [job.windows[-1].metrics for job in complete_first if job.windows]
     if measured:
         metrics["parameters"] = measured[0]["parameters"]
         metrics["flops"] = measured[0]["flops"]
+        if "accuracy" not in measured[0]:
+            metrics.pop("accuracy", None)
     return metrics

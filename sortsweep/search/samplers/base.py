@@ -4,7 +4,7 @@ import json
 import math
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -42,13 +42,12 @@ class Sampler:
 
     learns: ClassVar[bool] = False
     """Whether the sampler uses results. If it does, fewer trials run at once, so that it gets some."""
-    extra_params: ClassVar[tuple[str, ...]] = ()
-    """Keys that the sampler's trials may have as params, besides the searched ones."""
 
-    def __init__(self, space: Space, study: Study, warm_start: WarmStart) -> None:
+    def __init__(self, space: Space, study: Study, warm_start: WarmStart, can_build: Callable[[Recipe], bool]) -> None:
         self.space = space
         self.study = study
         self._warm_start = warm_start
+        self._can_build = can_build
         self._history: _OptunaHistory | None = None
         self._tried = {training_identity(trial.recipe) for trial in study.trials.values()}
         self._grid = _shuffled_grid(space)
@@ -58,6 +57,11 @@ class Sampler:
         started = {trial.proposal.start_from for trial in study.trials.values()}
         self.start_points = [(index, point) for index, point in [*carried_over, *from_file] if index not in started]
         """The start points that no trial has used yet, each with its `Proposal.start_from`."""
+
+    @classmethod
+    def extra_params(cls, space: Space) -> list[str]:
+        """The keys that this sampler's trials may have as params, besides the searched ones."""
+        return []
 
     def optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         """The Optuna sampler that suggests one point. It is made anew for each point, with another seed."""
@@ -94,7 +98,9 @@ class Sampler:
 
     def is_new(self, recipe: Recipe) -> bool:
         """Whether `recipe` can be built, and differs from every training that was proposed before."""
-        return not checks.conflicts(recipe) and training_identity(recipe) not in self._tried
+        if checks.conflicts(recipe) or training_identity(recipe) in self._tried:
+            return False
+        return self._can_build(recipe)
 
     def mark_tried(self, recipe: Recipe) -> None:
         self._tried.add(training_identity(recipe))

@@ -11,9 +11,11 @@ from functools import cached_property
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution
 
-from sortsweep.config import schedule
-from sortsweep.config.schema import COSTS, Curriculum, Recipe
-from sortsweep.config.space import Params
+from sortsweep.config import dotted_keys, schedule
+from sortsweep.config.dials import LAMBDA, Dial, DialValues, dials_of
+from sortsweep.config.objective import COSTS, WORST
+from sortsweep.config.schema import Curriculum, Recipe
+from sortsweep.config.space import Params, Space
 from sortsweep.results import Branch
 from sortsweep.search import ranking
 from sortsweep.search.samplers.base import MAX_ATTEMPTS
@@ -27,7 +29,7 @@ POINT_EVERY = 3
 MOVES: dict[str, BaseDistribution] = {
     # Where the branch leaves its parent, from the first window to the last but one.
     "fork": FloatDistribution(0, 1),
-    # A factor on how far log(lambda) falls in the first new window.
+    # A factor on how far the dials move in the first new window.
     "stride": FloatDistribution(0.5, 2, log=True),
     # The length of the first new window, as a multiple of the last shared window's.
     "length": FloatDistribution(0.5, 2, log=True),
@@ -40,7 +42,13 @@ MOVES: dict[str, BaseDistribution] = {
 
 
 class BranchSampler(TpeSampler):
-    extra_params = ("curriculum.lambdas", "curriculum.iterations", "curriculum.lrs")
+    @classmethod
+    def extra_params(cls, space: Space) -> list[str]:
+        """The lists that spell a branch's schedule."""
+        dial_names = list(space.base["task"]["dials"])
+        if not dial_names:
+            return ["curriculum.lambdas", "curriculum.iterations", "curriculum.lrs"]
+        return [*(f"curriculum.dials.{name}" for name in dial_names), "curriculum.steps", "curriculum.lrs"]
 
     def propose(self) -> Proposal | None:
         points = len(without_branches(self.study.trials.values()))
@@ -96,8 +104,8 @@ class BranchSampler(TpeSampler):
 
     def _first_seed_loss(self, trial: Trial) -> float:
         if not trial.first_job.has_result:
-            return ranking.WORST
-        return ranking.objective_loss(trial.seed_metrics[0], self.space.sweep.score)
+            return WORST
+        return self.space.sweep.main_objective.loss(trial.seed_metrics[0])
 
     def _branch_params(self, parent: Trial, recipe: Recipe) -> Params:
         """The parent's params, with the branch's lists in place of the keys that laid out its windows and rates."""
@@ -107,8 +115,9 @@ class BranchSampler(TpeSampler):
             # A searched key may lie within a list, as `curriculum.lambdas.1` does.
             if ".".join(key.split(".")[:2]) not in replaced:
                 params[key] = value
-        for key in self.extra_params:
-            params[key] = getattr(recipe.curriculum, key.removeprefix("curriculum."))
+        values = recipe.model_dump()
+        for key in self.extra_params(self.space):
+            params[key] = dotted_keys.get(values, key)
         return params
 
 
@@ -116,7 +125,7 @@ class BranchSampler(TpeSampler):
 class _Row:
     """One window of a schedule that is being rewritten."""
 
-    lam: float
+    dials: DialValues
     iterations: float
     lr: float
 
@@ -129,12 +138,12 @@ def kept_windows(parent: Recipe, moves: dict[str, float]) -> int:
 def fork(parent: Recipe, moves: dict[str, float], smallest_budget: int, largest_budget: int) -> Recipe:
     """The branch that `moves` make: the parent's first windows, one new window, and then the parent's harder ones."""
     rows = [
-        _Row(lam, window.iterations, window.lr)
-        for lam, window in zip(schedule.lambdas(parent), schedule.resolve(parent), strict=True)
+        _Row(values, window.iterations, window.lr)
+        for values, window in zip(schedule.dial_values(parent), schedule.resolve(parent), strict=True)
     ]
     kept_count = kept_windows(parent, moves)
     kept_rows = rows[:kept_count]
-    new_rows = _rows_after_fork(rows, kept_count, moves, parent.training.lr_coupling)
+    new_rows = _rows_after_fork(rows, kept_count, moves, parent)
 
     if parent.training.lr_schedule == "single":
         # One rate curve spans the whole training, so another total would change the shared windows too.
@@ -144,26 +153,38 @@ def fork(parent: Recipe, moves: dict[str, float], smallest_budget: int, largest_
     kept_iterations = [int(row.iterations) for row in kept_rows]
     iterations_left = max(total - sum(kept_iterations), len(new_rows))
 
-    curriculum = Curriculum(
-        lambdas=[row.lam for row in kept_rows + new_rows],
-        iterations=kept_iterations + schedule.apportion(iterations_left, [row.iterations for row in new_rows]),
+    return schedule.with_windows(
+        parent,
+        dials=[row.dials for row in kept_rows + new_rows],
+        counts=kept_iterations + schedule.apportion(iterations_left, [row.iterations for row in new_rows]),
         lrs=[row.lr for row in kept_rows] + [_three_digits(row.lr * moves["rate"]) for row in new_rows],
-        **parent.curriculum.model_dump(exclude=Curriculum.schedule_keys()),
     )
-    return parent.model_copy(update={"curriculum": curriculum})
 
 
-def _rows_after_fork(rows: list[_Row], kept_count: int, moves: dict[str, float], lr_coupling: float) -> list[_Row]:
+def _rows_after_fork(rows: list[_Row], kept_count: int, moves: dict[str, float], parent: Recipe) -> list[_Row]:
     """The windows that follow the shared ones. Their iterations are only weights, to be fitted to the budget."""
+    dials = dials_of(parent.task)
     last_kept = rows[kept_count - 1]
     moved = rows[kept_count]
-    target = rows[-1]
-    lam = _three_digits(last_kept.lam * (moved.lam / last_kept.lam) ** moves["stride"])
-    harder = [row for row in rows[kept_count + 1 : -1] if row.lam < lam]
-    if lam <= target.lam:
-        return [*harder, target]
-    new_window = _Row(lam, last_kept.iterations * moves["length"], moved.lr * (lam / moved.lam) ** lr_coupling)
-    return [new_window, *harder, target]
+    last = rows[-1]
+    new_values = {}
+    for dial in dials:
+        value = dial.between(last_kept.dials[dial.name], moved.dials[dial.name], moves["stride"])
+        new_values[dial.name] = value if dial.whole else _three_digits(value)
+
+    harder = [row for row in rows[kept_count + 1 : -1] if _is_harder(row.dials, new_values, dials)]
+    if not _is_harder(last.dials, new_values, dials):
+        return [*harder, last]
+    lr = moved.lr
+    if LAMBDA in new_values:
+        lr *= (new_values[LAMBDA] / moved.dials[LAMBDA]) ** parent.training.lr_coupling
+    return [_Row(new_values, last_kept.iterations * moves["length"], lr), *harder, last]
+
+
+def _is_harder(values: DialValues, other_values: DialValues, dials: list[Dial]) -> bool:
+    """Whether one window is harder than another in some dial, and easier in none."""
+    is_easier_somewhere = any(dial.is_harder(other_values[dial.name], values[dial.name]) for dial in dials)
+    return values != other_values and not is_easier_somewhere
 
 
 def _total_iterations(recipe: Recipe) -> int:

@@ -1,0 +1,176 @@
+"""The objective decides everywhere, for a task with named dials. The study is real, and the scores are made up."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Heard
+
+from sortsweep.config import checks, schedule
+from sortsweep.config.loading import load_recipe, load_space
+from sortsweep.config.objective import Objective
+from sortsweep.runner.confirmation import confirm_leaders
+from sortsweep.runner.status import sweep_status
+from sortsweep.search import baselines, ranking
+from sortsweep.search.job_queue import JobQueue
+from sortsweep.search.proposers import ListProposer, SearchProposer
+from sortsweep.search.samplers.branch import MOVES, fork, kept_windows
+from sortsweep.search.study import Study
+from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.search.trial import Job, Proposal, Trial
+from sortsweep.store.windows import WindowResult
+from sortsweep.utils import files
+
+CODE = {"factory": "code.py:build", "source": "build = None"}
+DIGITS = {
+    "task": {**CODE, "dials": {"digits": {"easy": 1, "target": 6}}},
+    "model": CODE,
+    "curriculum": {"windows": 4, "total_steps": 400},
+}
+SHARE = {"task.dials": {"share": {"easy": 0.25, "target": 1}}}
+
+
+def run_queue(queue, scores_of):
+    """Finish every job. `scores_of(job)` gives the scores of all its windows, or None if it diverges."""
+    for job in iter(queue.next_job, None):
+        scores = scores_of(job)
+        if scores is None:
+            queue.finish(job, "failed", reason="diverged", diverged=True)
+        steps = 0
+        for number, window in enumerate(job.plan, start=1):
+            if job.state != "running":
+                break
+            steps += window.iterations
+            metrics = {**scores, "parameters": 1, "flops": steps}
+            result = WindowResult(number, "", window.dials, 1, window.iterations, steps, metrics, scores, 0, 0, False)
+            queue.window_done(job, result, tests=[scores])
+
+
+def search(path, overrides, scores_of, **options):
+    """Run a sweep, and return its folder and what it said."""
+    space = load_space(DIGITS, overrides)
+    folder = SweepFolder(path)
+    folder.adopt(space)
+    listener = Heard()
+    with Study.create(path, "digits", space.sweep.objectives) as study:
+        proposer = SearchProposer(space, study, **options)
+        run_queue(JobQueue(study, proposer, space.sweep, listener, lambda job: None), scores_of)
+    return folder, listener.text
+
+
+class MadeUpTraining:
+    """Runs lists of jobs as a `Session` does, but takes their scores from a function."""
+
+    def __init__(self, study, scores_of):
+        self.study = study
+        self.scores_of = scores_of
+
+    def run_list(self, proposals, sweep, label):
+        queue = JobQueue(self.study, ListProposer(proposals, self.study), sweep, Heard(), lambda job: None)
+        run_queue(queue, self.scores_of)
+        return [next(job for job in self.study.jobs.values() if job.proposal == proposal) for proposal in proposals]
+
+
+def confirm(folder, scores_of):
+    objectives = folder.space.sweep.objectives
+    leaders = ranking.rank_trials(folder.trials(), objectives)[:1]
+    with Study.create(folder.confirmation_folder, "confirm", objectives) as study:
+        confirmation = confirm_leaders(MadeUpTraining(study, scores_of), folder, leaders, seeds=[1, 2, 3])
+    files.write_json(folder.confirmation_file, confirmation)
+    return confirmation
+
+
+def layers_from(losses):
+    return {"model.args.layers": {"values": list(range(len(losses)))}}
+
+
+def test_a_task_with_only_a_loss_is_ranked_pruned_and_reported_by_it(tmp_path):
+    losses = [0.2, 0.3, 0.25, 5.0, 0.1]
+    starts = [{"model.args.layers": layers} for layers in range(5)]
+    overrides = layers_from(losses) | {"sweep": {"pruning": "median", "start_from": starts}}
+    folder, said = search(tmp_path, overrides, lambda job: {"loss": losses[job.recipe.model.args["layers"]]})
+    status = sweep_status(folder)
+    assert status["objectives"] == ["min:loss"]
+    assert status["ranking"] == [4, 0, 2, 1]
+    assert status["trials"][3]["state"] == "pruned"
+    assert "trial 4: loss 0.1000" in said
+    assert status["summary"]["schedule"] == "digits = 1 for 100 steps, then 3 for 100, then 4 for 100, then 6 for 100."
+    assert status["summary"]["score"].startswith("Validation loss 0.1000")
+    assert "accuracy" not in str(status)
+
+
+def test_the_verdict_is_about_the_objective_and_not_about_the_accuracy(tmp_path):
+    def scores_of(job):
+        loss = 0.5 if job.recipe.curriculum.control else 0.18
+        return {"loss": loss + job.recipe.seed / 1000 + job.recipe.training.lr, "accuracy": 0.9}
+
+    folder, _ = search(tmp_path, {}, scores_of)
+    confirmation = confirm(folder, scores_of)
+    winner, control, even_steps = confirmation["candidates"]
+    assert confirmation["objective"] == "min:loss"
+    assert winner["scores"] == pytest.approx([0.182, 0.183, 0.184])
+    assert winner["accuracies"] == [0.9] * 3
+    assert control["recipe"]["training"]["lr"] == 5e-4  # This rate has the lowest loss.
+    assert even_steps["name"] == "even steps"
+    verdict = sweep_status(folder)["summary"]["verdict"]
+    assert "test loss of 0.5025. The winner leads by 0.3195, which is beyond noise." in verdict
+
+
+def test_a_seed_that_diverges_counts_as_the_worst_score(tmp_path):
+    def scores_of(job):
+        if job.recipe.curriculum.control:
+            return None if job.recipe.seed == 2 else {"loss": 0.5}
+        return {"loss": 0.7 if job.name.startswith("even steps") else 0.1}
+
+    folder, _ = search(tmp_path, {}, scores_of)
+    control = confirm(folder, scores_of)["candidates"][1]
+    assert control["scores"] == [0.5, 0.7, 0.5]
+    assert control["diverged"] == 1
+
+
+def test_a_trial_with_a_diverged_seed_has_no_score_and_ranks_last():
+    recipe, _ = load_recipe(DIGITS)
+
+    def job(number, loss):
+        metrics = {"loss": loss, "parameters": 1, "flops": 1}
+        window = WindowResult(1, "", {"digits": 6}, 1, 1, 1, metrics, {}, 0, 0, False)
+        return Job(number, Proposal(recipe), "complete", windows=[window])
+
+    unsteady = Trial([job(0, 0.1), Job(-1, Proposal(recipe, repeats=0), "failed", diverged=True)])
+    steady = Trial([job(1, 0.9)])
+    assert Objective("min:loss").read(unsteady.metrics) is None
+    assert ranking.rank_trials([unsteady, steady], ["min:loss"]) == [steady, unsteady]
+
+
+@pytest.mark.parametrize(
+    ("order", "others"), [("easy_first", ["hard_first", "random"]), ("random", ["easy_first", "hard_first"])]
+)
+def test_a_dataset_is_also_compared_with_its_other_orders(order, others):
+    winner, _ = load_recipe(DIGITS, SHARE | {"curriculum.order": order})
+    _, *reordered = baselines.plain_curricula(winner).values()
+    assert [recipe.curriculum.order for recipe in reordered] == others
+    assert all(schedule.resolve(recipe) == schedule.resolve(winner) for recipe in reordered)
+
+
+def test_a_point_that_cannot_be_built_costs_no_trial(tmp_path):
+    overrides = layers_from(range(8)) | {"sweep.trials": 4}
+    folder, _ = search(
+        tmp_path, overrides, lambda job: {"loss": 1.0}, can_build=lambda recipe: recipe.model.args["layers"] % 2 == 0
+    )
+    assert sorted(trial.recipe.model.args["layers"] for trial in folder.trials()) == [0, 2, 4, 6]
+
+
+@given(
+    st.fixed_dictionaries({name: st.floats(range_.low, range_.high) for name, range_ in MOVES.items()}),
+    st.integers(2, 7),
+)
+def test_a_branch_of_named_dials_keeps_its_parents_first_windows_target_and_replay(moves, windows):
+    dials = {"digits": {"easy": 1, "target": 6}, "margin": {"easy": 1.0, "target": 0.01, "log": True}}
+    parent, _ = load_recipe(DIGITS, {"task.dials": dials, "curriculum.windows": windows, "curriculum.replay": 0.2})
+    child = fork(parent, moves, 400, 400)
+    kept = kept_windows(parent, moves)
+    assert schedule.resolve(child)[:kept] == schedule.resolve(parent)[:kept]
+    assert schedule.dial_values(child)[-1] == {"digits": 6, "margin": 0.01}
+    assert all(type(values["digits"]) is int for values in schedule.dial_values(child))
+    assert checks.conflicts(child) == []
+    assert schedule.total_steps(child) == 400
+    assert child.curriculum.replay == 0.2
