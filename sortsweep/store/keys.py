@@ -1,4 +1,8 @@
-"""A window's key: the hash of everything that led to its result. Imports no torch."""
+"""A window's key is the hash of everything that led to its result.
+
+The keys form a chain: each window's key is the hash of the previous key and the window itself. Trials whose schedules
+start with the same windows therefore get the same first keys, and share those windows.
+"""
 
 from dataclasses import astuple
 
@@ -12,8 +16,13 @@ from sortsweep.utils.files import digest
 
 
 def window_keys(recipe: Recipe, runtime: RuntimeIdentity, salt: str = "") -> list[str]:
-    """The untrained model's key, then each window's. A `salt` keeps the windows from being shared."""
-    keys = [digest([result_settings(recipe), installed_code_hash(recipe), runtime, code_version(), salt])]
+    """Return the untrained model's key, followed by the key of each window.
+
+    A `salt` changes every key, so that a training shares no window with those that have another salt.
+    """
+    untrained_key = digest([result_settings(recipe), installed_code_hash(recipe), runtime, code_version(), salt])
+    keys = [untrained_key]
     for window in schedule.resolve(recipe):
-        keys.append(digest([keys[-1], astuple(window)]))
+        parent_key = keys[-1]
+        keys.append(digest([parent_key, astuple(window)]))
     return keys

@@ -1,7 +1,12 @@
-"""The window store: results under the hash of all that led to them. Imports no torch.
+"""Stored windows: where they are kept, how they are encoded, and what they hold.
 
-A window has up to three entries: its `record` (metrics and maps), its `weights`, and while it is being
-trained a `partial` state. Each is a safetensors file with a checksum; a damaged one reads as missing.
+A window has up to three entries under its key:
+
+- `record`: its scores, maps and loss curve. The record is written last, so it marks the window as finished.
+- `weights`: the model after the window, with the optimiser's state if that is kept.
+- `partial`: everything needed to resume the window. This entry exists only until the window is finished.
+
+Each entry is a safetensors file with a checksum. A damaged entry reads as missing, so its window is trained again.
 """
 
 import json
@@ -25,15 +30,22 @@ Arrays = dict[str, np.ndarray]
 Kind = Literal["record", "weights", "partial"]
 
 
+# Where entries are kept
+
+
 class Store(Protocol):
-    """All that training sees of storage."""
+    """The storage as training sees it: bytes under a window's key and an entry's kind."""
 
-    def get(self, key: str, kind: Kind) -> bytes | None: ...
+    def get(self, key: str, kind: Kind) -> bytes | None:
+        """Return the entry, or None if it does not exist."""
 
-    def put(self, key: str, kind: Kind, content: bytes) -> None: ...
+    def put(self, key: str, kind: Kind, content: bytes) -> None:
+        """Create or replace the entry."""
 
 
 class MemoryStore:
+    """A store that keeps its entries in a dictionary, for checks and tests."""
+
     def __init__(self) -> None:
         self.entries: dict[tuple[str, Kind], bytes] = {}
 
@@ -45,11 +57,15 @@ class MemoryStore:
 
 
 class FolderStore:
+    """A store that keeps each entry as a file, in subfolders named after the key's first two characters."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def path(self, key: str, kind: str) -> Path:
-        if not re.fullmatch(r"[0-9a-f]{32}\.[a-z]+", name := f"{key}.{kind}"):
+        """Return the entry's path. The name is checked so that no key can lead outside the folder."""
+        name = f"{key}.{kind}"
+        if not re.fullmatch(r"[0-9a-f]{32}\.[a-z]+", name):
             raise ValueError(f"not a window's entry: {name!r}")
         return self.folder / key[:2] / name
 
@@ -62,103 +78,156 @@ class FolderStore:
     def put(self, key: str, kind: Kind, content: bytes) -> None:
         files.write(self.path(key, kind), content)
         if kind == "record":
+            # A finished window is never resumed.
             self.path(key, "partial").unlink(missing_ok=True)
 
 
-def _checksum(arrays: Arrays, info: str) -> str:
-    crc = zlib.crc32(info.encode())
+# How an entry is encoded
+
+
+def pack(arrays: Arrays, info: dict[str, Any] | None = None) -> bytes:
+    """Encode arrays as a safetensors file, with `info` as JSON and a checksum in its metadata."""
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    info_json = json.dumps(info or {})
+    metadata = {"format": str(files.FORMAT), "info": info_json, "crc": _checksum(contiguous, info_json)}
+    return safetensors.numpy.save(contiguous, metadata)
+
+
+def unpack(content: bytes | None) -> tuple[Arrays, dict[str, Any]] | None:
+    """Decode what `pack` made. Return None if the content is missing, damaged or in another format version."""
+    if content is None:
+        return None
+    try:
+        arrays = safetensors.numpy.load(content)
+        metadata = _read_metadata(content)
+        if metadata["format"] != str(files.FORMAT):
+            return None
+        if metadata["crc"] != _checksum(arrays, metadata["info"]):
+            return None
+        return arrays, json.loads(metadata["info"])
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        return None
+
+
+def read_arrays(store: Store, key: str, kind: Kind) -> Arrays | None:
+    """Return an entry's arrays, or None if the entry is missing or damaged."""
+    entry = unpack(store.get(key, kind))
+    if entry is None:
+        return None
+    arrays, _ = entry
+    return arrays
+
+
+def _read_metadata(content: bytes) -> dict[str, str]:
+    """Read a safetensors file's metadata from its bytes, which the library can do only from a path."""
+    # The file starts with the length of its JSON header, in 8 bytes.
+    header_length = int.from_bytes(content[:8], "little")
+    header = json.loads(content[8 : 8 + header_length])
+    return header["__metadata__"]
+
+
+def _checksum(arrays: Arrays, info_json: str) -> str:
+    crc = zlib.crc32(info_json.encode())
     for name in sorted(arrays):
         crc = zlib.crc32(name.encode() + arrays[name].tobytes(), crc)
     return f"{crc:08x}"
 
 
-def pack(arrays: Arrays, info: dict[str, Any] | None = None) -> bytes:
-    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    text = json.dumps(info or {})
-    return safetensors.numpy.save(arrays, {"format": str(files.FORMAT), "info": text, "crc": _checksum(arrays, text)})
-
-
-def unpack(content: bytes | None) -> tuple[Arrays, dict[str, Any]] | None:
-    if content is None:
-        return None
-    try:
-        arrays = safetensors.numpy.load(content)
-        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-        if metadata["format"] == str(files.FORMAT) and metadata["crc"] == _checksum(arrays, metadata["info"]):
-            return arrays, json.loads(metadata["info"])
-    except (safetensors.SafetensorError, KeyError, ValueError):
-        pass
-    return None
-
-
-def read_arrays(store: Store, key: str, kind: Kind) -> Arrays | None:
-    found = unpack(store.get(key, kind))
-    return found[0] if found else None
+# What a finished window holds
 
 
 @dataclass(frozen=True)
 class WindowRecord:
-    """What a window left behind, apart from its weights. It names no recipe, since trials share it."""
+    """Everything that is stored of a finished window, apart from its weights.
+
+    The record names no recipe, because trials with different recipes can share it. The names of the fields are part
+    of the stored format.
+    """
 
     target: TargetScores
+    """The scores on the target window."""
     window: Scores
+    """The accuracy and the error on the window itself."""
     parameters: int
     step_flops: int
+    """The FLOPs of one training step."""
     seconds: float
+    """The time that the window took, including its evaluation."""
     maps: Maps
     step_seconds: float = 0.0
+    """The part of `seconds` that was spent in training steps."""
     trained_by: str = ""
+    """The `owner` of the training that made this window."""
     loss_steps: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    """The steps, counted within the window, at which the loss curve has a point."""
     losses: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """The mean training loss of the steps that led up to each point."""
 
     @property
     def steps(self) -> int:
-        """That the window really took."""
+        """The number of steps that the window took, which `curriculum.advance_at` can make fewer than planned."""
         return int(self.loss_steps[-1])
 
     def write(self, store: Store, key: str) -> None:
+        """Store the maps and the loss curve as arrays, and the other fields as JSON."""
         info = dict(vars(self))
-        arrays = vars(info.pop("maps")) | {name: info.pop(name) for name in ("loss_steps", "losses")}
+        arrays = dict(vars(info.pop("maps")))
+        arrays["loss_steps"] = info.pop("loss_steps")
+        arrays["losses"] = info.pop("losses")
         store.put(key, "record", pack(arrays, info))
 
     @classmethod
     def read(cls, store: Store, key: str) -> "WindowRecord | None":
-        if (found := unpack(store.get(key, "record"))) is None:
+        """Return the record under `key`, or None if it is missing or damaged."""
+        entry = unpack(store.get(key, "record"))
+        if entry is None:
             return None
-        arrays, info = found
-        return cls(loss_steps=arrays.pop("loss_steps"), losses=arrays.pop("losses"), maps=Maps(**arrays), **info)
-
-
-# A finished window as one training sees it. Imports no torch.
+        arrays, info = entry
+        loss_steps = arrays.pop("loss_steps")
+        losses = arrays.pop("losses")
+        return cls(loss_steps=loss_steps, losses=losses, maps=Maps(**arrays), **info)
 
 
 @dataclass(frozen=True)
 class WindowResult:
+    """A finished window as one training reports it: the record's scores, with their place in that schedule."""
+
     number: int
-    """From 1."""
+    """The window's place in the schedule, counted from 1."""
     key: str
     lam: float
     lr: float
+    """The peak learning rate."""
     iterations: int
+    """The iterations that the window took."""
     steps: int
-    """Of the schedule up to this window's end, as are the `flops` in `metrics`."""
+    """The steps of the whole schedule up to this window's end. The `flops` in `metrics` are a running total too."""
     metrics: Metrics
-    """On the target window."""
+    """The scores on the target window, and the costs."""
     window: Scores
-    """Accuracy and error on the window itself."""
+    """The accuracy and the error on the window itself."""
     seconds: float
-    """What the window took whoever trained it, its evaluation included."""
+    """The time that the window took, including its evaluation, for whichever training made it."""
     step_seconds: float
+    """The part of `seconds` that was spent in training steps."""
     reused: bool
+    """Whether another training made this window."""
 
     def to_dict(self) -> TrainedWindow:
-        return cast(TrainedWindow, {"lambda" if name == "lam" else name: value for name, value in asdict(self).items()})
+        """Return the fields as JSON has them, where `lam` is spelled `lambda`."""
+        return cast(TrainedWindow, _rename_key(asdict(self), "lam", "lambda"))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "WindowResult":
-        return cls(**{"lam" if name == "lambda" else name: value for name, value in data.items()})
+        return cls(**_rename_key(data, "lambda", "lam"))
 
 
 def flops_by_window(windows: list[WindowResult]) -> list[int]:
+    """Return the FLOPs of each window alone, from the running totals in their metrics."""
     totals = [0, *(window.metrics["flops"] for window in windows)]
     return [after - before for before, after in pairwise(totals)]
+
+
+def _rename_key(data: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    """Return a copy in which one key has another name, and the same place."""
+    return {(new if name == old else name): value for name, value in data.items()}

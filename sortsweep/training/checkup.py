@@ -1,4 +1,7 @@
-"""Whether training can be trusted on this device. `python -m sortsweep.training.checkup` needs no Ray or MLflow."""
+"""Check whether training can be trusted on a device, and time a training step on it.
+
+`sortsweep doctor` runs these checks too. `python -m sortsweep.training.checkup` needs neither Ray nor MLflow.
+"""
 
 import argparse
 import itertools
@@ -14,7 +17,7 @@ from sortsweep.config.loading import load_recipe, with_overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError, describe
 from sortsweep.models.network import build_model
-from sortsweep.results import Check, Metrics, StepTime
+from sortsweep.results import Check, Metrics, StepTime, Tree
 from sortsweep.store.windows import MemoryStore
 from sortsweep.tasks.seeding import CPU
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
@@ -22,153 +25,238 @@ from sortsweep.training.data import Batch, WindowData
 from sortsweep.training.runtime import Runtime, choose_runtime, pick_device
 from sortsweep.training.step import Stepper
 
-_SMALL = {
+_SMALL_RECIPE: Tree = {
     "model": {"width": 32, "layers": 4, "heads": 8},
-    "training": {"optimizer": "soap", "keep_optimizer": True, "lr": 6e-3, "clip": 1, "compile": "never"}
-    | {"batch_size": 128, "sequences": 1280, "reuse_data": False},
+    "training": {
+        "optimizer": "soap",
+        "keep_optimizer": True,
+        "lr": 6e-3,
+        "clip": 1,
+        "compile": "never",
+        "batch_size": 128,
+        "sequences": 1280,
+        "reuse_data": False,
+    },
     "curriculum": {"lambdas": [3, 1, 0.1], "iterations": 2},
     "evaluation": {"validation": 200, "per_pixel": 1},
 }
-"""The model of `lambda.yaml`."""
-_EASY = {"task": {"length": 4, "dim": 2, "mu": [-1, 1], "sigma_min": 0.1}, "curriculum.iterations": 10}
+"""The model of `lambda.yaml`, with three windows of 20 steps."""
+
+_PAPER_RECIPE: Tree = {"training": {"reuse_data": False, "compile": "never"}}
+"""The paper's model, without the cost of drawing its fixed dataset or of compiling."""
+
+_EASY_TASK = {"task": {"length": 4, "dim": 2, "mu": [-1, 1], "sigma_min": 0.1}, "curriculum.iterations": 10}
+"""Overrides under which the small model learns within seconds."""
 
 
-class _Failed(SortsweepError):
-    pass
+# The checks. Each returns what it found, or raises `CheckFailed` with what it found.
 
 
-def _require(holds: bool, finding: str) -> str:
-    if not holds:
-        raise _Failed(finding)
-    return finding
+class CheckFailed(SortsweepError):
+    """A check ran to its end, and its result is wrong."""
 
 
-def _final(recipe: Recipe, runtime: Runtime, store: MemoryStore, observer: Observer | None = None) -> Metrics:
-    return CurriculumRun(recipe, runtime, store, observer).run()[-1].metrics
-
-
-def learning(recipe: Recipe, runtime: Runtime) -> str:
-    accuracy = _final(with_overrides(recipe, _EASY), runtime, MemoryStore())["accuracy"]
+def check_learning(recipe: Recipe, runtime: Runtime) -> str:
+    """Check that a model learns an easy task."""
+    accuracy = _final_metrics(with_overrides(recipe, _EASY_TASK), runtime, MemoryStore())["accuracy"]
     return _require(accuracy > 0.5, f"accuracy {accuracy:.2f} on an easy task, where chance is 0.25 and 0.5 passes")
 
 
-def replay(recipe: Recipe, runtime: Runtime) -> str:
-    errors = [_final(recipe, way, MemoryStore())["error"] for way in (runtime, replace(runtime, captured=False))]
-    return _require(errors[0] == errors[1], f"two trainings end with the errors {errors[0]!r} and {errors[1]!r}")
+def check_replay(recipe: Recipe, runtime: Runtime) -> str:
+    """Check that two trainings give identical results. The second one uses no CUDA graphs."""
+    first = _final_metrics(recipe, runtime, MemoryStore())["error"]
+    second = _final_metrics(recipe, replace(runtime, captured=False), MemoryStore())["error"]
+    return _require(first == second, f"two trainings end with the errors {first!r} and {second!r}")
 
 
-class _Interrupter(Observer):
+class _PauseInSecondWindow(Observer):
+    """Pauses the small recipe five steps into its second window."""
+
     heartbeat_seconds = 0.0
 
     def heartbeat(self, steps: int) -> bool:
-        return steps != 25  # within the second window
+        return steps != 25
 
 
-def resume(recipe: Recipe, runtime: Runtime) -> str:
+def check_resume(recipe: Recipe, runtime: Runtime) -> str:
+    """Check that a training that is paused and resumed gives the same result as an uninterrupted one."""
     store = MemoryStore()
     with suppress(Paused):
-        _final(recipe, runtime, store, _Interrupter())
+        _final_metrics(recipe, runtime, store, _PauseInSecondWindow())
     _require(any(kind == "partial" for _, kind in store.entries), "an interrupted window saved nothing")
-    resumed, whole = (_final(recipe, runtime, start)["error"] for start in (store, MemoryStore()))
-    return _require(resumed == whole, f"the error is {resumed!r} after an interruption and {whole!r} without")
+
+    resumed = _final_metrics(recipe, runtime, store)["error"]
+    uninterrupted = _final_metrics(recipe, runtime, MemoryStore())["error"]
+    finding = f"the error is {resumed!r} after an interruption and {uninterrupted!r} without"
+    return _require(resumed == uninterrupted, finding)
 
 
 @torch.no_grad()
-def precision(recipe: Recipe, runtime: Runtime) -> str:
-    """TF32 would be off by about 3e-4."""
+def check_precision(recipe: Recipe, runtime: Runtime) -> str:
+    """Check that float32 layers have their full precision. With TF32, they would be off by about 3e-4."""
     worst = 0.0
     with runtime.active(), torch.random.fork_rng(devices=[]):
         for layer in (torch.nn.Linear(256, 256), torch.nn.Conv1d(64, 64, 5), torch.nn.GRU(256, 256)):
             inputs = torch.randn(16, 64, 256)
-            ours = layer.to(runtime.device)(inputs.to(runtime.device))[0].cpu()
+            # Index 0 is a GRU's output, and the first row of the other layers' outputs.
+            on_device = layer.to(runtime.device)(inputs.to(runtime.device))[0].cpu()
             exact = layer.to(CPU, torch.float64)(inputs.double())[0]
-            worst = max(worst, float((ours - exact).norm() / exact.norm()))
+            relative_error = float((on_device - exact).norm() / exact.norm())
+            worst = max(worst, relative_error)
     return _require(worst < 1e-5, f"products, convolutions and RNNs are within {worst:.0e} of float64; 1e-05 passes")
 
 
-def agreement(recipe: Recipe, runtime: Runtime) -> str:
-    """Adam's first steps, on the same batches."""
-    adam = with_overrides(recipe, {"training.optimizer": "adam", "training.eps": 1e-8})
-    batches, losses = list(itertools.islice(WindowData(adam, 1, 1, CPU).batches(), 6)), []
-    for way, dtype in ((runtime, torch.float32), (Runtime(CPU), torch.float64)):
-        with way.active():
-            stepper = Stepper(build_model(adam).to(way.device, dtype), adam, way)
-            moved = (Batch(*(tensor.to(way.device, dtype) for tensor in batch)) for batch in batches)
-            losses.append([stepper(batch, 1e-3, step).item() for step, batch in enumerate(moved)])
-    worst = max(abs(ours / exact - 1) for ours, exact in zip(*losses, strict=True))
+def check_agreement(recipe: Recipe, runtime: Runtime) -> str:
+    """Check that Adam's first steps have nearly the losses that the CPU gets in float64 from the same batches."""
+    adam_recipe = with_overrides(recipe, {"training.optimizer": "adam", "training.eps": 1e-8})
+    data = WindowData(adam_recipe, lam=1, position=1, device=CPU)
+    batches = list(itertools.islice(data.batches(), 6))
+    losses = _step_losses(adam_recipe, runtime, torch.float32, batches)
+    exact_losses = _step_losses(adam_recipe, Runtime(CPU), torch.float64, batches)
+    worst = max(abs(loss / exact - 1) for loss, exact in zip(losses, exact_losses, strict=True))
     return _require(worst < 1e-3, f"six steps' losses are within {worst:.0e} of the CPU's in float64; 1e-03 passes")
 
 
-def capture(recipe: Recipe, runtime: Runtime) -> str:
+def check_capture(recipe: Recipe, runtime: Runtime) -> str:
+    """Check that the steps of the small model and of the paper's two models can be replayed as CUDA graphs."""
+    paper_transformer = _load(_PAPER_RECIPE)
+    paper_cnn = with_overrides(paper_transformer, {"model.body": "cnn"})
+    # A step that falls back to eager mode leaves a note.
     notes: list[str] = []
-    for found in (recipe, _paper(), with_overrides(_paper(), {"model.body": "cnn"})):
-        step_seconds(found, runtime, 0, notes.append)
-    return _require(not notes, notes[0] if notes else "replayed steps equal eager ones")
+    for checked_recipe in (recipe, paper_transformer, paper_cnn):
+        step_seconds(checked_recipe, runtime, seconds=0, note=notes.append)
+    if notes:
+        raise CheckFailed(notes[0])
+    return "replayed steps equal eager ones"
 
 
-def _paper() -> Recipe:
-    return load_recipe({"training": {"reuse_data": False, "compile": "never"}})[0]
-
-
-def step_seconds(
-    recipe: Recipe, runtime: Runtime, seconds: float, note: Callable[[str], None] = lambda message: None
-) -> float:
-    """Of one training step on fresh data, after the first ones, which set things up."""
-    fresh = recipe.model_copy(update={"training": recipe.training.model_copy(update={"reuse_data": False})})
-    with runtime.active():
-        stepper = Stepper(build_model(fresh).to(runtime.device), fresh, runtime, note)
-        batches = enumerate(WindowData(fresh, recipe.task.sigma_min, 1, runtime.device).batches())
-        for step, batch in itertools.islice(batches, 5 if runtime.captured else 1):
-            stepper(batch, 1e-6, step).item()
-        start, first = time.perf_counter(), step
-        for step, batch in batches:
-            loss = stepper(batch, 1e-6, step)
-            if time.perf_counter() - start >= seconds:
-                break
-        loss.item()  # waits for a GPU
-        return (time.perf_counter() - start) / (step - first)
+CHECKS: dict[str, Callable[[Recipe, Runtime], str]] = {
+    "learning": check_learning,
+    "replay": check_replay,
+    "resume": check_resume,
+    "precision": check_precision,
+    "agreement": check_agreement,
+    "capture": check_capture,
+}
+"""The checks, by the name under which they are reported."""
 
 
 def checks(device: str | None) -> Iterator[Check]:
-    recipe, _ = load_recipe(_SMALL)
+    """Run the checks that apply to a device, and yield the result of each."""
+    recipe = _load(_SMALL_RECIPE)
     runtime = choose_runtime(recipe, device)
-    for check in (learning, replay, resume, precision, agreement, *[capture] * runtime.captured):
+    for name, check in CHECKS.items():
+        if check is check_capture and not runtime.captured:
+            continue
         try:
-            yield {"name": check.__name__, "ok": True, "finding": check(recipe, runtime)}
+            yield {"name": name, "ok": True, "finding": check(recipe, runtime)}
         except Exception as error:
-            yield {"name": check.__name__, "ok": False, "finding": describe(error)}
+            yield {"name": name, "ok": False, "finding": describe(error)}
+
+
+def _require(passed: bool, finding: str) -> str:
+    if not passed:
+        raise CheckFailed(finding)
+    return finding
+
+
+def _load(settings: Tree) -> Recipe:
+    recipe, _ = load_recipe(settings)
+    return recipe
+
+
+def _final_metrics(recipe: Recipe, runtime: Runtime, store: MemoryStore, observer: Observer | None = None) -> Metrics:
+    results = CurriculumRun(recipe, runtime, store, observer).run()
+    return results[-1].metrics
+
+
+def _step_losses(recipe: Recipe, runtime: Runtime, dtype: torch.dtype, batches: list[Batch]) -> list[float]:
+    """Train a new model in `dtype` on the batches, and return the loss of each step."""
+    losses = []
+    with runtime.active():
+        stepper = Stepper(build_model(recipe).to(runtime.device, dtype), recipe, runtime)
+        for step, batch in enumerate(batches):
+            on_device = Batch(*(tensor.to(runtime.device, dtype) for tensor in batch))
+            losses.append(stepper(on_device, lr=1e-3, step=step).item())
+    return losses
+
+
+# Timing
+
+
+def step_seconds(
+    recipe: Recipe,
+    runtime: Runtime,
+    seconds: float,
+    note: Callable[[str], None] = lambda message: None,
+) -> float:
+    """Train on fresh data for `seconds`, but at least one step, and return the mean time of a step."""
+    fresh_data = recipe.training.model_copy(update={"reuse_data": False})
+    recipe = recipe.model_copy(update={"training": fresh_data})
+    # The first steps set things up and are not timed. CUDA graphs are captured and checked during them.
+    warmup_steps = 5 if runtime.captured else 1
+    with runtime.active():
+        stepper = Stepper(build_model(recipe).to(runtime.device), recipe, runtime, note)
+        batches = WindowData(recipe, lam=recipe.task.sigma_min, position=1, device=runtime.device).batches()
+        for step in range(warmup_steps):
+            stepper(next(batches), lr=1e-6, step=step).item()
+
+        start = time.perf_counter()
+        timed_steps = 0
+        while True:
+            loss = stepper(next(batches), lr=1e-6, step=warmup_steps + timed_steps)
+            timed_steps += 1
+            if time.perf_counter() - start >= seconds:
+                break
+        # Reading the loss waits until a GPU has finished the steps.
+        loss.item()
+        return (time.perf_counter() - start) / timed_steps
 
 
 def step_times(device: str | None) -> Iterator[StepTime]:
-    for name, recipe in {"small": load_recipe(_SMALL)[0], "paper": _paper()}.items():
+    """Yield the time of a step for the small model and for the paper's: eager, and as a CUDA graph on a GPU."""
+    recipes = {"small": _load(_SMALL_RECIPE), "paper": _load(_PAPER_RECIPE)}
+    for name, recipe in recipes.items():
         runtime = choose_runtime(recipe, device)
-        eager = step_seconds(recipe, replace(runtime, captured=False), 1)
-        captured = step_seconds(recipe, runtime, 1) if runtime.captured else None
+        eager = step_seconds(recipe, replace(runtime, captured=False), seconds=1)
+        captured = step_seconds(recipe, runtime, seconds=1) if runtime.captured else None
         yield {"model": name, "eager_seconds": eager, "captured_seconds": captured}
 
 
+# The command line
+
+
 def show_check(check: Check) -> str:
-    return f"{'ok    ' if check['ok'] else 'FAILED'} {check['name']}: {check['finding']}"
+    """Format a check's result as one line."""
+    verdict = "ok" if check["ok"] else "FAILED"
+    return f"{verdict:6} {check['name']}: {check['finding']}"
 
 
 def show_time(step: StepTime) -> str:
-    captured = "" if step["captured_seconds"] is None else f", {1e3 * step['captured_seconds']:.1f} ms captured"
-    return f"A step of the {step['model']} model: {1e3 * step['eager_seconds']:.1f} ms eager{captured}"
+    """Format a model's step times as one line."""
+    line = f"A step of the {step['model']} model: {1e3 * step['eager_seconds']:.1f} ms eager"
+    if step["captured_seconds"] is not None:
+        line += f", {1e3 * step['captured_seconds']:.1f} ms captured"
+    return line
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="auto, cpu, cuda or cuda:N")
-    device, passed = parser.parse_args().device, True
+    parser.add_argument("--device", help="the device to check: auto, cpu, cuda or cuda:N")
+    device = parser.parse_args().device
     try:
         print(f"torch {torch.__version__} on {pick_device(device)}")
     except SortsweepError as error:
         sys.exit(f"error: {error}")
+
+    all_passed = True
     for check in checks(device):
-        passed &= check["ok"]
         print(show_check(check), flush=True)
-    print(*map(show_time, step_times(device)), sep="\n")
-    sys.exit(not passed)
+        if not check["ok"]:
+            all_passed = False
+    for step_time in step_times(device):
+        print(show_time(step_time))
+    sys.exit(0 if all_passed else 1)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A function as a CUDA graph: one launch instead of hundreds, and no compiler."""
+"""Replaying a function as a CUDA graph, which takes one kernel launch instead of hundreds and needs no compiler."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -10,95 +10,138 @@ from torch import Tensor
 
 from sortsweep.errors import describe, is_out_of_memory
 
-Function = Callable[..., Sequence[Tensor]]
+TensorFunction = Callable[..., Sequence[Tensor]]
+"""A function that takes tensors and returns tensors."""
+
 CHECKED_CALLS = 3
-"""Of a graph's first, each is also made eagerly. A graph freezes what Python decides, which one call cannot show."""
+"""How many of the first calls are both replayed and run eagerly, to compare the two.
+
+One call is not enough: a graph freezes whatever Python decided during the capture, which shows only in later calls.
+"""
 
 
 @cache
 def _side_stream(device: int) -> torch.cuda.Stream:
-    """One for all captures, since cuBLAS keeps a workspace for each stream."""
+    """Return the stream that all captures on a device share, because cuBLAS keeps a workspace for every stream."""
     return torch.cuda.Stream(device)
 
 
-def record(work: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], None], Sequence[Tensor]]:
-    """What launches `work`'s kernels again, and the tensors that they then fill."""
-    graph, side, mode = (
-        torch.cuda.CUDAGraph(),
-        _side_stream(torch.cuda.current_device()),
-        torch.cuda.get_sync_debug_mode(),
-    )
-    # Earlier windows' graphs lie in reference cycles. One that is freed during a capture would break it.
-    collecting = gc.isenabled()
+def capture(work: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], None], Sequence[Tensor]]:
+    """Capture the kernels of `work`. Return a function that launches them again, and the tensors that they fill."""
+    graph = torch.cuda.CUDAGraph()
+    side_stream = _side_stream(torch.cuda.current_device())
+    sync_debug_mode = torch.cuda.get_sync_debug_mode()
+
+    # The graphs of earlier windows lie in reference cycles. Freeing one during a capture would break the capture.
+    gc_was_enabled = gc.isenabled()
     gc.collect()
     gc.disable()
-    side.wait_stream(torch.cuda.current_stream())
+
+    side_stream.wait_stream(torch.cuda.current_stream())
     try:
-        with torch.cuda.stream(side):
-            # Libraries set themselves up on a first call. A wait for the device is refused here, where that does
-            # no harm: within a capture it can leave the stream and the generator unusable.
+        with torch.cuda.stream(side_stream):
+            # The first call lets the libraries set themselves up.
             work()
+            # The second call raises if `work` waits for the device. That does no harm here, whereas within a
+            # capture it can leave the stream and the random generator unusable.
             torch.cuda.set_sync_debug_mode("error")
             work()
-            torch.cuda.set_sync_debug_mode(mode)
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            torch.cuda.set_sync_debug_mode(sync_debug_mode)
+            with torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"):
                 outputs = work()
     finally:
-        if collecting:
+        if gc_was_enabled:
             gc.enable()
-        torch.cuda.set_sync_debug_mode(mode)
-        torch.cuda.current_stream().wait_stream(side)
+        torch.cuda.set_sync_debug_mode(sync_debug_mode)
+        torch.cuda.current_stream().wait_stream(side_stream)
     return graph.replay, outputs
 
 
 class GraphedFunction:
-    """`function` of tensors, replayed if that gives the same bits. `state` is all that it changes in place."""
+    """A function that is replayed as a CUDA graph if that gives bit-identical results, and is run eagerly otherwise.
 
-    def __init__(self, function: Function, state: Callable[[], Sequence[Tensor]], note: Callable[[str], None]) -> None:
-        self.function, self.state, self.note = function, state, note
-        self.checked, self.refused = 0, False
+    Args:
+        function: The function, whose inputs must have the same shapes in every call.
+        state: Returns all the tensors that `function` changes in place.
+        note: Called with a message for the user if the function cannot be replayed.
+    """
+
+    def __init__(
+        self,
+        function: TensorFunction,
+        state: Callable[[], Sequence[Tensor]],
+        note: Callable[[str], None],
+    ) -> None:
+        self.function = function
+        self.state = state
+        self.note = note
+        self.checked_calls = 0
+        self.runs_eagerly = False
+
+        # The first call captures the graph, which always reads and writes the same tensors.
+        self.launch: Callable[[], None] = lambda: None
+        self.static_inputs: Sequence[Tensor] = []
+        self.static_outputs: Sequence[Tensor] = []
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        if self.refused:
+        if self.runs_eagerly:
             return self.function(*inputs)
-        return self._check(inputs) if self.checked < CHECKED_CALLS else self._replay(inputs)
+        if self.checked_calls < CHECKED_CALLS:
+            return self._call_and_check(inputs)
+        return self._replay(inputs)
 
     def _replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        for fixed, given in zip(self.inputs, inputs, strict=True):
-            fixed.copy_(given)
+        for static_input, given_input in zip(self.static_inputs, inputs, strict=True):
+            static_input.copy_(given_input)
         self.launch()
-        return [output.clone() for output in self.outputs]
+        # The next launch overwrites the outputs.
+        return [output.clone() for output in self.static_outputs]
 
-    def _check(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The eager call comes last, and is the one that counts."""
-        replayed, cause = [], "a replay differs from an eager step"
+    def _call_and_check(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Replay the graph and undo its effects, then call the function eagerly and compare. The eager call counts."""
+        replayed: list[Tensor] = []
+        cause = "a replay differs from an eager step"
         try:
-            if not self.checked:
-                self.inputs = [tensor.clone() for tensor in inputs]
-                with self._undone(inputs[0].device):
-                    self.launch, self.outputs = record(lambda: self.function(*self.inputs))
-            with self._undone(inputs[0].device):
+            if self.checked_calls == 0:
+                self._capture(inputs)
+            with self._undoing_effects(inputs[0].device):
                 replayed = [*self._replay(inputs), *(tensor.clone() for tensor in self.state())]
         except Exception as error:
             cause = "it needs more memory than there is" if is_out_of_memory(error) else describe(error)
+
         outputs = self.function(*inputs)
-        self.checked += 1
+        self.checked_calls += 1
         eager = [*outputs, *self.state()]
-        if len(replayed) != len(eager) or not all(map(_same, replayed, eager)):
-            self.refused, self.launch, self.outputs = True, lambda: None, []  # frees the graph's memory
-            self.note(f"The step cannot be replayed as a CUDA graph, so it runs eagerly, which is slower ({cause})")
+        if len(replayed) != len(eager) or not all(map(_are_identical, replayed, eager)):
+            self._fall_back_to_eager(cause)
         return outputs
 
+    def _capture(self, inputs: Sequence[Tensor]) -> None:
+        self.static_inputs = [tensor.clone() for tensor in inputs]
+        with self._undoing_effects(inputs[0].device):
+            self.launch, self.static_outputs = capture(lambda: self.function(*self.static_inputs))
+
+    def _fall_back_to_eager(self, cause: str) -> None:
+        self.runs_eagerly = True
+        # Dropping these references frees the graph's memory.
+        self.launch = lambda: None
+        self.static_outputs = []
+        self.note(f"The step cannot be replayed as a CUDA graph, so it runs eagerly, which is slower ({cause})")
+
     @contextmanager
-    def _undone(self, device: torch.device) -> Iterator[None]:
-        before = [tensor.clone() for tensor in self.state()]
+    def _undoing_effects(self, device: torch.device) -> Iterator[None]:
+        """Restore the function's state and the random generators when the block ends."""
+        saved_state = [tensor.clone() for tensor in self.state()]
         try:
             with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
                 yield
         finally:
-            for tensor, saved in zip(self.state(), before, strict=False):
+            for tensor, saved in zip(self.state(), saved_state, strict=False):
                 tensor.copy_(saved)
 
 
-def _same(a: Tensor, b: Tensor) -> bool:
-    return bool(((a == b) | ((a != a) & (b != b))).all())  # a divergence is no fault of the graph's
+def _are_identical(replayed: Tensor, eager: Tensor) -> bool:
+    """Compare two tensors exactly. NaN equals NaN here, because a divergence is not the graph's fault."""
+    equal = replayed == eager
+    both_nan = (replayed != replayed) & (eager != eager)
+    return bool((equal | both_nan).all())

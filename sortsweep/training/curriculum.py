@@ -1,4 +1,7 @@
-"""A whole curriculum: take each window from the store, or train it and put it there."""
+"""Training a whole curriculum: each window is taken from the store, or trained and then put there.
+
+Resuming a training, sharing windows between trials and replaying a result are all this one mechanism.
+"""
 
 import time
 from collections.abc import Generator
@@ -6,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 import torch
+from torch import nn
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
@@ -14,37 +18,55 @@ from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import Store, WindowRecord, WindowResult, pack, read_arrays
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import CompileFailed
-from sortsweep.training.window import Parent, WindowTraining, score, train_window
+from sortsweep.training.window import Parent, WindowTraining, score_model, train_window
 
 SAVE_SECONDS = 20.0
-"""The most training that a kill can lose."""
+"""How often an unfinished window is saved. A killed process loses at most this much training."""
 
 
 class Paused(Exception):
-    """Training stopped on request, with its state saved."""
+    """Training stopped because the observer asked it to. Its state is saved, so it can be resumed."""
 
 
 class Observer:
-    """Follows a curriculum. Any method may raise to end it."""
+    """The callbacks of a `CurriculumRun`. They do nothing by default, and any of them may raise to end the run."""
 
     heartbeat_seconds = 0.5
+    """The time between two calls of `heartbeat`."""
 
     def begin(self, keys: list[str]) -> None:
-        """The keys of the untrained model and of each window. Comes again if compiling fails."""
+        """Receive the keys of the untrained model and of each window.
+
+        If compiling fails, the run starts again under other keys, and this method is called a second time.
+        """
 
     def claim(self, key: str) -> None:
-        """Return once nobody else is training this window."""
+        """Wait until no other process is training the window with this key."""
 
     def heartbeat(self, steps: int) -> bool:
-        """`steps` of the schedule are done. Return whether to go on."""
+        """Receive the number of the schedule's steps that are done. Return False to pause the run."""
         return True
 
     def note(self, message: str) -> None:
-        """Something that the user should know."""
+        """Receive a message that the user should see."""
 
 
 class CurriculumRun:
-    """`owner` marks the windows that this training makes; with `share` off it uses no others."""
+    """One training of a recipe, window by window.
+
+    Args:
+        recipe: What to train.
+        runtime: The device and the settings to train with.
+        store: Where finished windows are looked up, and where new ones are put.
+        observer: The callbacks that follow the run and may pause it.
+        owner: A name that is stored in each window that this run trains. Windows with another name count as reused.
+        share: Whether the run may use the windows of other owners.
+
+    Example:
+        run = CurriculumRun(recipe, choose_runtime(recipe), MemoryStore())
+        for result in run.each_window():
+            print(result.lam, result.metrics["accuracy"])
+    """
 
     def __init__(
         self,
@@ -55,90 +77,137 @@ class CurriculumRun:
         owner: str = "",
         share: bool = True,
     ) -> None:
-        self.recipe, self.runtime, self.store, self.observer = recipe, runtime, store, observer or Observer()
-        self.owner, self.share = owner, share
+        self.recipe = recipe
+        self.runtime = runtime
+        self.store = store
+        self.observer = observer or Observer()
+        self.owner = owner
+        self.share = share
         self.windows = schedule.resolve(recipe)
         self.results: list[WindowResult] = []
-        self._note = cache(self.observer.note)  # each is told once
+        # Every window would repeat the same notes, so the cache lets each message through once.
+        self._note_once = cache(self.observer.note)
+
+        # `_start` sets these. `keys[0]` is the untrained model's key, and `keys[n]` is that of window number n.
+        self.keys: list[str]
+        self.model: nn.Module
+        self.parent: Parent
 
     def run(self) -> list[WindowResult]:
+        """Go through the whole curriculum, and return the result of each window."""
         for _ in self.each_window():
             pass
         return self.results
 
     def each_window(self, need_model: bool = True) -> Generator[WindowResult, None, None]:
-        """Reused ones too. With the last, `model` holds the final weights, if they are needed."""
-        devices = [self.runtime.device] if self.runtime.device.type == "cuda" else []
-        with self.runtime.active(), torch.random.fork_rng(devices=devices):
+        """Yield the result of each window, whether it is trained or reused.
+
+        When the last result is yielded, `self.model` holds the final weights. A caller that wants only the scores
+        can pass `need_model=False`: a curriculum whose records are all stored then loads no weights.
+        """
+        gpus = [self.runtime.device] if self.runtime.device.type == "cuda" else []
+        with self.runtime.active(), torch.random.fork_rng(devices=gpus):
             try:
-                yield from self._each_window(need_model)
+                yield from self._run_windows(need_model)
             except CompileFailed as error:
                 self.observer.note(f"torch.compile failed, so training runs without it ({error})")
                 self.runtime = replace(self.runtime, compiled=False)
-                yield from self._each_window(need_model)
+                yield from self._run_windows(need_model)
 
-    def _each_window(self, need_model: bool) -> Generator[WindowResult, None, None]:
+    def _run_windows(self, need_model: bool) -> Generator[WindowResult, None, None]:
+        self._start()
+        stored_records = self._skip_stored_windows(need_model)
+        for number in range(1, len(self.windows) + 1):
+            is_stored = number <= len(stored_records)
+            record = stored_records[number - 1] if is_stored else self._load_or_train(number)
+            result = self._result(number, record)
+            self.results.append(result)
+            yield result
+
+    def _start(self) -> None:
+        """Build the untrained model, compute the keys, and make sure that the untrained model's scores are stored."""
         self.model = initial_model(self.recipe).to(self.runtime.device)
-        self.parent, self.results = Parent(self.recipe, self.runtime, self.model), []
-        self.keys = window_keys(self.recipe, self.runtime.identity(), "" if self.share else self.owner)
+        self.parent = Parent(self.recipe, self.runtime, self.model)
+        self.results = []
+        salt = "" if self.share else self.owner
+        self.keys = window_keys(self.recipe, self.runtime.identity(), salt)
         self.observer.begin(self.keys)
-        if WindowRecord.read(self.store, self.keys[0]) is None:  # too quick to be worth a claim
-            score(self.parent, None).write(self.store, self.keys[0])
-        stored = self._stored_prefix(need_model)
-        for position, key in enumerate(self.keys[1:], 1):
-            if position <= len(stored):
-                record = stored[position - 1]
-            else:
-                self.observer.claim(key)
-                found = WindowRecord.read(self.store, key)
-                steps = self.parent.steps + (found.steps if found else 0)
-                record = found if found and self._load(position, steps) else self._train(position)
-            self.results.append(self._result(position, record))
-            yield self.results[-1]
 
-    def _stored_prefix(self, need_model: bool) -> list[WindowRecord]:
-        """The records up to the last window from which training can go on, which becomes the parent."""
+        # Scoring is so quick that it is not worth claiming the key first.
+        if WindowRecord.read(self.store, self.keys[0]) is None:
+            score_model(self.parent, lam=None).write(self.store, self.keys[0])
+
+    def _skip_stored_windows(self, need_model: bool) -> list[WindowRecord]:
+        """Return the records of the first windows that need no training, and load the last of them as the parent."""
         records: list[WindowRecord] = []
         for key in self.keys[1:]:
-            if (record := WindowRecord.read(self.store, key)) is None:
+            record = WindowRecord.read(self.store, key)
+            if record is None:
                 break
             records.append(record)
-        if len(records) < len(self.windows) or need_model:
-            while records and not self._load(len(records), sum(record.steps for record in records)):
-                records.pop()
+        if len(records) == len(self.windows) and not need_model:
+            return records
+
+        # A window's weights can be deleted while its record stays, so step back to the last window that has both.
+        while records:
+            steps = sum(record.steps for record in records)
+            if self._load_parent(len(records), steps):
+                break
+            records.pop()
         return records
 
-    def _load(self, position: int, steps: int) -> bool:
-        if (arrays := read_arrays(self.store, self.keys[position], "weights")) is not None:
-            self.parent = self.parent.loading(arrays, position, steps)
-        return arrays is not None
+    def _load_or_train(self, number: int) -> WindowRecord:
+        """Claim a window and train it, unless another trial has finished it in the meantime."""
+        key = self.keys[number]
+        self.observer.claim(key)
+        record = WindowRecord.read(self.store, key)
+        if record is not None and self._load_parent(number, self.parent.steps + record.steps):
+            return record
+        return self._train(number)
 
-    def _train(self, position: int) -> WindowRecord:
-        key, saved = self.keys[position], time.monotonic()
+    def _load_parent(self, number: int, steps: int) -> bool:
+        """Make a stored window, which ends after `steps` steps, the parent. Return False if its weights are missing."""
+        arrays = read_arrays(self.store, self.keys[number], "weights")
+        if arrays is None:
+            return False
+        self.parent = self.parent.load(arrays, position=number, steps=steps)
+        return True
+
+    def _train(self, number: int) -> WindowRecord:
+        """Train a window, from its partial state if one is stored. Store the window, and make it the parent."""
+        key = self.keys[number]
+        last_saved = time.monotonic()
 
         def heartbeat(training: WindowTraining) -> None:
-            nonlocal saved
-            go_on = self.observer.heartbeat(self.parent.steps + training.step)
-            if not go_on or time.monotonic() - saved >= SAVE_SECONDS:
+            nonlocal last_saved
+            should_pause = not self.observer.heartbeat(self.parent.steps + training.step)
+            if should_pause or time.monotonic() - last_saved >= SAVE_SECONDS:
                 self.store.put(key, "partial", pack(training.state()))
-                saved = time.monotonic()
-            if not go_on:
+                last_saved = time.monotonic()
+            if should_pause:
                 raise Paused
 
-        window, partial = self.windows[position - 1], read_arrays(self.store, key, "partial")
         self.parent, record = train_window(
-            self.parent, window, partial, heartbeat, self._note, self.observer.heartbeat_seconds
+            self.parent,
+            self.windows[number - 1],
+            partial=read_arrays(self.store, key, "partial"),
+            heartbeat=heartbeat,
+            note=self._note_once,
+            heartbeat_seconds=self.observer.heartbeat_seconds,
         )
         record = replace(record, trained_by=self.owner)
         self.store.put(key, "weights", pack(self.parent.arrays()))
-        record.write(self.store, key)  # last: a record says that the window is whole
+        # The record is written last, because it marks the window as finished.
+        record.write(self.store, key)
         return record
 
-    def _result(self, position: int, record: WindowRecord) -> WindowResult:
-        window, steps = self.windows[position - 1], record.steps + (self.results[-1].steps if self.results else 0)
+    def _result(self, number: int, record: WindowRecord) -> WindowResult:
+        window = self.windows[number - 1]
+        steps_before = self.results[-1].steps if self.results else 0
+        steps = steps_before + record.steps
         return WindowResult(
-            number=position,
-            key=self.keys[position],
+            number=number,
+            key=self.keys[number],
             lam=window.lam,
             lr=window.lr,
             iterations=record.steps // schedule.steps_per_iteration(self.recipe),

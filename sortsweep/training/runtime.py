@@ -1,4 +1,7 @@
-"""Where and how a recipe is trained. All of it can change a result's last bits."""
+"""Where and how a recipe is trained: the device, the thread count, compiling and the numerical precision.
+
+Each of these can change the last bits of a result, so a runtime's `identity` is part of every window's key.
+"""
 
 import re
 import shutil
@@ -15,63 +18,101 @@ from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput, SortsweepError, describe
 from sortsweep.results import Gpu, RuntimeIdentity
 
-# Where `training.compile: auto` expects to repay the minute or so that compiling takes. On a GPU it fuses
-# kernels. On a CPU only the models of `models/fused.py` gain much, and their files ask for it.
 COMPILE_GPU_STEPS = 20_000
+"""From this many steps on a GPU, `training.compile: auto` expects fused kernels to repay a minute of compiling.
+
+On a CPU, `auto` never compiles. Only the models of `models/fused.py` gain much there, and their recipes ask for it.
+"""
+
+_TORCH_BUILDS = {12: "cu126", 13: "cu130"}
+"""The build of torch for each major CUDA version. A build runs on any driver of its major version or a later one."""
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """The device and the settings that a training runs with."""
+
     device: torch.device
     threads: int = 1
     compiled: bool = False
+    """Whether steps go through `torch.compile`."""
     captured: bool = False
-    """Replay steps as CUDA graphs. Not part of the identity: a graph is used only if it gives the same bits."""
+    """Whether steps are replayed as CUDA graphs."""
 
     def identity(self) -> RuntimeIdentity:
-        threads = self.threads if self.device.type == "cpu" else None
+        """Return what can change a result. `captured` cannot: a graph is used only if its results are identical."""
         return {
             "device": self.device.type,
-            "threads": threads,
+            "threads": self.threads if self.device.type == "cpu" else None,
             "compiled": self.compiled,
             "torch": torch.__version__,
         }
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Set the thread count and full precision, and give the caller's settings back."""
-        # TF32 resolves 0.008 near 10, and neighbouring scores can be 3e-5 apart.
-        backends: Any = torch.backends
-        cudnn, mkldnn = backends.cudnn, backends.mkldnn
-        flags = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
-        settings = [(flag, "fp32_precision", "ieee") for flag in flags]
-        settings += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]  # type: ignore[list-item]
+        """Apply the device, the thread count and full precision within the block, then restore the caller's."""
+        is_cuda = self.device.type == "cuda"
         with ExitStack() as stack:
-            for owner, name, _ in settings:
-                stack.callback(setattr, owner, name, getattr(owner, name))
-            with suppress(RuntimeError):  # the old switch cannot be read where it disagrees with the new ones
-                stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-                cudnn.allow_tf32 = False  # a model's `cudnn.flags` reads it
-            for setting in settings:
-                setattr(*setting)
+            stack.enter_context(_full_precision())
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(self.threads)
-            # Freeing one large block makes glibc keep freed memory; otherwise each step faults its pages in anew.
+            # After one large block is freed, glibc keeps freed memory. Otherwise each step would fault its pages in.
             torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
-            if self.device.type == "cuda":
+            if is_cuda:
                 stack.enter_context(torch.cuda.device(self.device))
-            stack.enter_context(torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False))
+            stack.enter_context(torch.autocast("cuda" if is_cuda else "cpu", enabled=False))
             yield
 
 
-def threads_for(recipe: Recipe, cores: float = 1) -> int:
-    """For a trial and a final training alike, since they share windows only on equal threads."""
-    return 1 if cost.is_small(recipe) else max(int(cores), 1)
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Turn TF32 off and make cuDNN deterministic within the block.
+
+    Near 10, TF32 cannot resolve less than 0.008, while neighbouring scores in a sequence can be 3e-5 apart.
+    """
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
+    mkldnn = backends.mkldnn
+    operations = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
+    settings: list[tuple[Any, str, object]] = [(operation, "fp32_precision", "ieee") for operation in operations]
+    settings += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+
+    with ExitStack() as stack:
+        # All settings are saved before any is changed, because setting `allow_tf32` also changes `fp32_precision`.
+        for backend, name, _ in settings:
+            stack.callback(setattr, backend, name, getattr(backend, name))
+        # `allow_tf32` is torch's older switch, which `cudnn.flags` reads if a user's model calls that. Reading the
+        # switch raises where it disagrees with the newer ones.
+        with suppress(RuntimeError):
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for backend, name, value in settings:
+            setattr(backend, name, value)
+        yield
+
+
+# Choosing a runtime
 
 
 def choose_runtime(recipe: Recipe, device: str | None = None, threads: int = 1) -> Runtime:
-    chosen = pick_device(device)
-    return Runtime(chosen, threads, should_compile(recipe, chosen), captured=chosen.type == "cuda")
+    """Return the runtime for a recipe. `device` is as for `pick_device`."""
+    chosen_device = pick_device(device)
+    return Runtime(
+        device=chosen_device,
+        threads=threads,
+        compiled=should_compile(recipe, chosen_device),
+        captured=chosen_device.type == "cuda",
+    )
+
+
+def threads_for(recipe: Recipe, cores: float = 1) -> int:
+    """Return the number of threads for a recipe that may use `cores` cores.
+
+    Trials and final trainings both follow this rule, because they can share windows only with equal thread counts.
+    """
+    if cost.is_small(recipe):
+        return 1
+    return max(int(cores), 1)
 
 
 def should_compile(recipe: Recipe, device: torch.device) -> bool:
@@ -80,45 +121,63 @@ def should_compile(recipe: Recipe, device: torch.device) -> bool:
     return recipe.training.compile == "always"
 
 
-# The devices that torch can really use here.
-
-_BUILDS = {12: "cu126", 13: "cu130"}
-"""A build of torch runs on any driver of its major CUDA version or a later one."""
+# Finding the devices that torch can really use
 
 
 def gpus() -> list[Gpu]:
-    """Raises if torch counts GPUs and cannot compute on them."""
+    """Return this machine's GPUs. Raise SortsweepError if torch counts GPUs but cannot compute on them."""
     if pick_device().type == "cpu":
         return []
-    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-    return [{"name": gpu.name, "memory": gpu.total_memory} for gpu in found]
+    properties = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    return [{"name": gpu.name, "memory": gpu.total_memory} for gpu in properties]
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    # The count comes from the driver's management library, which answers even where CUDA cannot start.
-    if name in (None, "auto"):
+    """Return the device `cpu`, `cuda` or `cuda:N`, after trying it out. None and `auto` mean a GPU if there is one."""
+    if name is None or name == "auto":
         name = "cuda" if torch.cuda.device_count() else "cpu"
-    kind, _, index = str(name).lower().partition(":")
+    lowercase_name = str(name).lower()
+    kind, _, index = lowercase_name.partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
         raise BadInput(f"--device needs auto, cpu, cuda or cuda:N, but is {name!r}")
-    device = torch.device(str(name).lower())
+    device = torch.device(lowercase_name)
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise BadInput(f"--device is {name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
+
+    # The count of GPUs comes from the driver's management library, which answers even where CUDA cannot start.
+    # Only a computation shows that the device works.
     try:
         torch.ones(1, device=device).sum().item()
     except Exception as error:
-        raise SortsweepError(f"{_explain(error)}. With CUDA_VISIBLE_DEVICES set empty, the CPU is used") from error
+        explanation = _explain_unusable_gpu(error)
+        raise SortsweepError(f"{explanation}. With CUDA_VISIBLE_DEVICES set empty, the CPU is used") from error
     return device
 
 
-def _explain(error: Exception) -> str:
-    smi = shutil.which("nvidia-smi")
-    banner = subprocess.run([smi], capture_output=True, text=True, timeout=60).stdout if smi else ""
-    driver = re.search(r"Driver Version: ([\d.]+)\s+CUDA Version: ((\d+)[\d.]*)", banner)
-    build = f"torch {torch.__version__}, built for CUDA {torch.version.cuda}"
-    if not driver or int(driver[3]) >= int(str(torch.version.cuda or 0).partition(".")[0]):
-        return f"{build}, cannot use this GPU: {describe(error)}"
+def _explain_unusable_gpu(error: Exception) -> str:
+    """Say why torch cannot compute on a GPU. The usual cause is a driver that is too old for this build of torch."""
+    torch_build = f"torch {torch.__version__}, built for CUDA {torch.version.cuda}"
+    torch_cuda_major = int(str(torch.version.cuda or 0).partition(".")[0])
+    driver = re.search(
+        r"Driver Version: (?P<version>[\d.]+)\s+CUDA Version: (?P<cuda>(?P<cuda_major>\d+)[\d.]*)",
+        _nvidia_smi_output(),
+    )
+    if driver is None or int(driver["cuda_major"]) >= torch_cuda_major:
+        return f"{torch_build}, cannot use this GPU: {describe(error)}"
+
     fix = "Update the driver"
-    if tag := _BUILDS.get(int(driver[3])):
-        fix += f", or install torch=={torch.__version__.partition('+')[0]}+{tag} from PyTorch's own index"
-    return f"the NVIDIA driver {driver[1]} supports CUDA up to {driver[2]}, which is too old for {build}. {fix}"
+    fitting_build = _TORCH_BUILDS.get(int(driver["cuda_major"]))
+    if fitting_build:
+        torch_release = torch.__version__.partition("+")[0]
+        fix += f", or install torch=={torch_release}+{fitting_build} from PyTorch's own index"
+    return (
+        f"the NVIDIA driver {driver['version']} supports CUDA up to {driver['cuda']}, "
+        f"which is too old for {torch_build}. {fix}"
+    )
+
+
+def _nvidia_smi_output() -> str:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return ""
+    return subprocess.run([program], capture_output=True, text=True, timeout=60).stdout

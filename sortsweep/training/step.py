@@ -1,5 +1,9 @@
-"""One optimiser step. Nothing here makes the host wait for the device."""
+"""One optimiser step: the loss, its gradient, clipping and the update.
 
+Nothing here reads a tensor's value, because that would make the host wait for a GPU.
+"""
+
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -10,14 +14,17 @@ from sortsweep.config import cost
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import describe, is_out_of_memory
 from sortsweep.tasks.build import build_task
-from sortsweep.training.cuda_graph import Function, GraphedFunction
+from sortsweep.training.cuda_graph import GraphedFunction, TensorFunction
 from sortsweep.training.data import Batch
 from sortsweep.training.optimisers import build_optimiser
-from sortsweep.training.optimisers.base import Capturable, flatten
+from sortsweep.training.optimisers.base import CapturableOptimiser, flatten
 from sortsweep.training.runtime import Runtime
 
 MICRO_BATCH_BYTES = 2**20
-"""The size of one (n, b, width) activation on a CPU, so that a layer's work stays in the cache."""
+"""The largest size of one (n, b, width) activation on a CPU, chosen so that a layer's work stays in the cache."""
+
+RECOMPILE_LIMIT = 10_000
+"""A reused worker compiles many shapes. At torch's default limit, it would fall back to eager steps."""
 
 
 class CompileFailed(Exception):
@@ -29,80 +36,117 @@ def _forward(model: nn.Module, loss: Callable[..., Tensor], inputs: Tensor, targ
 
 
 @cache
-def _compiled_forward(cuda: bool) -> Callable[..., Tensor]:
-    # Not with the compiler's own CUDA graphs, which belong to one thread: each trial has another.
-    return torch.compile(_forward, dynamic=False, options={"compile_threads": 1, "deterministic": cuda})
+def _compiled_forward(on_cuda: bool) -> Callable[..., Tensor]:
+    # The compiler's own CUDA graphs stay off: they belong to one thread, and Tune runs each trial in a new one.
+    return torch.compile(_forward, dynamic=False, options={"compile_threads": 1, "deterministic": on_cuda})
 
 
 def micro_batch_size(recipe: Recipe, device: torch.device) -> int:
-    """A factory's model may mix a batch's sequences (BatchNorm), so it sees whole batches."""
-    size = recipe.training.batch_size
+    """Return how many sequences go through the model at once. A CPU takes a large batch in nearly equal parts."""
+    batch_size = recipe.training.batch_size
+    # A user's model may mix the sequences of a batch, as BatchNorm does, so it always sees whole batches.
     if device.type != "cpu" or recipe.model.factory:
-        return size
-    fitting = max(1, MICRO_BATCH_BYTES // (recipe.task.length * recipe.model.width * cost.item_bytes(recipe)))
-    parts = -(-size // fitting)
-    return -(-size // parts)
+        return batch_size
+    bytes_per_sequence = recipe.task.length * recipe.model.width * cost.item_bytes(recipe)
+    largest_part = max(1, MICRO_BATCH_BYTES // bytes_per_sequence)
+    part_count = math.ceil(batch_size / largest_part)
+    return math.ceil(batch_size / part_count)
 
 
 class Stepper:
+    """A model with its optimiser. Calling it takes one training step.
+
+    The paper's loss is a root mean square. For such a loss, `task.loss` returns the square, which is a sum over
+    sequences and can therefore be accumulated over micro-batches. The root is taken here, once for the batch.
+    """
+
     def __init__(
-        self, model: nn.Module, recipe: Recipe, runtime: Runtime, note: Callable[[str], None] = lambda message: None
+        self,
+        model: nn.Module,
+        recipe: Recipe,
+        runtime: Runtime,
+        note: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self.model, self.runtime, self.clip = model.train(), runtime, recipe.training.clip
-        self.optimiser = optimiser = build_optimiser(model, recipe.training)
-        self.micro_batch, self.is_user_model = (
-            micro_batch_size(recipe, runtime.device),
-            recipe.model.factory is not None,
-        )
+        self.model = model.train()
+        self.runtime = runtime
+        self.clip = recipe.training.clip
+        self.optimiser = build_optimiser(model, recipe.training)
+        self.micro_batch_size = micro_batch_size(recipe, runtime.device)
+        self.is_user_model = recipe.model.factory is not None
         self.task = build_task(recipe.task)
-        self.tiny = torch.finfo(optimiser.weights.dtype).tiny
-        self.differentiate: Function = self._loss_and_gradient
+        self.smallest_divisor = torch.finfo(self.optimiser.weights.dtype).tiny
+        self.loss_and_gradient: TensorFunction = self._loss_and_gradient
+
         if runtime.compiled:
-            # A reused worker meets many shapes, and at the default limit (of each thread) would turn eager.
-            torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
+            # Each thread has its own limits, so they are set here and not once on import.
+            torch._dynamo.config.recompile_limit = RECOMPILE_LIMIT
+            torch._dynamo.config.accumulated_recompile_limit = RECOMPILE_LIMIT
         if runtime.captured:
-            self.differentiate = GraphedFunction(
-                self.differentiate, lambda: [optimiser.weights, *model.buffers()], note
-            )
-        if runtime.captured and isinstance(optimiser, Capturable):
-            state = [optimiser.weights, *optimiser.tensors.values()]
-            optimiser.update = GraphedFunction(optimiser.update, lambda: state, note)
+            self._use_cuda_graphs(note)
+
+    def _use_cuda_graphs(self, note: Callable[[str], None]) -> None:
+        """Replay the forward and backward passes as one CUDA graph, and the update as another if it can be captured."""
+        model = self.model
+        optimiser = self.optimiser
+        self.loss_and_gradient = GraphedFunction(
+            self.loss_and_gradient,
+            state=lambda: [optimiser.weights, *model.buffers()],
+            note=note,
+        )
+        if isinstance(optimiser, CapturableOptimiser):
+            updated_tensors = [optimiser.weights, *optimiser.state_tensors.values()]
+            optimiser.update = GraphedFunction(optimiser.update, state=lambda: updated_tensors, note=note)
 
     def __call__(self, batch: Batch, lr: float, step: int) -> Tensor:
-        """Update the weights, and return the loss before the update. `step` counts the optimiser's, from 0."""
-        return self.optimiser.step(lambda: self.differentiate(*batch), lr, step)
+        """Update the weights, and return the loss before the update. `step` counts the optimiser's steps from 0."""
+        return self.optimiser.step(lambda: self.loss_and_gradient(*batch), lr, step)
 
     def _loss_and_gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        if len(batch[0]) <= self.micro_batch or not self.task.loss_is_rms:
-            squared, gradient = self._gradient(*batch)
+        """Return the batch's loss, and its clipped gradient as one vector."""
+        task_loss, gradient = self._accumulate_micro_batches(*batch)
+
+        # The chain rule and the clipping both divide the gradient, so they share one division.
+        if self.task.loss_is_rms:
+            # d sqrt(x) = dx / (2 sqrt(x))
+            loss = task_loss.sqrt()
+            divisor = (2 * loss).clamp_(min=self.smallest_divisor)
         else:
-            first, *others = zip(*(tensor.split(self.micro_batch) for tensor in batch), strict=True)
-            squared, gradient = self._gradient(*first)
-            for part in others:
-                more_squared, more_gradient = self._gradient(*part)
-                squared += more_squared
-                gradient += more_gradient
-        loss = squared.sqrt() if self.task.loss_is_rms else squared
-        # d loss = d squared / (2 loss)
-        divisor = (2 * loss).clamp_(min=self.tiny) if self.task.loss_is_rms else torch.ones_like(loss)
+            loss = task_loss
+            divisor = torch.ones_like(loss)
         if self.clip is not None:
             divisor = torch.maximum(divisor, torch.linalg.vector_norm(gradient) / self.clip)
         return loss, gradient.div_(divisor)
 
-    def _gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+    def _accumulate_micro_batches(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `task.loss` and its gradient for the whole batch."""
+        # A user's own loss need not be a sum over sequences, so its batch is never split.
+        if len(batch[0]) <= self.micro_batch_size or not self.task.loss_is_rms:
+            return self._forward_and_backward(*batch)
+
+        split_tensors = [tensor.split(self.micro_batch_size) for tensor in batch]
+        first, *others = zip(*split_tensors, strict=True)
+        total_loss, total_gradient = self._forward_and_backward(*first)
+        for micro_batch in others:
+            loss, gradient = self._forward_and_backward(*micro_batch)
+            total_loss += loss
+            total_gradient += gradient
+        return total_loss, total_gradient
+
+    def _forward_and_backward(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
         if not self.runtime.compiled:
-            return self._differentiate(_forward(self.model, self.task.loss, *batch))
+            return self._backward(_forward(self.model, self.task.loss, *batch))
         try:
-            return self._differentiate(
-                _compiled_forward(self.runtime.device.type == "cuda")(self.model, self.task.loss, *batch)
-            )
-        except torch._dynamo.exc.TorchDynamoException as error:  # the compiler's, not those of the code that it made
+            forward = _compiled_forward(self.runtime.device.type == "cuda")
+            # The backward pass is compiled when it first runs, so it too can fail to compile.
+            return self._backward(forward(self.model, self.task.loss, *batch))
+        except torch._dynamo.exc.TorchDynamoException as error:
+            # Only the compiler's own errors have this type. Errors in the compiled code pass through.
             if is_out_of_memory(error):
                 raise
             raise CompileFailed(describe(error)) from error
 
-    def _differentiate(self, squared: Tensor) -> tuple[Tensor, Tensor]:
-        gradients = torch.autograd.grad(squared, self.optimiser.parameters, materialize_grads=True)
+    def _backward(self, task_loss: Tensor) -> tuple[Tensor, Tensor]:
+        gradients = torch.autograd.grad(task_loss, self.optimiser.parameters, materialize_grads=True)
         if self.is_user_model:
             self.optimiser.reattach()
-        return squared.detach(), flatten(gradients)
+        return task_loss.detach(), flatten(gradients)

@@ -1,8 +1,12 @@
-"""A window is a step from a parent: `train_window`, which every command that trains comes down to."""
+"""Training one window. Every command that trains comes down to `train_window`.
+
+A window's result depends only on its parent, which is the state after the previous window, and on the window itself.
+Its data and any other random numbers follow from the recipe's seed and the window's position.
+"""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,38 +21,54 @@ from sortsweep.results import Scores
 from sortsweep.store.windows import Arrays, WindowRecord
 from sortsweep.tasks.scoring import Evaluator
 from sortsweep.tasks.seeding import derive_seed
-from sortsweep.training.data import WindowData
+from sortsweep.training.data import Batch, WindowData
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
 
 LOSS_POINTS = 20
-_OPTIMISER, _PROGRESS = "optimiser/", "progress/"
-"""Begin the names of the arrays that are stored beside the weights."""
+"""The most points that a window's loss curve has."""
+
+# These prefixes mark the arrays that are stored beside the weights.
+_OPTIMISER_PREFIX = "optimiser/"
+_PROGRESS_PREFIX = "progress/"
 
 
 class Diverged(SortsweepError):
-    """The loss or the weights are no longer finite."""
+    """The loss, the weights or the predictions contain NaN or infinity."""
 
 
 @dataclass(frozen=True)
 class Parent:
-    """A model after `position` windows and `steps` steps, with the optimiser's state if that is kept."""
+    """The state from which the next window starts.
+
+    All parents of one training hold the same `model` object, so only the latest of them is valid.
+    """
 
     recipe: Recipe
     runtime: Runtime
     model: nn.Module
     position: int = 0
+    """The number of windows that the model has been trained on."""
     steps: int = 0
-    optimiser: Arrays = field(default_factory=dict)
+    """The number of steps that those windows took."""
+    optimiser_state: Arrays = field(default_factory=dict)
+    """The optimiser's state, or nothing if the next window starts a new optimiser."""
 
     def arrays(self) -> Arrays:
+        """Return a copy of the weights and the optimiser's state, as they are stored."""
         weights = {name: tensor.detach().cpu().numpy().copy() for name, tensor in self.model.state_dict().items()}
-        return weights | {_OPTIMISER + name: array for name, array in self.optimiser.items()}
+        optimiser_state = {_OPTIMISER_PREFIX + name: array for name, array in self.optimiser_state.items()}
+        return weights | optimiser_state
 
-    def loading(self, arrays: Arrays, position: int, steps: int) -> "Parent":
+    def load(self, arrays: Arrays, position: int, steps: int) -> "Parent":
+        """Load stored weights into the model in place, and return the parent that they stand for."""
         self.model.load_state_dict({name: torch.tensor(arrays[name]) for name in self.model.state_dict()})
-        state = {name.removeprefix(_OPTIMISER): a for name, a in arrays.items() if name.startswith(_OPTIMISER)}
-        return replace(self, position=position, steps=steps, optimiser=state)
+        optimiser_state = {
+            name.removeprefix(_OPTIMISER_PREFIX): array
+            for name, array in arrays.items()
+            if name.startswith(_OPTIMISER_PREFIX)
+        }
+        return replace(self, position=position, steps=steps, optimiser_state=optimiser_state)
 
 
 def train_window(
@@ -59,66 +79,109 @@ def train_window(
     note: Callable[[str], None] = lambda message: None,
     heartbeat_seconds: float = 0.5,
 ) -> tuple[Parent, WindowRecord]:
-    """The next parent, which takes over the model, and its scores.
+    """Train the parent's model in place on one window. Return the next window's parent, and this window's record.
 
-    `heartbeat` is called between steps, every `heartbeat_seconds`. A `state()` taken there can come back as `partial`.
+    Args:
+        parent: The state after the previous window.
+        window: The window to train.
+        partial: A `WindowTraining.state()` of this window from which to resume.
+        heartbeat: Called between steps with the training under way. It may save its `state()`, or raise.
+        note: Called with messages that the user should see.
+        heartbeat_seconds: The time between two calls of `heartbeat`.
     """
     training = WindowTraining(parent, window, partial, note)
     training.run(heartbeat, heartbeat_seconds)
-    kept = training.stepper.optimiser.state() if parent.recipe.training.keep_optimizer else {}
-    child = replace(parent, position=parent.position + 1, steps=parent.steps + training.steps, optimiser=kept)
-    record, (ends, losses) = score(child, window.lam), training.loss_curve()
-    seconds = training.seconds
-    return child, replace(
-        record, loss_steps=ends, losses=losses, step_seconds=seconds, seconds=record.seconds + seconds
+
+    optimiser_state = training.stepper.optimiser.state() if parent.recipe.training.keep_optimizer else {}
+    next_parent = replace(
+        parent,
+        position=parent.position + 1,
+        steps=parent.steps + training.steps,
+        optimiser_state=optimiser_state,
+    )
+
+    scored = score_model(next_parent, window.lam)
+    loss_steps, losses = training.loss_curve()
+    record = replace(
+        scored,
+        loss_steps=loss_steps,
+        losses=losses,
+        step_seconds=training.seconds,
+        seconds=scored.seconds + training.seconds,
+    )
+    return next_parent, record
+
+
+def score_model(parent: Parent, lam: float | None) -> WindowRecord:
+    """Score the parent's model on the target window, and on the window of `lam`. The untrained model has no `lam`."""
+    start = time.perf_counter()
+    recipe = parent.recipe
+    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
+    target_scores, maps = evaluator.target()
+    if lam is None or lam == recipe.task.sigma_min:
+        window_scores = Scores(accuracy=target_scores["accuracy"], error=target_scores["error"])
+    else:
+        window_scores = evaluator.validation(lam).summary()
+
+    for value in [*target_scores.values(), *window_scores.values()]:
+        if isinstance(value, float) and not math.isfinite(value):
+            raise Diverged(f"diverged (NaN) in the predictions after window {parent.position}")
+
+    return WindowRecord(
+        target=target_scores,
+        window=window_scores,
+        parameters=count_parameters(parent.model),
+        step_flops=count_step_flops(recipe),
+        seconds=time.perf_counter() - start,
+        maps=maps,
     )
 
 
-def score(parent: Parent, lam: float | None) -> WindowRecord:
-    """On the target, and on the window down to `lam`."""
-    start, recipe = time.perf_counter(), parent.recipe
-    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
-    target, maps = evaluator.target()
-    window = Scores(accuracy=target["accuracy"], error=target["error"])
-    if lam not in (None, recipe.task.sigma_min):
-        window = evaluator.validation(lam).summary()
-    if not all(math.isfinite(value) for value in [*target.values(), *window.values()] if isinstance(value, float)):
-        raise Diverged(f"diverged (NaN) in the predictions after window {parent.position}")
-    costs = count_parameters(parent.model), count_step_flops(recipe)
-    return WindowRecord(target, window, *costs, seconds=time.perf_counter() - start, maps=maps)
-
-
 class WindowTraining:
-    """The data depends on the seed and the window's position alone."""
+    """The training loop of one window. It can be saved between any two steps, and resumed with identical results."""
 
     def __init__(self, parent: Parent, window: Window, partial: Arrays | None, note: Callable[[str], None]) -> None:
         if partial is not None:
-            parent = parent.loading(partial, parent.position, parent.steps)
-        self.parent, self.recipe, self.window, self.position = parent, parent.recipe, window, parent.position + 1
-        self.steps, self.step = window.iterations * steps_per_iteration(self.recipe), 0
+            parent = parent.load(partial, position=parent.position, steps=parent.steps)
+        recipe = parent.recipe
+        self.parent = parent
+        self.recipe = recipe
+        self.window = window
+        self.position = parent.position + 1
+
+        self.steps_per_iteration = steps_per_iteration(recipe)
+        self.steps = window.iterations * self.steps_per_iteration
+        """The step at which the window ends. `curriculum.advance_at` can lower it."""
+        self.step = 0
+        """The number of this window's steps that are done."""
         self.seconds = 0.0
-        """Spent in training steps, drawing their data included."""
-        self.stepper = Stepper(parent.model, self.recipe, parent.runtime, note)
-        self.thinning = -(-self.steps // LOSS_POINTS)
-        self.loss_sums = self.stepper.optimiser.weights.new_zeros(-(-self.steps // self.thinning))
-        if parent.optimiser:
-            self.stepper.optimiser.restore(parent.optimiser)
+        """The time spent in training steps, which includes drawing their data."""
+
+        self.stepper = Stepper(parent.model, recipe, parent.runtime, note)
+        # An optimiser that is kept continues counting from the previous window.
+        self.optimiser_step_offset = parent.steps if recipe.training.keep_optimizer else 0
+        self.runs_user_code = bool(recipe.model.factory or recipe.task.factory or ":" in recipe.training.optimizer)
+
+        # Losses are summed in bins on the device, because reading each one would make the host wait for a GPU.
+        self.steps_per_bin = math.ceil(self.steps / LOSS_POINTS)
+        self.loss_sums = self.stepper.optimiser.weights.new_zeros(self._bin_count())
+        self.loss_bins = self.loss_sums.unbind()
+        """Views of `loss_sums`, made once so that a step does not have to index it."""
+
+        if parent.optimiser_state:
+            self.stepper.optimiser.restore(parent.optimiser_state)
         if partial is not None:
-            self.loss_sums.copy_(torch.tensor(partial[f"{_PROGRESS}loss_sums"]))
-            self.step, self.seconds = int(partial[f"{_PROGRESS}step"][0]), float(partial[f"{_PROGRESS}seconds"][0])
+            self._restore_progress(partial)
 
     def run(self, heartbeat: Callable[["WindowTraining"], None], heartbeat_seconds: float) -> None:
-        batches = WindowData(self.recipe, self.window.lam, self.position, self.parent.runtime.device).batches(self.step)
-        sums, earlier = self.loss_sums.unbind(), self.parent.steps if self.recipe.training.keep_optimizer else 0
+        """Take the window's remaining steps, and call `heartbeat` between them every `heartbeat_seconds`."""
+        data = WindowData(self.recipe, self.window.lam, self.position, self.parent.runtime.device)
+        batches = data.batches(start=self.step)
         while self.step < self.steps:
             start = time.perf_counter()
             while self.step < self.steps:
-                if self.recipe.model.factory or self.recipe.task.factory or ":" in self.recipe.training.optimizer:
-                    self._seed_users_code()
-                lr = self.window.piece.rate(self.window.lr, self.step)
-                sums[self.step // self.thinning].add_(self.stepper(next(batches), lr, earlier + self.step))
-                self.step += 1
-                if self.window.advance_at and self.step % steps_per_iteration(self.recipe) == 0 and self._is_learnt():
+                self._train_step(batches)
+                if self._should_advance():
                     self.steps = self.step
                 if time.perf_counter() - start >= heartbeat_seconds:
                     break
@@ -128,31 +191,60 @@ class WindowTraining:
                 heartbeat(self)
         self.stepper.optimiser.release()
 
-    def _is_learnt(self) -> bool:
-        scores = Evaluator(self.recipe, self.parent.model.eval(), self.parent.runtime.device).progress(self.window.lam)
-        self.parent.model.train()
-        self.stepper.optimiser.reattach()
-        return scores.summary()["accuracy"] >= (self.window.advance_at or 0)
+    def _train_step(self, batches: Iterator[Batch]) -> None:
+        if self.runs_user_code:
+            self._seed_global_generators()
+        lr = self.window.piece.rate(self.window.lr, self.step)
+        loss = self.stepper(next(batches), lr, self.optimiser_step_offset + self.step)
+        self.loss_bins[self.step // self.steps_per_bin].add_(loss)
+        self.step += 1
 
-    def _seed_users_code(self) -> None:
-        """It may draw random numbers, as dropout does."""
+    def _seed_global_generators(self) -> None:
+        """Seed torch for this step. A user's code may draw random numbers, as dropout does, and must still replay."""
         seed = derive_seed("step", self.recipe.seed, self.position, self.step)
         torch.default_generator.manual_seed(seed)
         if self.parent.runtime.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
 
+    def _should_advance(self) -> bool:
+        """Return whether an iteration has just ended with the window's accuracy at `curriculum.advance_at` or above."""
+        if not self.window.advance_at or self.step % self.steps_per_iteration != 0:
+            return False
+        model = self.parent.model
+        scores = Evaluator(self.recipe, model.eval(), self.parent.runtime.device).progress(self.window.lam)
+        model.train()
+        # A user's model may have moved its parameters during the evaluation.
+        self.stepper.optimiser.reattach()
+        return scores.summary()["accuracy"] >= self.window.advance_at
+
     def _check_finite(self) -> None:
-        # The only place where the host waits for the device.
-        if not (self.loss_sums.isfinite().all() & self.stepper.optimiser.weights.isfinite().all()):
+        # Reading this result makes the host wait for the device, so it is done once a heartbeat and not once a step.
+        is_finite = self.loss_sums.isfinite().all() & self.stepper.optimiser.weights.isfinite().all()
+        if not is_finite:
             raise Diverged(f"diverged (NaN) in window {self.position}, at a peak rate of {self.window.lr:.3g}")
 
+    def _bin_count(self) -> int:
+        return math.ceil(self.steps / self.steps_per_bin)
+
     def loss_curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """Steps within the window, and the mean loss of the steps that led up to each."""
-        ends = np.minimum(np.arange(1, -(-self.steps // self.thinning) + 1) * self.thinning, self.steps)
-        return ends, self.loss_sums[: len(ends)].cpu().numpy() / np.diff(ends, prepend=0)
+        """Return the step within the window at which each bin ends, and the mean loss in each bin."""
+        bin_count = self._bin_count()
+        # The last bin may be shorter than the others.
+        bin_ends = np.minimum(np.arange(1, bin_count + 1) * self.steps_per_bin, self.steps)
+        bin_sizes = np.diff(bin_ends, prepend=0)
+        return bin_ends, self.loss_sums[:bin_count].cpu().numpy() / bin_sizes
 
     def state(self) -> Arrays:
-        """All that is needed to go on from here, to the bit."""
-        progress = {"loss_sums": self.loss_sums.cpu().numpy(), "step": [self.step], "seconds": [self.seconds]}
-        arrays = replace(self.parent, optimiser=self.stepper.optimiser.state()).arrays()
-        return arrays | {_PROGRESS + name: np.array(value) for name, value in progress.items()}
+        """Return everything needed to resume from here: the weights, the optimiser's state and the progress."""
+        progress = {
+            f"{_PROGRESS_PREFIX}loss_sums": self.loss_sums.cpu().numpy().copy(),
+            f"{_PROGRESS_PREFIX}step": np.array([self.step]),
+            f"{_PROGRESS_PREFIX}seconds": np.array([self.seconds]),
+        }
+        current = replace(self.parent, optimiser_state=self.stepper.optimiser.state())
+        return current.arrays() | progress
+
+    def _restore_progress(self, partial: Arrays) -> None:
+        self.loss_sums.copy_(torch.tensor(partial[f"{_PROGRESS_PREFIX}loss_sums"]))
+        self.step = int(partial[f"{_PROGRESS_PREFIX}step"][0])
+        self.seconds = float(partial[f"{_PROGRESS_PREFIX}seconds"][0])

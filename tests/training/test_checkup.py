@@ -16,24 +16,30 @@ from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
 
 
-def scaled(factors):
-    """A fault in each step's rate."""
-    step = Stepper.__call__
-    return Stepper, "__call__", lambda self, batch, lr, count: step(self, batch, lr * next(factors), count)
+def scaled_rates(factors):
+    """Return the arguments of `monkeypatch.setattr` that multiply each step's rate by the next factor."""
+    take_step = Stepper.__call__
+
+    def faulty_step(self, batch, lr, step):
+        return take_step(self, batch, lr * next(factors), step)
+
+    return Stepper, "__call__", faulty_step
 
 
-def tf32(x, weight, bias):
-    return x.half().to(x.dtype) @ weight.T + bias if x.dtype == torch.float32 else x @ weight.T + bias
+def linear_like_tf32(x, weight, bias):
+    if x.dtype == torch.float32:
+        x = x.half().to(x.dtype)
+    return x @ weight.T + bias
 
 
 @pytest.mark.parametrize(
     ("check", "fault"),
     [
-        (checkup.learning, scaled(itertools.repeat(0))),
-        (checkup.replay, scaled(itertools.count(1, 1e-6))),
-        (checkup.resume, (Optimiser, "restore", lambda self, state: None)),
-        (checkup.precision, (torch.nn.functional, "linear", tf32)),
-        (checkup.agreement, scaled(itertools.count(1, 20))),
+        (checkup.check_learning, scaled_rates(itertools.repeat(0))),
+        (checkup.check_replay, scaled_rates(itertools.count(1, 1e-6))),
+        (checkup.check_resume, (Optimiser, "restore", lambda self, state: None)),
+        (checkup.check_precision, (torch.nn.functional, "linear", linear_like_tf32)),
+        (checkup.check_agreement, scaled_rates(itertools.count(1, 20))),
     ],
     ids=["learning", "replay", "resume", "precision", "agreement"],
 )
@@ -49,7 +55,8 @@ def test_the_training_checks_need_few_packages():
     code = f"import sys, runpy; sys.modules.update(dict.fromkeys({blocked})); "
     code += "runpy.run_module('sortsweep.training.checkup', run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count("ok  ")) == (0, 5), done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("ok  ") == 5, done.stdout + done.stderr
 
 
 @pytest.mark.gpu

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import ARCHITECTURES, ROOT, Heard, named, tiny, trained
+from support import ARCHITECTURES, ROOT, named, tiny, trained
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -13,7 +13,7 @@ from sortsweep.training.runtime import Runtime
 
 
 class Tape(TorchDispatchMode):
-    """Like a CUDA graph, it repeats kernels on the same memory with the same numbers, and runs none of our Python."""
+    """A stand-in for a CUDA graph. It repeats kernels on the same memory and arguments, and runs no other Python."""
 
     replays = 0
 
@@ -26,7 +26,8 @@ class Tape(TorchDispatchMode):
             raise RuntimeError("called a synchronizing operation")
         result = function(*args, **kwargs or {})
         if not function.is_view:
-            self.calls.append((function, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))))
+            tensors = tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))
+            self.calls.append((function, *tensors))
         return result
 
     def replay(self):
@@ -37,7 +38,7 @@ class Tape(TorchDispatchMode):
                     fixed.data.copy_(fresh)
 
 
-def record(work):
+def capture_on_tape(work):
     with Tape() as tape:
         outputs = work()
     return tape.replay, outputs
@@ -46,20 +47,22 @@ def record(work):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     if request.param == "cpu":
-        monkeypatch.setattr(cuda_graph, "record", record)
+        monkeypatch.setattr(cuda_graph, "capture", capture_on_tape)
     return torch.device(request.param)
 
 
-def errors(recipe, device, captured):
-    """Of each window; and the notes."""
-    heard, observer = Heard(), Observer()
-    observer.note = heard.say
+def errors_and_notes(recipe, device, captured):
+    """Train the recipe. Return the error after each window, and the notes for the user as one text."""
+    notes = []
+    observer = Observer()
+    observer.note = notes.append
     results = CurriculumRun(recipe, Runtime(device, captured=captured), MemoryStore(), observer).run()
-    return [result.metrics["error"] for result in results], heard.text
+    return [result.metrics["error"] for result in results], "\n".join(notes)
 
 
 def awkward(habit):
-    adaptive = {"curriculum.advance_at": 1}  # so that the model is also run between its steps
+    # With `advance_at`, the model is also evaluated between its steps.
+    adaptive = {"curriculum.advance_at": 1}
     return tiny(adaptive | {"model": {"factory": f"{ROOT / 'tests/awkward.py'}:build", "args": {"habit": habit}}})
 
 
@@ -71,35 +74,42 @@ OPTIMISERS = [
 
 @pytest.mark.parametrize("change", [*ARCHITECTURES[::5], *OPTIMISERS], ids=named)
 def test_replayed_training_equals_eager_training(device, change):
-    before = Tape.replays
-    assert errors(tiny(change), device, True) == errors(tiny(change), device, False)
-    assert device.type == "cuda" or Tape.replays - before >= 24
+    replays_before = Tape.replays
+    recipe = tiny(change)
+    assert errors_and_notes(recipe, device, captured=True) == errors_and_notes(recipe, device, captured=False)
+    if device.type == "cpu":
+        assert Tape.replays - replays_before >= 24
 
 
 @pytest.mark.parametrize("habit", ["dropout", "recurrent", "moving"])
 def test_a_users_model_is_replayed(device, habit):
-    assert errors(awkward(habit), device, True) == errors(awkward(habit), device, False)
+    recipe = awkward(habit)
+    assert errors_and_notes(recipe, device, captured=True) == errors_and_notes(recipe, device, captured=False)
 
 
-def test_a_model_that_reads_a_value_goes_on_eagerly(device):
-    found, notes = errors(awkward("branching"), device, True)
-    assert found == errors(awkward("branching"), device, False)[0]
+def test_a_model_that_reads_a_value_falls_back_to_eager_steps(device):
+    errors, notes = errors_and_notes(awkward("branching"), device, captured=True)
+    eager_errors, _ = errors_and_notes(awkward("branching"), device, captured=False)
+    assert errors == eager_errors
     assert notes.count("runs eagerly") == 1
     assert "synchronizing" in notes
 
 
-def test_a_model_that_a_graph_would_freeze_goes_on_eagerly(device):
-    assert "a replay differs from an eager step" in errors(awkward("annealing"), device, True)[1]
+def test_a_model_that_a_graph_would_freeze_falls_back_to_eager_steps(device):
+    _, notes = errors_and_notes(awkward("annealing"), device, captured=True)
+    assert "a replay differs from an eager step" in notes
 
 
 def test_weights_that_are_moved_keep_training(device):
-    moved, plain = (trained(awkward(habit), device=device.type).model.out.weight for habit in ("moving", "plain"))
-    torch.testing.assert_close(moved, plain)
+    moved = trained(awkward("moving"), device=device.type).model
+    plain = trained(awkward("plain"), device=device.type).model
+    torch.testing.assert_close(moved.out.weight, plain.out.weight)
 
 
 def test_an_rnn_keeps_training(device):
-    early, late = (
-        trained(awkward("recurrent").model_copy(update={"curriculum": tiny(plan).curriculum}), device=device.type)
-        for plan in ({"curriculum.iterations": [2, 2, 1]}, {})
-    )
-    assert not torch.equal(early.model.rnn.weight_hh_l0, late.model.rnn.weight_hh_l0)
+    def rnn_weight_after(iterations):
+        curriculum = tiny({"curriculum.iterations": iterations}).curriculum
+        recipe = awkward("recurrent").model_copy(update={"curriculum": curriculum})
+        return trained(recipe, device=device.type).model.rnn.weight_hh_l0
+
+    assert not torch.equal(rnn_weight_after([2, 2, 1]), rnn_weight_after([2, 2, 2]))

@@ -1,11 +1,14 @@
+"""Training on a real GPU. These tests run only with `pytest -m gpu`."""
+
 import itertools
 
 import pytest
 import torch
-from support import ARCHITECTURES, ROOT, TINY, Heard, MemoryStore, named, tiny, trained
+from support import ARCHITECTURES, ROOT, TINY, Heard, named, tiny, trained
 
 from sortsweep.config.loading import load_recipe
 from sortsweep.models.network import build_model
+from sortsweep.store.windows import MemoryStore
 from sortsweep.tasks.seeding import CPU
 from sortsweep.training.data import Batch, WindowData
 from sortsweep.training.runtime import Runtime, choose_runtime
@@ -22,7 +25,8 @@ def test_cuda_is_the_default():
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=named)
 def test_a_step_agrees_with_the_cpu(architecture):
     recipe = tiny(architecture)
-    batch, losses = next(WindowData(recipe, 1, 1, CPU).batches()), []
+    batch = next(WindowData(recipe, 1, 1, CPU).batches())
+    losses = []
     for runtime in (Runtime(CPU), Runtime(CUDA)):
         with runtime.active():
             stepper = Stepper(build_model(recipe).to(runtime.device), recipe, runtime)
@@ -32,7 +36,8 @@ def test_a_step_agrees_with_the_cpu(architecture):
 
 def test_no_step_waits_for_the_device():
     recipe = tiny()
-    stepper, data = Stepper(build_model(recipe).to(CUDA), recipe, Runtime(CUDA)), WindowData(recipe, 1, 1, CUDA)
+    stepper = Stepper(build_model(recipe).to(CUDA), recipe, Runtime(CUDA))
+    data = WindowData(recipe, 1, 1, CUDA)
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = [stepper(batch, 1e-3, step) for step, batch in enumerate(itertools.islice(data.batches(), 5))]
@@ -42,14 +47,16 @@ def test_no_step_waits_for_the_device():
 
 
 def test_shared_windows_replay_exactly():
-    store, longer = MemoryStore(), tiny({"curriculum.iterations": [2, 2, 3]})
+    store = MemoryStore()
+    longer = tiny({"curriculum.iterations": [2, 2, 3]})
     trained(tiny(), store, "cuda")
     assert trained(longer, store, "cuda").results[-1].metrics == trained(longer, device="cuda").results[-1].metrics
 
 
 @pytest.mark.parametrize("mode", ["never", "always"])
-def test_it_learns(mode):
-    run = trained(load_recipe(ROOT / "recipes/quick.yaml", {"training.compile": mode})[0], device="cuda")
+def test_the_quick_recipe_is_learnt(mode):
+    recipe, _ = load_recipe(ROOT / "recipes/quick.yaml", {"training.compile": mode})
+    run = trained(recipe, device="cuda")
     assert run.runtime.compiled == (mode == "always")
     assert run.results[-1].metrics["accuracy"] > 0.9
 
@@ -57,8 +64,11 @@ def test_it_learns(mode):
 def test_a_sweep_trains_on_the_gpu_and_train_reuses_it(runs):
     import sortsweep
 
-    heard = Heard()
-    status = sortsweep.tune(TINY, {"training.lr": {"values": [0.01, 0.02]}}, runs=runs, listener=heard)
-    assert (status["counts"]["complete"], "GPU each." in heard.text, "eagerly" in heard.text) == (2, True, False)
+    listener = Heard()
+    status = sortsweep.tune(TINY, {"training.lr": {"values": [0.01, 0.02]}}, runs=runs, listener=listener)
+    assert status["counts"]["complete"] == 2
+    assert "GPU each." in listener.text
+    assert "eagerly" not in listener.text
     final = sortsweep.train(runs / "sweeps/sweep/best.yaml", runs=runs)
-    assert (final["runtime"]["device"], final["windows"][-1]["reused"]) == ("cuda", True)
+    assert final["runtime"]["device"] == "cuda"
+    assert final["windows"][-1]["reused"] is True

@@ -1,6 +1,7 @@
+"""A training step, its data and its runtime."""
+
 import itertools
 import math
-from dataclasses import replace
 
 import pytest
 import torch
@@ -22,8 +23,10 @@ from sortsweep.training.step import Stepper
 @pytest.mark.parametrize("micro_batch", [16, 5])
 def test_steps_equal_torchs_adam_and_clipping(clip, micro_batch):
     recipe = tiny({"task.dtype": "float64", "model.head": "vectors", "training.clip": clip})
-    stepper, model = Stepper(build_model(recipe), recipe, Runtime(CPU)), build_model(recipe)
-    stepper.micro_batch, optimiser = micro_batch, torch.optim.Adam(model.parameters(), 0.01, eps=1e-8)
+    stepper = Stepper(build_model(recipe), recipe, Runtime(CPU))
+    stepper.micro_batch_size = micro_batch
+    model = build_model(recipe)
+    optimiser = torch.optim.Adam(model.parameters(), 0.01, eps=1e-8)
     for step, batch in enumerate(itertools.islice(WindowData(recipe, 1, 1, CPU).batches(), 5)):
         optimiser.zero_grad()
         loss = weighted_loss(model(batch.inputs), batch.targets)
@@ -34,7 +37,9 @@ def test_steps_equal_torchs_adam_and_clipping(clip, micro_batch):
     torch.testing.assert_close([*stepper.model.parameters()], [*model.parameters()], atol=1e-5, rtol=0)
 
 
-class Devices(TorchDispatchMode):
+class DeviceRecorder(TorchDispatchMode):
+    """Records the device of every tensor, other than a scalar, that an operation takes or returns."""
+
     def __init__(self):
         super().__init__()
         self.seen = set()
@@ -50,10 +55,13 @@ class Devices(TorchDispatchMode):
 def test_no_step_touches_the_cpu_or_waits_for_the_device(architecture, reuse, loss, optimizer):
     """A tensor on the meta device has no values, so reading one, which is a sync, raises."""
     training = {"training.reuse_data": reuse, "training.loss": loss, "training.optimizer": optimizer}
-    recipe, meta = tiny(architecture | training), torch.device("meta")
-    stepper, data = Stepper(build_model(recipe).to(meta), recipe, Runtime(meta)), WindowData(recipe, 1, 1, meta)
-    data.chunk_steps, data.chunk_size = 1, data.batch_size
-    with Devices() as devices:
+    recipe = tiny(architecture | training)
+    meta = torch.device("meta")
+    stepper = Stepper(build_model(recipe).to(meta), recipe, Runtime(meta))
+    data = WindowData(recipe, 1, 1, meta)
+    data.chunk_steps = 1
+    data.chunk_size = data.batch_size
+    with DeviceRecorder() as devices:
         for step, batch in enumerate(itertools.islice(data.batches(), 2)):
             stepper(batch, 0.01, step)
     assert devices.seen == {"meta"}
@@ -97,6 +105,7 @@ def test_auto_compiles_only_long_runs_on_a_gpu():
 @pytest.mark.parametrize("model", [{}, {"model.stem": "mlp", "model.head": "vectors", "model.norm": "post"}])
 def test_a_compiled_step_agrees_with_an_eager_one(model):
     recipe = tiny({"task.dtype": "float64"} | model)
-    steppers = [Stepper(build_model(recipe), recipe, replace(Runtime(CPU), compiled=c)) for c in (False, True)]
+    eager = Stepper(build_model(recipe), recipe, Runtime(CPU))
+    compiled = Stepper(build_model(recipe), recipe, Runtime(CPU, compiled=True))
     for step, batch in enumerate(itertools.islice(WindowData(recipe, 1, 1, CPU).batches(), 3)):
-        torch.testing.assert_close(*(stepper(batch, 0.01, step) for stepper in steppers))
+        torch.testing.assert_close(eager(batch, 0.01, step), compiled(batch, 0.01, step))

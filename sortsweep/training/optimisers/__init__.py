@@ -1,31 +1,49 @@
-"""The optimisers that `training.optimizer` names."""
+"""The optimisers that `training.optimizer` can name.
+
+To add one, write a subclass of `Optimiser` in a file of its own and list it in `OPTIMISERS`. The recipe's schema
+must accept its name too. `adam.py` is a short example, and `Muon` shows how to build on a class from `torch.optim`.
+"""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sortsweep.config.schema import Training
 from sortsweep.errors import BadInput, describe
 from sortsweep.training.optimisers.adam import Adam
 from sortsweep.training.optimisers.base import Optimiser
-from sortsweep.training.optimisers.library import Muon, Named
+from sortsweep.training.optimisers.library import TORCH_EQUIVALENTS, LibraryOptimiser, Muon
 from sortsweep.training.optimisers.soap import Soap
+
+OPTIMISERS: dict[str, type[Optimiser]] = {
+    "adam": Adam,
+    "adamw": Adam,
+    "muon": Muon,
+    "soap": Soap,
+}
+"""The built-in optimisers. Any other name has the form `module:Class`, and goes to `LibraryOptimiser`."""
 
 
 def build_optimiser(model: nn.Module, training: Training) -> Optimiser:
+    """Build the recipe's optimiser for the model's trainable parameters."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    ours: dict[str, type[Optimiser]] = {"soap": Soap, "muon": Muon}
-    if not training.optimizer_args:  # with them, `adam` and `adamw` are torch's
-        ours |= {"adam": Adam, "adamw": Adam}
-    return ours.get(training.optimizer, Named)(parameters, training)
+    # The built-in Adam takes no further arguments, such as `amsgrad`. With them, torch's class is used.
+    if training.optimizer in TORCH_EQUIVALENTS and training.optimizer_args:
+        return LibraryOptimiser(parameters, training)
+    optimiser_class = OPTIMISERS.get(training.optimizer, LibraryOptimiser)
+    return optimiser_class(parameters, training)
 
 
 def check_optimiser(training: Training) -> None:
-    """Take a few steps on a small layer, and store the state as a window would."""
+    """Raise BadInput unless the optimiser can take a few steps on a small layer, and save and restore its state."""
     try:
         with torch.random.fork_rng(devices=[]):
             optimiser = build_optimiser(nn.Linear(4, 4), training)
-            for count in range(3):
-                optimiser.step(lambda: (optimiser.weights.square().sum(), 2 * optimiser.weights), 1e-3, count)
+
+            def sum_of_squares() -> tuple[Tensor, Tensor]:
+                return optimiser.weights.square().sum(), 2 * optimiser.weights
+
+            for step in range(3):
+                optimiser.step(sum_of_squares, lr=1e-3, step=step)
                 optimiser.restore(optimiser.state())
     except BadInput:
         raise

@@ -1,7 +1,7 @@
-"""`torch.optim.Adam` and `AdamW` on one vector.
+"""Adam and AdamW as `torch.optim` defines them, but on one flat vector.
 
-A step is then a few operations whatever the model. With `torch.optim`, a small model spends a fifth of its
-step in the optimiser and clipping, and seconds importing the compiler.
+A step then takes a few operations, however many parameters the model has. With `torch.optim`, a small model spends a
+fifth of its step on the optimiser and on clipping, and seconds on importing the compiler.
 """
 
 import math
@@ -9,28 +9,41 @@ import math
 from torch import Tensor, nn
 
 from sortsweep.config.schema import Training
-from sortsweep.training.optimisers.base import Capturable, Differentiate
+from sortsweep.training.optimisers.base import CapturableOptimiser, LossAndGradient
+
+DEFAULT_BETAS = (0.9, 0.999)
 
 
-class Adam(Capturable):
+class Adam(CapturableOptimiser):
+    """Adam adds the weight decay to the gradient. Under the name `adamw`, it shrinks the weights instead."""
+
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
         super().__init__(parameters, training)
-        self.betas = training.betas or (0.9, 0.999)
+        self.betas = training.betas or DEFAULT_BETAS
 
-    def step(self, differentiate: Differentiate, lr: float, count: int) -> Tensor:
-        (beta_1, beta_2), (loss, gradient) = self.betas, differentiate()
-        correction = math.sqrt(1 - beta_2 ** (count + 1))
-        self._set(lr * correction / (1 - beta_1 ** (count + 1)), self.training.eps * correction, lr)
+    def step(self, loss_and_gradient: LossAndGradient, lr: float, step: int) -> Tensor:
+        beta_1, beta_2 = self.betas
+        loss, gradient = loss_and_gradient()
+        # Both bias corrections are folded into the step size and eps, so that they cost no operation on the vector.
+        mean_correction = 1 - beta_1 ** (step + 1)
+        deviation_correction = math.sqrt(1 - beta_2 ** (step + 1))
+        self._set_scalars(
+            step_size=lr * deviation_correction / mean_correction,
+            eps=self.training.eps * deviation_correction,
+            lr=lr,
+        )
         self.update(gradient)
         return loss
 
     def _update(self, gradient: Tensor) -> tuple[()]:
-        training, (beta_1, beta_2) = self.training, self.betas
-        if training.weight_decay and training.optimizer == "adamw":
-            self.weights.mul_(self.shrink)
-        elif training.weight_decay:
-            gradient = gradient.add(self.weights, alpha=training.weight_decay)
+        beta_1, beta_2 = self.betas
+        weight_decay = self.training.weight_decay
+        if weight_decay and self.training.optimizer == "adamw":
+            self.weights.mul_(self.decay_factor)
+        elif weight_decay:
+            gradient = gradient.add(self.weights, alpha=weight_decay)
+
         self.mean.lerp_(gradient, 1 - beta_1)
         self.variance.mul_(beta_2).addcmul_(gradient, gradient, value=1 - beta_2)
-        self.weights.addcdiv_(self.mean * self.size, self.variance.sqrt().add_(self.eps))
+        self.weights.addcdiv_(self.mean * self.negative_step_size, self.variance.sqrt().add_(self.eps))
         return ()

@@ -1,4 +1,4 @@
-"""What every optimiser has: the parameters as views of one vector, and state that can be stored."""
+"""What all optimisers share: the parameters are views of one flat vector, and the state can be stored as arrays."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,65 +9,100 @@ from torch import Tensor, nn
 from sortsweep.config.schema import Training
 from sortsweep.store.windows import Arrays
 
-Differentiate = Callable[[], Sequence[Tensor]]
-"""The loss at the current weights, and its gradient as one vector in the order of `parameters`."""
-
-
-class Optimiser(ABC):
-    def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
-        self.parameters, self.training = parameters, training
-        self.weights = flatten([parameter.detach() for parameter in parameters])
-        nn.utils.vector_to_parameters(self.weights, parameters)
-        self._slots = self.weights.split([parameter.numel() for parameter in parameters])
-        self.tensors: dict[str, Tensor] = {}
-        """The state, which is only ever changed in place."""
-
-    @abstractmethod
-    def step(self, differentiate: Differentiate, lr: float, count: int) -> Tensor:
-        """Update the weights, and return the loss before the update. `count` steps came before."""
-
-    def state(self) -> Arrays:
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self.tensors.items()}
-
-    def restore(self, state: Arrays) -> None:
-        for name, tensor in self.tensors.items():
-            tensor.copy_(torch.tensor(state[name]))
-
-    def release(self) -> None:
-        """Give each parameter its own memory: kernels round by alignment, and a loaded model must match."""
-        for parameter in self.parameters:
-            parameter.data, parameter.grad = parameter.data.clone(), None
-
-    def reattach(self) -> None:
-        """User's code may give a parameter new memory, as `flatten_parameters` does on CUDA. It would stop training."""
-        for parameter, slot in zip(self.parameters, self._slots, strict=True):
-            if parameter.data_ptr() != slot.data_ptr():
-                parameter.data = slot.view_as(parameter).copy_(parameter.detach())
-
-    def bounded(self, size: float) -> float:
-        """A step too large for the dtype is a divergence like any other, rather than an overflow error."""
-        return size if size <= 1e-6 * torch.finfo(self.weights.dtype).max else torch.inf  # libraries scale it up
-
-
-class Capturable(Optimiser):
-    """Its `update` launches the same kernels at every step: what varies is in tensors on the device."""
-
-    def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
-        super().__init__(parameters, training)
-        self.mean, self.variance = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
-        self.tensors = {"mean": self.mean, "variance": self.variance}
-        self.size, self.eps, self.shrink = (self.weights.new_zeros(()) for _ in range(3))
-        self.update: Callable[[Tensor], Sequence[Tensor]] = self._update
-
-    @abstractmethod
-    def _update(self, gradient: Tensor) -> tuple[()]: ...
-
-    def _set(self, size: float, eps: float, lr: float) -> None:
-        self.size.fill_(-self.bounded(size))
-        self.eps.fill_(eps)
-        if self.training.weight_decay:
-            self.shrink.fill_(1 - self.bounded(lr * self.training.weight_decay))
+LossAndGradient = Callable[[], Sequence[Tensor]]
+"""Returns the loss at the current weights, and its gradient as one vector in the order of `Optimiser.parameters`."""
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """Copy tensors, one after the other, into one vector."""
     return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+class Optimiser(ABC):
+    """The base class of optimisers.
+
+    Building one moves the parameters into the vector `weights`, so that one operation can update them all. A subclass
+    implements `step`, and either lists its state in `state_tensors` or overrides `state` and `restore`.
+    """
+
+    def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
+        self.parameters = parameters
+        self.training = training
+        self.weights = flatten([parameter.detach() for parameter in parameters])
+        nn.utils.vector_to_parameters(self.weights, parameters)
+        self._weight_slices = self.weights.split([parameter.numel() for parameter in parameters])
+        self.state_tensors: dict[str, Tensor] = {}
+        """The optimiser's state, under the names with which it is stored. Change these tensors only in place."""
+
+    @abstractmethod
+    def step(self, loss_and_gradient: LossAndGradient, lr: float, step: int) -> Tensor:
+        """Update the weights, and return the loss before the update. `step` is the number of earlier steps."""
+
+    def state(self) -> Arrays:
+        """Return a copy of the optimiser's state."""
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_tensors.items()}
+
+    def restore(self, state: Arrays) -> None:
+        """Load what `state` returned."""
+        for name, tensor in self.state_tensors.items():
+            tensor.copy_(torch.tensor(state[name]))
+
+    def release(self) -> None:
+        """Give each parameter its own memory again, when a window's training ends.
+
+        How a kernel rounds depends on the alignment of its memory. A model whose parameters are views of one vector
+        would therefore not score exactly as the same model does after it is saved and loaded.
+        """
+        for parameter in self.parameters:
+            parameter.data = parameter.data.clone()
+            parameter.grad = None
+
+    def reattach(self) -> None:
+        """Move back into `weights` any parameter that has been given other memory, or it would stop being trained.
+
+        A user's model may do that to its parameters. An RNN's `flatten_parameters` does it on CUDA.
+        """
+        for parameter, weight_slice in zip(self.parameters, self._weight_slices, strict=True):
+            if parameter.data_ptr() != weight_slice.data_ptr():
+                parameter.data = weight_slice.view_as(parameter).copy_(parameter.detach())
+
+    def infinite_if_huge(self, step_size: float) -> float:
+        """Replace a step size that could overflow the weights' dtype with infinity.
+
+        The trial then diverges like any other, where torch would raise an overflow error.
+        """
+        # The margin is there because library optimisers scale the learning rate up.
+        largest = 1e-6 * torch.finfo(self.weights.dtype).max
+        return step_size if step_size <= largest else torch.inf
+
+
+class CapturableOptimiser(Optimiser):
+    """An optimiser with Adam's two moments, whose `update` can be captured as a CUDA graph.
+
+    A graph launches the same kernels with the same arguments at every step. The numbers that vary from step to step
+    are therefore kept in tensors on the device: `step` fills them with `_set_scalars`, and then calls `update`.
+    """
+
+    def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
+        super().__init__(parameters, training)
+        self.mean = torch.zeros_like(self.weights)
+        self.variance = torch.zeros_like(self.weights)
+        self.state_tensors = {"mean": self.mean, "variance": self.variance}
+
+        self.negative_step_size = self.weights.new_zeros(())
+        self.eps = self.weights.new_zeros(())
+        self.decay_factor = self.weights.new_zeros(())
+        """Decoupled weight decay multiplies the weights by this factor."""
+
+        self.update: Callable[[Tensor], Sequence[Tensor]] = self._update
+        """On a GPU, `Stepper` replaces this with a CUDA graph of `_update`."""
+
+    @abstractmethod
+    def _update(self, gradient: Tensor) -> tuple[()]:
+        """Change the weights and the state in place. The empty tuple stands for a graph that has no outputs."""
+
+    def _set_scalars(self, step_size: float, eps: float, lr: float) -> None:
+        self.negative_step_size.fill_(-self.infinite_if_huge(step_size))
+        self.eps.fill_(eps)
+        if self.training.weight_decay:
+            self.decay_factor.fill_(1 - self.infinite_if_huge(lr * self.training.weight_decay))

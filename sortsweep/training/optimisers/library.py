@@ -1,4 +1,7 @@
-"""Any `torch.optim.Optimizer`, with its state as arrays and JSON rather than a pickle."""
+"""Optimisers that wrap a `torch.optim.Optimizer`: any class that a recipe names, and torch's Muon.
+
+Their state is stored as arrays and JSON, so that nothing has to be unpickled.
+"""
 
 import inspect
 import json
@@ -13,108 +16,154 @@ from sortsweep.config.schema import Training
 from sortsweep.config.user_code import user_code_at
 from sortsweep.store.windows import Arrays
 from sortsweep.tasks import code_loader
-from sortsweep.training.optimisers.base import Differentiate, Optimiser
+from sortsweep.training.optimisers.base import LossAndGradient, Optimiser
 
-_TORCHS = {"adam": "torch.optim:Adam", "adamw": "torch.optim:AdamW"}
+TORCH_EQUIVALENTS = {"adam": "torch.optim:Adam", "adamw": "torch.optim:AdamW"}
+"""The classes that stand in for built-in optimisers when the recipe has `optimizer_args`."""
 
 
-class Named(Optimiser):
-    """The class gets `lr`, those of `betas`, `eps` and `weight_decay` that it has, and `optimizer_args`."""
+class LibraryOptimiser(Optimiser):
+    """The class that `training.optimizer` names as `package.module:Class` or `file.py:Class`."""
 
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
         super().__init__(parameters, training)
-        self.views: list[Tensor] = list(parameters)
-        """The parameters as the library sees them."""
-        self.inner = self._build()
-        closure = inspect.signature(self.inner[0].step).parameters.get("closure")
-        self.needs_closure = closure is not None and closure.default is closure.empty  # L-BFGS
+        self.wrapped_parameters: list[Tensor] = list(parameters)
+        """The parameters as the wrapped optimisers see them. A subclass may replace them with reshaped views."""
+        self.wrapped = self._build_wrapped()
+        # L-BFGS evaluates the loss several times in a step, and so requires a closure.
+        closure = inspect.signature(self.wrapped[0].step).parameters.get("closure")
+        self.needs_closure = closure is not None and closure.default is closure.empty
 
-    def _build(self) -> list[torch.optim.Optimizer]:
-        named = user_code_at(self.training, "training.optimizer")
-        with code_loader.load_function(replace(named, name=_TORCHS.get(named.name, named.name))) as kind:
-            if not (isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)):
+    def _build_wrapped(self) -> list[torch.optim.Optimizer]:
+        code = user_code_at(self.training, "training.optimizer")
+        code = replace(code, name=TORCH_EQUIVALENTS.get(code.name, code.name))
+        with code_loader.load_function(code) as optimiser_class:
+            if not (isinstance(optimiser_class, type) and issubclass(optimiser_class, torch.optim.Optimizer)):
                 raise TypeError("it is not a subclass of torch.optim.Optimizer")
-            return [self._create(kind, self.views, self.training.optimizer_args)]
+            return [self._instantiate(optimiser_class, self.wrapped_parameters, self.training.optimizer_args)]
 
-    def _create(self, kind: Any, views: list[Tensor], arguments: dict[str, Any]) -> torch.optim.Optimizer:
-        training, takes = self.training, inspect.signature(kind).parameters
-        common: dict[str, Any] = {"lr": training.lr}
+    def _instantiate(
+        self,
+        optimiser_class: Any,
+        parameters: list[Tensor],
+        extra_arguments: dict[str, Any],
+    ) -> torch.optim.Optimizer:
+        """Call the class with the recipe's `lr`, `betas`, `weight_decay` and `eps`, as far as they apply to it.
+
+        Betas or a weight decay that the recipe sets are always passed, so that a class without them raises.
+        """
+        training = self.training
+        accepted = inspect.signature(optimiser_class).parameters
+        arguments: dict[str, Any] = {"lr": training.lr}
         if training.betas:
-            common["betas"] = tuple(training.betas)
-        if training.weight_decay or "weight_decay" in takes:
-            common["weight_decay"] = training.weight_decay
-        if "eps" in takes and isinstance(takes["eps"].default, float):
-            common["eps"] = training.eps
-        return kind(views, **common | arguments)
+            arguments["betas"] = tuple(training.betas)
+        # A weight decay of 0 is passed too, because the class's own default may be larger.
+        if training.weight_decay or "weight_decay" in accepted:
+            arguments["weight_decay"] = training.weight_decay
+        # Some classes mean something else by `eps`. Adafactor's is a pair.
+        if "eps" in accepted and isinstance(accepted["eps"].default, float):
+            arguments["eps"] = training.eps
+        return optimiser_class(parameters, **(arguments | extra_arguments))
 
-    def step(self, differentiate: Differentiate, lr: float, count: int) -> Tensor:
+    def step(self, loss_and_gradient: LossAndGradient, lr: float, step: int) -> Tensor:
         losses = []
 
-        def closure() -> Tensor:
-            loss, gradient = differentiate()
-            for view, piece in zip(self.views, gradient.split([view.numel() for view in self.views]), strict=True):
-                view.grad = piece.view_as(view)
+        def closure() -> Any:
+            loss, gradient = loss_and_gradient()
+            self._set_gradients(gradient)
             losses.append(loss)
             return loss
 
         if not self.needs_closure:
             closure()
-        for optimiser in self.inner:
+        for optimiser in self.wrapped:
             for group in optimiser.param_groups:
-                group["lr"] = self.bounded(lr)
-            optimiser.step(*[closure] * self.needs_closure)  # type: ignore[arg-type]
+                group["lr"] = self.infinite_if_huge(lr)
+            if self.needs_closure:
+                optimiser.step(closure)
+            else:
+                optimiser.step()
+        # Only the first evaluation is of the weights before the update.
         return losses[0]
 
+    def _set_gradients(self, gradient: Tensor) -> None:
+        pieces = gradient.split([parameter.numel() for parameter in self.wrapped_parameters])
+        for parameter, piece in zip(self.wrapped_parameters, pieces, strict=True):
+            parameter.grad = piece.view_as(parameter)
+
     def state(self) -> Arrays:
+        """Return the tensors of the wrapped `state_dict`s, and under `outline` everything else in them as JSON."""
         arrays: Arrays = {}
-        outline = json.dumps(_take_apart([optimiser.state_dict() for optimiser in self.inner], arrays))
-        return arrays | {"outline": np.frombuffer(outline.encode(), np.uint8)}
+        outline = _encode([optimiser.state_dict() for optimiser in self.wrapped], arrays)
+        arrays["outline"] = np.frombuffer(json.dumps(outline).encode(), np.uint8)
+        return arrays
 
     def restore(self, state: Arrays) -> None:
-        for optimiser, saved in zip(
-            self.inner, _put_together(json.loads(state["outline"].tobytes()), state), strict=True
-        ):
-            optimiser.load_state_dict(saved)
+        state_dicts = _decode(json.loads(state["outline"].tobytes()), state)
+        for optimiser, state_dict in zip(self.wrapped, state_dicts, strict=True):
+            optimiser.load_state_dict(state_dict)
 
 
-class Muon(Named):
-    """torch's Muon for matrices and flattened kernels, scaled so that one rate also suits AdamW for the rest."""
+class Muon(LibraryOptimiser):
+    """torch's Muon for the matrices, and AdamW for the other parameters.
 
-    def _build(self) -> list[torch.optim.Optimizer]:
-        self.views = [view.detach().flatten(1) if view.ndim > 1 else view for view in self.views]
-        matrices, others = ([view for view in self.views if (view.ndim == 2) == wanted] for wanted in (True, False))
-        arguments = {"weight_decay": self.training.weight_decay, "adjust_lr_fn": "match_rms_adamw"}
-        muon = torch.optim.Muon(matrices, **arguments | self.training.optimizer_args)  # type: ignore[arg-type]
-        return [muon, self._create(torch.optim.AdamW, others, {})] if others else [muon]
+    Muon's updates are scaled to the size of AdamW's, so that one learning rate suits both.
+    """
+
+    def _build_wrapped(self) -> list[torch.optim.Optimizer]:
+        # Muon takes only matrices, so a convolution's kernel is viewed as one.
+        self.wrapped_parameters = [
+            parameter.detach().flatten(1) if parameter.ndim > 1 else parameter for parameter in self.wrapped_parameters
+        ]
+        matrices = [parameter for parameter in self.wrapped_parameters if parameter.ndim == 2]
+        others = [parameter for parameter in self.wrapped_parameters if parameter.ndim != 2]
+
+        arguments: dict[str, Any] = {"weight_decay": self.training.weight_decay, "adjust_lr_fn": "match_rms_adamw"}
+        muon = torch.optim.Muon(matrices, **(arguments | self.training.optimizer_args))
+        if not others:
+            return [muon]
+        return [muon, self._instantiate(torch.optim.AdamW, others, extra_arguments={})]
 
 
-_CONTAINERS = {"list": list, "tuple": tuple}
+# Storing a `state_dict`
+
+_SEQUENCE_TYPES = {"list": list, "tuple": tuple}
 
 
-def _take_apart(value: Any, arrays: Arrays) -> Any:
-    """`value` as JSON that keeps its types; its tensors go into `arrays`, as bytes since numpy lacks bfloat16."""
+def _encode(value: Any, arrays: Arrays) -> Any:
+    """Return `value` as JSON in which every container is a pair [type, content], and add its tensors to `arrays`.
+
+    Plain JSON would turn tuples into lists, and integer keys into strings.
+    """
     if isinstance(value, Tensor):
         name = str(len(arrays))
+        # The tensor is stored as bytes, because numpy has no bfloat16.
         arrays[name] = value.detach().cpu().flatten().clone().view(torch.uint8).numpy()
-        # Kernels round by layout, so a transposed state must come back transposed.
+        # How a kernel rounds depends on the memory layout, so a transposed tensor must come back transposed.
         strides = torch.empty_like(value, device="meta").stride()
-        return ["tensor", [name, str(value.dtype).removeprefix("torch."), value.shape, strides]]
+        dtype = str(value.dtype).removeprefix("torch.")
+        return ["tensor", [name, dtype, value.shape, strides]]
     if isinstance(value, dict):
-        return ["dict", [[_take_apart(key, arrays), _take_apart(item, arrays)] for key, item in value.items()]]
-    if isinstance(value, list | tuple):
-        return ["list" if isinstance(value, list) else "tuple", [_take_apart(item, arrays) for item in value]]
+        return ["dict", [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]]
+    if isinstance(value, list):
+        return ["list", [_encode(item, arrays) for item in value]]
+    if isinstance(value, tuple):
+        return ["tuple", [_encode(item, arrays) for item in value]]
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(f"its state holds a {type(value).__name__}, and only tensors and plain values can be stored")
 
 
-def _put_together(outline: Any, arrays: Arrays) -> Any:
+def _decode(outline: Any, arrays: Arrays) -> Any:
+    """Rebuild the value for which `_encode` returned `outline`."""
     match outline:
         case ["tensor", [name, dtype, shape, strides]]:
             tensor = torch.empty_strided(shape, strides, dtype=getattr(torch, dtype))
-            return tensor.copy_(torch.tensor(arrays[name]).view(tensor.dtype).view(shape)) if tensor.numel() else tensor
+            if tensor.numel():
+                tensor.copy_(torch.tensor(arrays[name]).view(tensor.dtype).view(shape))
+            return tensor
         case ["dict", pairs]:
-            return {_put_together(key, arrays): _put_together(item, arrays) for key, item in pairs}
-        case [kind, items]:
-            return _CONTAINERS[kind](_put_together(item, arrays) for item in items)
+            return {_decode(key, arrays): _decode(item, arrays) for key, item in pairs}
+        case [type_name, items]:
+            return _SEQUENCE_TYPES[type_name](_decode(item, arrays) for item in items)
     return outline

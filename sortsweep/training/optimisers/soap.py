@@ -1,7 +1,7 @@
 """SOAP (Vyas et al. 2024): Adam in the eigenbasis of each weight's gradient covariances.
 
-The update is that of pytorch-optimizer's SOAP, against which it is tested. Here weights of one shape are
-stacked, since a small model would otherwise spend over a quarter of its step on the library's many calls.
+The update is that of pytorch-optimizer's SOAP, against which it is tested. Here, weights of the same shape are stacked
+and updated together, because a small model would spend over a quarter of its step on the library's many small calls.
 """
 
 import itertools
@@ -12,94 +12,129 @@ from torch import Tensor, nn
 
 from sortsweep.config.cost import SOAP_DEFAULTS, Shape
 from sortsweep.config.schema import Training
-from sortsweep.training.optimisers.base import Capturable, Differentiate
+from sortsweep.training.optimisers.base import CapturableOptimiser, LossAndGradient
+
+DEFAULT_BETAS = (0.95, 0.95)
 
 
-class Stack:
-    """`count` weights of one shape that lie side by side in the flat vector. Its tensors are (count, *shape)."""
-
-    def __init__(self, flat: Tensor, start: int, count: int, shape: Shape, largest: int) -> None:
-        self.shape, self.span = (count, *shape), slice(start, start + count * math.prod(shape))
-        sides = {axis: side for axis, side in enumerate(shape, 1) if side <= largest}
-        self.covariances = {axis: flat.new_zeros(count, side, side) for axis, side in sides.items()}
-        self.bases = {axis: flat.new_zeros(count, side, side) for axis, side in sides.items()}
-
-    def of(self, flat: Tensor) -> Tensor:
-        return flat[self.span].view(self.shape)
-
-    def rotate(self, flat: Tensor, back: bool = False) -> None:
-        """In place, into the eigenbasis or out of it. Each turn moves the first axis to the end."""
-        x = flat[self.span]
-        for axis, side in enumerate(self.shape[1:], 1):
-            x = x.reshape(self.shape[0], side, -1).mT
-            if (basis := self.bases.get(axis)) is not None:
-                x = torch.bmm(x, basis.mT if back else basis)
-        flat[self.span] = x.reshape(-1)
-
-    def observe(self, gradient: Tensor, beta: float) -> None:
-        for axis, covariance in self.covariances.items():
-            rows = self.of(gradient).movedim(axis, 1).flatten(2)
-            covariance.baddbmm_(rows, rows.mT, beta=beta, alpha=1 - beta)
-
-    def first_bases(self) -> None:
-        for axis, covariance in self.covariances.items():
-            # eigh raises on NaN, and in float32 may not converge.
-            self.bases[axis].copy_(torch.linalg.eigh(covariance.double().nan_to_num(0, 0, 0))[1].flip(2))
-
-    def refresh_bases(self, variance: Tensor) -> None:
-        """One round of power iteration. Directions are sorted by size, and their variances follow them."""
-        for axis, basis in self.bases.items():
-            product = torch.bmm(self.covariances[axis], basis)
-            order = (basis * product).sum(1, keepdim=True).argsort(dim=2, descending=True, stable=True)
-            basis.copy_(torch.linalg.qr(product.gather(2, order.expand_as(product)))[0])
-            along = [size if dim in (0, axis) else 1 for dim, size in enumerate(self.shape)]
-            self.of(variance).copy_(self.of(variance).gather(axis, order.view(along).expand(self.shape)))
-
-
-class Soap(Capturable):
-    """Biases and norms are not rotated, and so get Adam."""
+class Soap(CapturableOptimiser):
+    """SOAP for weights with two dimensions or more. Biases and norms are not rotated, so they get plain Adam."""
 
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
+        # Sorting puts weights of the same shape side by side in the flat vector.
         super().__init__(sorted(parameters, key=lambda parameter: parameter.shape), training)
         settings = SOAP_DEFAULTS | training.optimizer_args
-        self.frequency, self.stacks, start = settings["precondition_frequency"], [], 0
-        for shape, alike in itertools.groupby(parameter.shape for parameter in self.parameters):
-            stack = Stack(self.weights, start, len(list(alike)), shape, settings["max_precondition_dim"])
-            start = stack.span.stop
-            if len(shape) > 1:
-                self.stacks.append(stack)
-        self.betas = training.betas or (0.95, 0.95)
+        self.betas = training.betas or DEFAULT_BETAS
+        self.precondition_frequency = settings["precondition_frequency"]
+        self.stacks = self._build_stacks(settings["max_precondition_dim"])
         for index, stack in enumerate(self.stacks):
-            self.tensors |= {f"covariance.{index}.{axis}": tensor for axis, tensor in stack.covariances.items()}
-            self.tensors |= {f"basis.{index}.{axis}": tensor for axis, tensor in stack.bases.items()}
+            for axis, covariance in stack.covariances.items():
+                self.state_tensors[f"covariance.{index}.{axis}"] = covariance
+            for axis, basis in stack.bases.items():
+                self.state_tensors[f"basis.{index}.{axis}"] = basis
 
-    def step(self, differentiate: Differentiate, lr: float, count: int) -> Tensor:
-        (beta_1, beta_2), (loss, gradient) = self.betas, differentiate()
-        if count:
-            self._set(lr * math.sqrt(1 - beta_2**count) / (1 - beta_1**count), self.training.eps, lr)
-            self.update(gradient)
-        for stack in self.stacks:
-            if count == 0:  # the first gradient only gives the bases
-                stack.observe(gradient, beta_2)
-                stack.first_bases()
-            elif count % self.frequency == 0:
+    def _build_stacks(self, max_precondition_dim: int) -> list["WeightStack"]:
+        stacks = []
+        start = 0
+        for shape, group in itertools.groupby(parameter.shape for parameter in self.parameters):
+            count = len(list(group))
+            if len(shape) > 1:
+                stacks.append(WeightStack(self.weights, start, count, shape, max_precondition_dim))
+            start += count * math.prod(shape)
+        return stacks
+
+    def step(self, loss_and_gradient: LossAndGradient, lr: float, step: int) -> Tensor:
+        beta_1, beta_2 = self.betas
+        loss, gradient = loss_and_gradient()
+        if step == 0:
+            # The first gradient only sets up the bases. The weights stay as they are.
+            for stack in self.stacks:
+                stack.update_covariances(gradient, beta_2)
+                stack.initialise_bases()
+            return loss
+
+        step_size = lr * math.sqrt(1 - beta_2**step) / (1 - beta_1**step)
+        self._set_scalars(step_size=step_size, eps=self.training.eps, lr=lr)
+        self.update(gradient)
+        if step % self.precondition_frequency == 0:
+            for stack in self.stacks:
                 stack.refresh_bases(self.variance)
         return loss
 
     def _update(self, gradient: Tensor) -> tuple[()]:
         beta_1, beta_2 = self.betas
+        # The mean is kept in the weights' own basis, and the variance in the eigenbasis.
         self.mean.lerp_(gradient, 1 - beta_1)
         self.variance.lerp_(self._rotated(gradient).square_(), 1 - beta_2)
-        update = self._rotated(self.mean).div_(self.variance.sqrt().add_(self.eps))
-        self.weights.addcmul_(self._rotated(update, back=True), self.size)
+        direction = self._rotated(self.mean).div_(self.variance.sqrt().add_(self.eps))
+        self.weights.addcmul_(self._rotated(direction, back=True), self.negative_step_size)
         if self.training.weight_decay:
-            self.weights.mul_(self.shrink)
+            self.weights.mul_(self.decay_factor)
         for stack in self.stacks:
-            stack.observe(gradient, beta_2)
+            stack.update_covariances(gradient, beta_2)
         return ()
 
     def _rotated(self, flat: Tensor, back: bool = False) -> Tensor:
+        """Return a copy of a flat vector, rotated into the eigenbases or back out of them."""
         rotated = flat.clone()
         for stack in self.stacks:
             stack.rotate(rotated, back)
         return rotated
+
+
+class WeightStack:
+    """`count` weights of the same shape, which lie side by side in the flat vector from index `start`.
+
+    The stack has the shape (count, *shape), so a weight's own axes are numbered from 1. Each axis that is no longer
+    than `max_precondition_dim` has a covariance and an eigenbasis, both of the shape (count, side, side).
+    """
+
+    def __init__(self, weights: Tensor, start: int, count: int, shape: Shape, max_precondition_dim: int) -> None:
+        self.shape = (count, *shape)
+        self.span = slice(start, start + count * math.prod(shape))
+        sides = {axis: side for axis, side in enumerate(shape, 1) if side <= max_precondition_dim}
+        self.covariances = {axis: weights.new_zeros(count, side, side) for axis, side in sides.items()}
+        self.bases = {axis: weights.new_zeros(count, side, side) for axis, side in sides.items()}
+
+    def view_of(self, flat: Tensor) -> Tensor:
+        """Return this stack's part of a flat vector, in the stack's shape."""
+        return flat[self.span].view(self.shape)
+
+    def rotate(self, flat: Tensor, back: bool = False) -> None:
+        """Rotate this stack's part of a flat vector in place, into the eigenbasis or back out of it."""
+        count, *sides = self.shape
+        x = flat[self.span]
+        # Each round moves a weight's first axis to the end, so after the last round the axes are in order again.
+        for axis, side in enumerate(sides, 1):
+            x = x.reshape(count, side, -1).mT  # (count, other axes, side)
+            basis = self.bases.get(axis)
+            if basis is not None:
+                x = torch.bmm(x, basis.mT if back else basis)
+        flat[self.span] = x.reshape(-1)
+
+    def update_covariances(self, gradient: Tensor, beta: float) -> None:
+        """Add a gradient to each axis's moving average."""
+        for axis, covariance in self.covariances.items():
+            rows = self.view_of(gradient).movedim(axis, 1).flatten(2)  # (count, side, other axes)
+            covariance.baddbmm_(rows, rows.mT, beta=beta, alpha=1 - beta)
+
+    def initialise_bases(self) -> None:
+        """Set each basis to its covariance's eigenvectors, the largest eigenvalue first."""
+        for axis, covariance in self.covariances.items():
+            # `eigh` raises on NaN, and may not converge in float32.
+            finite_covariance = covariance.double().nan_to_num(nan=0, posinf=0, neginf=0)
+            _, eigenvectors = torch.linalg.eigh(finite_covariance)
+            self.bases[axis].copy_(eigenvectors.flip(2))
+
+    def refresh_bases(self, variance: Tensor) -> None:
+        """Take one round of power iteration. The directions are sorted by eigenvalue, and their variances with them."""
+        stack_variance = self.view_of(variance)
+        for axis, basis in self.bases.items():
+            product = torch.bmm(self.covariances[axis], basis)
+            eigenvalues = (basis * product).sum(1, keepdim=True)  # (count, 1, side)
+            order = eigenvalues.argsort(dim=2, descending=True, stable=True)
+            orthonormal, _ = torch.linalg.qr(product.gather(2, order.expand_as(product)))
+            basis.copy_(orthonormal)
+
+            order_shape = [size if dim in (0, axis) else 1 for dim, size in enumerate(self.shape)]
+            stack_variance.copy_(stack_variance.gather(axis, order.view(order_shape).expand(self.shape)))
