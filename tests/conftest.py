@@ -64,7 +64,7 @@ def ray_cluster():
 
 @pytest.fixture
 def released_runs(tmp_path):
-    """Written by the last release: the sweeps `finished` and `interrupted`, and the training `model`."""
-    with tarfile.open(Path(__file__).parent / "released/runs.tar.xz") as archive:
+    """A runs folder that the release 68a7518 wrote: the sweeps `finished` and `interrupted`, and the model `model`."""
+    with tarfile.open(Path(__file__).parent / "released/68a7518/runs.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path / "runs"

@@ -1,47 +1,81 @@
-"""Commands, flags, file keys, functions and JSON fields of the release are all still there."""
+"""The commands, flags, file keys, functions, public names and JSON fields of each release are all still there."""
 
+import importlib
 import json
-from pathlib import Path
 
 import pytest
 from released import record
 
-import sortsweep
-
-RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
+SURFACES = {release: record.read(release, "surface") for release in record.RELEASES}
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_commands_and_flags(command):
-    def split(parameters):
-        spellings = [spelling for found in parameters.values() for spelling in found]
-        return [s for s in spellings if not s.startswith("-")], {s for s in spellings if s.startswith("-")}
+def recorded(part):
+    """Return (release, name) for each name in one part of the releases' surfaces."""
+    return [(release, name) for release, surface in SURFACES.items() for name in surface.get(part, {})]
 
-    (arguments, flags), (old_arguments, old_flags) = (
-        split(surface["commands"][command]) for surface in (record.surface(), RELEASED)
-    )
+
+@pytest.fixture(scope="module")
+def current_surface():
+    return record.surface()
+
+
+def arguments_and_flags(parameters):
+    """Split a command's parameters into its positional arguments, in order, and the set of its flags."""
+    spellings = [spelling for spellings in parameters.values() for spelling in spellings]
+    arguments = [spelling for spelling in spellings if not spelling.startswith("-")]
+    flags = {spelling for spelling in spellings if spelling.startswith("-")}
+    return arguments, flags
+
+
+def assert_accepts_old_calls(parameters, old_parameters):
+    """Assert that every call of the old function still works and means the same. A row is [name, kind, default]."""
+    old_positional = [row for row in old_parameters if row[1] != "KEYWORD_ONLY"]
+    assert parameters[: len(old_positional)] == old_positional
+    assert all(row in parameters for row in old_parameters)
+    added = [row for row in parameters if row not in old_parameters]
+    assert all(default != "required" for _, _, default in added)
+
+
+@pytest.mark.parametrize(("release", "command"), recorded("commands"))
+def test_commands_and_flags(current_surface, release, command):
+    arguments, flags = arguments_and_flags(current_surface["commands"][command])
+    old_arguments, old_flags = arguments_and_flags(SURFACES[release]["commands"][command])
     assert arguments[: len(old_arguments)] == old_arguments
     assert flags >= old_flags
 
 
-def test_file_keys():
-    assert set(record.surface()["keys"]) >= set(RELEASED["keys"])
+@pytest.mark.parametrize("release", record.RELEASES)
+def test_file_keys(current_surface, release):
+    assert set(current_surface["keys"]) >= set(SURFACES[release]["keys"])
 
 
-@pytest.mark.parametrize("function", RELEASED["functions"])
-def test_functions_and_their_arguments(function):
-    now, old = record.surface()["functions"][function], RELEASED["functions"][function]
-    positional = [parameter for parameter in old if parameter[1] != "KEYWORD_ONLY"]
-    assert now[: len(positional)] == positional
-    assert all(parameter in now for parameter in old)
-    assert all(parameter[2] != "required" for parameter in now if parameter not in old)
+@pytest.mark.parametrize(("release", "function"), recorded("functions"))
+def test_functions_and_their_arguments(current_surface, release, function):
+    assert_accepts_old_calls(current_surface["functions"][function], SURFACES[release]["functions"][function])
+
+
+@pytest.mark.parametrize(("release", "module_name"), recorded("modules"))
+def test_public_names(release, module_name):
+    module = importlib.import_module(module_name)
+    for name, old in SURFACES[release]["modules"][module_name].items():
+        current = record.outline(getattr(module, name))
+        if "parameters" in old:
+            assert_accepts_old_calls(current["parameters"], old["parameters"])
+        for part in old.keys() & {"fields", "required", "bases"}:
+            assert set(current[part]) >= set(old[part]), name
+        for method, old_parameters in old.get("methods", {}).items():
+            assert_accepts_old_calls(current["methods"][method], old_parameters)
+        for constant, value in old.get("constants", {}).items():
+            assert current["constants"][constant] == value, name
 
 
 @pytest.mark.slow
-def test_json_fields(ray_cluster, released_runs, tmp_path):
-    found = record.training_results(released_runs) | record.results(released_runs, tmp_path)
-    found["reproduce"] = sortsweep.reproduce("cpu", record.SHRUNK, runs=released_runs)
-    found["clean"] = sortsweep.clean(runs=released_runs)
-    missing = {name: set(old) - record.fields(found[name]) for name, old in RELEASED["fields"].items()}
-    assert missing == {name: set() for name in found}
-    assert json.loads(json.dumps(found)) == found
+@pytest.mark.parametrize("release", record.RELEASES)
+def test_json_fields(ray_cluster, release, tmp_path):
+    runs = record.unpack_runs(release, tmp_path)
+    results = record.training_results(runs)
+    results |= record.reading_results(release, runs, tmp_path)
+    results |= record.other_results(release, runs)
+    missing = {name: set(old) - record.fields(results[name]) for name, old in SURFACES[release]["fields"].items()}
+    assert missing == {name: set() for name in results}
+    assert json.loads(json.dumps(results)) == results
