@@ -7,7 +7,6 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from sortsweep.config.fields import comma_readings
-from sortsweep.config.markers import is_section as is_section
 from sortsweep.config.problems import Problem, closest_match, describe_value, short_repr
 from sortsweep.config.schema import MANY, ONE, is_argument, is_searchable, known_keys
 

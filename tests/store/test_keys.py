@@ -7,7 +7,8 @@ import torch
 from support import tiny
 
 from sortsweep.config.loading import load_recipe
-from sortsweep.config.validation import is_section, known_keys
+from sortsweep.config.markers import is_section
+from sortsweep.config.schema import known_keys
 from sortsweep.store.keys import window_keys
 from sortsweep.store.version import TRAINING_VERSION
 from sortsweep.tasks.seeding import CPU
