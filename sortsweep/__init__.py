@@ -1,7 +1,8 @@
 """Find a training curriculum for networks that learn to sort continuous vectors.
 
 Each command of the `sortsweep` program, apart from `ui`, is a function of the same name here, and returns what the
-command prints with `--json`. `load_model` opens a saved model.
+command prints with `--json`. `load_model` opens a saved model, and `Schedule` carries a recipe's dials and
+learning rates into your own training loop.
 
     sortsweep.tune("search_spaces/lambda.yaml", trials=2, name="first")
     sortsweep.train(sortsweep.best("first")["recipe"])
@@ -31,8 +32,10 @@ if TYPE_CHECKING:
     from sortsweep.api.status import status
     from sortsweep.api.train import train
     from sortsweep.api.tune import tune
+    from sortsweep.schedule import Schedule
 
 __all__ = [
+    "Schedule",
     "best",
     "check",
     "clean",
@@ -58,4 +61,5 @@ def __getattr__(name: str) -> Any:
     """
     if name not in __all__:
         raise AttributeError(f"module 'sortsweep' has no attribute {name!r}")
-    return getattr(import_module(f"sortsweep.api.{name}"), name)
+    module = "sortsweep.schedule" if name == "Schedule" else f"sortsweep.api.{name}"
+    return getattr(import_module(module), name)

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from sortsweep.config import cost, schedule
+from sortsweep.config import cost, dial_checks, schedule
 from sortsweep.config.dials import LAMBDA
-from sortsweep.config.markers import HoldsLambdas, Schedule, marked_fields
+from sortsweep.config.markers import ByDial, HoldsLambdas, Schedule, marked_fields
 from sortsweep.config.objective import COSTS
 from sortsweep.config.problems import Problem, short_repr
-from sortsweep.config.schema import Curriculum, Recipe, Sweep
+from sortsweep.config.schema import MIN_LAMBDA, Curriculum, Recipe, Sweep, Task
 
 MAX_MEMORY = 512 * 2**30
 _MANTISSA_BITS = {"float32": 23, "float64": 52}
-_WINDOW_COUNT_KEYS = ("curriculum.windows", "curriculum.lambdas")
+_WINDOW_COUNT_KEYS = ("curriculum.windows", "curriculum.lambdas", "curriculum.dials")
 _OPTIMIZER_COUNT_ARGUMENTS = {"soap": list(cost.SOAP_DEFAULTS), "muon": ["ns_steps"]}
 """The arguments that an optimiser's cost depends on. Each is a positive whole number."""
 
@@ -23,7 +23,8 @@ def conflicts(recipe: Recipe) -> list[Problem]:
         *_model_conflicts(recipe),
         *_optimizer_conflicts(recipe),
         *_mixed_spellings(recipe.curriculum),
-        *_lambdas_above_sigma_max(recipe),
+        *values_out_of_bounds(recipe),
+        *dial_checks.unequal_lists(recipe.curriculum),
         *_wrong_list_lengths(recipe.curriculum),
         *_iteration_conflicts(recipe.curriculum),
         *too_large(recipe, MAX_MEMORY, "the limit of"),
@@ -32,6 +33,9 @@ def conflicts(recipe: Recipe) -> list[Problem]:
 
 def _task_conflicts(recipe: Recipe) -> Iterator[Problem]:
     task = recipe.task
+    if task.dials:
+        yield from dial_checks.task_conflicts(recipe)
+        return
     if task.factory and task.data:
         yield Problem("task.data", "cannot stand beside task.factory. Keep one", involves=("task.factory",))
     if task.args and not task.factory:
@@ -48,7 +52,7 @@ def _task_conflicts(recipe: Recipe) -> Iterator[Problem]:
 
 def _model_conflicts(recipe: Recipe) -> Iterator[Problem]:
     model = recipe.model
-    if model.factory is not None:
+    if model.factory is not None or recipe.task.dials:
         return
     if model.args:
         yield Problem("model.args", "are for a factory. Add model.factory", involves=("model.factory",))
@@ -80,9 +84,30 @@ def _mixed_spellings(curriculum: Curriculum) -> Iterator[Problem]:
                 yield Problem(f"curriculum.{name}", f"cannot stand beside {'/'.join(generators)}. Keep one spelling")
 
 
-def _lambdas_above_sigma_max(recipe: Recipe) -> Iterator[Problem]:
+def values_out_of_bounds(recipe: Recipe) -> Iterator[Problem]:
+    """Yield the curriculum's values that lie outside the bounds which another key sets for them."""
     if recipe.task.dials:
-        return
+        yield from dial_checks.value_conflicts(recipe)
+    else:
+        yield from _lambda_conflicts(recipe)
+
+    advance_at = recipe.curriculum.advance_at
+    if advance_at is not None and advance_at > 1 and recipe.curriculum.advance_on == "accuracy":
+        cause = f"must be at most 1, but is {advance_at:g}"
+        if recipe.task.dials:
+            cause += ". For a metric that can be larger, name it, as in `advance_on: min:loss`"
+        yield Problem("curriculum.advance_at", cause, involves=("curriculum.advance_on",))
+    if recipe.curriculum.advance_on in ("precision_limit", *COSTS):
+        cause = f"needs a score of a window's own examples, which {recipe.curriculum.advance_on} is not"
+        yield Problem("curriculum.advance_on", f"{cause}. Name another metric")
+
+
+def _lambda_conflicts(recipe: Recipe) -> Iterator[Problem]:
+    for name in marked_fields(type(recipe.curriculum), ByDial):
+        key = f"curriculum.{name}"
+        if isinstance(getattr(recipe.curriculum, name), dict):
+            yield Problem(key, "can be a mapping by dial only for a task with task.dials", involves=("task.dials",))
+
     written: dict[str, float] = {}
     for name in marked_fields(type(recipe.curriculum), HoldsLambdas):
         value = getattr(recipe.curriculum, name)
@@ -96,6 +121,10 @@ def _lambdas_above_sigma_max(recipe: Recipe) -> Iterator[Problem]:
         if lam > sigma_max:
             cause = f"λ = {lam:g} is above task.sigma_max, {sigma_max:g}. Lower it, or raise sigma_max"
             yield Problem(f"curriculum.{name}", cause, involves=("task.sigma_max",))
+        elif lam < MIN_LAMBDA:
+            # The type of `start` allows this, since a named dial may start anywhere.
+            bound = "above 0" if lam <= 0 else f"at least {MIN_LAMBDA:g}"
+            yield Problem(f"curriculum.{name}", f"must be {bound}, but is {lam:g}")
 
 
 def _wrong_list_lengths(curriculum: Curriculum) -> Iterator[Problem]:
@@ -104,20 +133,22 @@ def _wrong_list_lengths(curriculum: Curriculum) -> Iterator[Problem]:
         values = getattr(curriculum, name)
         if name != "lambdas" and isinstance(values, list) and len(values) != curriculum.count:
             cause = f"has {len(values)} values for {curriculum.count} windows. Give one for each window"
-            if name == "iterations":
+            if name in ("iterations", "steps"):
                 cause += f", or search with {{values: {values[:9]}}}"
             yield Problem(f"curriculum.{name}", cause, involves=_WINDOW_COUNT_KEYS)
 
 
 def _iteration_conflicts(curriculum: Curriculum) -> Iterator[Problem]:
-    if curriculum.total_iterations is not None and curriculum.total_iterations < curriculum.count:
-        cause = f"{curriculum.total_iterations} is too few for {curriculum.count} windows. Each needs at least 1"
-        yield Problem("curriculum.total_iterations", cause, involves=_WINDOW_COUNT_KEYS)
+    unit = "steps" if curriculum.steps or curriculum.total_steps else "iterations"
+    total = curriculum.total_steps or curriculum.total_iterations
+    if total is not None and total < curriculum.count:
+        cause = f"{total} is too few for {curriculum.count} windows. Each needs at least 1"
+        yield Problem(f"curriculum.total_{unit}", cause, involves=_WINDOW_COUNT_KEYS)
     elif curriculum.planned:
         pairs = zip(curriculum.planned, schedule.iterations(curriculum), strict=False)
         if any(planned < actual for planned, actual in pairs):
-            cause = "is below a window's iterations. Raise it, or set it to null"
-            yield Problem("curriculum.planned", cause, involves=("curriculum.iterations",))
+            cause = f"is below a window's {unit}. Raise it, or set it to null"
+            yield Problem("curriculum.planned", cause, involves=(f"curriculum.{unit}",))
 
 
 def too_large(recipe: Recipe, limit: int, whose: str) -> Iterator[Problem]:
@@ -131,13 +162,21 @@ def too_large(recipe: Recipe, limit: int, whose: str) -> Iterator[Problem]:
         yield Problem(key, cause, involves=("model", "training.batch_size", "training.reuse_data"))
 
 
-def sweep_conflicts(sweep: Sweep) -> Iterator[Problem]:
+def sweep_conflicts(sweep: Sweep, task: Task) -> Iterator[Problem]:
     """Yield why a sweep cannot run, although each of its keys is valid."""
     objectives = sweep.objectives
     if len(set(objectives)) < len(objectives):
         yield Problem("sweep.objective", "names one objective twice. Keep one")
     if set(objectives) <= set(COSTS):
-        yield Problem("sweep.objective", f"is a cost alone. Write [accuracy, {objectives[0]}]")
+        score = "min:loss" if task.dials else "accuracy"
+        yield Problem("sweep.objective", f"is a cost alone. Write [{score}, {objectives[0]}]")
+    if task.dials and "precision_limit" in objectives:
+        cause = "precision_limit is for the sorting task. Write min:loss, or min:NAME or max:NAME for your own metric"
+        yield Problem("sweep.objective", cause)
+    for objective in objectives:
+        is_task_metric = ":" in objective
+        if is_task_metric and not (task.factory or task.dials):
+            yield Problem("sweep.objective", f"{objective} needs a task.factory that has that metric")
     if len(objectives) > 1 and sweep.pruning != "none":
         yield Problem("sweep.pruning", "cannot judge several objectives. Set it to none, or keep one objective")
 
@@ -146,6 +185,7 @@ def warnings(recipe: Recipe) -> Iterator[Problem]:
     """Yield what a recipe is allowed to do, but probably does not mean to."""
     task = recipe.task
     if task.dials:
+        yield from dial_checks.unreached_targets(recipe)
         return
     largest_score = max(abs(bound) for bound in task.mu)
     resolution = largest_score * 2.0 ** -_MANTISSA_BITS[task.dtype]

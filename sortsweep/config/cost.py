@@ -147,6 +147,8 @@ def activation_bytes(recipe: Recipe) -> int:
 
 def memory_needs(recipe: Recipe) -> dict[str, int]:
     """Return the rough bytes that a training needs, by the key that drives each part."""
+    if recipe.task.dials:
+        return {}  # The sizes of such a task's examples and of its model are known only to the user's code.
     training = recipe.training
     evaluation = recipe.evaluation
     sequence_bytes = 2 * recipe.task.length * recipe.task.dim * item_bytes(recipe)  # A sequence and its target.

@@ -41,6 +41,14 @@ def get(data: Any, key: str) -> Any:
     return data
 
 
+def has(data: Any, key: str) -> bool:
+    try:
+        get(data, key)
+    except KeyError:
+        return False
+    return True
+
+
 def put(data: Tree, key: str, value: Any) -> None:
     """Set the value at `key`, and create missing mappings above it. Raise KeyError if a list has no such item."""
     *parents, last = key.split(".")

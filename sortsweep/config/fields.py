@@ -8,15 +8,16 @@ import math
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Field, PlainSerializer, ValidationInfo
 
 from sortsweep.config.problems import closest_match, describe_value, short_repr
 
 MAX_WINDOWS = 1000
 OPTIMIZERS = ("adam", "adamw", "soap", "muon")
 OBJECTIVES = ("accuracy", "error", "precision_limit", "flops", "parameters")
-_RESERVED_DIAL_NAMES = ("count", "generator", "split", "min", "max", "step", "log", "values", "same_as")
-"""The other arguments of `draw`, and the words of a range."""
+RANGE_AND_TIE_WORDS = ("min", "max", "step", "log", "values", "same_as")
+_RESERVED_DIAL_NAMES = ("count", "generator", "split", *RANGE_AND_TIE_WORDS)
+"""The other arguments of `draw`, and the words that tell a range from a mapping by dial."""
 
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS_SEPARATORS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -111,8 +112,11 @@ def optimizer_name(name: Any) -> str:
     return name
 
 
-def objective_name(name: Any) -> str:
-    """Return a built-in objective's name, or a metric of the user's task as `min:NAME` or `max:NAME`."""
+def objective_name(name: Any, info: ValidationInfo) -> str:
+    """Return a built-in objective's name, or a metric of the user's task as `min:NAME` or `max:NAME`.
+
+    The validation's context may say `has_named_dials`, so that the hint names none of the sorting task's metrics.
+    """
     if _lowered(name) in OBJECTIVES:
         return _lowered(name)
 
@@ -126,8 +130,11 @@ def objective_name(name: Any) -> str:
             raise ValueError(f"{metric} is always {built_in_direction}imised. Write {metric}")
         return metric
 
-    guess = closest_match(str(name), OBJECTIVES)
     example = name if str(name).isidentifier() else "NAME"
+    if info.context and info.context["has_named_dials"]:
+        fix = f"Write min:{example} or max:{example}"
+        raise ValueError(f"needs a metric and its direction, but is {short_repr(name)}. {fix}")
+    guess = closest_match(str(name), OBJECTIVES)
     fix = f"Did you mean {guess}?" if guess else f"For a metric of your own task, write min:{example} or max:{example}"
     raise ValueError(f"needs one of {', '.join(OBJECTIVES)}, but is {short_repr(name)}. {fix}")
 
@@ -139,6 +146,32 @@ def dial_name(name: str) -> str:
     if name in _RESERVED_DIAL_NAMES:
         raise ValueError(f"{name} cannot name a dial, since sortsweep uses that word. Choose another name")
     return name
+
+
+def dial_ends(ends: Any) -> Any:
+    """Return a dial's `{easy, target, log}` as it is. Raise ValueError for any other way of writing its ends."""
+    form = "{easy: A, target: B}"
+    if isinstance(ends, list) and len(ends) == 2:
+        raise ValueError(f"needs named ends. Write {{easy: {ends[0]}, target: {ends[1]}}}")
+    if isinstance(ends, BaseModel):
+        return ends
+    if not isinstance(ends, dict):
+        raise ValueError(f"needs the dial's ends, as {form}, but is {describe_value(ends)}")
+    for low, high in (("min", "max"), ("low", "high")):
+        if ends.keys() >= {low, high}:
+            fix = f"Write {{easy: {ends[low]}, target: {ends[high]}}}, or the reverse if larger is easier"
+            raise ValueError(f"is not searched, and must say which end is easy. {fix}")
+    for word, value in ends.items():
+        if word not in ("easy", "target", "log"):
+            guess = closest_match(str(word), ("easy", "target", "log"))
+            fix = f"Did you mean `{guess}`?" if guess else f"Write {form}, with `log: true` if you like"
+            raise ValueError(f"a dial has no `{word}`. {fix}")
+        if isinstance(value, dict):
+            raise ValueError(f"`{word}` cannot be a range, since the task is fixed within a sweep. Give one value")
+    for word in ("easy", "target"):
+        if word not in ends:
+            raise ValueError(f"has no `{word}`. Write {form}")
+    return ends
 
 
 def metric_of(objective: str) -> str:  # STOPGAP

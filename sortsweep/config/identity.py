@@ -23,7 +23,11 @@ def result_settings(recipe: Recipe) -> Tree:
     The schedule and the rates are left out, because each window holds its own part of them. A key counts unless a
     marker on its field says otherwise, so a new key cannot be forgotten.
     """
-    return _settings_of(recipe)
+    settings = _settings_of(recipe)
+    if recipe.ignores_sequences:
+        # A written recipe leaves the key out, and must still be the same training.
+        del settings["training"]["sequences"]
+    return settings
 
 
 def training_identity(recipe: Recipe) -> str:

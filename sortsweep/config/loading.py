@@ -11,13 +11,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sortsweep.config import dotted_keys, ranges, schema, space_checks, validation, wandb_hints
+from sortsweep.config import choices, dial_checks, dotted_keys, ranges, schema, space_checks, validation, wandb_hints
+from sortsweep.config.dials import Dial, dials_of
 from sortsweep.config.embed_sources import embed_sources
-from sortsweep.config.markers import KeywordArguments, SearchableItems, is_section, marked_keys
-from sortsweep.config.overrides import Overrides, apply_overrides, as_mapping
+from sortsweep.config.markers import ByDial, KeywordArguments, SearchableItems, is_section, marked_keys
+from sortsweep.config.overrides import Overrides, apply_overrides, as_mapping, written_dial_names
 from sortsweep.config.problems import ConfigError, Problem, render, short_repr
-from sortsweep.config.schema import File, Recipe
-from sortsweep.config.space import Space
+from sortsweep.config.schema import File, Recipe, Task
+from sortsweep.config.space import SEARCHES_WITHIN_CHOICES, Space
 from sortsweep.config.yaml_io import ANCHOR_PREFIXES, Document, parse_yaml, read_text
 from sortsweep.results import Tree
 
@@ -26,6 +27,8 @@ Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 
 STORED_BY_0_1 = "The search space as run, defaults filled in."
 """The comment that begins a space stored by version 0.1, which took no range from deep within an argument."""
+STORED_SINCE_0_2 = "The search space as run, with its defaults."
+"""The comment that begins any later stored space."""
 
 
 def load_space(source: Source, overrides: Overrides = None) -> Space:
@@ -39,19 +42,24 @@ def load_recipe(source: Source, overrides: Overrides = None) -> tuple[Recipe, li
     return space.recipe_at({}), space.warnings
 
 
+def load_recipe_alone(source: Source) -> Recipe:
+    """Load a recipe without looking for the code, packages and files that it names. It may not be fit to train."""
+    return _load(source, None, allow_ranges=False, embed=False).recipe_at({})
+
+
 def with_overrides(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     """Return a copy of a recipe with some dotted keys changed, checked as a file would be."""
     return load_recipe(recipe, overrides)[0]
 
 
-def _load(source: Source, overrides: Overrides, allow_ranges: bool) -> Space:
+def _load(source: Source, overrides: Overrides, allow_ranges: bool, embed: bool = True) -> Space:
     # 1. Parse the file, and write the overrides into its tree.
     parsed = _parse(source)
     document = parsed.document
     overridden = apply_overrides(document, as_mapping(overrides))
 
     # 2. Walk the tree once. The schema supplies the defaults for what is left out.
-    walk = _Walk(parsed, overridden, allow_ranges)
+    walk = _Walk(parsed, overridden, allow_ranges, embed)
     space = walk.read_space()
 
     # 3. Check what spans several keys.
@@ -60,8 +68,10 @@ def _load(source: Source, overrides: Overrides, allow_ranges: bool) -> Space:
     if allow_ranges:
         default_name = parsed.path.stem if parsed.path else "sweep"
         space = replace(space, sweep=checker.checked_sweep(default_name))
+    elif embed:
+        checker.refuse_ranges("Fix it with --set, or run `tune` and then `best`")
     else:
-        checker.refuse_ranges()
+        checker.refuse_ranges("This is a search space: run `tune`, and load the recipe that `best` writes")
     if checker.problems:
         raise ConfigError(parsed.label, checker.problems, document.lines)
 
@@ -78,6 +88,8 @@ class _ParsedSource:
     path: Path | None = None
     literal: bool = False
     """See `Space.literal`. A Recipe is literal too, since whatever its arguments hold is meant as it is."""
+    literal_options: bool = False
+    """Whether the options of a choice are taken as they are. See `SEARCHES_WITHIN_CHOICES`."""
 
 
 def _parse(source: Source) -> _ParsedSource:
@@ -90,7 +102,10 @@ def _parse(source: Source) -> _ParsedSource:
         path = Path(source)
         text = read_text(path)
         literal = text.startswith(f"# {STORED_BY_0_1}")
-        parsed = _ParsedSource(parse_yaml(text, str(path)), label=str(path), path=path, literal=literal)
+        is_stored = text.startswith(f"# {STORED_SINCE_0_2}")
+        document = parse_yaml(text, str(path))
+        literal_options = is_stored and not dotted_keys.has(document.data, SEARCHES_WITHIN_CHOICES)
+        parsed = _ParsedSource(document, label=str(path), path=path, literal=literal, literal_options=literal_options)
 
     document = parsed.document
     if document.data is None:
@@ -119,14 +134,22 @@ class _Walk:
     the result is an ordinary recipe.
     """
 
-    def __init__(self, parsed: _ParsedSource, overridden: set[str], allow_ranges: bool) -> None:
+    def __init__(self, parsed: _ParsedSource, overridden: set[str], allow_ranges: bool, embed: bool) -> None:
         data = parsed.document.data
         self.tree = {name: value for name, value in data.items() if not str(name).startswith(ANCHOR_PREFIXES)}
         self.aliases = parsed.document.aliases
         self.folder = parsed.path.parent if parsed.path else Path()
         self.literal = parsed.literal
+        self.literal_options = parsed.literal_options
         self.overridden = overridden
         self.allow_ranges = allow_ranges
+        self.embed = embed
+
+        # The task's dials decide which keys a file may have, and the types of some, so they are read first.
+        self.dial_names = written_dial_names(self.tree)
+        self.dials = _valid_dials(self.tree) if self.dial_names else []
+        has_unreadable_dials = _has_dials_key(self.tree) and not self.dial_names
+        self.refused_keys = {} if has_unreadable_dials else dial_checks.refused_keys(self.dial_names)
 
         self.ranges: dict[str, ranges.Range] = {}
         self.ties: dict[str, ranges.Tie] = {}
@@ -154,19 +177,22 @@ class _Walk:
             # A dotted name is for --set. In a file, the key must stand inside its section.
             field = None if "." in str(name) else schema.known_keys().get(key)
             if field is None:
-                self.problems.append(validation.unknown_key(key, section_key))
-            elif value is None and _may_be_left_blank(key):
+                self.problems.append(validation.unknown_key(key, section_key, self.dial_names))
+            elif value is None and (_may_be_left_blank(key) or key in self.refused_keys):
                 continue
+            elif key in self.refused_keys:
+                self.problems.append(Problem(key, self.refused_keys[key]))
             elif is_section(field) and isinstance(value, dict):
                 valid[name] = self._read_section(key, value)
             elif not self._has_decimal_comma(key):
                 value, problems = self._read_key(key, value)
                 if problems:
                     self.problems += problems
-                    self._forget_ranges_in(key)
+                    self._forget_ranges_and_ties_in(key)
                 else:
                     valid[name] = value
-        self.problems += embed_sources(section_key, valid, written, self.folder, self.overridden)
+        if self.embed:
+            self.problems += embed_sources(section_key, valid, written, self.folder, self.overridden)
         return valid
 
     def _read_key(self, key: str, value: Any) -> tuple[Any, list[Problem]]:
@@ -180,13 +206,24 @@ class _Walk:
                 problems.append(error.problem)
                 return None
 
+        def read_items(list_key: str, items: list[Any]) -> list[Any]:
+            return [read(f"{list_key}.{index}", item) for index, item in enumerate(items)]
+
+        def read_dial_entry(name: str, entry: Any) -> Any:
+            if name not in self.dial_names:
+                problems.append(dial_checks.unknown_dial(key, name, self.dial_names))
+                return None
+            return read_items(f"{key}.{name}", entry) if isinstance(entry, list) else read(f"{key}.{name}", entry)
+
         if isinstance(value, list) and key in marked_keys(File, SearchableItems):
-            value = [read(f"{key}.{index}", item) for index, item in enumerate(value)]
+            value = read_items(key, value)
+        elif key in marked_keys(File, ByDial) and ranges.is_mapping_by_dial(value, self.dial_names):
+            value = {name: read_dial_entry(name, entry) for name, entry in value.items()}
         elif isinstance(value, dict) and key in marked_keys(File, KeywordArguments):
             value = {name: read(f"{key}.{name}", argument) for name, argument in value.items()}
         else:
             value = read(key, value)
-        return value, problems or validation.problems_with(key, value)
+        return value, problems or validation.problems_with(key, value, has_named_dials=bool(self.dial_names))
 
     def _read_value(self, key: str, value: Any) -> Any:
         """Read a value that may be a range or a tie. Raise _BadValue if it is a wrong one."""
@@ -207,6 +244,8 @@ class _Walk:
                 return self._take_range(key, value)
             return value
 
+        if key == "task.dials":
+            return value  # Its own type explains a range, and a dial may have the name `low`.
         # In a mapping of files, `values` or `min` may be the name of a file.
         has_range_word = ranges.looks_like_range(value) and key not in schema.file_list_keys()
         if has_range_word or ranges.is_only_a_range(value):
@@ -247,18 +286,37 @@ class _Walk:
         """Note a range, and return its first value."""
         if not schema.is_searchable(key):
             raise _cannot_be_searched(key)
-        self.ranges[key] = ranges.read_range(key, written)
-        return self.ranges[key].extremes[0]
+        range_ = ranges.read_range(key, written, self.dials)
+        self.ranges[key] = range_
+        if isinstance(range_, ranges.Choice) and schema.is_argument(key) and self.allow_ranges:
+            return self._read_options(key, range_)[0]
+        return range_.extremes[0]
+
+    def _read_options(self, key: str, choice: ranges.Choice) -> list[Any]:
+        """Note the ranges within a choice of arguments, and return its options with their first values."""
+        options = list(choice.values)
+        if not self.literal_options:
+            return [self._read_value(choices.option_key(key, index), option) for index, option in enumerate(options)]
+        if ranges.holds_a_range(options):
+            fix = "To search it in a new sweep, remove the file's first line"
+            self.warnings.append(
+                Problem(key, f"holds a range, which is passed on as it is in this stored space. {fix}")
+            )
+        return options
 
     def _take_tie(self, key: str, written: Tree) -> Any:
         """Note a tie, and return the value that follows from its source's first value."""
         if not schema.is_searchable(key):
             raise ValueError("cannot follow another key: the task is fixed within a sweep. Give its value")
-        tie, value = ranges.read_tie(key, written, self.tree)
+        if any(key.startswith(f"{searched}.") for searched in self.ranges):
+            raise ValueError("cannot follow another key, since it stands within `values`. Give its value")
+        tie, value = ranges.read_tie(key, written, self.tree, self.dials)
         self.ties[key] = tie
         return value
 
-    def _forget_ranges_in(self, key: str) -> None:
+    def _forget_ranges_and_ties_in(self, key: str) -> None:
+        """Forget what a bad key held. The key falls back to its default, which may have no place for them."""
+        self.ties = {other: tie for other, tie in self.ties.items() if not dotted_keys.overlap(other, key)}
         self.ranges = {other: range_ for other, range_ in self.ranges.items() if not dotted_keys.overlap(other, key)}
 
     def _has_decimal_comma(self, key: str) -> bool:
@@ -275,11 +333,22 @@ class _Walk:
                 self.warnings.append(Problem(key, cause))
 
 
+def _has_dials_key(tree: Tree) -> bool:
+    return dotted_keys.has(tree, "task.dials") and bool(dotted_keys.get(tree, "task.dials"))
+
+
+def _valid_dials(tree: Tree) -> list[Dial]:
+    """Return the file's named dials, or none if they have a problem. The walk reports that when it gets there."""
+    try:
+        return dials_of(Task(dials=tree["task"]["dials"]))
+    except ValueError:
+        return []
+
+
 def _may_be_left_blank(key: str) -> bool:
     """Return whether a key is a heading for indented lines, so that with none beneath it, it keeps its default."""
-    return (
-        is_section(schema.known_keys()[key]) or key in marked_keys(File, KeywordArguments) or key == "sweep.start_from"
-    )
+    is_heading = is_section(schema.known_keys()[key]) or key in marked_keys(File, KeywordArguments)
+    return is_heading or key in ("sweep.start_from", "task.dials")
 
 
 def _cannot_be_searched(key: str) -> ValueError:

@@ -57,6 +57,14 @@ class HoldsLambdas(Marker):
 
 
 @dataclass(frozen=True)
+class ByDial(Marker):
+    """The key may hold a mapping by the names in `task.dials`. Each entry, or each of its items, may be a range."""
+
+    holds_dial_values: bool
+    """Whether the key's numbers are values of the dials. They must then be whole if the dial is, and not too easy."""
+
+
+@dataclass(frozen=True)
 class Schedule(Marker):
     """The key lays out the schedule. It counts through the windows, and is not written while it is None.
 
@@ -91,6 +99,8 @@ class NamedDialsOnly(Marker):
 
     instead: str = "Remove it"
     """What to tell a user who sets the key for another task."""
+    dial: str | None = None
+    """A dial that the task must have, if not any will do."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Overrides such as `--set model.width=64`, which are applied on top of a file."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 from sortsweep.config import dotted_keys
-from sortsweep.config.markers import NamesCode, NamesFile, Schedule, marked_fields, marked_keys
+from sortsweep.config.markers import ByDial, NamesCode, NamesFile, Schedule, marked_fields, marked_keys
 from sortsweep.config.problems import OVERRIDE_LINE, ConfigError, Problem
+from sortsweep.config.ranges import is_mapping_by_dial
 from sortsweep.config.schema import Curriculum, File
 from sortsweep.config.yaml_io import Document, parse_yaml
 from sortsweep.results import Tree
@@ -48,7 +50,11 @@ def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> set[str
         # The file's value is gone, and so is whatever was wrong with it.
         document.problems = [problem for problem in document.problems if not dotted_keys.is_within(problem.key, key)]
 
-        for displaced in _keys_displaced_by(key):
+        mapping_key = _mapping_by_dial_above(document.data, key)
+        if mapping_key:
+            _write_out_mapping_by_dial(document.data, mapping_key)
+
+        for displaced in _keys_displaced_by(mapping_key or key):
             section, name = displaced.split(".")
             if displaced not in overrides and isinstance(document.data.get(section), dict):
                 document.data[section].pop(name, None)
@@ -63,6 +69,27 @@ def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> set[str
         document.lines = {other: line for other, line in document.lines.items() if not other.startswith(f"{key}.")}
         document.lines[key] = OVERRIDE_LINE
     return changed
+
+
+def written_dial_names(data: Tree) -> tuple[str, ...]:
+    """Return the names under `task.dials` in a file that has not been checked yet."""
+    dials = dotted_keys.get(data, "task.dials") if dotted_keys.has(data, "task.dials") else None
+    return tuple(str(name) for name in dials) if isinstance(dials, dict) else ()
+
+
+def _mapping_by_dial_above(data: Tree, key: str) -> str | None:
+    """If `key` is a dial's entry in a mapping by dial, such as `curriculum.start.digits`, return the mapping's key."""
+    parent, _, name = key.rpartition(".")
+    is_entry = parent in marked_keys(File, ByDial) and is_mapping_by_dial({name: None}, written_dial_names(data))
+    return parent if is_entry else None
+
+
+def _write_out_mapping_by_dial(data: Tree, key: str) -> None:
+    """If the file has one setting for all dials at `key`, give it to each dial, so that one can be overridden."""
+    setting = dotted_keys.get(data, key) if dotted_keys.has(data, key) else None
+    dial_names = written_dial_names(data)
+    if setting is not None and not is_mapping_by_dial(setting, dial_names):
+        dotted_keys.put(data, key, {name: copy.deepcopy(setting) for name in dial_names})
 
 
 def _keys_displaced_by(key: str) -> list[str]:

@@ -11,15 +11,18 @@ import json
 import math
 import random
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from sortsweep.config import dotted_keys
-from sortsweep.config.fields import to_integer, to_number
+from sortsweep.config.dials import Dial
+from sortsweep.config.fields import RANGE_AND_TIE_WORDS, to_integer, to_number
+from sortsweep.config.markers import DefaultWithDials, is_section, marked_keys
 from sortsweep.config.problems import closest_match, short_repr
-from sortsweep.config.schema import is_argument, known_keys
+from sortsweep.config.schema import File, is_argument, known_keys
 from sortsweep.config.validation import coerce
 from sortsweep.results import Tree
 
@@ -188,6 +191,21 @@ def looks_like_tie(value: Any) -> bool:
     return isinstance(value, dict) and "same_as" in value
 
 
+def holds_a_range(value: Any) -> bool:
+    """Return whether a value is a whole range, or has one anywhere within it."""
+    if isinstance(value, dict):
+        return is_only_a_range(value) or holds_a_range(list(value.values()))
+    return isinstance(value, list) and any(holds_a_range(item) for item in value)
+
+
+def is_mapping_by_dial(value: Any, dial_names: Collection[str]) -> bool:
+    """Return whether a value is meant as a mapping by the names of a task's dials, and not as a range or a tie."""
+    if not dial_names or not isinstance(value, dict):
+        return False
+    # A dial may have the name of another tool's word, such as `type`.
+    return not (value.keys() - set(dial_names)) & {*RANGE_AND_TIE_WORDS, *_OTHER_TOOLS_WORDS, *_OTHER_TOOLS_KINDS}
+
+
 def refuse_call_syntax(value: Any) -> None:
     """Raise ValueError for a range that is written as a call, as in Hydra and Ray Tune. YAML reads that as text."""
     call = _RANGE_AS_CALL.fullmatch(value.strip()) if isinstance(value, str) else None
@@ -207,8 +225,8 @@ def refuse_call_syntax(value: Any) -> None:
 # Reading a range.
 
 
-def read_range(key: str, spec: Tree) -> Range:
-    """Read the range that is written at `key`, with its values in that key's type."""
+def read_range(key: str, spec: Tree, dials: Sequence[Dial] = ()) -> Range:
+    """Read the range that is written at `key`, with its values in that key's type. `dials` are the named dials."""
     if spec.keys() & {*_OTHER_TOOLS_WORDS, *_OTHER_TOOLS_KINDS}:
         raise ValueError(f"is another tool's spelling of a range. Write {_translate(spec)}")
     for word in spec:
@@ -217,10 +235,10 @@ def read_range(key: str, spec: Tree) -> Range:
             fix = f"Did you mean `{guess}`?" if guess else _RANGE_FORMS
             raise ValueError(f"a range has no `{word}`. {fix}")
     if "values" in spec and len(spec) == 1:
-        return _read_choice(key, spec["values"])
+        return _read_choice(key, spec["values"], dials)
     if "values" in spec or not {"min", "max"} <= spec.keys():
         raise ValueError(f"is not a whole range. {_RANGE_FORMS}")
-    return _read_interval(key, spec)
+    return _read_interval(key, spec, dials)
 
 
 def _translate(spec: Tree) -> str:
@@ -247,16 +265,16 @@ def _translate(spec: Tree) -> str:
     return f"{{{entries[:200]}}}"
 
 
-def _read_choice(key: str, values: Any) -> Choice:
+def _read_choice(key: str, values: Any, dials: Sequence[Dial]) -> Choice:
     if not isinstance(values, list) or not values:
         raise ValueError(f"`values` needs a list of at least one value, such as [1, 2], but is {short_repr(values)}")
-    typed_values = [coerce(key, value) for value in values]
+    typed_values = [coerce(key, value, dials) for value in values]
     # Repeats are found by their JSON, because lists and mappings cannot be hashed.
     distinct = {json.dumps(value, sort_keys=True): value for value in typed_values}
     return Choice(tuple(distinct.values()))
 
 
-def _read_interval(key: str, spec: Tree) -> Interval:
+def _read_interval(key: str, spec: Tree, dials: Sequence[Dial]) -> Interval:
     low = to_number(spec["min"])
     high = to_number(spec["max"])
     step = None if spec.get("step") is None else to_number(spec["step"])
@@ -274,8 +292,8 @@ def _read_interval(key: str, spec: Tree) -> Interval:
     if step is not None and (step <= 0 or (high - low) / step > 1e12):
         raise ValueError(f"`step` must be above 0 and give at most 1e12 values, but is {step:g}")
 
-    low = coerce(key, low)
-    high = coerce(key, high)
+    low = coerce(key, low, dials)
+    high = coerce(key, high, dials)
     if isinstance(low, bool):
         raise ValueError("is true or false. Write {values: [true, false]}")
     # An argument has no declared type, so a float step is what makes {min: 0, max: 1, step: 0.5} a range of floats.
@@ -288,39 +306,64 @@ def _read_interval(key: str, spec: Tree) -> Interval:
 # Reading a tie.
 
 
-def read_tie(key: str, spec: Tree, file: Tree) -> tuple[Tie, Any]:
+def read_tie(key: str, spec: Tree, file: Tree, dials: Sequence[Dial]) -> tuple[Tie, Any]:
     """Read the tie that is written at `key` in `file`. Return it with the first value that it gives the key."""
     if spec.keys() - {"same_as", "times"}:
         raise ValueError("a tie has `same_as` and, if you like, `times`, and nothing else")
-    tie = Tie(source=str(spec["same_as"]), times=to_number(spec.get("times", 1)), whole=_takes_whole_numbers(key))
+    times = to_number(spec.get("times", 1))
+    tie = Tie(source=str(spec["same_as"]), times=times, whole=_takes_whole_numbers(key, dials))
 
-    followed = _followed_value(key, tie.source, file)
+    _check_source(key, tie.source, file, dials)
+    followed = _followed_value(tie.source, file, dials)
     if looks_like_tie(followed):
         raise ValueError(f"follows {tie.source}, which is itself a tie. Follow {followed['same_as']}")
-    source_values = read_range(tie.source, followed).extremes if looks_like_range(followed) else [followed]
+    source_values: Sequence[Any] = [followed]
+    if looks_like_range(followed):
+        source_range = read_range(tie.source, followed, dials)
+        source_values = source_range.extremes
+        has_fractions = isinstance(source_range, Interval) and not isinstance(source_range.low, int)
+        if has_fractions and tie.whole and times == 1:
+            raise ValueError(f"needs a whole number, but follows {tie.source}, which takes fractions")
     # Only the first value is needed, but each must be valid for the key.
-    values = [coerce(key, tie.value_for(source_value)) for source_value in source_values]
+    values = [coerce(key, tie.value_for(source_value), dials) for source_value in source_values]
     return tie, values[0]
 
 
-def _takes_whole_numbers(key: str) -> bool:
+def _takes_whole_numbers(key: str, dials: Sequence[Dial]) -> bool:
     if is_argument(key):
         return False
     try:
-        return type(coerce(key, 2)) is int
+        return type(coerce(key, 2, dials)) is int
     except ValueError:
         return False
 
 
-def _followed_value(key: str, source: str, file: Tree) -> Any:
-    """Return what the file has at `source`, or else that key's default."""
-    try:
-        return dotted_keys.get(file, source)
-    except KeyError:
-        fields = known_keys()
-        if source in fields:
-            return fields[source].default
+def _check_source(key: str, source: str, file: Tree, dials: Sequence[Dial]) -> None:
+    """Raise ValueError unless every recipe of the space has a value at `source`, apart from the tie's own."""
+    fields = known_keys()
+    holders = [known for known, field in fields.items() if source.startswith(f"{known}.") and not is_section(field)]
+    if source not in fields and not (holders and dotted_keys.has(file, source)):
         in_same_section = f"{key.partition('.')[0]}.{source}"
         guess = closest_match(source, fields) or closest_match(in_same_section, fields)
-        fix = f"Did you mean {guess}?" if guess else "Write its full name, such as model.width"
-        raise ValueError(f"follows {short_repr(source)}, which is no key. {fix}") from None
+        example = "training.batch_size" if dials else "model.width"
+        fix = f"Did you mean {guess}?" if guess else f"Write its full name, such as {example}"
+        raise ValueError(f"follows {short_repr(source)}, which is no key. {fix}")
+    if key.startswith(f"{source}."):
+        raise ValueError(f"follows {source}, of which it is a part. Follow another key")
+
+    parent = source.rpartition(".")[0]
+    while holders and dotted_keys.is_within(parent, holders[0]):
+        written = dotted_keys.get(file, parent)
+        if is_only_a_range(written) or looks_like_tie(written):
+            raise ValueError(f"follows a part of the range or tie at {parent}. Follow a whole key")
+        parent = parent.rpartition(".")[0]
+
+
+def _followed_value(source: str, file: Tree, dials: Sequence[Dial]) -> Any:
+    """Return what the file has at `source`, or else that key's default."""
+    if dotted_keys.has(file, source):
+        return dotted_keys.get(file, source)
+    other_default = marked_keys(File, DefaultWithDials).get(source)
+    if dials and other_default:
+        return other_default.value
+    return known_keys()[source].default

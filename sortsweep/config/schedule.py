@@ -168,10 +168,14 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
 
 def rate_pieces(recipe: Recipe) -> list[RatePiece]:
     """Return each window's piece of the learning-rate curve."""
+    planned_iterations = recipe.curriculum.planned or iterations(recipe.curriculum)
+    return rate_pieces_over(recipe, [count * steps_per_iteration(recipe) for count in planned_iterations])
+
+
+def rate_pieces_over(recipe: Recipe, window_steps: Sequence[int]) -> list[RatePiece]:
+    """Return the pieces of a recipe's learning-rate curve, laid out for windows of these numbers of steps."""
     training = recipe.training
     iteration_steps = steps_per_iteration(recipe)
-    planned_iterations = recipe.curriculum.planned or iterations(recipe.curriculum)
-    window_steps = [count * iteration_steps for count in planned_iterations]
 
     pieces: list[RatePiece] = []
     for index, steps in enumerate(window_steps):

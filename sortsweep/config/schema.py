@@ -34,12 +34,14 @@ from sortsweep.config.fields import (
     Sha256,
     UnitVector,
     between,
+    dial_ends,
     objective_name,
     on_off_words,
     optimizer_name,
 )
 from sortsweep.config.markers import (
     AddedLater,
+    ByDial,
     DefaultWithDials,
     FreeToChange,
     HoldsLambdas,
@@ -68,6 +70,7 @@ from sortsweep.results import Tree
 
 PAPER_LAMBDAS = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
 PAPER_ITERATIONS = 170
+MIN_LAMBDA = 1e-30
 
 # Where a key takes one value or a list, the value's shape picks the branch of the union, so that pydantic reports the
 # errors of that branch alone. These tags appear in an error's location, from which `validation.py` removes them.
@@ -126,7 +129,7 @@ Factory = Annotated[
     str | None, OrNone, NamesCode(source="source", files="files", args="args"), NotSearchable(), OmittedWhenEmpty()
 ]
 Pair = Field(min_length=2, max_length=2)
-Lambda = Annotated[Positive, between(1e-30, 1e12)]
+Lambda = Annotated[Positive, between(MIN_LAMBDA, 1e12)]
 
 
 ForSorting = LambdaTasksOnly("It is for the sorting task. Remove it")
@@ -162,7 +165,7 @@ class Task(Section):
     """The precision of the data and the model. float32 cannot resolve a very small `sigma_min`."""
     factory: Factory = None
     """Your own score rule or whole task, as `my_task.py:build` or `package.module:build`."""
-    dials: Annotated[dict[DialName, DialEnds], AddedLater()] = {}
+    dials: Annotated[dict[DialName, Annotated[DialEnds, BeforeValidator(dial_ends)]], AddedLater()] = {}
     """The numbers that set how hard your task's examples are, by name. Without this key, the one dial is λ."""
     args: Annotated[Tree, KeywordArguments(), OmittedWhenEmpty(unless="factory")] = {}
     """The factory's keyword arguments. Without `dials`, it gets `length` and `dim` before them."""
@@ -205,7 +208,7 @@ class Model(Section):
     factory: Factory = None
     """Your own model, as `my_nets.py:build` or `package.module:build`. The keys above are then ignored."""
     args: Annotated[Tree, KeywordArguments(), OmittedWhenEmpty(unless="factory")] = {}
-    """The factory's keyword arguments, each of which may be a range. Without `task.dials`, `length` and `dim` come first."""
+    """The factory's keyword arguments, which may be ranges. Without `task.dials`, `length` and `dim` come first."""
     source: Annotated[str | None, OmittedWhenEmpty(unless="factory")] = None
     """The text of the factory's file. Loading fills it in, so that the recipe runs without the file."""
     files: Annotated[Files, OmittedWhenEmpty()] = {}
@@ -315,9 +318,10 @@ class Curriculum(Section):
     ] = None
     """Each window's lambda, the smallest spread that it draws. A lower lambda is harder. The default is the paper's."""
     dials: Annotated[
-        dict[str, Annotated[list[IntOrFloat], PerWindow]] | None,
+        Annotated[dict[str, Annotated[list[IntOrFloat], PerWindow]], Field(min_length=1)] | None,
         Schedule(lists="difficulty"),
         NamedDialsOnly("Write `lambdas`, or name the dials under task.dials"),
+        ByDial(holds_dial_values=True),
     ] = None
     """Each dial's value in each window, by the dial's name. A dial that is left out stays at its target."""
     windows: Annotated[
@@ -327,7 +331,11 @@ class Curriculum(Section):
     ] = None
     """The number of windows, in which each dial then runs from `start` to its target."""
     start: Annotated[
-        Starts | None, Schedule(generates="difficulty", default=1.0), DefaultWithDials(None), HoldsLambdas()
+        Starts | None,
+        Schedule(generates="difficulty", default=1.0),
+        DefaultWithDials(None),
+        HoldsLambdas(),
+        ByDial(holds_dial_values=True),
     ] = None
     """The dial's value in the first window, or several by name. The default is the dial's `easy` end, or 1 for λ."""
     end: Annotated[
@@ -337,7 +345,9 @@ class Curriculum(Section):
         HoldsLambdas(),
     ] = None
     """The last window's lambda. The default is the target's, `task.sigma_min`."""
-    curve: Annotated[Curves | None, Schedule(generates="difficulty", default=1.0)] = None
+    curve: Annotated[Curves | None, Schedule(generates="difficulty", default=1.0), ByDial(holds_dial_values=False)] = (
+        None
+    )
     """How the windows are spaced, for all dials or by name. At 1 the steps are even, and above 1 they start slowly."""
     iterations: Annotated[
         Iterations | None,
@@ -365,13 +375,16 @@ class Curriculum(Section):
     lrs: Annotated[Annotated[list[Positive], PerWindow] | None, Schedule(), SearchableItems()] = None
     """Each window's peak learning rate. The list replaces `training.lr` and `training.lr_coupling`."""
     advance_at: Annotated[Positive | None, OrNone, InWindows(), OmittedWhenEmpty()] = None
-    """A window ends early once its own `advance_on` score reaches this value. The last window always runs to its end."""
+    """A window ends early once its own `advance_on` score reaches this value. The last window runs to its end."""
     advance_on: Annotated[ObjectiveName, AddedLater()] = "accuracy"
     """The metric that `advance_at` reads, written like an objective: `accuracy`, `min:loss` or `max:NAME`."""
     replay: Annotated[Annotated[Number, Field(ge=0, lt=1)], AddedLater()] = 0.0
     """The share of a window's batches that are drawn from the earlier windows, which take turns."""
     order: Annotated[
-        Literal["easy_first", "hard_first", "random"], AnyCase, NamedDialsOnly("It is for datasets"), AddedLater()
+        Literal["easy_first", "hard_first", "random"],
+        AnyCase,
+        NamedDialsOnly("It is for datasets. Remove it", dial="share"),
+        AddedLater(),
     ] = "easy_first"
     """The order in which a dataset's training examples are opened as the dial `share` grows."""
     planned: Annotated[Annotated[list[Count], PerWindow] | None, Schedule(dropped_with="length"), NotSearchable()] = (
@@ -488,12 +501,17 @@ class Recipe(Section):
         data = super().to_dict()
         if self.task.dials:
             unused = [*marked_keys(Recipe, LambdaTasksOnly), *marked_keys(Recipe, IgnoredIf)]
-            if not self.training.reuse_data:
+            if self.ignores_sequences:
                 unused.append("training.sequences")
             for key in unused:
                 section, name = key.split(".")
                 data[section].pop(name, None)
         return data
+
+    @property
+    def ignores_sequences(self) -> bool:
+        """Whether `training.sequences` has no effect. With named dials, it only sizes the set that is reused."""
+        return bool(self.task.dials) and not self.training.reuse_data
 
 
 class Resources(Section):

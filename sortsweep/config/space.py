@@ -1,13 +1,12 @@
 """A search space: a recipe with ranges in it."""
 
 import copy
-import math
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortsweep.config import checks, dotted_keys, schema
+from sortsweep.config import checks, choices, dotted_keys, schema
 from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
@@ -18,6 +17,12 @@ _SAMPLE_DRAWS = 640
 """The most points that `Space.sample` tries."""
 _START_DRAWS = 200
 """How often the keys that a start point leaves out are drawn, before the point counts as unbuildable."""
+
+SEARCHES_WITHIN_CHOICES = "x-searches-within-choices"
+"""A top-level key that a written space has if a choice holds a range. Version 0.2 took such a range for a constant.
+
+A stored space without this key is therefore read as version 0.2 read it.
+"""
 
 Params = Tree
 """A point of a space: one value for each searched key."""
@@ -31,7 +36,7 @@ class Space:
     base: Tree
     """A whole recipe, in which each searched key holds one of its values."""
     ranges: dict[str, Range]
-    """The searched keys."""
+    """The searched keys. A range within a choice has a key of its own, as `choices.py` describes."""
     warnings: list[str] = field(default_factory=list)
     literal: bool = False
     """Whether mappings and texts within the arguments were taken as they are, and never as ranges.
@@ -44,8 +49,7 @@ class Space:
     @property
     def size(self) -> int | None:
         """The number of points, or None if a range is continuous."""
-        sizes = [range_.size or 0 for range_ in self.ranges.values()]
-        return math.prod(sizes) or None
+        return choices.count_points(self.ranges, choices.outermost(self.ranges)) or None
 
     @property
     def trials(self) -> int:
@@ -66,19 +70,32 @@ class Space:
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         """Return the recipe at a point. A searched key that `params` leaves out keeps its value in `base`."""
         data = copy.deepcopy(self.base)
-        for key, value in params.items():
+        for key, value in self._applied(params).items():
             dotted_keys.put(data, key, value)
         for key, tie in self.ties.items():
             dotted_keys.put(data, key, tie.value_for(dotted_keys.get(data, tie.source)))
         return Recipe.model_validate(data)
 
+    def _applied(self, params: Mapping[str, Any]) -> Params:
+        """Return a point's values as its recipe has them.
+
+        The ranges within a choice are filled in, and their own keys are left out. Keys that are not searched stay.
+        """
+        outermost = choices.outermost(self.ranges)
+        values = {}
+        for key, value in params.items():
+            if key in self.ranges:
+                outer_key = next(outer for outer in outermost if dotted_keys.is_within(key, outer))
+                values[outer_key] = choices.filled_in(self.ranges, outer_key, params)
+            else:
+                values[key] = value
+        return values
+
     def point(self, index: int) -> Params:
         """Return the point with this index in a finite space. The first key varies fastest."""
-        params = {}
-        for key, range_ in self.ranges.items():
-            index, position = divmod(index, range_.size or 1)
-            params[key] = range_.at(position)
-        return params
+        params = choices.point_at(self.ranges, choices.outermost(self.ranges), index)
+        # A range within an option that is not taken has no effect, but a point has a value for every key.
+        return {key: params.get(key, range_.at(0)) for key, range_ in self.ranges.items()}
 
     def draw(self, rng: random.Random) -> Params:
         """Return a random point, which may have conflicts."""
@@ -119,13 +136,17 @@ class Space:
     def to_dict(self) -> Tree:
         """Return the space as a file would have it, with the defaults filled in."""
         data = self.recipe_at({}).to_dict()
-        for key, range_or_tie in (self.ranges | self.ties).items():
+        # A choice's options already hold the ranges within them.
+        outermost = {key: self.ranges[key] for key in choices.outermost(self.ranges)}
+        for key, range_or_tie in (outermost | self.ties).items():
             section, name, *item = key.split(".")
             if item and name not in data[section]:
                 # The list that holds this range was left out, because the range's first value makes it the default.
                 data[section][name] = copy.deepcopy(self.base[section][name])
             dotted_keys.put(data, key, range_or_tie.to_dict())
         sweep = self.sweep.to_dict() | {"trials": self.trials}
+        if len(outermost) < len(self.ranges):
+            data[SEARCHES_WITHIN_CHOICES] = True
         return {"sweep": sweep, **data}
 
     def differences(self, other: "Space") -> dict[str, tuple[Any, Any]]:
@@ -144,6 +165,9 @@ class Space:
     def _comparable_values(self, searched: frozenset[str]) -> Tree:
         """Return the values by dotted key. `searched` holds the keys that either of two spaces searches."""
         values = dotted_keys.flatten(self.to_dict(), keep=searched)
+        values.pop(SEARCHES_WITHIN_CHOICES, None)
+        for key in self.ranges.keys() - set(choices.outermost(self.ranges)):
+            values[key] = self.ranges[key].to_dict()
         for key in searched - self.ranges.keys():
             # Version 0.1 passed a range within an argument on as it was. That constant is written like the range.
             value = values.get(key)

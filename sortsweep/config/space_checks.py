@@ -3,12 +3,13 @@
 import random
 from dataclasses import replace
 
-from sortsweep.config import checks, dotted_keys, validation
+from sortsweep.config import checks, choices, dotted_keys, validation
+from sortsweep.config.dials import dials_of
 from sortsweep.config.fields import valid_name
-from sortsweep.config.markers import HoldsLambdas, NamesCode, marked_keys
+from sortsweep.config.markers import NamesCode, marked_keys
 from sortsweep.config.problems import Problem, closest_match, short_repr
 from sortsweep.config.samplers import SAMPLERS
-from sortsweep.config.schema import File, Sweep
+from sortsweep.config.schema import File, Sweep, Task
 from sortsweep.config.space import Params, Space
 
 MAX_TRIALS = 10**6
@@ -20,6 +21,7 @@ class SpaceChecker:
 
     def __init__(self, space: Space, key_problems: list[Problem], overridden: set[str]) -> None:
         self.space = space
+        self.task = Task.model_validate(space.base["task"])
         self.overridden = overridden
         # These keys fell back to their defaults. A conflict with such a default is not the user's mistake.
         self.invalid_keys = [problem.key for problem in key_problems]
@@ -29,17 +31,18 @@ class SpaceChecker:
     def check_conflicts(self) -> None:
         """Note the values that are valid alone, but not together."""
         space = self.space
-        for objective in space.sweep.objectives:
-            is_task_metric = ":" in objective
-            if is_task_metric and not space.base["task"]["factory"]:
-                cause = f"{objective} needs a task.factory that has that metric"
-                self.problems.append(Problem("sweep.objective", cause))
-        conflicts = [*_recipe_conflicts(space), *_lambdas_above_sigma_max(space), *checks.sweep_conflicts(space.sweep)]
+        if dotted_keys.overlaps_any("task.dials", self.invalid_keys):
+            return  # Without its dials, the recipe would be judged as one of the sorting task.
+        conflicts = [
+            *_recipe_conflicts(space),
+            *_ranges_out_of_bounds(space),
+            *checks.sweep_conflicts(space.sweep, self.task),
+        ]
         self.problems += [conflict for conflict in conflicts if not conflict.touches(self.invalid_keys)]
 
-    def refuse_ranges(self) -> None:
+    def refuse_ranges(self, fix: str) -> None:
         """Note every range as a problem, for a file that must be a recipe."""
-        cause = "is a range, but a recipe needs one value. Fix it with --set, or run `tune` and then `best`"
+        cause = f"is a range, but a recipe needs one value. {fix}"
         self.problems += [Problem(key, cause) for key in self.space.ranges]
 
     def checked_sweep(self, default_name: str) -> Sweep:
@@ -78,7 +81,7 @@ class SpaceChecker:
         """Return the valid values of one point of `sweep.start_from`, by dotted key."""
         searched = self.space.ranges
         written = dotted_keys.flatten(self.space.sweep.start_from[index], keep=frozenset(searched))
-        point = {}
+        point: Params = {}
         for key, value in written.items():
             place = f"sweep.start_from.{index}.{key}"
             is_overridden = dotted_keys.overlaps_any(key, self.overridden)
@@ -86,24 +89,29 @@ class SpaceChecker:
                 self.warnings.append(Problem(place, "is left out, since --set fixes the key"))
                 continue
             try:
-                point[key] = self._value_within_range(key, value)
+                point |= self._params_for(key, value, point)
             except ValueError as error:
                 if not dotted_keys.overlaps_any(key, self.invalid_keys):
                     other_fix = ", or add --set 'sweep.start_from=[]'" if is_overridden else ""
                     self.problems.append(Problem(place, f"{error}{other_fix}"))
         return point
 
-    def _value_within_range(self, key: str, value: object) -> object:
-        """Return `value` in the key's type. Raise ValueError unless the key's range holds it."""
+    def _params_for(self, key: str, value: object, point: Params) -> Params:
+        """Return what to add to `point` so that `key` has `value`. Raise ValueError unless its range holds that."""
         searched = self.space.ranges
         if key not in searched:
             guess = closest_match(key, searched)
             fix = f"Did you mean `{guess}`?" if guess else "Remove it"
             raise ValueError(f"is not searched. {fix}")
-        value = validation.coerce(key, value)
-        if value not in searched[key]:
+        value = validation.coerce(key, value, dials_of(self.task) if self.task.dials else ())
+        params = choices.params_for(searched, key, value)
+        if params is None:
             raise ValueError(f"{short_repr(value)} is outside {searched[key].to_dict()}. Widen the range")
-        return value
+        params |= choices.options_needed(searched, key)
+        for other_key, other_value in params.items():
+            if point.get(other_key, other_value) != other_value:
+                raise ValueError(f"needs another value of {other_key} than this point has. Remove one of the two")
+        return params
 
 
 def _recipe_conflicts(space: Space) -> list[Problem]:
@@ -121,14 +129,17 @@ def _recipe_conflicts(space: Space) -> list[Problem]:
     ]
 
 
-def _lambdas_above_sigma_max(space: Space) -> list[Problem]:
-    """Return a problem for each range of lambdas that reaches above `task.sigma_max`, even if only in part."""
+def _ranges_out_of_bounds(space: Space) -> list[Problem]:
+    """Return a problem for each range that reaches beyond its fixed bounds, such as a dial's, even if only in part."""
     problems = []
     for key, range_ in space.ranges.items():
-        if dotted_keys.overlaps_any(key, marked_keys(File, HoldsLambdas)):
-            for value in range_.extremes:
-                conflicts = checks.conflicts(space.recipe_at({key: value}))
-                problems += [conflict for conflict in conflicts if "task.sigma_max" in conflict.involves]
+        if not dotted_keys.is_within(key, "curriculum"):
+            continue
+        for value in range_.extremes:
+            for problem in checks.values_out_of_bounds(space.recipe_at({key: value})):
+                has_searched_bound = any(other in space.ranges for other in problem.involves)
+                if dotted_keys.overlap(problem.key, key) and not has_searched_bound:
+                    problems.append(problem)
     return problems
 
 

@@ -1,15 +1,19 @@
 """Validating one key at a time, and turning pydantic's errors into messages with a cause and a fix."""
 
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Annotated, Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from sortsweep.config import dial_checks, dotted_keys
+from sortsweep.config.dials import Dial
 from sortsweep.config.fields import comma_readings
+from sortsweep.config.markers import ByDial, marked_keys
 from sortsweep.config.markers import is_section as is_section
 from sortsweep.config.problems import Problem, closest_match, describe_value, short_repr
-from sortsweep.config.schema import MANY, ONE, is_argument, is_searchable, known_keys
+from sortsweep.config.schema import MANY, ONE, File, is_argument, is_searchable, known_keys
 
 SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `sweep:`"
 
@@ -44,27 +48,51 @@ _FIXES_FOR_OTHER_TUNERS_KEYS = {
     "method": "Write `sampler: tpe`, or branch, random or grid, under `sweep:`",
 }
 _SYNONYMS = {"learning_rate": "lr", "epochs": "iterations", "num_samples": "trials", "depth": "layers"}
+_SYNONYMS_WITH_DIALS = {"epochs": "steps", "max_steps": "total_steps"}
 
 
-def coerce(key: str, value: Any) -> Any:
-    """Return `value` in the schema's type for `key`, which may be a list's item. Raise ValueError with the cause."""
+def coerce(key: str, value: Any, dials: Sequence[Dial] = ()) -> Any:
+    """Return `value` in the schema's type for `key`, which may be a part of a list or of a mapping by dial.
+
+    A value of one of `dials`, the task's named dials, gets that dial's type. Raise ValueError with the cause.
+    """
     if is_argument(key):
         return value
     try:
-        return _validate(key, value)
+        value = _validate(key, value, has_named_dials=bool(dials))
     except ValidationError as error:
         raise ValueError(_cause_and_fix(key, error.errors()[0])) from None
 
+    dial = _dial_at(key, dials)
+    if dial is None or not isinstance(value, int | float):
+        return value
+    if dial.whole and value != int(value):
+        raise ValueError(dial_checks.fraction_cause(dial, value))
+    return dial.typed(value)
 
-def problems_with(key: str, value: Any) -> list[Problem]:
+
+def _dial_at(key: str, dials: Sequence[Dial]) -> Dial | None:
+    """Return the dial whose value `key` holds, if it holds one."""
+    for parent, marker in marked_keys(File, ByDial).items():
+        for dial in dials:
+            is_the_only_dial = key == parent and len(dials) == 1
+            if marker.holds_dial_values and (is_the_only_dial or dotted_keys.is_within(key, f"{parent}.{dial.name}")):
+                return dial
+    return None
+
+
+def problems_with(key: str, value: Any, has_named_dials: bool) -> list[Problem]:
     """Return what is wrong with the value of one key of the schema."""
     problems = []
     try:
-        _adapter(key).validate_python(value)
+        _validate(key, value, has_named_dials)
     except ValidationError as error:
         for details in error.errors()[:_MAX_PROBLEMS_PER_KEY]:
-            inner_parts = [str(part) for part in details["loc"] if part not in (ONE, MANY)]
-            problems.append(Problem(".".join([key, *inner_parts]), _cause_and_fix(key, details)))
+            inner_parts = [str(part) for part in details["loc"] if part not in (ONE, MANY, "[key]")]
+            inner_key = ".".join([key, *inner_parts])
+            # A hint for an entry of a mapping by dial must suit that entry, and not the whole mapping.
+            hint_key = inner_key if key in marked_keys(File, ByDial) else key
+            problems.append(Problem(inner_key, _cause_and_fix(hint_key, details)))
     return problems
 
 
@@ -76,12 +104,16 @@ def _adapter(key: str) -> TypeAdapter[Any]:
     return TypeAdapter(annotation)
 
 
-def _validate(key: str, value: Any) -> Any:
+def _validate(key: str, value: Any, has_named_dials: bool = False) -> Any:
     if key in known_keys():
-        return _adapter(key).validate_python(value)
-    # The key is a list's item. Validate a list of two, because `betas` must have that length.
-    list_key = key.rpartition(".")[0]
-    return _adapter(list_key).validate_python([value, value])[0]
+        return _adapter(key).validate_python(value, context={"has_named_dials": has_named_dials})
+    parent, _, name = key.rpartition(".")
+    if not parent:
+        raise KeyError(key)
+    if name.isdecimal():
+        # The key is a list's item. Validate a list of two, because `betas` must have that length.
+        return _validate(parent, [value, value], has_named_dials)[0]
+    return _validate(parent, {name: value}, has_named_dials)[name]
 
 
 def _cause_and_fix(key: str, error: ErrorDetails) -> str:
@@ -145,6 +177,8 @@ def _cause(error: ErrorDetails) -> str:
         return f"must be {_BOUND_WORDS[kind]} {bound:g}, but is {short_repr(value)}"
     if kind == "too_long":
         return f"must have at most {context['max_length']} values, but has {len(value)}"
+    if kind == "too_short" and isinstance(value, dict):
+        return "is empty. Fill it in, or remove it"
     if kind == "too_short":
         return f"must have at least {context['min_length']} values, but has {len(value)}"
     if kind in _EXPECTED_VALUES:
@@ -168,14 +202,25 @@ def keys_named(name: str) -> list[str]:
     return sorted(keys, key=lambda key: key.startswith("task."))
 
 
-def unknown_key(key: str, section_key: str) -> Problem:
-    """Return the problem for a key that its section does not have, with the best guess at what was meant."""
+def unknown_key(key: str, section_key: str, dial_names: Collection[str]) -> Problem:
+    """Return the problem for a key that its section does not have, with the best guess at what was meant.
+
+    The guess is one of the keys that a task with these named dials takes.
+    """
     name = key.removeprefix(f"{section_key}.") if section_key else key
     wanted = _standard_name(name)
-    siblings = [known.rpartition(".")[2] for known in known_keys() if known.rpartition(".")[0] == section_key]
-    elsewhere = keys_named(name)
+    if dial_names:
+        wanted = _SYNONYMS_WITH_DIALS.get(name.lower(), wanted)
+    refused = dial_checks.refused_keys(tuple(dial_names))
+    usable = [known for known in known_keys() if known not in refused]
+    siblings = [known.rpartition(".")[2] for known in usable if known.rpartition(".")[0] == section_key]
+    elsewhere = [known for known in keys_named(wanted) if known in usable]
 
-    if section_key in ("", "sweep") and wanted in _FIXES_FOR_OTHER_TUNERS_KEYS:
+    if section_key == "curriculum" and name in dial_names:
+        fix = f"List a dial's values under `dials`, as in `dials: {{{name}: [...]}}`"
+    elif section_key in ("", "sweep") and wanted == "metric" and dial_names:
+        fix = "Write `objective: min:loss` under `sweep:`"
+    elif section_key in ("", "sweep") and wanted in _FIXES_FOR_OTHER_TUNERS_KEYS:
         fix = _FIXES_FOR_OTHER_TUNERS_KEYS[wanted]
     elif wanted not in siblings and elsewhere:
         right_section, _, right_name = elsewhere[0].rpartition(".")

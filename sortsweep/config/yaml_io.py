@@ -8,7 +8,8 @@ import io
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -20,11 +21,14 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import RoundTripRepresenter
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString, ScalarString
 
 from sortsweep.config import dotted_keys
 from sortsweep.config.fields import DECIMAL_COMMA, parse_number
+from sortsweep.config.markers import IgnoredIf, NamesCode, marked_keys
 from sortsweep.config.problems import ConfigError, Problem
+from sortsweep.config.schema import Recipe, Task
+from sortsweep.results import Tree
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -271,8 +275,62 @@ def to_yaml(data: Mapping[str, Any], comment: str = "") -> str:
     return header + body.getvalue()
 
 
+def recipe_to_yaml(recipe: Recipe, comment: str | None = None) -> str:
+    """Return a recipe as YAML for people to read. Loading the text gives the same training.
+
+    The keys that have no effect on this recipe are left out. A file that several keys hold is written once, under an
+    anchor.
+    """
+    data = recipe.to_dict()
+    for key in _keys_without_effect(recipe):
+        section, name = key.split(".")
+        data[section].pop(name, None)
+    _share_repeated_files(data)
+    return to_yaml(data, comment or "")
+
+
+def _keys_without_effect(recipe: Recipe) -> Iterator[str]:
+    """Yield the keys that `Recipe.to_dict` may write, although they do not apply.
+
+    Whether a factory's task uses `task.mu` and `training.loss` is known only once its code has run, so they stay.
+    """
+    for key, marker in marked_keys(Recipe, IgnoredIf).items():
+        if marker.condition(getattr(recipe, key.partition(".")[0])):
+            yield key
+    # Recorded data has no use for `mu`. The key counts in the window keys all the same, so only its default can go.
+    if recipe.task.data and recipe.task.mu == Task().mu:
+        yield "task.mu"
+
+
+def _share_repeated_files(data: Tree) -> None:
+    """Make equal file texts, and equal references to files, one object with an anchor. YAML writes that once."""
+    places = []
+    for key, marker in marked_keys(Recipe, NamesCode).items():
+        section = data[key.partition(".")[0]]
+        if section.get(marker.source):
+            places.append((section, marker.source))
+        files = section.get(marker.files)
+        if isinstance(files, dict):
+            places += [(files, name) for name in files if files[name]]
+
+    counts = Counter(json.dumps(holder[name]) for holder, name in places)
+    anchored: dict[str, Any] = {}
+    for holder, name in places:
+        content = json.dumps(holder[name])
+        if counts[content] == 1:
+            continue
+        if content not in anchored:
+            styled = _styled(holder[name], depth=2)
+            anchored[content] = DoubleQuotedScalarString(styled) if type(styled) is str else styled
+            anchor = "source" if len(anchored) == 1 else f"source{len(anchored)}"
+            anchored[content].yaml_set_anchor(anchor, always_dump=True)
+        holder[name] = anchored[content]
+
+
 def _styled(value: Any, depth: int) -> Any:
     """Wrap data in ruamel's types, so that sections are written as blocks, and lists and ranges on one line."""
+    if isinstance(value, ScalarString | CommentedMap):
+        return value  # It has its style already, and a copy would lose its anchor.
     if isinstance(value, Mapping):
         mapping = CommentedMap({_styled(name, 0): _styled(child, depth + 1) for name, child in value.items()})
         if depth >= 2:

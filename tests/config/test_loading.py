@@ -160,7 +160,7 @@ def test_overrides_reach_list_items_and_drop_the_other_spelling():
     assert list(load_space(listed).ranges) == ["curriculum.lambdas.1"]
     assert schedule.lambdas(load_recipe(listed, ["curriculum.lambdas.1=2e-2"])[0]) == [1, 0.02, 1e-4]
     recipe, _ = load_recipe(listed, ["curriculum.windows=2", "curriculum.total_iterations=10"])
-    assert [(w.lam, w.iterations) for w in schedule.resolve(recipe)] == [(1, 5), (1e-4, 5)]
+    assert [(w.dials["lambda"], w.iterations) for w in schedule.resolve(recipe)] == [(1, 5), (1e-4, 5)]
     assert refusal({}, ["model.widht=3"]).startswith("--set: model.widht")
 
 

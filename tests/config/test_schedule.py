@@ -12,15 +12,15 @@ def windows(**curriculum):
 
 
 def test_generated_lambdas_run_from_the_start_to_the_target():
-    assert [w.lam for w in windows(windows=5)] == [1, 0.1, 0.01, 1e-3, 1e-4]
-    assert [w.lam for w in windows(windows=3, curve=2)] == [1, 0.1, 1e-4]
-    assert [w.lam for w in windows(windows=3, start=0.01)] == [0.01, 1e-3, 1e-4]
-    assert [w.lam for w in windows(windows=1)] == [1e-4]
+    assert [w.dials["lambda"] for w in windows(windows=5)] == [1, 0.1, 0.01, 1e-3, 1e-4]
+    assert [w.dials["lambda"] for w in windows(windows=3, curve=2)] == [1, 0.1, 1e-4]
+    assert [w.dials["lambda"] for w in windows(windows=3, start=0.01)] == [0.01, 1e-3, 1e-4]
+    assert [w.dials["lambda"] for w in windows(windows=1)] == [1e-4]
 
 
 def test_generated_lambdas_may_end_below_the_target():
-    assert [w.lam for w in windows(windows=3, end=1e-6)] == [1, 1e-3, 1e-6]
-    assert {w.lam for w in windows(windows=3, end=1e-6, control=True)} == {1e-4}
+    assert [w.dials["lambda"] for w in windows(windows=3, end=1e-6)] == [1, 1e-3, 1e-6]
+    assert {w.dials["lambda"] for w in windows(windows=3, end=1e-6, control=True)} == {1e-4}
 
 
 def test_last_share_sets_the_last_window_and_leaves_each_other_an_iteration():
@@ -83,7 +83,7 @@ def test_the_control_keeps_budgets_and_rates():
     plan = {"windows": 3, "total_iterations": 70, "tilt": 4}
     control = windows(**plan, control=True)
     assert [(w.iterations, w.lr) for w in control] == [(w.iterations, w.lr) for w in windows(**plan)]
-    assert {w.lam for w in control} == {1e-4}
+    assert {w.dials["lambda"] for w in control} == {1e-4}
 
 
 def test_scale_rounds_to_the_exact_total():

@@ -16,7 +16,7 @@ from support import ROOT
 from sortsweep.config import schedule, schema
 from sortsweep.config.identity import result_settings, training_identity
 from sortsweep.config.loading import load_recipe, load_space
-from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile, Schedule, marked_keys
+from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile, marked_keys
 from sortsweep.config.schema import Curriculum, File, Recipe
 from sortsweep.store.keys import window_keys
 
@@ -24,7 +24,7 @@ SECTIONS = ["task", "model", "training", "curriculum", "evaluation"]
 
 
 class UnmarkedCurriculum(Curriculum):
-    replay: float | None = 0.25
+    extra: float | None = 0.25
 
 
 class UnmarkedRecipe(Recipe):
@@ -59,7 +59,6 @@ def test_markers_refer_to_keys_of_their_own_section():
     attributes = {
         NamesCode: ["source", "files", "args"],
         NamesFile: ["sha256"],
-        Schedule: ["generates", "dropped_with"],
     }
     for kind, names in attributes.items():
         for key, marker in marked_keys(File, kind).items():
@@ -68,24 +67,32 @@ def test_markers_refer_to_keys_of_their_own_section():
                 assert companion is None or f"{section}.{companion}" in schema.known_keys(), key
 
 
+def test_each_part_of_the_schedule_has_both_spellings():
+    assert Curriculum.spellings() == {
+        "difficulty": (["lambdas", "dials"], ["windows", "start", "end", "curve"]),
+        "length": (["iterations", "steps"], ["total_iterations", "total_steps", "tilt", "last_share"]),
+    }
+
+
 def test_the_schedule_keys_are_those_that_lay_out_the_windows():
-    assert Curriculum.schedule_keys() == set(Curriculum.model_fields) - {"control", "advance_at"}
+    other_keys = {"control", "advance_at", "advance_on", "replay", "order"}
+    assert Curriculum.schedule_keys() == set(Curriculum.model_fields) - other_keys
     assert UnmarkedCurriculum.schedule_keys() == Curriculum.schedule_keys()
 
 
-@pytest.mark.parametrize("replay", [0.5, 0.25, None])
-def test_an_unmarked_curriculum_key_survives_rewriting_the_schedule(replay):
-    recipe = UnmarkedRecipe(curriculum={"windows": 3, "total_iterations": 9, "replay": replay})
+@pytest.mark.parametrize("extra", [0.5, 0.25, None])
+def test_an_unmarked_curriculum_key_survives_rewriting_the_schedule(extra):
+    recipe = UnmarkedRecipe(curriculum={"windows": 3, "total_iterations": 9, "extra": extra})
     explicit = schedule.with_explicit_lists(recipe, scale=2)
     for rewritten in (recipe, explicit, schedule.as_run(recipe, [1, 2, 3])):
-        assert rewritten.curriculum.replay == replay
-        assert rewritten.to_dict()["curriculum"]["replay"] == replay
+        assert rewritten.curriculum.extra == extra
+        assert rewritten.to_dict()["curriculum"]["extra"] == extra
     assert explicit.curriculum.iterations == [6, 6, 6]
 
 
 def test_an_unmarked_curriculum_key_counts_in_every_window_key_and_in_the_identity():
-    first = UnmarkedRecipe(curriculum={"replay": 0.5})
-    second = UnmarkedRecipe(curriculum={"replay": 0.75})
+    first = UnmarkedRecipe(curriculum={"extra": 0.5})
+    second = UnmarkedRecipe(curriculum={"extra": 0.75})
     assert set(window_keys(first, {})).isdisjoint(window_keys(second, {}))
     assert training_identity(first) != training_identity(second)
 

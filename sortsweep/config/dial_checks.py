@@ -1,0 +1,138 @@
+"""The rules for named dials: their ends, their values in a curriculum, and the keys that their task takes."""
+
+from collections.abc import Collection, Iterator
+from functools import cache
+from typing import Any
+
+from sortsweep.config.dials import SHARE, Dial, dials_of, format_dial_value
+from sortsweep.config.markers import ByDial, IgnoredIf, LambdaTasksOnly, NamedDialsOnly, marked_fields, marked_keys
+from sortsweep.config.problems import Problem, closest_match
+from sortsweep.config.schedule import resolve
+from sortsweep.config.schema import Curriculum, File, Recipe, Task
+
+_INVOLVES_DIALS = ("task.dials",)
+
+
+@cache
+def refused_keys(dial_names: tuple[str, ...]) -> dict[str, str]:
+    """Return the keys that a task with these named dials, or with none, does not take. Each comes with the cause."""
+    causes = {}
+    for key, marker in marked_keys(File, NamedDialsOnly).items():
+        if not dial_names:
+            causes[key] = f"needs a task with task.dials. {marker.instead}"
+        elif marker.dial and marker.dial not in dial_names:
+            causes[key] = f"needs a task whose dial is `{marker.dial}`. {marker.instead}"
+    if dial_names:
+        for key, lambda_marker in marked_keys(File, LambdaTasksOnly).items():
+            causes[key] = f"cannot stand beside task.dials. {lambda_marker.instead}"
+        for key in marked_keys(File, IgnoredIf):
+            causes[key] = "is for the built-in models. Put your factory's arguments under model.args"
+    return causes
+
+
+def unknown_dial(key: str, name: object, dial_names: Collection[str]) -> Problem:
+    """Return the problem for a name beneath `key` that is none of the task's dials."""
+    guess = closest_match(str(name), dial_names)
+    fix = f"Did you mean `{guess}`?" if guess else f"The task's dials are {', '.join(dial_names)}"
+    return Problem(f"{key}.{name}", f"is no dial of the task. {fix}")
+
+
+def task_conflicts(recipe: Recipe) -> Iterator[Problem]:
+    """Yield what a recipe with named dials lacks, and what is wrong with the dials' ends."""
+    if not recipe.task.factory:
+        cause = "need a task of your own. Add task.factory, as in `factory: my_task.py:MyTask`"
+        yield Problem("task.dials", cause, involves=("task.factory",))
+    if not recipe.model.factory:
+        cause = "is needed for a task with task.dials. Name your model, as in `factory: my_task.py:build`"
+        yield Problem("model.factory", cause, involves=_INVOLVES_DIALS)
+    yield from _end_conflicts(recipe.task)
+
+
+def _end_conflicts(task: Task) -> Iterator[Problem]:
+    if SHARE in task.dials and len(task.dials) > 1:
+        cause = "is the dial of a task with datasets, which can have no other. Remove the others, or rename this one"
+        yield Problem(f"task.dials.{SHARE}", cause)
+    for dial in dials_of(task):
+        key = f"task.dials.{dial.name}"
+        if dial.easy == dial.target:
+            yield Problem(key, f"easy and target are both {dial.target:g}, so there is no curriculum. Change one")
+        for end, value in (("easy", dial.easy), ("target", dial.target)):
+            end_cause = _why_off_the_scale(dial, value)
+            if end_cause:
+                yield Problem(f"{key}.{end}", end_cause)
+
+
+def _why_off_the_scale(dial: Dial, value: float) -> str | None:
+    """Return why a value can be neither an end of a dial nor a window's value, if that is so."""
+    if dial.name == SHARE and not 0 < value <= 1:
+        return f"is a part of the training set, so it must be above 0 and at most 1, but is {value:g}"
+    if dial.log and value <= 0:
+        return f"must be above 0, since {dial.name} has `log: true`, but is {value:g}"
+    return None
+
+
+def fraction_cause(dial: Dial, value: float) -> str:
+    """Return the cause for a value that is not whole, on a dial whose values are."""
+    fix = f"For fractions, write `easy: {dial.easy}.0`"
+    return f"needs a whole number, since both ends of {dial.name} are whole, but is {value:g}. {fix}"
+
+
+def value_conflicts(recipe: Recipe) -> Iterator[Problem]:
+    """Yield the names and values in the curriculum that the task's named dials do not allow."""
+    if any(_end_conflicts(recipe.task)):
+        return  # No value can be judged against ends that are wrong.
+    dials = {dial.name: dial for dial in dials_of(recipe.task)}
+    for name, marker in marked_fields(Curriculum, ByDial).items():
+        key = f"curriculum.{name}"
+        setting = getattr(recipe.curriculum, name)
+        if isinstance(setting, dict):
+            for dial_name, value in setting.items():
+                if dial_name not in dials:
+                    yield unknown_dial(key, dial_name, dials)
+                elif marker.holds_dial_values:
+                    yield from _wrong_values(f"{key}.{dial_name}", value, dials[dial_name])
+        elif setting is not None and marker.holds_dial_values:
+            if len(dials) == 1:
+                yield from _wrong_values(key, setting, *dials.values())
+            else:
+                example = ", ".join(f"{dial.name}: {dial.easy}" for dial in dials.values())
+                yield Problem(key, f"is one number, but the task has several dials. Name each, as in {{{example}}}")
+
+
+def _wrong_values(key: str, value: Any, dial: Dial) -> Iterator[Problem]:
+    """Check one value of a dial, or a list of them. A value may lie beyond the target."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _wrong_values(f"{key}.{index}", item, dial)
+        return
+
+    cause = _why_off_the_scale(dial, value)
+    if dial.whole and value != int(value):
+        cause = fraction_cause(dial, value)
+    elif cause is None and dial.is_harder(dial.easy, value):
+        fix = f"Change it, or task.dials.{dial.name}.easy"
+        cause = f"{dial.name} = {value:g} is easier than the dial's easy end, {dial.easy:g}. {fix}"
+    if cause:
+        yield Problem(key, cause, involves=_INVOLVES_DIALS)
+
+
+def unequal_lists(curriculum: Curriculum) -> Iterator[Problem]:
+    """Check that the lists under `curriculum.dials` are equally long."""
+    lists = curriculum.dials or {}
+    for name, values in lists.items():
+        if len(values) < curriculum.count:
+            longest = max(lists, key=lambda other: len(lists[other]))
+            cause = f"has {len(values)} values, but {longest} has {curriculum.count}. Give one for each window"
+            yield Problem(f"curriculum.dials.{name}", cause, involves=("curriculum.dials",))
+
+
+def unreached_targets(recipe: Recipe) -> Iterator[Problem]:
+    """Yield a warning for each dial that no window turns as far as its target."""
+    windows = resolve(recipe)
+    for dial in dials_of(recipe.task):
+        values = [window.dials[dial.name] for window in windows]
+        hardest = max(values) if dial.target > dial.easy else min(values)
+        if dial.is_harder(dial.target, hardest):
+            stop = f"{dial.name} = {format_dial_value(hardest)}"
+            cause = f"the schedule stops at {stop} and never reaches the target, {format_dial_value(dial.target)}"
+            yield Problem(f"curriculum.dials.{dial.name}", cause, involves=_INVOLVES_DIALS)

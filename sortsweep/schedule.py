@@ -1,0 +1,208 @@
+"""`Schedule`: a recipe's dials and learning rates, step by step, for a training loop of your own.
+
+This module imports no torch, Ray, Optuna or MLflow. Only `Schedule.lr_scheduler` and `Schedule.sampler` import torch.
+"""
+
+import csv
+import io
+import operator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, overload
+
+from sortsweep.config import schedule as resolving
+from sortsweep.config.dials import SHARE, DialValues, has_datasets
+from sortsweep.config.dotted_keys import to_plain_data
+from sortsweep.config.fields import to_integer
+from sortsweep.config.loading import Source, load_recipe_alone
+from sortsweep.config.schema import Recipe
+from sortsweep.errors import BadInput
+
+if TYPE_CHECKING:
+    import torch
+
+_CSV_COLUMNS = ("step", "window", "lr")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One optimiser step."""
+
+    number: int
+    """The step's place in the whole schedule, counted from 0."""
+    window: int
+    """The number of the step's window, counted from 1."""
+    lr: float
+    dials: DialValues
+    """The dials to draw the step's batch with. Under `replay`, some steps have those of an earlier window."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """One stage of a schedule."""
+
+    number: int
+    """The window's place, counted from 1."""
+    first_step: int
+    """The number of the window's first step."""
+    steps: int
+    lr: float
+    """The peak learning rate."""
+    dials: DialValues
+
+
+class Schedule(Sequence[Step]):
+    """The steps of a recipe, with the very dials and learning rates that `sortsweep train` gives them.
+
+        schedule = sortsweep.Schedule.load("best.yaml")
+        for step in schedule:
+            step.dials["digits"], step.lr, step.window
+
+    A step is computed when it is asked for, so a schedule of any length takes little memory. A recipe with
+    `advance_at` gives the full lengths of its windows.
+    """
+
+    def __init__(self, recipe: Recipe, steps: int | None = None) -> None:
+        """Lay out a recipe's schedule, over `steps` steps if that is given. Call `load` and `scaled` instead."""
+        self._recipe = recipe
+        lengths, planned_lengths = _window_lengths(recipe, steps)
+        self._pieces = resolving.rate_pieces_over(recipe, planned_lengths)
+        self._resolved = resolving.resolve(recipe)
+        self._bounds = [0, *accumulate(lengths)]
+
+    @classmethod
+    def load(cls, recipe: Source) -> "Schedule":
+        """Return the schedule of a recipe, given as a path, a mapping or a `Recipe`.
+
+        None of the code, packages and data that the recipe names need to exist, and none of its code is run.
+
+        Raises:
+            BadInput: The recipe has a mistake, or is a search space.
+        """
+        return cls(load_recipe_alone(recipe))
+
+    @property
+    def windows(self) -> list[Window]:
+        windows = []
+        for index, resolved in enumerate(self._resolved):
+            start, end = self._bounds[index : index + 2]
+            windows.append(Window(index + 1, start, steps=end - start, lr=resolved.lr, dials=dict(resolved.dials)))
+        return windows
+
+    @property
+    def batch_size(self) -> int:
+        """The recipe's batch size, which its learning rates were found for."""
+        return self._recipe.training.batch_size
+
+    def __len__(self) -> int:
+        return self._bounds[-1]
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Step]: ...
+
+    def __getitem__(self, index: int | slice) -> Step | list[Step]:
+        numbers = range(self._bounds[-1])
+        if isinstance(index, slice):
+            return [self._step(number) for number in numbers[index]]
+        try:
+            return self._step(numbers[operator.index(index)])
+        except IndexError:
+            raise IndexError(f"there is no step {index} in a schedule of {self._bounds[-1]:,} steps") from None
+
+    def __iter__(self) -> Iterator[Step]:
+        return map(self._step, range(self._bounds[-1]))
+
+    def __repr__(self) -> str:
+        dial_names = ", ".join(self._resolved[0].dials)
+        return f"<Schedule of {dial_names}: {self._bounds[-1]:,} steps in {len(self._resolved)} windows>"
+
+    def _step(self, number: int) -> Step:
+        position = bisect_right(self._bounds, number)
+        step_in_window = number - self._bounds[position - 1]
+        lr = self._pieces[position - 1].rate(self._resolved[position - 1].lr, step_in_window)
+        drawn_from = resolving.replayed_window(self._recipe.curriculum.replay, position, step_in_window)
+        return Step(number, window=position, lr=lr, dials=dict(self._resolved[drawn_from - 1].dials))
+
+    def scaled(self, steps: int) -> "Schedule":
+        """Return this schedule with exactly `steps` steps. The windows keep their shares and their peak rates."""
+        steps = _whole_number("steps", steps)
+        if steps < len(self._resolved):
+            raise BadInput(f"{steps} steps are too few for {len(self._resolved)} windows. Each needs at least 1")
+        return Schedule(self._recipe, steps)
+
+    def to_csv(self) -> str:
+        """Return a table with a row for each step, and the columns `step`, `window`, `lr` and each dial.
+
+        A dial that has the name of one of the other columns gets the column `dials.NAME`.
+        """
+        dial_columns = [f"dials.{name}" if name in _CSV_COLUMNS else name for name in self._resolved[0].dials]
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow([*_CSV_COLUMNS, *dial_columns])
+        writer.writerows([step.number, step.window, step.lr, *step.dials.values()] for step in self)
+        return text.getvalue()
+
+    def lr_scheduler(self, optimizer: "torch.optim.Optimizer") -> "torch.optim.lr_scheduler.LRScheduler":
+        """Return a torch scheduler that sets each step's learning rate. Call its `step` after each optimiser step.
+
+        The optimiser's first parameter group gets the schedule's rate, whatever rate it had. The other groups keep
+        their ratios to the first. After the last step, the rate stays as it is.
+        """
+        from sortsweep.training.torch_adapters import ScheduledLR
+
+        return ScheduledLR(optimizer, self)
+
+    def sampler(self, difficulty: Any, batch_size: int | None = None) -> "torch.utils.data.Sampler[int]":
+        """Return a sampler for `DataLoader(dataset, batch_size=batch_size, sampler=...)`, for the dial `share`.
+
+        One pass over that loader is the whole schedule, with one batch for each step.
+
+        Args:
+            difficulty: One number for each example of the dataset. Larger is harder.
+            batch_size: The loader's batch size. The default is the recipe's, which gives the batches of `train`.
+        """
+        if not has_datasets(self._recipe.task):
+            dial_names = ", ".join(self._resolved[0].dials)
+            fix = "Draw each batch with its step's `dials` instead"
+            raise BadInput(f"a sampler needs the dial `{SHARE}`, but this schedule has {dial_names}. {fix}")
+        batch_size = self.batch_size if batch_size is None else _whole_number("batch_size", batch_size)
+
+        from sortsweep.training.torch_adapters import PacedSampler
+
+        order = self._recipe.curriculum.order
+        return PacedSampler(self, difficulty, order=order, seed=self._recipe.seed, batch_size=batch_size)
+
+
+def _window_lengths(recipe: Recipe, steps: int | None) -> tuple[list[int], list[int]]:
+    """Return the steps of each window, and the steps that its piece of the rate curve is laid out for."""
+    iteration_steps = resolving.steps_per_iteration(recipe)
+    counts = resolving.iterations(recipe.curriculum)
+    planned = recipe.curriculum.planned or counts
+    if steps is None:
+        return [count * iteration_steps for count in counts], [count * iteration_steps for count in planned]
+
+    # Whole iterations are kept where they add up to `steps`, so that the result is that of `train --scale`.
+    fits_iterations = steps % iteration_steps == 0 and steps // iteration_steps >= len(counts)
+    unit = iteration_steps if fits_iterations else 1
+    scale = steps // unit / sum(counts)
+    scaled = resolving.apportion(steps // unit, counts)
+    scaled_planned = scaled
+    if recipe.curriculum.planned:
+        scaled_planned = [max(round(old * scale), count) for old, count in zip(planned, scaled, strict=True)]
+    return [count * unit for count in scaled], [count * unit for count in scaled_planned]
+
+
+def _whole_number(name: str, value: Any) -> int:
+    """Return an argument as a positive int. Raise BadInput if it is none."""
+    try:
+        number = to_integer(to_plain_data(value))
+    except ValueError as error:
+        raise BadInput(f"{name}: {error}") from None
+    if number < 1:
+        raise BadInput(f"{name}: must be at least 1, but is {number}")
+    return number
