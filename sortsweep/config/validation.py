@@ -68,6 +68,9 @@ def coerce(key: str, value: Any, dials: Sequence[Dial] = ()) -> Any:
         return value
     if dial.whole and value != int(value):
         raise ValueError(dial_checks.fraction_cause(dial, value))
+    if dial.whole and abs(value) > 10**12:
+        # An interval counts its values in floats, which skip whole numbers far above this.
+        raise ValueError(f"must lie between -1e12 and 1e12, but is {value:g}")
     return dial.typed(value)
 
 

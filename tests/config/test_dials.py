@@ -115,6 +115,7 @@ MISTAKES = [
     ([NOISE, "curriculum.start.noise={min: 0.5, max: 2}"], "noise = 2 is easier"),
     (["curriculum.dials.digits=[1.5, 6]"], "needs a whole number, since both ends of digits are whole"),
     (["curriculum.start={min: 1, max: 2.5}"], "For fractions, write `easy: 1.0`"),
+    (["curriculum.start={min: 1, max: 1e300}"], "must lie between -1e12 and 1e12"),
     (["curriculum.start=[1, 2]"], "write {values: [1, 2]}"),
     ([NOISE, "curriculum.dials={digits: [1, 6], noise: [1, 0.1, 0.01]}"], "has 2 values, but noise has 3"),
     (["curriculum.steps=[1, 2]"], "curriculum.steps: has 2 values for 4 windows"),
