@@ -9,4 +9,4 @@ training: {lr: {min: 2e-3, max: 1e-2, log: true}, clip: 1}
 curriculum:
   windows: {min: 2, max: 6}
   last_share: {min: 0.3, max: 0.7, step: 0.2}   # The share of the steps that the six-digit window gets.
-  total_steps: 1500
+  total_steps: 1000

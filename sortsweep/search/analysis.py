@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sortsweep.config import checks
+from sortsweep.config import checks, choices
 from sortsweep.config.ranges import Choice, Interval, Range, read_range
 from sortsweep.config.space import Params, Space
 from sortsweep.results import Edge, Tree
@@ -30,7 +30,7 @@ def range_edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
         return []
     edges: list[Edge] = []
     for key, range_ in space.ranges.items():
-        ends = [_end_of_range(range_, trial.proposal.params.get(key)) for trial in ranked[:_LEADERS]]
+        ends = [_end_of_range(range_, _value_in_effect(space, trial, key)) for trial in ranked[:_LEADERS]]
         end = ends[0]
         if end is None or ends.count(end) < 2:
             continue
@@ -38,6 +38,15 @@ def range_edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
         if wider is not None:
             edges.append({"key": key, "end": end, "range": range_.to_dict(), "wider": wider.to_dict()})
     return edges
+
+
+def _value_in_effect(space: Space, trial: Trial, key: str) -> Any:
+    """The trial's value of a searched key, or None if the key lies within an option that the trial did not take."""
+    params = trial.proposal.params
+    needed = choices.options_needed(space.ranges, key)
+    if any(params.get(choice_key) != option for choice_key, option in needed.items()):
+        return None
+    return params.get(key)
 
 
 def _end_of_range(range_: Range, value: Any) -> str | None:
@@ -112,7 +121,7 @@ def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
 
     shares = {}
     for key in space.ranges:
-        labels = _group_labels([trial.proposal.params[key] for trial in losses])
+        labels = _group_labels([_value_in_effect(space, trial, key) for trial in losses])
         groups = defaultdict[object, list[float]](list)
         for label, loss in zip(labels, losses.values(), strict=True):
             groups[label].append(loss)

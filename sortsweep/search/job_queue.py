@@ -141,7 +141,7 @@ class JobQueue:
             trial = self.study.trial_of(job)
             details = f"(mean {format_score(objective.read(trial.metrics))} of {len(trial.seed_metrics)} seeds)"
         else:
-            details = format_params(job.proposal.params)
+            details = format_params(job.proposal.shown_params)
         return f"{job.name}: {result}  {details}".rstrip()
 
     def _stop_if_nothing_works(self) -> None:

@@ -9,11 +9,11 @@ from typing import cast
 from sortsweep.config import file_refs
 from sortsweep.config.fields import valid_name
 from sortsweep.config.identity import training_identity
-from sortsweep.config.loading import VERSION_0_1_HEADER, load_space
+from sortsweep.config.loading import STORED_SPACE_HEADER, VERSION_0_1_HEADER, load_space
 from sortsweep.config.problems import closest_match
 from sortsweep.config.schema import holds_file_content
 from sortsweep.config.space import Space
-from sortsweep.config.yaml_io import to_yaml
+from sortsweep.config.yaml_io import recipe_to_yaml, to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import Confirmation, Tree
 from sortsweep.search import ranking
@@ -143,7 +143,7 @@ class SweepFolder:
             return differences
         if not has_trials:
             self._clear_leftovers(space_changed=bool(differences))
-        comment = VERSION_0_1_HEADER if space.literal else "The search space as run, with its defaults."
+        comment = VERSION_0_1_HEADER if space.literal else STORED_SPACE_HEADER
         files.write(self.space_file, to_yaml(space.to_dict(), comment))
         return []
 
@@ -158,7 +158,7 @@ class SweepFolder:
             outcome = f"validation {self.space.sweep.reported_objective.describe(trial.ranking_metrics)} on {seeds}"
         else:
             outcome = f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows"
-        return to_yaml(trial.schedule.to_dict(), f"Trial {trial.number} of the sweep {self.name}: {outcome}.")
+        return recipe_to_yaml(trial.schedule, f"Trial {trial.number} of the sweep {self.name}: {outcome}.")
 
     def write_best(self, study_trials: list[Trial]) -> None:
         """Write the winner's recipe to `best.yaml`. The results of `confirm` are added to `study_trials` first."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, cast
 
-from sortsweep.config import schedule
+from sortsweep.config import choices, schedule
 from sortsweep.config.dials import LAMBDA, DialValues, target_values
 from sortsweep.config.objective import WORST, Objective
 from sortsweep.config.schedule import Window
@@ -44,6 +44,11 @@ class Proposal:
     """Where the `branch` sampler forked this schedule. A branch is not a point of the space."""
     test_on_target: bool = False
     """For a task with named dials, which has no lambdas: whether the final model is scored on the test set."""
+
+    @property
+    def shown_params(self) -> Params:
+        """The params as users see them: a choice that has ranges within it shows the value that was built."""
+        return choices.shown_params(self.params, self.recipe)
 
     @property
     def test_dials(self) -> list[DialValues]:
@@ -216,7 +221,7 @@ class Trial:
             "state": self.state,
             "reason": self.first_job.reason,
             "objective": objective.name,
-            "params": self.proposal.params,
+            "params": self.proposal.shown_params,
             "branch": self.proposal.branch,
             "metrics": self.metrics if self.windows or self.diverged else no_metrics,
             "unfinished": not self.first_job.has_result,

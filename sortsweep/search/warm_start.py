@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortsweep.config import checks, dotted_keys
+from sortsweep.config import checks, choices, dotted_keys
 from sortsweep.config.identity import training_identity
 from sortsweep.config.ranges import Interval
 from sortsweep.config.schema import Recipe
@@ -49,7 +49,7 @@ def _is_same_training(params: Params, space: Space, recipe: Recipe) -> bool:
 def _nearest_point(recipe: Recipe, space: Space) -> Params:
     """The recipe's values, clamped to the space's ranges. A key is left out if its range offers nothing near."""
     values = recipe.model_dump()
-    params = {}
+    params: Params = {}
     for key, range_ in space.ranges.items():
         try:
             value = dotted_keys.get(values, key)
@@ -57,6 +57,5 @@ def _nearest_point(recipe: Recipe, space: Space) -> Params:
             continue
         if isinstance(range_, Interval) and isinstance(value, int | float):
             value = range_.snap(min(max(value, range_.low), range_.extremes[-1]))
-        if value in range_:
-            params[key] = value
+        params |= choices.params_for(space.ranges, key, value) or {}
     return params
