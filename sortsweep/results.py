@@ -4,7 +4,7 @@ Every result is a plain dict at run time. `docs/commands.md` describes the comma
 
 The docstrings below use these terms:
 
-- A *dial* is a number that sets how hard a task's examples are. The sorting task's one dial is λ, and smaller is harder.
+- A *dial* is a number that sets how hard a task's examples are. The sorting task has one, λ. Smaller is harder.
 - A *window* is one stage of a curriculum, with a value for each dial.
 - The *target* is the window in which each dial has its target value. Trials are ranked by their scores on it.
 - A *recipe* is the full configuration of one training, and a *search space* is a recipe with ranges in it.

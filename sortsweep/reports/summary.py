@@ -82,9 +82,8 @@ def _score(winner: Trial, objective: Objective, confirmation: Confirmation | Non
     else:
         seeds = len(winner.seed_metrics)
         which_seeds = "the one seed" if seeds == 1 else f"the {seeds} seeds"
-        score = (
-            f"Validation {objective.describe(winner.metrics)} on {which_seeds} that chose it, so part of that is luck."
-        )
+        result = objective.describe(winner.metrics)
+        score = f"Validation {result} on {which_seeds} that chose it, so part of that is luck."
     if chance is not None and objective.metric == "accuracy":
         score += f" Chance is {chance:.3g}."
     return score

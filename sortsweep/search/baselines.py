@@ -205,4 +205,7 @@ def _rate_and_coupling(recipe: Recipe) -> tuple[float, float]:
 
 
 def _with_rate(recipe: Recipe, lr: float, coupling: float) -> Recipe:
-    return with_overrides(recipe, {"curriculum.lrs": None, "training.lr": lr, "training.lr_coupling": coupling})
+    overrides = {"curriculum.lrs": None, "training.lr": lr}
+    if not recipe.task.dials:
+        overrides["training.lr_coupling"] = coupling
+    return with_overrides(recipe, overrides)
