@@ -346,6 +346,8 @@ class BestResult(TypedDict):
     """The result of `best`. `metrics`, `unfinished`, `seeds` and `fresh` are as in `TrialSummary`."""
 
     trial: int
+    objective: str
+    """The objective that the sweep reports, such as `accuracy` or `min:loss`."""
     confirmed: bool
     """Whether this trial won on fresh seeds."""
     metrics: Mapping[str, Any]
@@ -357,7 +359,7 @@ class BestResult(TypedDict):
     yaml: str
     """The same recipe as the text of a YAML file."""
     file: str | None
-    """The path to which the recipe was written, if one was given."""
+    """The path to which the recipe, or its schedule as CSV, was written, if one was given."""
 
 
 # The result of `confirm`.
@@ -470,8 +472,13 @@ class TrainResult(Trained):
 
     model: str
     """The path of the saved model."""
+    sorts: bool
+    """Whether the model's task is to sort, so that the command `sort` applies to it."""
     needs_allow_factory: list[str]
-    """The commands that would run Python code from the saved model, and so need `--allow-factory`."""
+    """The commands that would run Python code from the saved model, and so need `--allow-factory`.
+
+    For a model that does not sort, the function `load_model` takes the place of the command `sort`.
+    """
     mlflow_run_id: str | None
     mlflow_model_uri: str | None
     """The URI to pass to `mlflow.pyfunc.load_model`."""
