@@ -3,6 +3,7 @@
 import json
 
 from sortsweep.config.ranges import looks_like_range
+from sortsweep.config.schema import Recipe
 from sortsweep.config.yaml_io import parse_yaml, read_text
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.results import BestResult
@@ -10,7 +11,7 @@ from sortsweep.search import ranking
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.utils.formatting import format_command
+from sortsweep.utils.formatting import format_command, format_score
 from sortsweep.utils.outputs import Output
 
 
@@ -33,10 +34,11 @@ def best(
 
     Args:
         sweep: The sweep's name, or the file that it was started from.
-        output: A file to write the recipe to. It gets JSON if its name ends in `.json`, and otherwise YAML.
+        output: A file to write the recipe to. It gets JSON if its name ends in `.json`, and otherwise YAML. If
+            its name ends in `.csv`, it gets the schedule instead: each step's dials and learning rate.
         trial: The number of a trial to take instead, which may be unfinished. It excludes the next two arguments.
         max_flops: Take the best trial that costs at most this many FLOPs.
-        min_accuracy: Take the cheapest trial that reaches this validation accuracy.
+        min_accuracy: Take the cheapest trial that reaches this validation accuracy. The task must have an `accuracy`.
         runs: The runs folder.
 
     Returns:
@@ -69,9 +71,10 @@ def best(
     yaml_text = folder.recipe_text(chosen)
     summary = chosen.summary()
     if output_file is not None:
-        output_file.write(json.dumps(recipe, indent=1) if output_file.ending == ".json" else yaml_text)
+        output_file.write(_file_content(output_file.ending, chosen.schedule, yaml_text))
     return {
         "trial": chosen.number,
+        "objective": folder.space.sweep.reported_objective.name,
         "confirmed": chosen is winner and bool(chosen.fresh),
         "metrics": summary["metrics"],
         "unfinished": summary["unfinished"],
@@ -83,16 +86,26 @@ def best(
     }
 
 
+def _file_content(ending: str, recipe: Recipe, yaml_text: str) -> str:
+    if ending == ".csv":
+        from sortsweep.schedule import Schedule
+
+        return Schedule.load(recipe).to_csv()
+    if ending == ".json":
+        return json.dumps(recipe.to_dict(), indent=1)
+    return yaml_text
+
+
 def _check_output(output: StrPath) -> Output:
     """The recipe may overwrite another recipe, but never a search space."""
-    output_file = Output.at(output, (".yaml", ".yml", ".json"), any_name=True)
+    output_file = Output.at(output, (".yaml", ".yml", ".json", ".csv"), any_name=True)
     if _holds_search_space(output_file):
         raise BadInput(f"cannot write {output}: it is a search space. Choose another name, such as best.yaml")
     return output_file
 
 
 def _holds_search_space(file: Output) -> bool:
-    if not file.path.is_file() or file.is_stream:
+    if not file.path.is_file() or file.is_stream or file.ending == ".csv":
         return False
     try:
         content = parse_yaml(read_text(file.path), "").data
@@ -121,10 +134,23 @@ def _trial_by_number(trials: list[Trial], number: int) -> Trial:
 def _best_within_limits(
     folder: SweepFolder, trials: list[Trial], max_flops: float | None, min_accuracy: float | None
 ) -> Trial:
-    """If no trial is within the limits, the error lists the accuracies and costs that the sweep can offer."""
-    trial = ranking.best_trial(trials, folder.space.sweep.objectives, max_flops, min_accuracy)
+    """If no trial is within the limits, the error lists the scores and costs that the sweep can offer."""
+    sweep = folder.space.sweep
+    objective = sweep.reported_objective
+    complete = [trial for trial in trials if trial.state == "complete"]
+    if min_accuracy is not None and not any("accuracy" in trial.windows[-1].metrics for trial in complete):
+        raise BadInput(
+            f"--min-accuracy: the task of {folder.name!r} has no metric `accuracy`, and its objective is "
+            f"{objective.name}. Choose a trial with --max-flops or --trial"
+        )
+    trial = ranking.best_trial(trials, sweep.objectives, max_flops, min_accuracy)
     if trial is not None:
         return trial
-    front = [member.ranking_metrics for member in ranking.pareto_front(trials, ["accuracy", "flops"])]
-    offers = ", ".join(f"{metrics['accuracy']:.4f} at {metrics['flops']:.3g} FLOPs" for metrics in front)
-    raise BadInput(f"no finished trial is within these limits. The Pareto front has the accuracies {offers}")
+
+    front = [member.ranking_metrics for member in ranking.pareto_front(trials, [objective.name, "flops"])]
+    offers = ", ".join(f"{objective.describe(metrics)} at {metrics['flops']:.3g} FLOPs" for metrics in front)
+    message = f"no finished trial is within these limits. The Pareto front has {offers}"
+    if min_accuracy is not None and objective.metric != "accuracy":
+        highest = max(member.ranking_metrics.get("accuracy", 0) for member in complete)
+        message += f". The highest accuracy is {format_score(highest)}"
+    raise BadInput(message)

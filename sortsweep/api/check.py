@@ -1,6 +1,7 @@
 """`check`: validate a file, and say what it searches and what it costs."""
 
 from sortsweep.config import schedule
+from sortsweep.config.dials import dial_fields
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
@@ -54,4 +55,4 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
 
 def _planned_windows(recipe: Recipe) -> list[PlannedWindow]:
     windows = schedule.resolve(recipe)
-    return [{"lambda": window.lam, "iterations": window.iterations, "lr": window.lr} for window in windows]
+    return [{**dial_fields(window.dials), "iterations": window.iterations, "lr": window.lr} for window in windows]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from sortsweep.config import dotted_keys, identity
 from sortsweep.config.loading import load_recipe
+from sortsweep.config.objective import WORST, Objective
 from sortsweep.config.schema import Recipe, holds_file_content
 from sortsweep.errors import BadInput
 from sortsweep.reports import plotting, schedule_plots
-from sortsweep.results import Compared, CompareResult, Tree
+from sortsweep.results import Compared, CompareResult, Metrics, Tree
 from sortsweep.search.intervals import mean_with_interval
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.store.windows import WindowResult
@@ -19,7 +20,10 @@ from sortsweep.utils.outputs import Output
 
 
 def compare(*names: StrPath, output: StrPath | None = None, runs: StrPath = DEFAULT_RUNS) -> CompareResult:
-    """Compare the recipes and validation accuracies of trials and final trainings, and plot them together.
+    """Compare the recipes and validation scores of trials and final trainings, and plot them together.
+
+    The score is the objective of the first sweep that is named, provided that every entry has its metric. Otherwise it
+    is the accuracy, or else the loss.
 
     Example:
         >>> sortsweep.compare("lambda", "lambda:3", "runs/trained/best")["ranking"]
@@ -31,29 +35,34 @@ def compare(*names: StrPath, output: StrPath | None = None, runs: StrPath = DEFA
         runs: The runs folder.
 
     Returns:
-        The `entries`, each with its mean accuracy and its `values` of the recipe keys that differ; their `ranking`;
-        and the path of the `plot`. If the tasks differ, `task_keys` says in which keys, and `ranking` is None.
+        The `objective`; the `entries`, each with its mean score and its `values` of the recipe keys that differ; their
+        `ranking`; and the path of the `plot`. If the tasks differ, `task_keys` says in which keys, and `ranking` is
+        None.
 
     Raises:
-        BadInput: There are fewer than two different names, or one of them has no final score.
+        BadInput: There are fewer than two different entries, one has no final score, or they share no metric.
     """
-    unique_names = list(dict.fromkeys(str(name) for name in names))
-    if len(unique_names) < 2:
-        raise BadInput("compare needs two different sweeps, trials (SWEEP:N) or trainings")
     runs_folder = RunsFolder.at(runs)
+    entries = _find_entries(runs_folder, [str(name) for name in names])
     plot_file = Output.at(output or runs_folder.root / "compare.png", plotting.EXTENSIONS)
-    entries = [_find_entry(runs_folder, name) for name in unique_names]
+    objective = _common_objective(entries)
 
     recipe_keys = _differing_keys([entry.recipe_values() for entry in entries])
     task_keys = _differing_keys([entry.task_values() for entry in entries])
-    rows = [_row(entry, recipe_keys) for entry in entries]
-    plot = schedule_plots.side_by_side({entry.name: entry.windows for entry in entries}, rows)
+    rows = [_row(entry, objective, recipe_keys) for entry in entries]
+    plot = schedule_plots.side_by_side({entry.name: entry.windows for entry in entries}, rows, objective)
     plot_file.write(plotting.render(plot.figure, plot_file.ending))
 
     ranking = None
-    if not task_keys:  # Accuracies on different tasks cannot be ranked.
-        ranking = [row["name"] for row in sorted(rows, key=lambda row: -row["mean"])]
-    return {"entries": rows, "ranking": ranking, "task_keys": task_keys, "plot": str(plot_file.path)}
+    if not task_keys:  # Scores on different tasks cannot be ranked.
+        ranking = [row["name"] for row in sorted(rows, key=lambda row: objective.signed(row["mean"]))]
+    return {
+        "objective": objective.name,
+        "entries": rows,
+        "ranking": ranking,
+        "task_keys": task_keys,
+        "plot": str(plot_file.path),
+    }
 
 
 @dataclass(frozen=True)
@@ -61,10 +70,14 @@ class _Entry:
     """A complete trial or a final training."""
 
     name: str
+    source: tuple[Path, int | None]
+    """The folder, and the number of a trial. Two names for the same entry have the same source."""
     recipe: Recipe
     windows: list[WindowResult]
-    accuracies: list[float]
-    """The final validation accuracy of each seed."""
+    seed_metrics: list[Metrics]
+    """The final validation metrics of each seed."""
+    objective: Objective | None = None
+    """The objective that a trial's sweep reports."""
     fresh: bool = False
     """Whether those seeds are the fresh ones of `confirm`."""
 
@@ -74,6 +87,21 @@ class _Entry:
     def task_values(self) -> Tree:
         """The task's settings that affect a score, by dotted key."""
         return dotted_keys.flatten({"task": identity.result_settings(self.recipe)["task"]})
+
+
+def _find_entries(runs: RunsFolder, names: Sequence[str]) -> list[_Entry]:
+    """The entries that the names stand for, each once."""
+    problem = "compare needs two different sweeps, trials (SWEEP:N) or trainings"
+    if len(set(names)) < 2:
+        raise BadInput(problem)
+    by_source: dict[tuple[Path, int | None], _Entry] = {}
+    for name in names:
+        entry = _find_entry(runs, name)
+        by_source.setdefault(entry.source, entry)
+    entries = list(by_source.values())
+    if len(entries) < 2:
+        raise BadInput(f"{problem}, but these names all stand for {entries[0].name}")
+    return entries
 
 
 def _find_entry(runs: RunsFolder, name: str) -> _Entry:
@@ -95,7 +123,9 @@ def _training_entry(folder: Path, name: str) -> _Entry:
         raise BadInput(f"the training {name} has not finished")
     windows = [WindowResult.from_dict(window) for window in result["windows"]]
     recipe, _ = load_recipe(folder / "recipe.yaml")
-    return _Entry(name=name, recipe=recipe, windows=windows, accuracies=[result["metrics"]["accuracy"]])
+    return _Entry(
+        name=name, source=(folder.resolve(), None), recipe=recipe, windows=windows, seed_metrics=[windows[-1].metrics]
+    )
 
 
 def _trial_entry(runs: RunsFolder, given_name: str, sweep: str, number: int | None = None) -> _Entry:
@@ -112,11 +142,25 @@ def _trial_entry(runs: RunsFolder, given_name: str, sweep: str, number: int | No
     seed_metrics = [job.metrics for job in trial.fresh] if trial.fresh else trial.seed_metrics
     return _Entry(
         name=f"{folder.name}:{trial.number}",
+        source=(folder.path, trial.number),
         recipe=trial.schedule,
         windows=trial.windows,
-        accuracies=[metrics["accuracy"] for metrics in seed_metrics],
+        seed_metrics=seed_metrics,
+        objective=folder.space.sweep.reported_objective,
         fresh=bool(trial.fresh),
     )
+
+
+def _common_objective(entries: Sequence[_Entry]) -> Objective:
+    """The first objective whose metric every entry has."""
+    all_metrics = [entry.windows[-1].metrics for entry in entries]
+    shared = {name: score for name, score in all_metrics[0].items() if all(name in metrics for metrics in all_metrics)}
+    of_sweeps = [entry.objective for entry in entries if entry.objective]
+    for objective in [*of_sweeps[:1], Objective.for_metrics(shared), *of_sweeps[1:], Objective("error")]:
+        if objective.metric in shared:
+            return objective
+    scores = "; ".join(f"{entry.name} has {', '.join(entry.windows[-1].window)}" for entry in entries)
+    raise BadInput(f"there is no metric in common by which to compare these: {scores}")
 
 
 def _differing_keys(mappings: Sequence[Tree]) -> list[str]:
@@ -126,12 +170,16 @@ def _differing_keys(mappings: Sequence[Tree]) -> list[str]:
     return [key for key in all_keys if any(mapping.get(key) != first.get(key) for mapping in mappings)]
 
 
-def _row(entry: _Entry, recipe_keys: Sequence[str]) -> Compared:
+def _row(entry: _Entry, objective: Objective, recipe_keys: Sequence[str]) -> Compared:
+    scores = [objective.value(metrics) for metrics in entry.seed_metrics]
+    mean = mean_with_interval(scores, *objective.limits(scores))
+    if any(abs(score) >= WORST for score in scores):  # A seed that diverged ranks the entry last, but has no spread.
+        mean["interval"] = None
     values = entry.recipe_values()
     return {
         "name": entry.name,
-        **mean_with_interval(entry.accuracies, low=0, high=1),
-        "seeds": len(entry.accuracies),
+        **mean,
+        "seeds": len(scores),
         "fresh": entry.fresh,
         "flops": entry.windows[-1].metrics["flops"],
         "values": {key: _abbreviate(key, values.get(key)) for key in recipe_keys},

@@ -1,13 +1,18 @@
 """`status`: read a sweep's results, or list the sweeps."""
 
-from typing import overload
+from typing import cast, overload
 
+from sortsweep.config.dials import LAMBDA, dial_fields
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.results import Status, Sweeps, WindowRow
 from sortsweep.runner.status import brief_status, sweep_status
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Job, Trial
+from sortsweep.store.windows import WindowResult
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+
+_REPEATED_SCORES = ("accuracy", "error")
+"""For a task whose dial is λ, these scores on a window also have fields of their own, which have been released."""
 
 
 @overload
@@ -44,7 +49,9 @@ def status(sweep: StrPath | None = None, *, windows: bool = False, runs: StrPath
     trials = folder.trials()
     result = sweep_status(folder, trials)
     if windows:
-        result["windows"] = [row for trial in trials for row in _window_rows(trial)]
+        result["windows"] = [
+            _window_row(trial, job, window) for trial in trials for job in trial.jobs for window in job.windows
+        ]
     return result
 
 
@@ -58,25 +65,24 @@ def _list_sweeps(runs: RunsFolder) -> Sweeps:
     return result
 
 
-def _window_rows(trial: Trial) -> list[WindowRow]:
-    """One row for each finished window of each of the trial's jobs."""
-    return [
-        {
-            "trial": trial.number,
-            "seed": job.recipe.seed,
-            "state": job.state,
-            "window": window.number,
-            "lambda": window.lam,
-            "iterations": window.iterations,
-            "lr": window.lr,
-            "steps": window.steps,
-            "window_accuracy": window.window["accuracy"],
-            "window_error": window.window["error"],
-            "seconds": window.seconds,
-            "reused": window.reused,
-            "metrics": window.metrics,
-            "params": trial.proposal.params,
-        }
-        for job in trial.jobs
-        for window in job.windows
-    ]
+def _window_row(trial: Trial, job: Job, window: WindowResult) -> WindowRow:
+    repeated_scores = {}
+    if LAMBDA in window.dials:
+        repeated_scores = {f"window_{name}": score for name, score in window.window.items() if name in _REPEATED_SCORES}
+    row = {
+        "trial": trial.number,
+        "seed": job.recipe.seed,
+        "state": job.state,
+        "window": window.number,
+        **dial_fields(window.dials),
+        "iterations": window.iterations,
+        "lr": window.lr,
+        "steps": window.steps,
+        "window_scores": window.window,
+        **repeated_scores,
+        "seconds": window.seconds,
+        "reused": window.reused,
+        "metrics": window.metrics,
+        "params": trial.proposal.params,
+    }
+    return cast(WindowRow, row)

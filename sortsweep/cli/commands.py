@@ -52,9 +52,12 @@ AllowFactory = Annotated[
 
 app = typer.Typer(
     help=(
-        "Find a training curriculum for networks that learn to sort continuous vectors.\n\n"
-        "A curriculum is a list of windows. Each window trains for some steps at one difficulty λ, and a smaller λ is "
-        "harder. A sweep searches for the best curriculum, and each point that it tries is a trial.\n\n"
+        "Find a training curriculum for any PyTorch task, and test it against training without one.\n\n"
+        "A task has dials, which are numbers that set how hard its examples are. A curriculum is a list of windows, "
+        "and each window trains for some steps at one setting of the dials. A sweep searches for the best curriculum, "
+        "and each point that it tries is a trial.\n\n"
+        'Bring your own task and model, or use the built-in task of the paper "Learning to Sort in Continuous '
+        'Spaces". Its one dial is λ, and a smaller λ is harder.\n\n'
         "Start with `sortsweep init`, then run `tune`, `confirm` and `train`. "
         "`sortsweep COMMAND --help` explains a command."
     ),
@@ -234,7 +237,7 @@ def ui(
     """Browse a sweep in MLflow's UI.
 
     This serves the UI on this machine until you press Ctrl-C, and prints links to the sweep's trials, curves and
-    heatmaps.
+    pictures.
 
     Next, open one of the links in a browser.
     """
@@ -266,8 +269,8 @@ def confirm(
     """Retrain a sweep's best trials on fresh seeds.
 
     A trial can win a search by luck. This picks the winner again on seeds that the search did not use, and compares
-    it with two baselines: the same training without a curriculum (the control), and the paper's schedule. Run the same
-    command again to resume.
+    it with the same training without a curriculum (the control). A task whose dial is λ also gets the paper's schedule
+    as a baseline, and a dataset gets the other orders of its examples. Run the same command again to resume.
 
     Next, write the winner's recipe with `sortsweep best`, or see the plots with `sortsweep report`.
     """
@@ -357,7 +360,8 @@ def compare(
 ) -> None:
     """Compare sweeps, trials or trainings side by side.
 
-    This prints their validation accuracies and the keys in which they differ, and plots accuracy against compute.
+    This prints their validation scores and the keys in which they differ, and plots the score against compute. The
+    score is the objective of the first sweep that you name.
 
     Next, get a trial's recipe with `sortsweep best SWEEP --trial N`.
     """
@@ -373,7 +377,11 @@ def best(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="The .yaml or .json file to write. Default: print the recipe."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .yaml or .json file for the recipe, or a .csv file for each step's dials and rate. "
+            "Default: print the recipe.",
         ),
     ] = None,
     trial: Annotated[int | None, typer.Option(help="Take the trial with this number instead of the best.")] = None,
@@ -381,7 +389,8 @@ def best(
         float | None, typer.Option(help="Take the best trial that trains in at most this many FLOPs.")
     ] = None,
     min_accuracy: Annotated[
-        float | None, typer.Option(help="Take the cheapest trial that reaches this validation accuracy.")
+        float | None,
+        typer.Option(help="Take the cheapest trial that reaches this validation accuracy, if the task has one."),
     ] = None,
     runs: Runs = _RUNS,
     as_json: Json = False,
@@ -390,7 +399,7 @@ def best(
 
     After `sortsweep confirm`, the best trial is the one that won on fresh seeds.
 
-    Next, pass the recipe's file to `sortsweep train`.
+    Next, pass the recipe's file to `sortsweep train`, or to `sortsweep.Schedule.load` for a training loop of your own.
     """
     terminal = _open_terminal(context, as_json)
     result = sortsweep.best(
@@ -409,7 +418,7 @@ def train(
     context: typer.Context,
     recipe: Annotated[Path, typer.Argument(help="The YAML file of a recipe. It must have no ranges.")],
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this saved model's weights.")] = None,
-    scale: Annotated[float, typer.Option(help="Multiply each window's iterations by this factor.")] = 1,
+    scale: Annotated[float, typer.Option(help="Multiply each window's length by this factor.")] = 1,
     scale_lr: Annotated[
         bool, typer.Option("--scale-lr", help="Adjust the learning rates to --scale: a longer run gets lower ones.")
     ] = False,
@@ -426,7 +435,7 @@ def train(
 
     Windows that a sweep has already trained are reused. Run the same command again to resume.
 
-    Next, use the model with `sortsweep sort`, or score it on another task with `sortsweep evaluate`.
+    Next, score the model with `sortsweep evaluate`, or open it in Python with `sortsweep.load_model`.
     """
     terminal = _open_terminal(context, as_json)
     result = sortsweep.train(
@@ -451,7 +460,7 @@ def evaluate(
     context: typer.Context,
     model: Model,
     data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Score the model on the sequences in this .npz file.")
+        Path | None, typer.Option(metavar="FILE", help="Score a sorting model on the sequences in this .npz file.")
     ] = None,
     output: Annotated[
         Path | None,
@@ -459,7 +468,7 @@ def evaluate(
             "--output",
             "-o",
             metavar="FILE",
-            help="The .png, .pdf or .svg file for the heatmaps. Default: a .png beside the model.",
+            help="The .png, .pdf or .svg file for the picture. Default: a .png beside the model.",
         ),
     ] = None,
     device: Device = None,
@@ -469,17 +478,17 @@ def evaluate(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="Override a task or evaluation key, as in --set task.length=20. Can be repeated.",
+            help="Override a task or evaluation key, as in --set evaluation.test=500. Can be repeated.",
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a saved model and draw its heatmaps.
+    """Score a saved model, and draw its score over the dials.
 
-    The model is scored on the task that it was trained on, unless you pass --set or --data. The heatmaps' arrays are
-    written beside the picture as a .npz file.
+    The model is scored on the task that it was trained on, unless you pass --set or --data. The picture's arrays are
+    written beside it as a .npz file.
 
-    Next, use the model with `sortsweep sort`.
+    Next, open the model in Python with `sortsweep.load_model`.
     """
     terminal = _open_terminal(context, as_json)
     result = sortsweep.evaluate(
@@ -505,7 +514,7 @@ def sort(
     allow_factory: AllowFactory = False,
     as_json: Json = False,
 ) -> None:
-    """Sort the sequences in a .npy file with a saved model.
+    """Sort the sequences in a .npy file with a model of the sorting task.
 
     The model sorts along the direction that it was trained on. A model with the `rank` head returns the input vectors
     themselves, and the other heads return approximations of them.
@@ -574,7 +583,7 @@ def clean(
     """Free disk space, or delete a sweep.
 
     Without --sweep, this deletes stored weights, except those of each sweep's best trials and of unfinished trainings.
-    Scores, heatmaps and saved models are kept.
+    Scores, pictures and saved models are kept.
 
     Next, `sortsweep status` lists the sweeps that remain.
     """

@@ -10,7 +10,18 @@ from typing import Any
 from rich.table import Table
 
 from sortsweep import results
-from sortsweep.cli.tables import UNFINISHED_MARK, leaderboard, table
+from sortsweep.cli.tables import (
+    UNFINISHED_MARK,
+    dial_cells,
+    dial_headers,
+    final_score,
+    has_diverged,
+    leaderboard,
+    score_names,
+    table,
+)
+from sortsweep.config.dials import LAMBDA
+from sortsweep.config.objective import Objective
 from sortsweep.runner.preflight import describe_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, StrPath
 from sortsweep.utils.formatting import (
@@ -19,6 +30,7 @@ from sortsweep.utils.formatting import (
     format_interval,
     format_path,
     format_precision_limit,
+    format_score,
     format_value,
     summary_lines,
 )
@@ -32,8 +44,8 @@ _LINK_TITLES = {
     "charts": "The trials' curves, window by window",
     "unfinished": "The pruned, failed and running trials",
     "answer": "The winner, and how to train it",
-    "heatmaps": "The best trial's heatmaps",
-    "slider": "The heatmaps on a slider (type `heatmap` into the search box)",
+    "heatmaps": "The best trial's heatmaps or curves over the dials",
+    "slider": "Those pictures on a slider (type `heatmap` into the search box)",
 }
 
 
@@ -62,11 +74,13 @@ def check(result: results.CheckResult, file: Path) -> Lines:
             f"over {_count(result['cost']['trials'], 'trial')}, which will take about {cost}."
         )
     else:
+        planned = result["windows"] or []
         rows = []
-        for number, window in enumerate(result["windows"] or [], start=1):
-            rows.append([number, window["lambda"], window["iterations"], window["lr"]])
+        for number, window in enumerate(planned, start=1):
+            rows.append([number, *dial_cells(window), window["iterations"], window["lr"]])
+        unit = "iterations" if LAMBDA in planned[0]["dials"] else "steps"
         lines.append(f"{file} is a valid recipe. Training it takes {cost}.")
-        lines.append(table(["window", "λ", "iterations", "peak lr"], rows))
+        lines.append(table(["window", *dial_headers(planned), unit, "peak lr"], rows))
 
     estimate = result.get("estimate")
     if estimate:
@@ -119,7 +133,8 @@ def tune(result: results.Status, runs: Path) -> Lines:
 
 def status(result: results.Status, max_trials: int | None = None) -> Lines:
     trials = results.in_ranking_order(result)[:max_trials]
-    lines: Lines = [leaderboard(trials, interrupted=not result["running"])]
+    objective = Objective.reported(result["objectives"])
+    lines: Lines = [leaderboard(trials, objective, interrupted=not result["running"])]
     if any(trial["unfinished"] for trial in trials):
         lines.append(f"{UNFINISHED_MARK} This trial is unfinished. Its score is from the last window that it finished.")
 
@@ -136,9 +151,11 @@ def status(result: results.Status, max_trials: int | None = None) -> Lines:
             f"and reused {compute['windows_reused']}. {savings}."
         )
     if len(result["objectives"]) > 1:
+        has_accuracy = "accuracy" in (result["best_metrics"] or {})
+        other_option = "--min-accuracy" if has_accuracy else "--trial"
         lines.append(
             f"The Pareto front is trials {format_value(result['front'])}. "
-            "To pick one, run `sortsweep best` with --max-flops or --min-accuracy."
+            f"To pick one, run `sortsweep best` with --max-flops or {other_option}."
         )
 
     lines.append("")
@@ -159,17 +176,19 @@ def _trial_counts(result: results.Status) -> str:
 
 def windows(result: results.Status) -> Lines:
     """The output of `status --windows`."""
-    headers = ["trial", "seed", "window", "λ", "last step", "peak lr", "window accuracy", "target accuracy"]
+    objective = Objective.reported(result["objectives"])
+    score_headers = [f"window {objective.metric}", f"target {objective.metric}"]
+    headers = ["trial", "seed", "window", *dial_headers(result["windows"]), "last step", "peak lr", *score_headers]
     rows = [
         [
             window["trial"],
             window["seed"],
             window["window"],
-            window["lambda"],
+            *dial_cells(window),
             window["steps"],
             window["lr"],
-            window["window_accuracy"],
-            window["metrics"]["accuracy"],
+            format_score(objective.read(window["window_scores"])),
+            format_score(objective.read(window["metrics"])),
         ]
         for window in result["windows"]
     ]
@@ -178,27 +197,37 @@ def windows(result: results.Status) -> Lines:
 
 def sweeps(result: results.Sweeps) -> Lines:
     """The output of `status` without a sweep's name."""
+    metrics = {Objective.reported(sweep["objectives"]).metric for sweep in result["sweeps"]}
     rows = []
     for sweep in result["sweeps"]:
         ended = sum(sweep["counts"].values()) - sweep["counts"]["running"]
         state = "running" if sweep["running"] else ""
-        rows.append([sweep["name"], f"{ended}/{sweep['target_trials']}", state, _best_accuracy(sweep)])
+        score = _best_score(sweep, with_metric=len(metrics) > 1)
+        rows.append([sweep["name"], f"{ended}/{sweep['target_trials']}", state, score])
 
     lines: Lines = []
     if rows:
-        lines.append(table(["sweep", "trials", "", "best accuracy"], rows))
+        score_header = f"best {metrics.pop()}" if len(metrics) == 1 else "best score"
+        lines.append(table(["sweep", "trials", "", score_header], rows))
     lines.extend(_unreadable_warnings(result["unreadable"]))
     if not lines:
         lines.append("There are no sweeps yet. Start one with `sortsweep tune`.")
     return lines
 
 
-def _best_accuracy(sweep: results.BriefStatus) -> str:
+def _best_score(sweep: results.BriefStatus, with_metric: bool) -> str:
+    """A text such as `loss 0.1800 (trial 3, confirmed)`. It is empty until a trial is complete."""
     if sweep["best_fresh"]:
-        return f"{sweep['best_fresh']['metrics']['accuracy']:.4f} (trial {sweep['best']}, confirmed)"
-    if sweep["best_metrics"]:
-        return f"{sweep['best_metrics']['accuracy']:.4f} (trial {sweep['best']})"
-    return ""
+        metrics = sweep["best_fresh"]["metrics"]
+        source = f"trial {sweep['best']}, confirmed"
+    elif sweep["best_metrics"]:
+        metrics = sweep["best_metrics"]
+        source = f"trial {sweep['best']}"
+    else:
+        return ""
+    objective = Objective.reported(sweep["objectives"])
+    score = f"{final_score(objective.read(metrics))} ({source})"
+    return f"{objective.metric} {score}" if with_metric else score
 
 
 def ui(result: results.UiResult, requested_port: int) -> Lines:
@@ -219,14 +248,15 @@ def ui(result: results.UiResult, requested_port: int) -> Lines:
 
 
 def confirm(result: results.Confirmation, runs: Path) -> Lines:
-    headers = ["candidate", "validation\naccuracy", "test\naccuracy", "95% interval", "test accuracy\nof each seed"]
+    metric = Objective(result["objective"]).metric
+    headers = ["candidate", f"validation\n{metric}", f"test\n{metric}", "95% interval", f"test {metric}\nof each seed"]
     rows = [
         [
             candidate["name"],
-            f"{candidate['validation']:.4f}",
-            f"{candidate['mean']:.4f}",
-            format_interval(candidate["interval"]),
-            " ".join(f"{accuracy:.4f}" for accuracy in candidate["accuracies"]),
+            final_score(candidate["validation"]),
+            final_score(candidate["mean"]),
+            _interval(candidate),
+            " ".join(final_score(score) for score in candidate["scores"]),
         ]
         for candidate in result["candidates"]
     ]
@@ -245,10 +275,11 @@ def report(result: results.ReportResult) -> Lines:
 
 def compare(result: results.CompareResult) -> Lines:
     entries = result["entries"]
+    metric = Objective(result["objective"]).metric
     seeds = [f"{entry['seeds']} fresh" if entry["fresh"] else str(entry["seeds"]) for entry in entries]
     rows = [
-        ["validation accuracy", *(f"{entry['mean']:.4f}" for entry in entries)],
-        ["95% interval", *(format_interval(entry["interval"]) for entry in entries)],
+        [f"validation {metric}", *(final_score(entry["mean"]) for entry in entries)],
+        ["95% interval", *(_interval(entry) for entry in entries)],
         ["seeds", *seeds],
         ["FLOPs", *(f"{entry['flops']:.2g}" for entry in entries)],
     ]
@@ -257,7 +288,7 @@ def compare(result: results.CompareResult) -> Lines:
 
     lines: Lines = [table(["", *(entry["name"] for entry in entries)], rows), ""]
     if result["ranking"]:
-        lines.append(f"Ranked by validation accuracy, best first: {', '.join(result['ranking'])}.")
+        lines.append(f"Ranked by validation {metric}, best first: {', '.join(result['ranking'])}.")
     else:
         task_keys = ", ".join(result["task_keys"])
         lines.append(f"The trainings are not ranked, because they are scored on different tasks ({task_keys}).")
@@ -273,14 +304,19 @@ def best(result: results.BestResult, runs: Path) -> Lines:
     trial = f"trial {result['trial']}"
     if result["confirmed"]:
         trial += ", the confirmed winner,"
-    lines: Lines = [f"Wrote the recipe of {trial} to {file}"]
+    is_schedule = Path(file).suffix.lower() == ".csv"
+    lines: Lines = [f"Wrote the {'schedule' if is_schedule else 'recipe'} of {trial} to {file}"]
     if result["unfinished"]:
         lines.append("This trial is unfinished, so it has no final score.")
     else:
         metrics, seeds = results.best_known_metrics(result)
         noun = "seed" if seeds in ("1", "1 fresh") else "seeds"
-        lines.append(f"On {seeds} {noun}, it has validation {_format_scores(metrics)}.")
-    if Path(file).is_file():  # `train` could not read the recipe back from a pipe.
+        objective = Objective(result["objective"])
+        if has_diverged(objective.read(metrics)):
+            lines.append("A training of this trial diverged, so it has no final score.")
+        else:
+            lines.append(f"On {seeds} {noun}, it has validation {_format_scores(metrics, objective)}.")
+    if Path(file).is_file() and not is_schedule:  # `train` could not read the recipe back from a pipe.
         lines.extend(_next_steps([["train", file]], runs))
     return lines
 
@@ -292,17 +328,23 @@ def train(result: results.TrainResult) -> Lines:
     if result["mlflow_model_uri"]:
         lines.append(f"In MLflow:  {result['mlflow_model_uri']}")
 
-    commands = [["evaluate", model], ["sort", model, "in.npy", "-o", "out.npy"]]
+    commands = [["evaluate", model]]
+    if result["sorts"]:
+        commands.append(["sort", model, "in.npy", "-o", "out.npy"])
     for command in commands:
         if command[0] in result["needs_allow_factory"]:
             command.append("--allow-factory")
-    return lines + _next_steps(commands)
+    lines.extend(_next_steps(commands))
+    if not result["sorts"]:
+        permission = ", allow_factory=True" if "load_model" in result["needs_allow_factory"] else ""
+        lines.extend(["Or, in Python:", f"  model = sortsweep.load_model({model!r}{permission})"])
+    return lines
 
 
 def evaluate(result: results.EvaluateResult) -> Lines:
     lines = _score_lines(result)
     if result["heatmap"]:
-        lines.append(f"Heatmaps:   {format_path(result['heatmap'])}")
+        lines.append(f"Picture:    {format_path(result['heatmap'])}")
     if result["maps"]:
         lines.append(f"Arrays:     {format_path(result['maps'])}")
     return lines
@@ -378,14 +420,20 @@ def _next_steps(commands: Sequence[Sequence[str]], runs: StrPath = DEFAULT_RUNS)
     return lines
 
 
+def _interval(mean: results.Mean) -> str:
+    return "" if has_diverged(mean["mean"]) else format_interval(mean["interval"])
+
+
 def _score_lines(result: results.Scored) -> Lines:
-    return [f"Validation: {_format_scores(result['metrics'])}", f"Test:       {_format_scores(result['test'])}"]
+    objective = Objective.for_metrics(result["metrics"])
+    return [
+        f"Validation: {_format_scores(result['metrics'], objective)}",
+        f"Test:       {_format_scores(result['test'], objective)}",
+    ]
 
 
-def _format_scores(metrics: Mapping[str, Any]) -> str:
-    parts = [f"accuracy {metrics['accuracy']:.4f}", f"error {metrics['error']:.4f}"]
-    for name in results.task_metric_names(metrics):
-        parts.append(f"{name} {metrics[name]:.4g}")
+def _format_scores(metrics: Mapping[str, Any], objective: Objective) -> str:
+    parts = [f"{name} {format_score(metrics.get(name))}" for name in score_names(objective, [metrics])]
     if metrics.get("precision_limit"):
         parts.append(f"precision limit {format_precision_limit(metrics)}")
     text = ", ".join(parts)

@@ -18,6 +18,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from sortsweep.cli import tables
+from sortsweep.config.objective import Objective
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
 from sortsweep.utils.formatting import format_duration
@@ -137,7 +138,7 @@ class Terminal(Listener):
         self._last_progress_line = time.monotonic()
         if leaders:
             best = leaders[0]
-            text += f"; best accuracy {best['metrics']['accuracy']:.4f} ({best['name']})"
+            text += f"; best {Objective(best['objective']).describe(best['metrics'])} ({best['name']})"
         self.say(text)
 
     def _update_live_display(self, text: str, done: float, leaders: Sequence[TrialSummary]) -> None:
@@ -147,7 +148,7 @@ class Terminal(Listener):
         if self._running_jobs:
             parts += ["", tables.running(self._running_jobs)]
         if leaders:
-            parts += ["", tables.leaderboard(leaders, brief=True)]
+            parts += ["", tables.leaderboard(leaders, Objective(leaders[0]["objective"]), brief=True)]
 
         if self._live is None:
             self._live = Live(

@@ -1,6 +1,7 @@
 """A final training: one recipe trained in this process, with its own folder and MLflow run."""
 
 import itertools
+import re
 import uuid
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sortsweep.config import schedule
+from sortsweep.config.dials import format_dials
 from sortsweep.config.embed_sources import MODEL_FILE
+from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.listener import Listener
@@ -16,7 +19,9 @@ from sortsweep.models import saved
 from sortsweep.results import Scores, Trained, TrainResult
 from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import FolderStore, WindowResult
+from sortsweep.tasks.build import build_task
 from sortsweep.tasks.scoring import Evaluator
+from sortsweep.tasks.sorting.task import PaperTask
 from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.descriptions import escape_markdown
 from sortsweep.tracking.recorder import Destination, Recorder, read_ids, track
@@ -25,6 +30,7 @@ from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.runtime import Runtime
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder
+from sortsweep.utils.formatting import format_score
 from sortsweep.utils.process import Interrupts
 
 if TYPE_CHECKING:
@@ -79,10 +85,12 @@ class FinalTraining(Observer):
             files.write(self.folder / "recipe.yaml", to_yaml(self.recipe.to_dict()))
             self.listener.log_to(self.folder / "train.log")
             result = self._train_and_log()
+        sorts = _is_sorting(self.recipe)
         return {
             **result,
             "model": str(self.folder / MODEL_FILE),
-            "needs_allow_factory": _commands_that_run_user_code(self.recipe),
+            "sorts": sorts,
+            "needs_allow_factory": _commands_that_run_user_code(self.recipe, sorts),
             "mlflow_run_id": self._recorder.run_ids.get(_VIEW_ID),
             "mlflow_model_uri": self.model_uri,
         }
@@ -153,9 +161,10 @@ class FinalTraining(Observer):
         self._recorder.show(self._view("running"))
         self.heartbeat(window.steps)
         reused = " (reused)" if window.reused else ""
+        objective = Objective.for_metrics(window.metrics)
         self.listener.say(
-            f"window {window.number}: λ {window.lam:.3g}, window accuracy {window.window['accuracy']:.4f}, "
-            f"target accuracy {window.metrics['accuracy']:.4f}{reused}"
+            f"window {window.number}: {format_dials(window.dials)}, window {objective.describe(window.window)}, "
+            f"target {objective.describe(window.metrics)}{reused}"
         )
 
     # The methods of `Observer`, which `CurriculumRun` calls.
@@ -184,7 +193,8 @@ class FinalTraining(Observer):
     def _view(self, state: str, reason: str | None = None, note: str = "") -> RunView:
         name = self.folder.name
         if state == "complete":
-            name += f"{NAME_SEPARATOR}{self.windows[-1].metrics['accuracy']:.4f}"
+            metrics = self.windows[-1].metrics
+            name += NAME_SEPARATOR + format_score(Objective.for_metrics(metrics).read(metrics))
         return RunView(
             id=_VIEW_ID,
             name=name,
@@ -204,7 +214,7 @@ class FinalTraining(Observer):
             run_id=experiment.run_id(_VIEW_ID),
             name=self.folder.name,
             path=self.folder / MODEL_FILE,
-            scores={f"test/{name}": value for name, value in test_scores.items()},
+            scores={_test_key(name): value for name, value in test_scores.items()},
         )
 
     def _link_to_source_trial(self, experiment: "Experiment") -> None:
@@ -229,10 +239,27 @@ class FinalTraining(Observer):
             experiment.show(self._view("complete", note=note))
 
 
-def _commands_that_run_user_code(recipe: Recipe) -> list[str]:
-    """The commands that need `--allow-factory` for a model of this recipe. `sort` builds the model but not the task."""
+def _test_key(metric: str) -> str:
+    """The key of a test score. MLflow refuses long keys, most punctuation, and a key that is not a normalised path."""
+    is_normalised = all(part not in ("", ".", "..") for part in metric.split("/"))
+    if is_normalised and re.fullmatch(r"[\w./ -]{1,200}", metric):
+        return f"test/{metric}"
+    # The hash keeps apart the names that differ only in what is replaced.
+    readable = re.sub(r"[^\w -]", "_", metric)[:200]
+    return f"test/{readable}_{files.digest(metric)[:6]}"
+
+
+def _is_sorting(recipe: Recipe) -> bool:
+    """Whether the task is to sort. Only its result shows whether a factory gives a score rule or a whole task."""
+    if recipe.task.dials:
+        return False
+    return not recipe.task.factory or isinstance(build_task(recipe.task), PaperTask)
+
+
+def _commands_that_run_user_code(recipe: Recipe, sorts: bool) -> list[str]:
+    """The commands that need `--allow-factory` for a model of this recipe. Only `evaluate` builds the task."""
     if recipe.model.factory:
-        return ["evaluate", "sort"]
+        return ["evaluate", "sort" if sorts else "load_model"]
     if recipe.task.factory:
         return ["evaluate"]
     return []

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,15 @@ def format_value(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {format_value(item)}" for key, item in value.items()) + "}"
     return str(value)
+
+
+def format_score(value: float | None) -> str:
+    """Return a score with four decimals, or with three digits where decimals would hide it or be too many."""
+    if value is None:
+        return "none"
+    if value == 0 or 0.001 <= abs(value) < 1000:
+        return f"{value:.4f}"
+    return f"{value:.3g}"
 
 
 def format_params(params: Mapping[str, Any]) -> str:
@@ -57,7 +66,7 @@ def format_interval(interval: Sequence[float] | None) -> str:
     """Format a confidence interval over seeds, which is None if there was only one seed."""
     if interval is None:
         return "needs two seeds"
-    return f"{interval[0]:.4f} to {interval[1]:.4f}"
+    return f"{format_score(interval[0])} to {format_score(interval[1])}"
 
 
 def format_range_edge(edge: Mapping[str, Any]) -> str:
@@ -65,6 +74,20 @@ def format_range_edge(edge: Mapping[str, Any]) -> str:
     # Without its quotes, the JSON reads like the inline YAML of a search space.
     wider = json.dumps(edge["wider"]).replace('"', "")
     return f"The best trials have {edge['key']} at the {edge['end']} end of its range. Try {wider}"
+
+
+def column_names(names: Sequence[str], prefix: str, is_taken: Callable[[str], bool]) -> dict[str, str]:
+    """Return a distinct column for each of a user's names: the name itself, or `prefix + name` if that is taken."""
+    used = {name for name in names if not is_taken(name)}
+    columns = {}
+    for name in names:
+        column = name
+        if is_taken(name):
+            while is_taken(column) or column in used:
+                column = prefix + column
+            used.add(column)
+        columns[name] = column
+    return columns
 
 
 def summary_lines(summary: Summary | None) -> list[str]:

@@ -104,6 +104,7 @@ def test_a_saved_model_runs_its_tasks_code_only_when_allowed(runs, tmp_path):
         sortsweep.evaluate(result["model"])
     assert not marker.exists()
     assert result["needs_allow_factory"] == ["evaluate"]
+    assert result["sorts"]
     assert sortsweep.evaluate(result["model"], allow_factory=True)["test"] == result["test"]
 
 
