@@ -1,7 +1,7 @@
-"""Find a training curriculum for networks that learn to sort continuous vectors.
+"""Find a training curriculum for any PyTorch task.
 
 Each command of the `sortsweep` program, apart from `ui`, is a function of the same name here, and returns what the
-command prints with `--json`. `load_model` opens a saved model.
+command prints with `--json`. `load_model` opens a saved model, and `dataframe` gives a sweep's trials as pandas.
 
     sortsweep.tune("search_spaces/lambda.yaml", trials=2, name="first")
     sortsweep.train(sortsweep.best("first")["recipe"])
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from sortsweep.api.clean import clean
     from sortsweep.api.compare import compare
     from sortsweep.api.confirm import confirm
+    from sortsweep.api.dataframe import dataframe
     from sortsweep.api.doctor import doctor
     from sortsweep.api.evaluate import evaluate
     from sortsweep.api.init import init
@@ -38,6 +39,7 @@ __all__ = [
     "clean",
     "compare",
     "confirm",
+    "dataframe",
     "doctor",
     "evaluate",
     "init",
