@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.common import ROOT
 from benchmarks.methods import ALL_METHODS, SORTSWEEP_METHODS, curriculum_run
 from sortsweep.config import cost
+from sortsweep.config.dials import target_values
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
@@ -61,7 +62,7 @@ def train_and_test(recipe: Recipe, folder: Path) -> float:
     except Diverged:
         return chance_accuracy(recipe) or 0
     evaluator = Evaluator(recipe, run.model.eval(), run.runtime.device)
-    return detailed_test(evaluator, recipe.task.sigma_min)["accuracy"]
+    return detailed_test(evaluator, target_values(recipe.task))["accuracy"]
 
 
 def fresh_accuracies(recipes_as_json: list[str], seeds: range, folder: Path, pool: Executor) -> dict[str, float]:

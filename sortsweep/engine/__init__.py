@@ -17,9 +17,9 @@ Three kinds of process take part:
 4. `store_actor.start_store_actor` starts the store actor.
 5. `tune.run_tuner` runs jobs until the queue is empty. Tune calls `trainable.run_job` in a worker for each of them.
 
-`job` holds the values that the driver and the workers exchange. To follow one job from the queue to a worker and back,
-start with the docstring of `tune.py`.
+`job` and `window_report` hold the values that the driver and the workers exchange, and `job_output` collects what a job
+prints. To follow one job from the queue to a worker and back, start with the docstring of `tune.py`.
 
-Ray reads some settings when it is imported, and `cluster.connect` sets them. So `autoscaling`, `store_actor`, `tune`
-and `trainable`, which import Ray at the top, must be imported only after that call.
+Ray reads some settings when it is imported, and `cluster.connect` sets them. So `autoscaling`, `store_actor`, `tune`,
+`window_report` and `trainable`, which import Ray at the top, must be imported only after that call.
 """

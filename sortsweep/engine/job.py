@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from sortsweep.config.dials import DialValues
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 
@@ -14,6 +15,8 @@ class JobConfig:
 
     number: int
     """The job's number in the study."""
+    name: str
+    """The job's name for the user, such as `trial 3` or `control, seed 2`."""
     recipe: Recipe
     owner: str
     """The name with which the job marks the windows that it trains."""
@@ -24,8 +27,8 @@ class JobConfig:
     device: str
     versions: dict[str, str]
     """The versions of sortsweep and torch that the worker must have."""
-    test_lambdas: tuple[float, ...]
-    """The windows on whose test sets the final model is scored."""
+    test_dials: list[DialValues]
+    """The dials of each test set on which the final model is scored."""
     home: str | None
     """The user's real HOME, if the cluster was started under a private one."""
 

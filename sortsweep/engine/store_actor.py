@@ -4,12 +4,12 @@ Workers therefore need no shared disk and no connection of their own. Tune's che
 need shared storage and belong to one Tune trial, whereas jobs whose schedules start alike share their windows.
 
 The actor sees every call that a worker makes. So it also collects each job's progress for the driver, and is the
-watchdog that kills a hung worker, which Tune would not notice.
+watchdog that kills a hung worker, which Tune would not notice. It also writes what the jobs print to the log.
 """
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -50,7 +50,8 @@ class WorkerProgress:
 class StoreActor:
     """The window store and the watchdog of one launch. The driver calls `poll` and `end`, and workers call the rest."""
 
-    def __init__(self, folder: Path, stall_seconds: float) -> None:
+    def __init__(self, folder: Path, stall_seconds: float, log_file: Path) -> None:
+        self._log_file = log_file
         self._windows = FolderStore(folder)
         self._stall_seconds = stall_seconds
         self._stopping = False
@@ -113,6 +114,12 @@ class StoreActor:
         self._record_call(job_number).warnings.append(message)
 
     @ray.method
+    def log(self, text: str) -> None:
+        """Append a job's lines to the log. This is no sign of life, since a job that is stuck in a loop may print."""
+        with suppress(OSError), self._log_file.open("ab") as file:
+            file.write(text.encode(errors="backslashreplace"))
+
+    @ray.method
     def fail(self, job_number: int, failure: Failure) -> None:
         """Record why a job is about to raise. Tune tells its callbacks that a Tune trial raised, but not what."""
         self._record_call(job_number).failure = failure
@@ -171,11 +178,14 @@ class StoreActor:
 
 
 @contextmanager
-def start_store_actor(folder: Path, stall_seconds: float) -> Iterator[ActorProxy[StoreActor]]:
-    """Serve the windows in `folder` from this node. A worker that is silent for `stall_seconds` counts as hung."""
+def start_store_actor(folder: Path, stall_seconds: float, log_file: Path) -> Iterator[ActorProxy[StoreActor]]:
+    """Serve the windows in `folder` from this node, and append what the jobs print to `log_file`.
+
+    A worker that is silent for `stall_seconds` counts as hung.
+    """
     on_this_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor_class = ray.remote(StoreActor).options(num_cpus=0, scheduling_strategy=on_this_node)
-    store = actor_class.remote(folder, stall_seconds)
+    store = actor_class.remote(folder, stall_seconds, log_file.absolute())
     try:
         yield store
     finally:

@@ -2,7 +2,7 @@
 
 Tune calls `run_job` through `tune.curriculum`. The worker talks to the driver in two ways. Each window's result goes
 through `tune.report`. Everything else goes through the store actor: stored windows, the files that the recipe names,
-heartbeats, warnings and the cause of a failure.
+heartbeats, warnings, what the job prints, and the cause of a failure.
 
 This module imports torch, so the driver must not import it.
 """
@@ -12,7 +12,7 @@ import os
 import socket
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,7 +25,9 @@ from sortsweep.config import file_refs
 from sortsweep.config.schema import Recipe
 from sortsweep.engine import probe
 from sortsweep.engine.job import Failure, JobConfig, SweepFailed, require_versions
+from sortsweep.engine.job_output import capture_output
 from sortsweep.engine.store_actor import StoreActor
+from sortsweep.engine.window_report import window_report
 from sortsweep.errors import SortsweepError, describe, is_out_of_memory
 from sortsweep.store.windows import Kind
 from sortsweep.tasks.scoring import Evaluator, detailed_test
@@ -42,8 +44,9 @@ def run_job(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
     """Train `job` until it is complete, fails or is stopped."""
     client = _StoreClient(store, job.number)
     try:
-        with closing(_train(job, client)) as results:
+        with capture_output(job.name, client.log) as output, closing(_train(job, client)) as results:
             for result in results:
+                output.flush()  # After this report, Tune may end the worker.
                 # Once the scheduler has stopped this Tune trial, `report` raises SystemExit. It is called outside
                 # `_train`, which would take that for a failure of the job.
                 tune.report(result)
@@ -55,18 +58,15 @@ def run_job(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
 
 
 def _train(job: JobConfig, client: "_StoreClient") -> Generator[dict[str, object], None, None]:
-    """Yield a Tune result for each window, reused ones included. A failure is sent to the store actor, then raised.
-
-    The driver records a result's `record` and `tests`. Its other fields are for Tune's table and the user's callbacks.
-    """
+    """Yield a Tune result for each window, reused ones included. A failure is sent to the store actor, then raised."""
     try:
         run = _prepare_run(job, client)
-        for window in run.each_window(need_model=bool(job.test_lambdas)):
-            result: dict[str, object] = {"window": window.number, "lambda": window.lam, "lr": window.lr}
-            if job.test_lambdas and window.number == len(run.windows):
+        for window in run.each_window(need_model=bool(job.test_dials)):
+            tests = []
+            if job.test_dials and window.number == len(run.windows):
                 evaluator = Evaluator(job.recipe, run.model.eval(), run.runtime.device)
-                result["tests"] = [detailed_test(evaluator, lam) for lam in job.test_lambdas]
-            yield {**result, "steps": window.steps, **window.metrics, "record": window}
+                tests = [detailed_test(evaluator, dials) for dials in job.test_dials]
+            yield window_report(window, tests)
     except Paused:
         pass  # The launch is stopping, and the job has saved its state.
     except (Exception, SystemExit) as error:  # A user's code may call `sys.exit`.
@@ -153,6 +153,10 @@ class _StoreClient(Observer):
 
     def note(self, message: str) -> None:
         _result_of(self._actor.warn.remote(self._job_number, message))
+
+    def log(self, text: str) -> None:
+        with suppress(SweepFailed):  # The launch may have ended, and a lost line must not hide why the job did.
+            _result_of(self._actor.log.remote(text))
 
     def fail(self, failure: Failure) -> None:
         _result_of(self._actor.fail.remote(self._job_number, failure))

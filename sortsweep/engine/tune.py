@@ -38,6 +38,7 @@ from sortsweep.engine.autoscaling import NodeRequest
 from sortsweep.engine.job import JobConfig
 from sortsweep.engine.placement import Placement
 from sortsweep.engine.store_actor import StoreActor, WorkerProgress
+from sortsweep.engine.window_report import TrialTable
 from sortsweep.errors import SortsweepError
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.trial import Job
@@ -101,6 +102,7 @@ class Launch:
     def job_config(self, job: Job) -> JobConfig:
         return JobConfig(
             number=job.number,
+            name=job.name,
             recipe=job.recipe,
             owner=f"{self.queue.study.uid}/{job.number}",
             share=self.share,
@@ -108,7 +110,7 @@ class Launch:
             gpus=self.gpus_for(job),
             device=self.placement.device,
             versions=self.placement.versions,
-            test_lambdas=job.proposal.test_lambdas,
+            test_dials=job.proposal.test_dials,
             home=self.home,
         )
 
@@ -184,11 +186,9 @@ def _build_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callbac
         trial_name_creator=lambda trial: f"trial_{trial.config['job'].number}",
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
-    table = tune.CLIReporter(
-        metric_columns=["window", "lambda", "accuracy", "error"],
-        parameter_columns=list(launch.queue.proposer.ranges) or ["job"],
-        max_report_frequency=60,
-    )
+    # Tune leaves out the column of a metric that the task does not have.
+    metrics = dict.fromkeys([launch.queue.sweep.reported_objective.metric, "accuracy", "error"])
+    table = TrialTable(list(launch.queue.proposer.ranges), list(metrics))
     show_table = logging.getLogger(__name__).isEnabledFor(logging.INFO)
     run_config = tune.RunConfig(
         name=uuid.uuid4().hex[:8],

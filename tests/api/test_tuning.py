@@ -191,7 +191,7 @@ def test_a_tune_callback_and_optuna_see_each_window(runs):
     sortsweep.tune(space(RATES), trials=2, runs=runs, callbacks=[recorder])
     trials = read_trials(runs / "sweeps/sweep")
     expected_rows = [
-        (trial.recipe.training.lr, window.number, window.lam, window.metrics["accuracy"])
+        (trial.recipe.training.lr, window.number, window.dials["lambda"], window.metrics["accuracy"])
         for trial in trials
         for window in trial.windows
     ]

@@ -1,5 +1,7 @@
 """Jobs that fail, and workers that die or hang, while the rest of the sweep continues."""
 
+import re
+
 import optuna
 import pytest
 from driving import faulty, space, states
@@ -7,6 +9,7 @@ from support import Heard
 
 import sortsweep
 from benchmarks import audit
+from sortsweep.engine.job_output import FIRST_LINES, LAST_LINES
 from sortsweep.errors import SortsweepError
 from sortsweep.search.study import Study
 from sortsweep.utils.files import sqlite_uri
@@ -38,6 +41,64 @@ def test_failed_trials_are_marked_and_can_be_retried(runs, tmp_path):
     assert states(sortsweep.tune(mixed, trials=4, retry_failed=True, runs=runs)) == ["complete"] * 4
     audit.check_mlflow(runs, "sweep")
     audit.check_scores(runs, "sweep")
+
+
+NOISY_SOURCE = """
+import sys, warnings
+import torch
+
+class Task:
+    def __init__(self, length, dim):
+        self.shape = (length, dim)
+    def draw(self, lam, count, generator):
+        inputs = torch.randn(count, *self.shape, generator=generator)
+        return inputs, inputs
+    def loss(self, predictions, targets):
+        return (predictions - targets).square().mean((1, 2))
+    def metrics(self, predictions, targets):
+        return {"accuracy": (predictions * targets > 0).float().mean((1, 2))}
+
+class Model(torch.nn.Linear):
+    def __init__(self, length, dim, role):
+        super().__init__(dim, dim)
+        print("building", role)
+        self.role = role
+        self.steps = 0
+    def forward(self, inputs):
+        self.steps += self.training
+        if self.training and self.steps == 12:
+            warnings.warn("the same warning")
+            for number in range(100_000 if self.role == "flood" else 1):
+                print(self.role, "line", number)
+            print("last words of", self.role, end="", file=sys.stderr)
+            if self.role == "crash":
+                raise ValueError("crashed")
+        return super().forward(inputs)
+"""
+
+
+def test_what_a_trial_prints_reaches_the_log_under_its_name(runs, tmp_path):
+    source = tmp_path / "noisy.py"
+    source.write_text(NOISY_SOURCE)
+    roles = ["flood", "calm", "crash"]
+    noisy = {
+        "task.factory": f"{source}:Task",
+        "model": {"factory": f"{source}:Model", "args": {"role": {"values": roles}}},
+        "sweep.start_from": [{"model.args.role": role} for role in roles],
+        "sweep.parallel": 1,  # One worker then runs all the trials.
+    }
+    status = sortsweep.tune(space(noisy), trials=3, runs=runs)
+    assert states(status) == ["complete", "complete", "failed"]
+
+    log = (runs / "sweeps/sweep/sweep.log").read_text()
+    for number, role in enumerate(roles):
+        assert set(re.findall(rf"^(trial \d): .*\b{role}\b", log, re.MULTILINE)) == {f"trial {number}"}
+        for line in (f"building {role}", f"{role} line 0", f"last words of {role}"):
+            assert f"trial {number}: {line}\n" in log
+        assert re.search(rf"^trial {number}: .*UserWarning: the same warning", log, re.MULTILINE)
+    assert "trial 0: flood line 99999\n" in log
+    assert re.search(r"trial 0: \[\d+ lines are left out", log)
+    assert log.count("trial 0: ") == FIRST_LINES + LAST_LINES + 2
 
 
 def test_a_sweep_in_which_nothing_works_stops_early(runs, tmp_path):
