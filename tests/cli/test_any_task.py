@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from pathlib import Path
 
 import pytest
@@ -20,6 +19,7 @@ from sortsweep.config.objective import WORST
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.reports.csv_export import status_rows, to_csv
+from sortsweep.utils import files
 
 
 def scores(loss, top):
@@ -49,7 +49,7 @@ def made_up_training(runs, name, recipe, final_scores):
     folder.mkdir(parents=True)
     (folder / "recipe.yaml").write_text(to_yaml(recipe.to_dict()))
     windows = [window.to_dict() for window in made_up_windows(recipe, final_scores)]
-    (folder / "result.json").write_text(json.dumps({"metrics": windows[-1]["metrics"], "windows": windows}))
+    files.write_json(folder / "result.json", {"metrics": windows[-1]["metrics"], "windows": windows})
 
 
 def test_the_leaderboard_starts_with_the_objective_and_shows_names_as_text(runs):
