@@ -252,7 +252,7 @@ def confirm(result: results.Confirmation, runs: Path) -> Lines:
     headers = ["candidate", f"validation\n{metric}", f"test\n{metric}", "95% interval", f"test {metric}\nof each seed"]
     rows = [
         [
-            candidate["name"],
+            candidate["name"] + (f" ({candidate['diverged']} diverged)" if candidate["diverged"] else ""),
             final_score(candidate["validation"]),
             final_score(candidate["mean"]),
             _interval(candidate),

@@ -1,7 +1,6 @@
 """A final training: one recipe trained in this process, with its own folder and MLflow run."""
 
 import itertools
-import re
 import uuid
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -24,13 +23,13 @@ from sortsweep.tasks.scoring import Evaluator
 from sortsweep.tasks.sorting.task import PaperTask
 from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.descriptions import escape_markdown
+from sortsweep.tracking.metric_keys import metric_key
 from sortsweep.tracking.recorder import Destination, Recorder, read_ids, track
-from sortsweep.tracking.view import NAME_SEPARATOR, RunView
+from sortsweep.tracking.view import RunView, name_with_score
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.runtime import Runtime
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder
-from sortsweep.utils.formatting import format_score
 from sortsweep.utils.process import Interrupts
 
 if TYPE_CHECKING:
@@ -194,7 +193,7 @@ class FinalTraining(Observer):
         name = self.folder.name
         if state == "complete":
             metrics = self.windows[-1].metrics
-            name += NAME_SEPARATOR + format_score(Objective.for_metrics(metrics).read(metrics))
+            name = name_with_score(name, metrics, Objective.for_metrics(metrics))
         return RunView(
             id=_VIEW_ID,
             name=name,
@@ -214,7 +213,7 @@ class FinalTraining(Observer):
             run_id=experiment.run_id(_VIEW_ID),
             name=self.folder.name,
             path=self.folder / MODEL_FILE,
-            scores={_test_key(name): value for name, value in test_scores.items()},
+            scores={metric_key("test", name): value for name, value in test_scores.items()},
         )
 
     def _link_to_source_trial(self, experiment: "Experiment") -> None:
@@ -237,16 +236,6 @@ class FinalTraining(Observer):
         if trial_address:
             note = f"From [{trial.name} of {escape_markdown(sweep_folder.name)}]({trial_address})."
             experiment.show(self._view("complete", note=note))
-
-
-def _test_key(metric: str) -> str:
-    """The key of a test score. MLflow refuses long keys, most punctuation, and a key that is not a normalised path."""
-    is_normalised = all(part not in ("", ".", "..") for part in metric.split("/"))
-    if is_normalised and re.fullmatch(r"[\w./ -]{1,200}", metric):
-        return f"test/{metric}"
-    # The hash keeps apart the names that differ only in what is replaced.
-    readable = re.sub(r"[^\w -]", "_", metric)[:200]
-    return f"test/{readable}_{files.digest(metric)[:6]}"
 
 
 def _is_sorting(recipe: Recipe) -> bool:

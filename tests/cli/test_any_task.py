@@ -94,12 +94,12 @@ def test_check_counts_in_steps(tmp_path):
 def test_confirm_shows_the_objective_and_seeds_that_diverged():
     winner = {"name": "trial 1", "validation": 0.17, "mean": 0.18, "interval": [2e-5, 0.3], "scores": [0.17, 0.19]}
     control = {"name": "control", "validation": WORST / 2, "mean": WORST / 2, "interval": [-WORST, WORST]}
-    candidates = [winner, control | {"scores": [0.5, WORST]}]
+    candidates = [winner | {"diverged": 0}, control | {"scores": [0.5, WORST], "diverged": 1}]
     result = {"sweep": "low", "objective": "min:loss", "candidates": candidates, "verdicts": []}
     assert shown(messages.confirm(result, Path("runs")))[1:4] == [
         "candidate loss loss 95% interval of each seed",
         "trial 1 0.1700 0.1800 2e-05 to 0.3000 0.1700 0.1900",
-        "control diverged diverged 0.5000 diverged",
+        "control (1 diverged) diverged diverged 0.5000 diverged",
     ]
 
 
