@@ -74,12 +74,13 @@ def confirm(
         if not leaders:
             raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
 
-        listener.log_to(folder.path / "sweep.log")
+        log_file = folder.path / "sweep.log"
+        listener.log_to(log_file)
         listener.say(
             f"Confirming the best {len(leaders)} trials on {seeds} fresh seeds, beside the winner's baselines. "
             "The control gets a search for its learning rate."
         )
-        with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm", folder.space.sweep.objectives):
+        with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm", folder.space.sweep.objectives, log_file=log_file):
             confirmation = confirm_leaders(session, folder, leaders, _fresh_seeds(leaders[0], trials, seeds))
             confirmation["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
             files.write_json(folder.confirmation_file, confirmation)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from sortsweep.utils.formatting import format_score
+
 COSTS = ("flops", "parameters")
 """The objectives that measure what a trial costs, and not how well it does."""
 
@@ -88,12 +90,3 @@ class Objective:
     def describe(self, metrics: Mapping[str, Any]) -> str:
         """Return a text such as `accuracy 0.8125`."""
         return f"{self.metric} {format_score(self.read(metrics))}"
-
-
-def format_score(value: float | None) -> str:
-    """Return a score with four decimals, or with three digits where decimals would hide it or be too many."""
-    if value is None:
-        return "none"
-    if value == 0 or 0.001 <= abs(value) < 1000:
-        return f"{value:.4f}"
-    return f"{value:.3g}"

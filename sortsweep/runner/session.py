@@ -71,6 +71,7 @@ class Session:
 
     # `open` sets these for each study.
     study: Study = field(init=False, repr=False)
+    _log_file: Path = field(init=False, repr=False)
     _recorder: Recorder = field(init=False, repr=False)
     _home_restored: threading.Event = field(init=False, repr=False)
 
@@ -104,14 +105,16 @@ class Session:
         name: str,
         objectives: Sequence[str] = ("accuracy",),
         views: Callable[[str], list[RunView]] | None = None,
+        log_file: Path | None = None,
     ) -> Iterator[Study]:
         """Open the study in `folder`, and log it to the MLflow experiment `name`. The caller holds the folder's lock.
 
         `views` takes the state of the parent run, and gives the views of all runs. By default the parent has only a
-        name and a state.
+        name and a state. What the jobs print goes to `log_file`, by default `sweep.log` in `folder`.
         """
         with Study.create(folder, name, objectives) as study:
             self.study = study
+            self._log_file = log_file or folder / "sweep.log"
             self._home_restored = threading.Event()
             all_views = views or (lambda state: _plain_views(study, name, state))
             with track(
@@ -218,7 +221,7 @@ class Session:
         # Only a cluster that was joined can have an autoscaler.
         node_request = NodeRequest(placement.cpus, placement.gpus) if self.address else None
 
-        with store_actor.start_store_actor(self.runs.windows, sweep.stall_seconds) as store:
+        with store_actor.start_store_actor(self.runs.windows, sweep.stall_seconds, self._log_file) as store:
             launch = tune.Launch(
                 queue=queue,
                 store=store,
