@@ -65,18 +65,18 @@ def _embed_code(key: str, marker: NamesCode, section: Tree, written: Tree, folde
         path = folder / file_or_module
         section[marker.source] = user_code.read_source(path)
         section[marker.files] = user_code.gather_files(
-            path, project=folder, patterns=patterns, possible_names=_strings_in(written.get(marker.args))
+            path, project=folder, patterns=patterns, possible_names=strings_in(written.get(marker.args))
         )
 
 
-def _strings_in(value: Any) -> list[str]:
+def strings_in(value: Any) -> list[str]:
     """Return every string in nested data. Any of them may name a file that the code opens."""
     if isinstance(value, str):
         return [value]
     if isinstance(value, dict):
-        return _strings_in(list(value.values()))
+        return strings_in(list(value.values()))
     if isinstance(value, list):
-        return [text for item in value for text in _strings_in(item)]
+        return [text for item in value for text in strings_in(item)]
     return []
 
 

@@ -4,8 +4,9 @@ import ast
 import importlib.util
 import os
 import re
+import tempfile
 import tokenize
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -105,6 +106,30 @@ def gather_files(
         needed |= _files_named(strings, base)
 
     return _embed(needed, path)
+
+
+def gather_files_for_text(
+    source: str, file_name: str, folders: Sequence[Path], patterns: Iterable[str], possible_names: Iterable[str]
+) -> dict[str, str | FileRef]:
+    """Return the files that travel with code that is in no file, as `gather_files` does.
+
+    The code counts as the file `file_name` in the first of `folders`, and may import from all of them.
+    """
+    needed = _files_matching(patterns, folders[0] / file_name)
+    with tempfile.TemporaryDirectory() as temporary:
+        main_file = Path(temporary, file_name)
+        main_file.write_bytes(source.encode())
+        modules = [main_file, *(file for file in needed.values() if file.suffix == ".py")]
+        # The folders come twice, because a module of a later one may import from an earlier one.
+        for root in [*folders, *folders]:
+            imported = _with_imports(modules, root)[len(modules) :]
+            needed = {os.path.relpath(module, root): module for module in imported} | needed
+            modules += imported
+
+        strings = {*possible_names, *(text for module in modules for text in _strings_read(_parse(module)))}
+        for base in (Path(), folders[0]):
+            needed |= _files_named(strings, base)
+        return _embed(needed, main_file)
 
 
 def _files_matching(patterns: Iterable[str], path: Path) -> dict[str, Path]:
