@@ -1,17 +1,24 @@
 """`check`: validate a file, and say what it searches and what it costs."""
 
+import tempfile
+from pathlib import Path
+
 from sortsweep.config import schedule
+from sortsweep.config.live_code.factories import Factory, with_factories
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.results import CheckResult, PlannedWindow
 from sortsweep.runner import preflight
+from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import restore_process_state
 
 
 @restore_process_state()
-def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) -> CheckResult:
+def check(
+    file: Source, overrides: Overrides = None, *, task: Factory = None, model: Factory = None, estimate: bool = False
+) -> CheckResult:
     """Validate a search space or a recipe, and work out its cost.
 
     Without `estimate`, this neither imports torch nor runs any code that the file names.
@@ -19,6 +26,8 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
     Args:
         file: The search space or recipe, as the path of a YAML file or as a mapping.
         overrides: Changes to the file, as values by dotted key or as `key=value` strings.
+        task: A class or a function that builds the task, in place of `task.factory`. It may be defined in a notebook.
+        model: A class or a function that builds the model, in place of `model.factory`.
         estimate: Whether to time a few training steps, and estimate the hours and disk space needed on this machine.
 
     Returns:
@@ -28,6 +37,12 @@ def check(file: Source, overrides: Overrides = None, *, estimate: bool = False) 
     Raises:
         BadInput: The file is invalid.
     """
+    if task is not None or model is not None:
+        # A check leaves nothing behind, so the large values that the code uses are stored only while it runs.
+        with tempfile.TemporaryDirectory() as folder:
+            changes = with_factories(file, overrides, RunsFolder(Path(folder)), task=task, model=model)
+            return check(file, changes, estimate=estimate)
+
     space = load_space(file, overrides)
     problems = space.unbuildable_starts()
     if problems:

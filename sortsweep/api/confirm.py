@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sortsweep.api.notebook_progress import shown_in_notebook
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.results import Confirmation
@@ -17,6 +18,7 @@ from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
 
 
+@shown_in_notebook(closing_lines=lambda result: result["verdicts"])
 @restore_process_state()
 def confirm(
     sweep: StrPath,
@@ -48,7 +50,8 @@ def confirm(
         tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
         retry_failed: Whether to run the confirmation's failed jobs again.
         runs: The runs folder.
-        listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
+        listener: Receives messages and progress. By default, Jupyter shows both, and elsewhere messages go to the
+            `sortsweep` logger.
 
     Returns:
         The number of the `winner`, the `verdicts` as sentences, and the `candidates` with their test accuracies:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 
+from sortsweep.api.notebook_progress import shown_in_notebook
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.listener import Listener
@@ -27,6 +28,7 @@ from sortsweep.utils.process import restore_process_state
 _RESULTS_FILE = "results.json"
 
 
+@shown_in_notebook(closing_lines=lambda result: result["verdicts"])
 @restore_process_state()
 def reproduce(
     scale: str = "cpu",
@@ -52,7 +54,8 @@ def reproduce(
         tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
         retry_failed: Whether to run failed jobs again.
         runs: The runs folder.
-        listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
+        listener: Receives messages and progress. By default, Jupyter shows both, and elsewhere messages go to the
+            `sortsweep` logger.
 
     Returns:
         The accuracies `by_lambda` beside the published ones, the results of the `ablation` and of the `schedules`,

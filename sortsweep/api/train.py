@@ -5,10 +5,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sortsweep.api.notebook_progress import shown_in_notebook
 from sortsweep.config import cost, schedule
 from sortsweep.config.fields import valid_name
+from sortsweep.config.live_code.factories import Factory, with_factories
 from sortsweep.config.loading import Source, load_recipe
-from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
@@ -21,11 +23,14 @@ if TYPE_CHECKING:
     from sortsweep.training.runtime import Runtime
 
 
+@shown_in_notebook()
 @restore_process_state()
 def train(
     recipe: Source,
     overrides: Overrides = None,
     *,
+    task: Factory = None,
+    model: Factory = None,
     init: StrPath | None = None,
     scale: float = 1,
     scale_lr: bool = False,
@@ -48,6 +53,8 @@ def train(
     Args:
         recipe: The recipe, as the path of a YAML file or as a mapping. It may not contain ranges.
         overrides: Changes to the recipe, as values by dotted key or as `key=value` strings.
+        task: A class or a function that builds the task, in place of `task.factory`. It may be defined in a notebook.
+        model: A class or a function that builds the model, in place of `model.factory`.
         init: A saved model, or the folder of its training, whose weights to start from. Overrides `model.init`.
         scale: The factor by which to multiply every window's iterations.
         scale_lr: Whether to change the learning rates to suit `scale`. A longer run gets lower rates.
@@ -57,7 +64,8 @@ def train(
         tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
         reuse: Whether to take windows that a sweep or another training has stored, instead of training them again.
         runs: The runs folder.
-        listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
+        listener: Receives messages and progress. By default, Jupyter shows both, and elsewhere messages go to the
+            `sortsweep` logger.
 
     Returns:
         The validation `metrics`, the `test` scores, the results of the `windows`, the path of the saved `model`, and
@@ -67,7 +75,8 @@ def train(
         BadInput: The recipe or an argument is invalid.
     """
     listener = listener or Listener()
-    changes = as_mapping(overrides)
+    runs_folder = RunsFolder.at(runs)
+    changes = with_factories(recipe, overrides, runs_folder, task=task, model=model)
     if init is not None:
         changes["model.init"] = init
     unscaled_recipe, warnings = load_recipe(recipe, changes)
@@ -75,7 +84,6 @@ def train(
     _check_limits(scale, threads)
     name = _training_name(name, recipe)
     final_recipe = _scale_recipe(unscaled_recipe, float(scale), scale_lr)
-    runs_folder = RunsFolder.at(runs)
     for warning in warnings:
         listener.warn(warning)
 

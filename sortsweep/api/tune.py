@@ -18,6 +18,8 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from sortsweep.api.notebook_progress import shown_in_notebook
+from sortsweep.config.live_code.factories import Factory, with_factories
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.config.schema import Recipe
@@ -27,7 +29,7 @@ from sortsweep.listener import Listener
 from sortsweep.results import Status
 from sortsweep.runner.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.utils.formatting import format_command, format_path
+from sortsweep.utils.formatting import format_command, format_path, summary_lines
 from sortsweep.utils.process import restore_process_state
 
 if TYPE_CHECKING:
@@ -41,11 +43,14 @@ _SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1}
 _NUMBER_AND_UNIT = r"(\d+(?:\.\d+)?)(min|[dhms]|$)"
 
 
+@shown_in_notebook(closing_lines=lambda status: summary_lines(status["summary"]))
 @restore_process_state()
 def tune(
     space: Source,
     overrides: Overrides = None,
     *,
+    task: Factory = None,
+    model: Factory = None,
     trials: int | None = None,
     name: str | None = None,
     timeout: str | float | None = None,
@@ -69,6 +74,8 @@ def tune(
     Args:
         space: The search space, as the path of a YAML file or as a mapping.
         overrides: Changes to the space, as values by dotted key or as `key=value` strings. A value may be a range.
+        task: A class or a function that builds the task, in place of `task.factory`. It may be defined in a notebook.
+        model: A class or a function that builds the model, in place of `model.factory`.
         trials: The total number of trials, including those that have already run. Overrides `sweep.trials`.
         name: The sweep's name. Overrides `sweep.name`, which defaults to the name of the file.
         timeout: Save and stop after this long: a number of seconds, or a string such as `"2h"` or `"1h30m"`.
@@ -77,7 +84,8 @@ def tune(
         retry_failed: Whether to run the sweep's failed jobs again.
         reuse: Whether a job may take stored windows from other trainings instead of training them itself.
         runs: The runs folder.
-        listener: Receives messages and progress. By default, messages go to the `sortsweep` logger.
+        listener: Receives messages and progress. By default, Jupyter shows both, and elsewhere messages go to the
+            `sortsweep` logger.
         callbacks: Ray Tune `Callback`s. Each job is one trial to Tune, and reports a result after every window.
         from_sweep: The name or file of an earlier sweep. The points nearest to its best trials are tried first,
             and the sampler learns from its other results.
@@ -90,9 +98,10 @@ def tune(
         SortsweepError: The sweep could not run, or every trial failed.
     """
     listener = listener or Listener()
-    search_space = _load_space(space, overrides, trials, name)
-    timeout_seconds = parse_duration(timeout)
     runs_folder = RunsFolder.at(runs)
+    changes = with_factories(space, overrides, runs_folder, task=task, model=model)
+    search_space = _load_space(space, changes, trials, name)
+    timeout_seconds = parse_duration(timeout)
     # A few random points stand for the whole space in checks and estimates.
     examples = search_space.sample(EXAMPLES)
     for warning in search_space.warnings:
@@ -121,7 +130,8 @@ def tune(
 
     runs_folder.create()
     with folder.lock():
-        _store_space(folder, search_space, source=space, overrides=overrides, runs=runs)
+        has_live_code = task is not None or model is not None
+        _store_space(folder, search_space, source=space, overrides=overrides, runs=runs, has_live_code=has_live_code)
         listener.log_to(folder.path / "sweep.log")
         with session, session.open_sweep(folder) as study:
             folder.update_file_paths(list(study.trials.values()))
@@ -188,40 +198,55 @@ def _find_warm_start(
     return warm_start
 
 
-def _store_space(folder: "SweepFolder", space: Space, *, source: Source, overrides: Overrides, runs: StrPath) -> None:
+def _store_space(
+    folder: "SweepFolder", space: Space, *, source: Source, overrides: Overrides, runs: StrPath, has_live_code: bool
+) -> None:
     """Store `space` as the sweep's, or refuse if the sweep has trials of a different one.
 
     The keyword arguments are the caller's, from which a refusal builds the commands that it suggests.
     """
     from sortsweep.search.sweep_folder import LostSpace
 
+    # No command can pass a mapping or a live object, so their callers are advised in Python.
+    file = source if isinstance(source, str | PathLike) and not has_live_code else None
     try:
         differences = folder.adopt(space)
     except LostSpace:
         raise BadInput(
             f"{folder.space_file} is missing or damaged, and the sweep's trials are not of this space. "
             "To continue the sweep, run `sortsweep tune` on its original file. To start a new sweep of this space:\n"
-            f"  {_new_sweep_advice(folder, source, overrides, runs, warm_start=False)}"
+            f"  {_new_sweep_advice(folder, file, overrides, runs, warm_start=False)}"
         ) from None
+    if has_live_code and any(".source:" in difference for difference in differences):
+        differences.append("(That file is the code of task= and model=, with every function and value that it uses.)")
     if differences:
         lines = [
             f"the sweep {folder.name!r} was run with a different space:",
             *(f"  {difference}" for difference in differences),
             "To continue the old sweep:",
-            f"  {format_command('tune', format_path(folder.space_file), runs=runs)}",
+            f"  {_continue_advice(folder, file, runs)}",
             "To start a new sweep from the old one's results:",
-            f"  {_new_sweep_advice(folder, source, overrides, runs, warm_start=True)}",
+            f"  {_new_sweep_advice(folder, file, overrides, runs, warm_start=True)}",
         ]
         raise BadInput("\n".join(lines))
 
 
+def _continue_advice(folder: "SweepFolder", file: Source | None, runs: StrPath) -> str:
+    """How to resume a sweep from its stored space, which holds the code as it was."""
+    space_file = format_path(folder.space_file)
+    if file is not None:
+        return format_command("tune", space_file, runs=runs)
+    runs_argument = "" if str(runs) == DEFAULT_RUNS else f", runs={str(runs)!r}"
+    return f"sortsweep.tune({space_file!r}{runs_argument})"
+
+
 def _new_sweep_advice(
-    folder: "SweepFolder", source: Source, overrides: Overrides, runs: StrPath, *, warm_start: bool
+    folder: "SweepFolder", file: Source | None, overrides: Overrides, runs: StrPath, *, warm_start: bool
 ) -> str:
-    """How to run the space under a name that is free: a command for a file, or the arguments for a mapping."""
+    """How to run the space under a name that is free: a command for a file, and otherwise the arguments."""
     names = (f"{folder.name}-{number}" for number in itertools.count(2))
     free_name = next(name for name in names if not folder.path.with_name(name).exists())
-    if not isinstance(source, str | PathLike):
+    if file is None:
         if warm_start:
             return f"pass name={free_name!r} and from_sweep={folder.name!r}, as --name and --from do"
         return f"pass name={free_name!r}"
@@ -232,7 +257,7 @@ def _new_sweep_advice(
     options += ["--name", free_name]
     if warm_start:
         options += ["--from", folder.name]
-    return format_command("tune", source, *options, runs=runs)
+    return format_command("tune", file, *options, runs=runs)
 
 
 def _announce(name: str, space: Space, study: "Study", examples: Sequence[Recipe], listener: Listener) -> None:
