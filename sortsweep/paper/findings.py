@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sortsweep.config import schedule
+from sortsweep.config.dials import LAMBDA
+from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.paper.experiments import BODIES, CONTROL, RESTARTS, SINGLE, Arm, Experiments, arm_name
@@ -148,7 +150,7 @@ def figures(experiments: Experiments, jobs_of: JobsOf, result: Findings, store: 
         )
         for name, rows in (("ablation", result["ablation"]), ("schedules", result["schedules"])):
             if rows:
-                drawn[name] = search_plots.intervals(rows).figure
+                drawn[name] = search_plots.intervals(rows, Objective("accuracy")).figure
                 drawn[name].set_figwidth(_WIDE_FIGURE_INCHES)
         if reference_columns:
             _, maps, _ = reference_columns[0]
@@ -165,7 +167,8 @@ def _heatmap_columns(job: Job, store: FolderStore, max_windows: int) -> list[Col
     for window in spread_evenly(job.windows, max_windows):
         record = WindowRecord.read(store, window.key)
         if record is not None:
-            columns.append((f"window {window.number}, λ = {window.lam:.2g}", record.maps, window.lam))
+            title = f"window {window.number}, λ = {window.dials[LAMBDA]:.2g}"
+            columns.append((title, record.maps, window.dials))
     return columns
 
 

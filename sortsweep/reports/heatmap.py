@@ -1,11 +1,10 @@
-"""Heatmaps of a model's error and accuracy over the spread σ and the mean μ of a sequence's scores.
+"""A window's picture. The sorting task has heatmaps over the spread σ and the mean μ of a sequence's scores.
 
-The colour scales are fixed, so that any two heatmaps can be compared. `maps_figure` draws them for reports and papers.
-`heatmap` draws a faster bitmap, since MLflow gets one for every window of every job.
+Their colour scales are fixed, so that any two can be compared. `maps_figure` draws them for reports and papers.
+`heatmap` draws a faster bitmap, since MLflow gets one for every window of every job. Both hand the scores of any other
+task to `dial_pictures`.
 """
 
-import io
-import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -21,58 +20,87 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from PIL import Image
 
-from sortsweep.reports.plotting import BLUE, DRAWING_LOCK, GREY, WIDTH, render
+from sortsweep.config.dials import LAMBDA, DialValues
+from sortsweep.config.objective import Objective
+from sortsweep.config.schema import Recipe
+from sortsweep.reports import dial_pictures
+from sortsweep.reports.plotting import BITMAP_DPI, BITMAP_PIXELS, DRAWING_LOCK, WIDTH
+from sortsweep.tasks.dial_scores import DialScores
 from sortsweep.tasks.sorting.maps import Maps
 
 T = TypeVar("T")
 
-Column = tuple[str, Maps, float | None]
-"""A title, the maps of one model, and the λ at which to draw a black line, if any."""
+Column = tuple[str, Maps | DialScores, DialValues | None]
+"""A title, the maps of one model, and the dials to mark in black, if any."""
+_SortingColumn = tuple[str, Maps, DialValues | None]
 
 _LABELS = {"error": "weighted error", "unweighted_error": "error", "accuracy": "accuracy"}
 _COLORMAPS = {"error": "RdYlBu_r", "unweighted_error": "RdYlBu_r", "accuracy": "RdYlBu"}
 """Blue is always good, and a black line is visible on every colour."""
 _MAIN_METRICS = ("error", "accuracy")
-_BITMAP_INCHES = (8, 3.6)
-_BITMAP_DPI = 100
 
 
-def maps_figure(columns: Sequence[Column], rows: Sequence[str] = _MAIN_METRICS) -> Figure:
-    """Draw a grid of heatmaps like the paper's figure 5. `rows` names the fields of `Maps` to show.
+def maps_figure(
+    columns: Sequence[Column],
+    rows: Sequence[str] = _MAIN_METRICS,
+    objective: Objective | None = None,
+    same_scale: Sequence[Maps | DialScores] = (),
+) -> Figure:
+    """Draw the maps of one model or several, which are all of one task.
 
-    With a single column, the panels are laid out side by side instead.
+    For the sorting task, `rows` names the fields of `Maps` to show. For any other task, `objective` chooses the
+    metric, and the scales are wide enough for `same_scale` too, so that several figures can share them.
     """
-    _, first_maps, _ = columns[0]
-    if not _has_grid(first_maps):
-        return _curves_figure(columns, size=(WIDTH, 2.4))
+    sorting_columns = [(title, maps, dials) for title, maps, dials in columns if isinstance(maps, Maps)]
+    if sorting_columns:
+        return _sorting_figure(sorting_columns, rows)
+    dial_columns = [(title, maps, dials) for title, maps, dials in columns if isinstance(maps, DialScores)]
+    return dial_pictures.figure(dial_columns, objective, [maps for maps in same_scale if isinstance(maps, DialScores)])
 
+
+def _sorting_figure(columns: Sequence[_SortingColumn], rows: Sequence[str]) -> Figure:
+    """Draw a grid of heatmaps like the paper's figure 5. With a single column, the panels lie side by side instead."""
     figure, grid = _panel_grid(columns, len(rows))
     for panels, metric in zip(grid, rows, strict=True):
         colormap = _COLORMAPS[metric]
         norm = LogNorm(1e-3, 10, clip=True) if metric == "unweighted_error" else Normalize(0, 1)
-        for axes, (title, maps, lam) in zip(panels, columns, strict=True):
+        for axes, (title, maps, dials) in zip(panels, columns, strict=True):
             values = np.maximum(getattr(maps, metric), 1e-30)  # A log scale would leave a zero blank.
             sigma_edges = _log_cell_edges(maps.sigma)
             axes.pcolormesh(sigma_edges, _cell_edges(maps.mu), values, cmap=colormap, norm=norm, rasterized=True)
             _set_up_axes(axes, maps.mu, maps.sigma)
             axes.set_ylabel("μ")
             axes.label_outer()
-            if lam is not None:
-                axes.axvline(lam, color="black")
+            if dials is not None:
+                axes.axvline(dials[LAMBDA], color="black")
             if metric == rows[0] and len(columns) > 1:
-                axes.set_title(title, fontsize=10)
+                axes.set_title(title, fontsize=10, parse_math=False)
         side = "top" if len(columns) == 1 else "right"
         figure.colorbar(ScalarMappable(norm, colormap), ax=list(panels), label=_LABELS[metric], pad=0.01, location=side)
     return figure
 
 
-def heatmap(maps: Maps, lam: float | None, title: str) -> Image.Image:
-    """Draw error and accuracy side by side as a bitmap, with a black line at the window's λ."""
+def heatmap(
+    maps: Maps | DialScores, dials: DialValues | None, title: str, objective: Objective | None = None
+) -> Image.Image:
+    """Draw a model's maps as a bitmap, with a black mark at the window's `dials`.
+
+    The sorting task's picture always shows error and accuracy. For any other task, `objective` chooses the metric.
+    """
     with DRAWING_LOCK:
-        if not _has_grid(maps):
-            figure = _curves_figure([(title, maps, lam)], size=_BITMAP_INCHES)
-            return Image.open(io.BytesIO(render(figure, dpi=_BITMAP_DPI))).convert("RGB")
+        if isinstance(maps, DialScores):
+            return dial_pictures.bitmap(maps, dials, title, objective)
+        lam = None if dials is None else dials[LAMBDA]
         return _cached_frame(tuple(maps.mu), tuple(maps.sigma)).draw(maps, lam, title)
+
+
+def has_mark(recipe: Recipe) -> bool:
+    """Return whether a window's dials have a place on its picture.
+
+    A dataset's picture runs from the easiest examples to the hardest. If they are opened in another order, the share
+    that is open is not the part to the left of a line.
+    """
+    return recipe.curriculum.order == "easy_first"
 
 
 def spread_evenly(windows: Sequence[T], limit: int) -> list[T]:
@@ -81,18 +109,13 @@ def spread_evenly(windows: Sequence[T], limit: int) -> list[T]:
     return list(reversed(windows[::-stride]))
 
 
-def _has_grid(maps: Maps) -> bool:
-    """Whether the maps cover a grid of μ and σ. A task that has no μ is scored along λ alone."""
-    return len(maps.mu) > 0
-
-
-def _panel_grid(columns: Sequence[Column], row_count: int) -> tuple[Figure, np.ndarray]:
+def _panel_grid(columns: Sequence[_SortingColumn], row_count: int) -> tuple[Figure, np.ndarray]:
     """Create a figure and its panels, which are indexed by row and then by column."""
     if len(columns) == 1:
         title, _, _ = columns[0]
         figure = Figure(figsize=(WIDTH, 2.7), layout="constrained")
         grid = figure.subplots(1, row_count, sharey=True, squeeze=False).T
-        figure.suptitle(title, fontsize=10)
+        figure.suptitle(title, fontsize=10, parse_math=False)
         return figure, grid
     if len(columns) == 2:
         size = (WIDTH, 3.7)
@@ -100,24 +123,6 @@ def _panel_grid(columns: Sequence[Column], row_count: int) -> tuple[Figure, np.n
         size = (2.1 * len(columns) + 1.4, 2.1 * row_count + 0.6)
     figure = Figure(figsize=size, layout="constrained")
     return figure, figure.subplots(row_count, len(columns), sharex=True, sharey=True, squeeze=False)
-
-
-def _curves_figure(columns: Sequence[Column], size: tuple[float, float]) -> Figure:
-    """Draw error and accuracy against λ, for maps without a grid. Their `sigma` holds the values of λ."""
-    figure = Figure(figsize=size, dpi=100, layout="constrained")
-    _, _, lam = columns[0]
-    panels = figure.subplots(1, 2)
-    for axes, metric in zip(panels, _MAIN_METRICS, strict=True):
-        for (title, maps, _), colour in zip(columns, itertools.cycle([BLUE, GREY])):
-            axes.plot(maps.sigma, getattr(maps, metric)[0], ".-", color=colour, label=title)
-        if lam is not None:
-            axes.axvline(lam, color="black")
-        y_limits = (-0.02, 1.02) if metric == "accuracy" else None
-        axes.set(xscale="log", xlabel="λ", ylabel=metric, ylim=y_limits)
-        axes.grid(alpha=0.3)
-    handles, labels = panels[-1].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside upper center", ncols=2, frameon=False)
-    return figure
 
 
 def _cell_edges(centres: np.ndarray) -> np.ndarray:
@@ -144,7 +149,7 @@ class _Frame:
     """
 
     def __init__(self, mu: tuple[float, ...], sigma: tuple[float, ...]) -> None:
-        figure = Figure(figsize=_BITMAP_INCHES, dpi=_BITMAP_DPI)
+        figure = Figure(figsize=(BITMAP_PIXELS[0] / BITMAP_DPI, BITMAP_PIXELS[1] / BITMAP_DPI), dpi=BITMAP_DPI)
         self.canvas = FigureCanvasAgg(figure)
         bottom = 0.14
         height = 0.68
@@ -156,7 +161,7 @@ class _Frame:
             axes.locator_params(axis="y", nbins=5)
             colorbar_axes = figure.add_axes((axes.get_position().x1 + 0.01, bottom, 0.015, height))
             figure.colorbar(ScalarMappable(Normalize(0, 1), _COLORMAPS[metric]), cax=colorbar_axes)
-        self.title = figure.text(0.5, 0.93, "", ha="center", fontsize=13)
+        self.title = figure.text(0.5, 0.93, "", ha="center", fontsize=13, parse_math=False)
         self.canvas.draw()
         self.background = self.canvas.copy_from_bbox(figure.bbox)
 

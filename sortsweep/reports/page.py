@@ -4,17 +4,20 @@ import base64
 import io
 import re
 import textwrap
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from sortsweep import __version__
-from sortsweep.config.fields import metric_of
+from sortsweep.config.dials import dials_of, format_dial_value, format_dials, has_datasets
+from sortsweep.config.objective import Objective, format_score
 from sortsweep.reports import plotting, schedule_plots, search_plots
-from sortsweep.reports.heatmap import Column, maps_figure, spread_evenly
+from sortsweep.reports.heatmap import Column, has_mark, maps_figure, spread_evenly
 from sortsweep.reports.plotting import Plot
 from sortsweep.results import Status, best_known_metrics, in_ranking_order
 from sortsweep.search import analysis, ranking
@@ -22,6 +25,8 @@ from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial, without_branches
 from sortsweep.store.windows import FolderStore, WindowRecord
+from sortsweep.tasks.dial_scores import DialScores
+from sortsweep.tasks.sorting.maps import Maps
 from sortsweep.utils import formatting
 
 _MAX_HEATMAP_WINDOWS = 9
@@ -45,9 +50,9 @@ class Report:
         self.best = folder.winner(trials)
         self.summary_lines = formatting.summary_lines(status["summary"])
 
-        score = folder.space.sweep.score
-        self.metric = "accuracy" if score == "precision_limit" else metric_of(score)
-        """The metric to plot against the searched keys. It is never the precision limit, which a trial may lack."""
+        self.objective = folder.space.sweep.reported_objective
+        self.task = folder.space.recipe_at({}).task
+        self._maps = self._read_maps()
 
         self._pngs: dict[str, bytes] = {}
         with plotting.DRAWING_LOCK:
@@ -76,7 +81,11 @@ class Report:
             "format_value": formatting.format_value,
             "format_params": formatting.format_params,
             "format_precision_limit": formatting.format_precision_limit,
-            "format_interval": formatting.format_interval,
+            "format_dial_value": format_dial_value,
+            "format_score": _format_known_score,
+            "known_score": plotting.known_score,
+            "score_of": _format_metric,
+            "shown_state": self._shown_state,
         }
         return environment.get_template("report.html").render(
             status=self.status,
@@ -84,10 +93,17 @@ class Report:
             plots=self.plots,
             trials=in_ranking_order(self.status),
             searched_keys=list(self.folder.space.ranges),
-            metric=self.metric,
+            objective=self.objective,
+            other_objectives=self._other_objectives(),
+            dials=dials_of(self.task),
+            has_named_dials=bool(self.task.dials),
+            has_precision_limit=self._has_precision_limit(),
+            picture=self._picture_kind(),
+            has_mark=self.best is not None and has_mark(self.best.recipe),
             best=self.best,
             control=self.control,
             confirmation=self.confirmation,
+            confirmed_objective=Objective(self.confirmation["objective"]) if self.confirmation else None,
             next_commands=self._next_commands(),
             trials_for_importances=analysis.trials_needed(self.folder.space),
             recipe_text=self.folder.recipe_text(self.best) if self.best else None,
@@ -135,59 +151,102 @@ class Report:
         space = self.folder.space
         plots = {}
         if self.confirmation:
-            plots["confirmation"] = search_plots.intervals(self.confirmation["candidates"])
+            confirmed_objective = Objective(self.confirmation["objective"])
+            plots["confirmation"] = search_plots.intervals(self.confirmation["candidates"], confirmed_objective)
 
         ranked = ranking.rank_trials(self.trials, space.sweep.objectives)
         if ranked:
-            plots["leaders"] = schedule_plots.schedules(ranked[:_PLOTTED_LEADERS])
-            plots["front"] = search_plots.front(ranked)
+            plots["leaders"] = schedule_plots.schedules(ranked[:_PLOTTED_LEADERS], self.objective)
+            plots["front"] = search_plots.front(ranked, self.objective)
 
-        scored = [trial for trial in self.trials if trial.windows]
-        if scored:
-            plots["schedules"] = search_plots.schedules(scored, self.best)
-            plots["history"] = search_plots.history(scored)
-            plots["tree"] = schedule_plots.tree(scored)
+        with_windows = [trial for trial in self.trials if trial.windows]
+        # A trial that diverged in its first window has no schedule to draw, but it shows which values fail.
+        tried = [trial for trial in self.trials if trial.windows or trial.diverged]
+        if not with_windows:
+            return plots
+        plots["schedules"] = search_plots.schedules(with_windows, self.best, self.objective)
+        plots["history"] = search_plots.history(tried, self.objective)
+        plots["tree"] = schedule_plots.tree(with_windows, self.objective)
 
         importances = analysis.importances(space, self.trials)
         if importances:
             plots["importances"] = search_plots.importances(importances)
 
-        points = without_branches(scored)
-        if points:
-            for key, range_ in list(space.ranges.items())[:_MAX_PLOTTED_KEYS]:
+        for key, range_ in list(space.ranges.items())[:_MAX_PLOTTED_KEYS]:
+            points = [trial for trial in without_branches(tried) if key in trial.proposal.params]
+            if points:
                 name = "score_by_" + re.sub(r"\W", "_", key)[:100]
-                plots[name] = search_plots.score_against_key(key, range_, points, self.metric)
+                plots[name] = search_plots.score_against_key(key, range_, points, self.objective)
         return plots
 
-    def _heatmap_plots(self) -> dict[str, Plot]:
-        """The best trial's heatmaps after some of its windows, each beside the control's if there is one."""
+    def _pictured_trainings(self) -> dict[str, Trial]:
+        trainings = {"best": self.best, "control": self.control}
+        return {name: trial for name, trial in trainings.items() if trial is not None}
+
+    def _read_maps(self) -> dict[int, dict[str, Maps | DialScores]]:
+        """The maps to draw, by the window's index and the training's name. A window needs the best trial's maps."""
         if self.best is None:
             return {}
-        trainings = {"best": self.best}
-        if self.control is not None:
-            trainings["control"] = self.control
-
-        plots = {}
+        maps_by_window = {}
         for index in spread_evenly(range(len(self.best.windows)), _MAX_HEATMAP_WINDOWS):
-            plot = self._heatmap_plot(trainings, index)
-            if plot is not None:
-                plots[f"maps_window_{index + 1:02}"] = plot
-        return plots
+            maps_by_training = {}
+            for name, trial in self._pictured_trainings().items():
+                record = WindowRecord.read(self.store, trial.windows[index].key)
+                if record is not None:
+                    maps_by_training[name] = record.maps
+            if "best" in maps_by_training:
+                maps_by_window[index] = maps_by_training
+        return maps_by_window
 
-    def _heatmap_plot(self, trainings: dict[str, Trial], index: int) -> Plot | None:
-        """The heatmaps after one window, or None if the store no longer has the best trial's."""
+    def _all_maps(self) -> list[Maps | DialScores]:
+        return [maps for maps_by_training in self._maps.values() for maps in maps_by_training.values()]
+
+    def _heatmap_plots(self) -> dict[str, Plot]:
+        """The best trial's pictures after some of its windows, each beside the control's if there is one."""
+        return {f"maps_window_{index + 1:02}": self._heatmap_plot(index) for index in self._maps}
+
+    def _heatmap_plot(self, index: int) -> Plot:
+        trainings = self._pictured_trainings()
         columns: list[Column] = []
         rows = []
-        for name, trial in trainings.items():
-            window = trial.windows[index]
-            record = WindowRecord.read(self.store, window.key)
-            if record is not None:
-                columns.append((f"{name}: {window.metrics['accuracy']:.3f}", record.maps, window.lam))
-                rows += [{"training": name, **row} for row in record.maps.rows()]
-            elif name == "best":
-                return None
-        lam = formatting.format_value(trainings["best"].windows[index].lam)
-        return Plot(maps_figure(columns), f"After window {index + 1}, which has λ = {lam}.", rows)
+        for name, maps in self._maps[index].items():
+            window = trainings[name].windows[index]
+            title = f"{name}: {plotting.short_score(self.objective.read(window.metrics))}"
+            columns.append((title, maps, window.dials if has_mark(trainings[name].recipe) else None))
+            rows += [plotting.data_row({"training": name}, scores=row) for row in maps.rows()]
+        figure = maps_figure(columns, objective=self.objective, same_scale=self._all_maps())
+        dials = format_dials(trainings["best"].windows[index].dials)
+        return Plot(figure, f"After window {index + 1}, which has {dials}.", rows)
+
+    def _picture_kind(self) -> str | None:
+        """What the windows' pictures show: `sorting`, `dataset`, `curve` or `heatmap`. None if there are none."""
+        all_maps = self._all_maps()
+        if not all_maps:
+            return None
+        if isinstance(all_maps[0], Maps):
+            return "sorting"
+        if has_datasets(self.task):
+            return "dataset"
+        return "curve" if len(all_maps[0].axes) == 1 else "heatmap"
+
+    def _has_precision_limit(self) -> bool:
+        """Only a sorting task has one. A factory may be a score rule or a whole task, and only its results tell."""
+        if self.task.dials:
+            return False
+        if not self.task.factory or self._picture_kind() == "sorting":
+            return True
+        return any(trial["metrics"].get("precision_limit") is not None for trial in self.status["trials"])
+
+    def _other_objectives(self) -> list[Objective]:
+        """The further scores in the table of trials: the accuracy if the task has one, and the other objectives."""
+        names = [name for name in self.status["objectives"] if name not in ("flops", "precision_limit")]
+        if any(trial["metrics"].get("accuracy") is not None for trial in self.status["trials"]):
+            names.insert(0, "accuracy")
+        return [Objective(name) for name in dict.fromkeys(names) if name != self.objective.name]
+
+    def _shown_state(self, state: str) -> str:
+        """A trial that an interruption cut off is still stored as running."""
+        return "paused" if state == "running" and not self.status["running"] else state
 
     def _next_commands(self) -> list[str]:
         """The commands that lead from this sweep to a trained model."""
@@ -205,3 +264,14 @@ class Report:
 
     def _png_data_uri(self, name: str) -> str:
         return f"data:image/png;base64,{base64.b64encode(self.png(name)).decode()}"
+
+
+def _format_known_score(score: float | None) -> str:
+    return format_score(plotting.known_score(score))
+
+
+def _format_metric(metrics: Mapping[str, Any], objective: Objective) -> str:
+    score = objective.read(metrics)
+    if objective.is_cost and score is not None:
+        return f"{score:,.0f}"
+    return _format_known_score(score)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 
-from sortsweep.reports.plotting import ACCURACY_COLORMAP, GREY, WIDTH, Plot, accuracy_norm, new_figure, safe_label
+from sortsweep.config.dials import Dial, DialValues, dials_of
+from sortsweep.config.objective import Objective
+from sortsweep.reports import plotting
+from sortsweep.reports.plotting import GREY, Plot, data_row, known_score, new_figure, plottable, safe_label
 from sortsweep.results import Compared
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import WindowResult
@@ -20,39 +20,53 @@ _POINTS_PER_CURVE = 240
 _MAX_TRIAL_TICKS = 32
 
 
-def schedules(trials: Sequence[Trial]) -> Plot:
-    """Plot λ and the learning rate against the step. The first trial gets a thick line, on top of the others."""
-    figure = Figure(figsize=(WIDTH, 4.2), layout="constrained")
-    lambda_axes, rate_axes = figure.subplots(2, sharex=True)
+def schedules(trials: Sequence[Trial], objective: Objective) -> Plot:
+    """Plot each dial and the learning rate against the step. The first trial gets a thick line, on top."""
+    dials = dials_of(trials[0].recipe.task)
+    figure, panels = plotting.dial_panels(dials, height=4.2, extra_panels=1)
+    *dial_axes, rate_axes = panels
     rows = []
     for rank, trial in enumerate(trials):
         curve = _sample_schedule(trial)
-        steps = [point["step"] for point in curve]
-        style = {
+        steps = [point.step for point in curve]
+        score = known_score(objective.read(trial.ranking_metrics))
+        style: dict[str, Any] = {
             "linewidth": 2.6 if rank == 0 else 1.2,
             "zorder": -rank,
-            "label": f"{trial.number}: {trial.ranking_metrics['accuracy']:.3f}",
+            "label": f"{trial.number}: {plotting.short_score(score)}",
         }
-        lambda_axes.plot(steps, [point["lambda"] for point in curve], **style)
-        rate_axes.plot(steps, [point["rate"] for point in curve], **style)
-        rows.extend(curve)
+        for axes, dial in zip(dial_axes, dials, strict=True):
+            axes.plot(steps, [point.dials[dial.name] for point in curve], **style)
+        rate_axes.plot(steps, [point.rate for point in curve], **style)
+        for point in curve:
+            rows.append(data_row({"trial": trial.number, "step": point.step}, point.dials, last={"rate": point.rate}))
 
-    lambda_axes.set(ylabel="λ", yscale="log")
+    for axes, dial in zip(dial_axes, dials, strict=True):
+        values = [window.dials[dial.name] for trial in trials for window in trial.windows]
+        plotting.set_dial_axis(axes, "y", values, log=dial.log, whole=dial.whole)
     rate_axes.set(xlabel="step", ylabel="learning rate")
+    rate_axes.spines[["top", "right"]].set_visible(False)
     peak_rates = [window.lr for trial in trials for window in trial.windows]
     if max(peak_rates) > 30 * min(peak_rates):
         rate_axes.set(yscale="log", ylim=(min(peak_rates) / 10, 2 * max(peak_rates)))
-    handles, labels = lambda_axes.get_legend_handles_labels()
+    handles, labels = rate_axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False, handlelength=1)
     caption = (
-        "The λ and the learning rate of the best trials at each step. "
-        "The legend gives each trial's number and validation accuracy."
+        f"The {', '.join(dial.label for dial in dials)} and the learning rate of the best trials at each step. "
+        f"The legend gives each trial's number and validation {objective.metric}."
     )
     return Plot(figure, caption, rows)
 
 
-def _sample_schedule(trial: Trial) -> list[dict[str, float]]:
-    """The λ and the learning rate at evenly spaced steps, including the first and last step of each window."""
+@dataclass(frozen=True)
+class _SchedulePoint:
+    step: int
+    dials: DialValues
+    rate: float
+
+
+def _sample_schedule(trial: Trial) -> list[_SchedulePoint]:
+    """The dials and the learning rate at evenly spaced steps, including the first and last step of each window."""
     points = []
     total_steps = trial.windows[-1].steps
     first_step = 0
@@ -62,7 +76,7 @@ def _sample_schedule(trial: Trial) -> list[dict[str, float]]:
         offsets = np.unique(np.linspace(0, length - 1, count).astype(int))
         for offset in offsets.tolist():
             rate = planned.piece.rate(planned.lr, offset)
-            points.append({"trial": trial.number, "step": first_step + offset, "lambda": window.lam, "rate": rate})
+            points.append(_SchedulePoint(first_step + offset, window.dials, rate))
         first_step = window.steps
     return points
 
@@ -82,39 +96,36 @@ class _TreeNode:
         return float(np.mean(self.trial_positions))
 
 
-def tree(trials: Sequence[Trial]) -> Plot:
+def tree(trials: Sequence[Trial], objective: Objective) -> Plot:
     """Plot which windows the trials share, as a tree that grows from left to right."""
-    # Sorting by schedule puts trials that start with the same windows next to each other.
-    ordered = sorted(trials, key=lambda trial: [(-window.lam, window.steps, window.key) for window in trial.windows])
+    dials = dials_of(trials[0].recipe.task)
+    # Ordering by schedule puts trials that start with the same windows next to each other.
+    ordered = sorted(trials, key=lambda trial: [_easiest_first(window, dials) for window in trial.windows])
     nodes = _tree_nodes(ordered)
 
     segments = []
     line_widths = []
+    scores = []
     rows: list[dict[str, Any]] = []
     for key, node in nodes.items():
         start = (0, node.y) if node.parent is None else (node.parent.steps, nodes[node.parent.key].y)
         segments.append((start, (node.window.steps, node.y)))
         line_widths.append(min(len(node.trial_positions), 4) ** 0.8)
-        rows.append(
-            {
-                "window": key,
-                "parent": None if node.parent is None else node.parent.key,
-                "step": node.window.steps,
-                "lambda": node.window.lam,
-                "accuracy": node.window.metrics["accuracy"],
-                "trials": [ordered[position].number for position in node.trial_positions],
-            }
-        )
+        score = known_score(objective.read(node.window.metrics))
+        scores.append(score)
+        place = {"window": key, "parent": None if node.parent is None else node.parent.key, "step": node.window.steps}
+        scores_by_name = plotting.score_columns(node.window.metrics, objective, score)
+        numbers = [ordered[position].number for position in node.trial_positions]
+        rows.append(data_row(place, node.window.dials, scores_by_name, last={"trials": numbers}))
 
     figure, axes = new_figure(height=min(1.6 + 0.16 * len(trials), 7), xlabel="step", ylabel="trial")
     axes.add_collection(LineCollection(segments, colors=GREY, linewidths=line_widths))
-    accuracies = [row["accuracy"] for row in rows]
-    norm = accuracy_norm(accuracies)
-    colours = colormaps[ACCURACY_COLORMAP](norm(accuracies))
-    axes.scatter([row["step"] for row in rows], [node.y for node in nodes.values()], c=colours, s=18, zorder=3)
+    colours = plotting.score_colours(scores, objective)
+    end_steps = [node.window.steps for node in nodes.values()]
+    axes.scatter(end_steps, [node.y for node in nodes.values()], c=colours.to_rgba(plottable(scores)), s=18, zorder=3)
     stride = math.ceil(len(ordered) / _MAX_TRIAL_TICKS)
     axes.set_yticks(range(0, len(ordered), stride), [str(trial.number) for trial in ordered[::stride]])
-    figure.colorbar(ScalarMappable(norm, ACCURACY_COLORMAP), ax=axes, label="validation accuracy")
+    figure.colorbar(colours, ax=axes, label=plotting.score_label(objective))
 
     shared = sum(len(node.trial_positions) > 1 for node in nodes.values())
     caption = (
@@ -122,6 +133,12 @@ def tree(trials: Sequence[Trial]) -> Plot:
         f"here, {shared} of {len(nodes)}."
     )
     return Plot(figure, caption, rows)
+
+
+def _easiest_first(window: WindowResult, dials: Sequence[Dial]) -> tuple[list[float], int, str]:
+    """A key that orders windows by their difficulty, and then by where they end."""
+    difficulties = [window.dials[dial.name] * (1 if dial.target > dial.easy else -1) for dial in dials]
+    return difficulties, window.steps, window.key
 
 
 def _tree_nodes(trials: Sequence[Trial]) -> dict[str, _TreeNode]:
@@ -136,22 +153,28 @@ def _tree_nodes(trials: Sequence[Trial]) -> dict[str, _TreeNode]:
     return nodes
 
 
-def side_by_side(windows: Mapping[str, Sequence[WindowResult]], entries: Sequence[Compared]) -> Plot:
-    """Plot accuracy against FLOPs for `compare`. `windows` maps each entry's name to the windows of one seed."""
-    figure, axes = new_figure(height=3.6, xlabel="FLOPs", ylabel="validation accuracy")
+def side_by_side(
+    windows: Mapping[str, Sequence[WindowResult]], entries: Sequence[Compared], objective: Objective
+) -> Plot:
+    """Plot the score against FLOPs for `compare`. `windows` maps each entry's name to the windows of one seed."""
+    figure, axes = new_figure(height=3.6, xlabel="FLOPs", ylabel=plotting.score_label(objective))
     rows = []
+    all_scores = []
     for entry in entries:
         name = entry["name"]
         flops = [float(window.metrics["flops"]) for window in windows[name]]
-        accuracies = [window.metrics["accuracy"] for window in windows[name]]
-        [line] = axes.plot(flops, accuracies, ".-", label=safe_label(name, max_length=20))
-        if entry["interval"]:
+        scores = [known_score(objective.read(window.metrics)) for window in windows[name]]
+        [line] = axes.plot(flops, plottable(scores), ".-", label=safe_label(name, max_length=20))
+        mean = known_score(entry["mean"])
+        if entry["interval"] and mean is not None:
             low, high = entry["interval"]
-            mean = entry["mean"]
             axes.errorbar(flops[-1], mean, [[mean - low], [high - mean]], fmt="D", capsize=4, color=line.get_color())
-        for flops_so_far, accuracy in zip(flops, accuracies, strict=True):
-            rows.append({"name": name, "flops": flops_so_far, "accuracy": accuracy})
+        for flops_so_far, score in zip(flops, scores, strict=True):
+            rows.append(data_row({"name": name, "flops": flops_so_far}, scores={objective.metric: score}))
+        all_scores += scores
+    if plotting.needs_log_scale(all_scores, objective):
+        axes.set_yscale("log")
     axes.grid(alpha=0.3)
     axes.set_title("Lines show one seed, ◆ the mean over seeds", fontsize=10)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    return Plot(figure, "The target accuracy after each window.", rows)
+    return Plot(figure, f"The target {objective.metric} after each window.", rows)

@@ -1,29 +1,20 @@
 """Plots of a whole search.
 
 Each trial is drawn with the metrics that rank it, so a confirmed trial shows its mean on fresh seeds. Confirmed and
-unfinished trials have markers of their own.
+unfinished trials have markers of their own, and so have those without a score, which lie on the plot's worse edge.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 
+from sortsweep.config.dials import dials_of
+from sortsweep.config.objective import WORST, Objective
 from sortsweep.config.ranges import Interval, Range
-from sortsweep.reports.plotting import (
-    ACCURACY_COLORMAP,
-    BLUE,
-    GREY,
-    RED,
-    Plot,
-    accuracy_norm,
-    new_figure,
-    safe_label,
-    set_accuracy_axis,
-)
+from sortsweep.reports import plotting
+from sortsweep.reports.plotting import BLUE, GREY, RED, Plot, data_row, known_score, new_figure, plottable, safe_label
 from sortsweep.results import OverSeeds
 from sortsweep.search import ranking
 from sortsweep.search.trial import Trial
@@ -33,75 +24,90 @@ _MARKERS: dict[str, dict[str, Any]] = {
     "complete": {"c": BLUE},
     "fresh seeds": {"c": RED, "marker": "D"},
     "unfinished": {"c": GREY, "marker": "x"},
+    "diverged": {"c": "black", "marker": "*"},
 }
 """The marker for each kind of trial. The keys appear in the legend, and in the column `kind` of the CSV."""
 
 
-def schedules(trials: Sequence[Trial], best: Trial | None) -> Plot:
-    """Plot every trial's λ against its FLOPs so far."""
-    figure, axes = new_figure(xlabel="FLOPs", ylabel="λ", yscale="log")
-    norm = accuracy_norm([_accuracy(trial) for trial in trials])
+def schedules(trials: Sequence[Trial], best: Trial | None, objective: Objective) -> Plot:
+    """Plot every trial's dials against its FLOPs so far."""
+    dials = dials_of(trials[0].recipe.task)
+    figure, panels = plotting.dial_panels(dials, height=3.1)
+    colours = plotting.score_colours([_score(trial, objective) for trial in trials], objective)
     rows = []
     # Better trials are drawn later, so that they lie on top.
-    for trial in sorted(trials, key=lambda trial: (trial is best, _accuracy(trial))):
+    for trial in sorted(trials, key=lambda trial: (trial is best, -_loss(trial, objective))):
         flops = [float(window.metrics["flops"]) for window in trial.windows]
-        lambdas = [window.lam for window in trial.windows]
         style: dict[str, Any] = {
-            "color": colormaps[ACCURACY_COLORMAP](float(norm(_accuracy(trial)))),
+            "color": colours.to_rgba(plottable([_score(trial, objective)]))[0],
             "linestyle": "-" if trial.state == "complete" else ":",
             "linewidth": 1.2,
         }
         if trial is best:
             style.update(linewidth=3.5, label=f"{trial.name}, the best")
-        axes.step([0, *flops], [lambdas[0], *lambdas], **style)
-        for flops_so_far, lam in zip(flops, lambdas, strict=True):
-            rows.append(_row(trial) | {"flops": flops_so_far, "lambda": lam})
-    figure.colorbar(ScalarMappable(norm, ACCURACY_COLORMAP), ax=axes, label="validation accuracy")
+        for axes, dial in zip(panels, dials, strict=True):
+            values = [window.dials[dial.name] for window in trial.windows]
+            axes.step([0, *flops], [values[0], *values], **style)
+        for flops_so_far, window in zip(flops, trial.windows, strict=True):
+            rows.append(data_row(_row(trial, objective, flops=flops_so_far), window.dials))
+
+    for axes, dial in zip(panels, dials, strict=True):
+        values = [window.dials[dial.name] for trial in trials for window in trial.windows]
+        plotting.set_dial_axis(axes, "y", values, log=dial.log, whole=dial.whole)
+    panels[-1].set_xlabel("FLOPs")
+    figure.colorbar(colours, ax=panels, label=plotting.score_label(objective))
     if best is not None:
-        axes.legend(loc="upper right")
-    caption = "Each line is a trial's schedule, coloured by its accuracy. Dotted lines are unfinished trials."
+        # Schedules end at the target, so the corner at the dial's easy end is empty.
+        panels[0].legend(loc="lower right" if dials[0].target > dials[0].easy else "upper right")
+    caption = (
+        f"Each line is a trial's schedule, coloured by its {objective.metric}. Dotted lines are unfinished trials."
+    )
     return Plot(figure, caption, rows)
 
 
-def history(trials: Sequence[Trial]) -> Plot:
-    """Plot accuracy against the trial's number."""
+def history(trials: Sequence[Trial], objective: Objective) -> Plot:
+    """Plot the score against the trial's number."""
     figure, axes = new_figure(xlabel="trial")
-    rows = [_row(trial) for trial in trials]
-    _scatter(axes, rows, [trial.number for trial in trials])
+    _scatter(axes, trials, [trial.number for trial in trials], objective)
     complete = sorted((trial for trial in trials if trial.state == "complete"), key=lambda trial: trial.number)
     if complete:
-        best_so_far = np.maximum.accumulate([_accuracy(trial) for trial in complete])
+        better_of = np.fmax if objective.maximize else np.fmin
+        best_so_far = better_of.accumulate(plottable([_score(trial, objective) for trial in complete]))
         axes.step([trial.number for trial in complete], best_so_far, where="post", color=GREY)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    return Plot(figure, "The accuracy of each trial, in order. The line is the best accuracy so far.", rows)
+    caption = f"The {objective.metric} of each trial, in order. The line is the best {objective.metric} so far."
+    return Plot(figure, caption, [_row(trial, objective) for trial in trials])
 
 
-def front(trials: Sequence[Trial]) -> Plot:
-    """Plot the accuracy of complete trials against their FLOPs, with the Pareto front."""
+def front(trials: Sequence[Trial], objective: Objective) -> Plot:
+    """Plot the score of complete trials against their FLOPs, with the Pareto front."""
     figure, axes = new_figure(xlabel="FLOPs")
-    pareto_front = ranking.pareto_front(trials, ["accuracy", "flops"])
+    scored = [trial for trial in trials if _score(trial, objective) is not None]
+    pareto_front = ranking.pareto_front(scored, [objective.name, "flops"])
     rows = [
-        _row(trial) | {"flops": trial.ranking_metrics["flops"], "on_front": trial in pareto_front} for trial in trials
+        _row(trial, objective, flops=trial.ranking_metrics["flops"], on_front=trial in pareto_front) for trial in trials
     ]
-    flops = [float(row["flops"]) for row in rows]
-    _scatter(axes, rows, flops)
+    flops = [_flops(trial) for trial in trials]
+    _scatter(axes, trials, flops, objective)
 
-    front_rows = [row for row in rows if row["on_front"]]
-    front_rows.sort(key=lambda row: (float(row["flops"]), row["accuracy"], row["trial"]))
-    front_flops = [float(row["flops"]) for row in front_rows]
-    axes.step(front_flops, [row["accuracy"] for row in front_rows], where="post", color=GREY)
-    for row in front_rows:
-        point = (float(row["flops"]), row["accuracy"])
-        axes.annotate(str(row["trial"]), point, xytext=(-3, 4), textcoords="offset points", ha="right")
+    left_to_right = sorted(pareto_front, key=lambda trial: (_flops(trial), -_loss(trial, objective), trial.number))
+    front_flops = [_flops(trial) for trial in left_to_right]
+    front_scores = plottable([_score(trial, objective) for trial in left_to_right])
+    axes.step(front_flops, front_scores, where="post", color=GREY)
+    for trial, x, y in zip(left_to_right, front_flops, front_scores, strict=True):
+        axes.annotate(str(trial.number), (x, y), xytext=(-3, 4), textcoords="offset points", ha="right")
 
     spans_a_decade = min(flops) > 0 and max(flops) > 10 * min(flops)
     axes.set_xscale("log" if spans_a_decade else "linear")
-    caption = "Accuracy against compute. The numbered trials are the Pareto front: no other trial beats them on both."
+    caption = (
+        f"The {objective.metric} against compute. "
+        "The numbered trials are the Pareto front: no other trial beats them on both."
+    )
     return Plot(figure, caption, rows)
 
 
-def score_against_key(key: str, range_: Range, trials: Sequence[Trial], metric: str = "accuracy") -> Plot:
-    """Plot `metric` against the value of one searched key."""
+def score_against_key(key: str, range_: Range, trials: Sequence[Trial], objective: Objective) -> Plot:
+    """Plot the score against the value of one searched key, which all of `trials` have."""
     figure, axes = new_figure(height=2.6, xlabel=safe_label(key, max_length=44))
     values = [trial.proposal.params[key] for trial in trials]
     if isinstance(range_, Interval):
@@ -114,11 +120,9 @@ def score_against_key(key: str, range_: Range, trials: Sequence[Trial], metric: 
         _set_category_axis(axes, tried)
         x_positions = [tried.index(value) for value in values]
 
-    rows = []
-    for trial, value in zip(trials, values, strict=True):
-        rows.append(_row(trial) | {metric: _score(trial, metric), key: value})
-    _scatter(axes, rows, x_positions, metric)
-    return Plot(figure, f"Each trial's validation {metric} against its value of {key}.", rows)
+    _scatter(axes, trials, x_positions, objective)
+    rows = [_row(trial, objective, **{key: value}) for trial, value in zip(trials, values, strict=True)]
+    return Plot(figure, f"Each trial's validation {objective.metric} against its value of {key}.", rows)
 
 
 def _set_interval_axis(axes: Axes, interval: Interval) -> None:
@@ -156,58 +160,78 @@ def importances(shares: Mapping[str, float]) -> Plot:
     return Plot(figure, caption, rows)
 
 
-def intervals(candidates: Sequence[OverSeeds]) -> Plot:
-    """Plot each candidate's test accuracy on every seed, with the mean and its confidence interval."""
-    figure, axes = new_figure(height=1 + 0.4 * len(candidates), xlabel="test accuracy")
+def intervals(candidates: Sequence[OverSeeds], objective: Objective) -> Plot:
+    """Plot each candidate's test score on every seed, with the mean and its confidence interval."""
+    figure, axes = new_figure(height=1 + 0.4 * len(candidates), xlabel=plotting.score_label(objective, "test"))
     rows = []
+    labels = []
     for y, candidate in enumerate(candidates):
-        accuracies = candidate["accuracies"]
-        axes.scatter(accuracies, [y] * len(accuracies), c=BLUE, alpha=0.5, s=22)
-        axes.scatter([np.mean(accuracies)], [y], c=RED, marker="|", s=300)
-        if candidate["interval"]:
-            axes.plot(candidate["interval"], [y, y], color=RED)
-        for accuracy in accuracies:
-            rows.append({"name": candidate["name"], "accuracy": accuracy})
-    axes.set_yticks(range(len(candidates)), [candidate["name"] for candidate in candidates])
+        scores = plottable(candidate["scores"])
+        axes.scatter(scores, [y] * len(scores), c=BLUE, alpha=0.5, s=22)
+        # Without the score of every seed, there is no mean.
+        if not np.isnan(scores).any():
+            axes.scatter([scores.mean()], [y], c=RED, marker="|", s=300)
+            if candidate["interval"]:
+                axes.plot(candidate["interval"], [y, y], color=RED)
+        label = safe_label(candidate["name"], max_length=48)
+        labels.append(f"{label}\n({candidate['diverged']} diverged)" if candidate["diverged"] else label)
+        for score in candidate["scores"]:
+            rows.append(data_row({"name": candidate["name"]}, scores={objective.metric: known_score(score)}))
+    axes.set_yticks(range(len(candidates)), labels)
     axes.set_ylim(len(candidates) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)
-    return Plot(figure, "Each dot is one fresh seed. The red marks are the mean and its 95% interval.", rows)
+    caption = "Each dot is one fresh seed. The red marks are the mean and its 95% interval."
+    return Plot(figure, caption if objective.maximize else f"{caption} Lower is better.", rows)
 
 
-def _accuracy(trial: Trial) -> float:
-    return trial.ranking_metrics["accuracy"]
+def _score(trial: Trial, objective: Objective) -> float | None:
+    """The trial's score, if it has one. Of a diverged trial's metrics, only an accuracy is meaningful."""
+    if trial.diverged and objective.metric != "accuracy":
+        return None
+    return known_score(objective.read(trial.ranking_metrics))
 
 
-def _score(trial: Trial, metric: str) -> Any:
-    """The trial's value of `metric`, or NaN to leave it out. Of a diverged trial, only the accuracy is meaningful."""
-    if trial.diverged and metric != "accuracy":
-        return np.nan
-    return dict(trial.ranking_metrics).get(metric, np.nan)
+def _loss(trial: Trial, objective: Objective) -> float:
+    score = _score(trial, objective)
+    return WORST if score is None else objective.signed(score)
 
 
-def _row(trial: Trial) -> dict[str, Any]:
-    """The columns that every plot of trials has."""
+def _flops(trial: Trial) -> float:
+    return float(trial.ranking_metrics["flops"])
+
+
+def _kind(trial: Trial, objective: Objective) -> str:
+    """The trial's key in `_MARKERS`."""
+    if _score(trial, objective) is None:
+        return "diverged"
     if trial.state != "complete":
-        kind = "unfinished"
-    elif trial.fresh:
-        kind = "fresh seeds"
-    else:
-        kind = "complete"
-    return {"trial": trial.number, "kind": kind, "accuracy": _accuracy(trial)}
+        return "unfinished"
+    return "fresh seeds" if trial.fresh else "complete"
 
 
-def _scatter(
-    axes: Axes, rows: Sequence[Mapping[str, Any]], x_positions: Sequence[float], metric: str = "accuracy"
-) -> None:
-    """Draw a marker for each row, and a legend unless all trials are of the kind `complete`."""
+def _row(trial: Trial, objective: Objective, /, **columns: Any) -> dict[str, Any]:
+    """A row with the columns that every plot of trials has, and then `columns`."""
+    fixed = {"trial": trial.number, "kind": _kind(trial, objective)}
+    scores = plotting.score_columns(trial.ranking_metrics, objective, _score(trial, objective))
+    return data_row(fixed, scores=scores, last=columns)
+
+
+def _scatter(axes: Axes, trials: Sequence[Trial], x_positions: Sequence[float], objective: Objective) -> None:
+    """Draw a marker for each trial, and a legend unless all trials are of the kind `complete`."""
+    kinds = [_kind(trial, objective) for trial in trials]
+    scores = [_score(trial, objective) for trial in trials]
     for kind, marker in _MARKERS.items():
-        indices = [index for index, row in enumerate(rows) if row["kind"] == kind]
-        if indices:
-            x = [x_positions[index] for index in indices]
-            y = [rows[index][metric] for index in indices]
-            axes.scatter(x, y, label=kind, s=24, zorder=3, **marker)
-    if metric == "accuracy":
-        set_accuracy_axis(axes, [row["accuracy"] for row in rows])
-    axes.set_ylabel(f"validation {safe_label(metric)}")
-    if {row["kind"] for row in rows} != {"complete"}:
-        axes.figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=0.6, handletextpad=0)
+        indices = [index for index in range(len(trials)) if kinds[index] == kind]
+        if not indices:
+            continue
+        x = [x_positions[index] for index in indices]
+        if kind == "diverged":
+            worse_edge = [0 if objective.maximize else 1] * len(x)
+            on_edge: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "linestyle": ""}
+            axes.plot(x, worse_edge, label=kind, zorder=3, **on_edge, **marker)
+        else:
+            axes.scatter(x, plottable([scores[index] for index in indices]), label=kind, s=24, zorder=3, **marker)
+    plotting.set_score_axis(axes, scores, objective)
+    if set(kinds) != {"complete"}:
+        layout: dict[str, Any] = {"ncols": 4, "columnspacing": 0.4, "handletextpad": 0, "handlelength": 1.4}
+        axes.figure.legend(loc="outside upper center", frameon=False, **layout)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
+from sortsweep.config.dials import dials_of
 from sortsweep.config.identity import training_identity
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
@@ -71,15 +72,16 @@ def sweep_views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunVi
     """The view of the parent run, in `state`, and then that of every job, as they stand while no job is training."""
     trials = folder.trials()
     sweep = folder.space.sweep
+    objective = sweep.main_objective
     searched_keys = [*sampler_class(sweep.sampler).extra_params, *folder.space.ranges]
     parent = RunView(
         id=PARENT,
         name=folder.name,
         state=state,
         note=sweep_description(sweep_status(folder, trials), runs.root),
-        pages=sweep_pages(sweep.score, searched_keys),
+        pages=sweep_pages(objective, searched_keys, dials_of(folder.space.recipe_at({}).task)),
     )
-    jobs = [job_view(trial, job, objective=sweep.score, interrupted=True) for trial in trials for job in trial.jobs]
+    jobs = [job_view(trial, job, objective=objective, interrupted=True) for trial in trials for job in trial.jobs]
     return [parent, *jobs]
 
 

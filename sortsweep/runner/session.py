@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sortsweep.config import cost
+from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe, Resources, Sweep
 from sortsweep.config.user_code import installed_code_hash
 from sortsweep.engine import cluster
@@ -151,7 +152,7 @@ class Session:
         """
 
         def on_change(job: Job) -> None:
-            self._recorder.show(job_view(self.study.trial_of(job), job, objective=sweep.score))
+            self._recorder.show(job_view(self.study.trial_of(job), job, objective=sweep.main_objective))
             if job.state != "running":
                 progress.recount()
                 finished()
@@ -286,7 +287,8 @@ def _place_on_cluster(resources: Resources, small: bool) -> Placement:
 
 def _plain_views(study: Study, name: str, state: str) -> list[RunView]:
     """The views of a study that is not a sweep, while none of its jobs is training. The parent's view comes first."""
-    jobs = [job_view(study.trial_of(job), job, interrupted=True) for job in study.jobs.values()]
+    objective = Objective.main(study.objectives)
+    jobs = [job_view(study.trial_of(job), job, objective=objective, interrupted=True) for job in study.jobs.values()]
     return [RunView(PARENT, name, state), *jobs]
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sortsweep.config import schedule
+from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import describe
+from sortsweep.reports.heatmap import has_mark
 from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
 from sortsweep.tracking.images import window_files
 from sortsweep.tracking.view import RunView
@@ -30,24 +32,27 @@ class HeatmapFiles:
 
     def __init__(self, store: FolderStore) -> None:
         self._store = store
-        self._cache: dict[str, dict[str, bytes]] = {}
+        self._cache: dict[tuple[str, Objective, bool], dict[str, bytes]] = {}
 
     def for_window(self, view: RunView, window: WindowResult) -> dict[str, bytes]:
         """The window's files by artifact path. The first window also brings those of the untrained model."""
+        objective = view.objective_for(window)
+        marked = view.recipe is None or has_mark(view.recipe)
         untrained = {}
         if window.number == 1 and view.untrained_key:
-            untrained = self._draw(view.untrained_key, None)
-        return self._draw(window.key, window) | untrained
+            untrained = self._draw(view.untrained_key, None, objective, marked=False)
+        return self._draw(window.key, window, objective, marked=marked) | untrained
 
-    def _draw(self, key: str, window: WindowResult | None) -> dict[str, bytes]:
+    def _draw(self, key: str, window: WindowResult | None, objective: Objective, *, marked: bool) -> dict[str, bytes]:
         record = WindowRecord.read(self._store, key)
         if record is None:  # A window that was lost from the store has no files, but its scores are still logged.
             return {}
+        cache_key = (key, objective, marked)
         # Removing and inserting a key moves it to the end, so the first key is the least recently used.
-        content = self._cache.pop(key, None)
+        content = self._cache.pop(cache_key, None)
         if content is None:
-            content = window_files(record.maps, window)
-        self._cache[key] = content
+            content = window_files(record.maps, window, objective, marked=marked)
+        self._cache[cache_key] = content
         if len(self._cache) > _MAX_CACHED_WINDOWS:
             del self._cache[next(iter(self._cache))]
         return content

@@ -9,6 +9,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from sortsweep.config.dials import LAMBDA, dial_label, format_dial_value
+from sortsweep.config.objective import format_score
 from sortsweep.results import Status
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking.view import PARENT, RunView, heatmap_path
@@ -16,6 +18,9 @@ from sortsweep.utils.formatting import format_command, format_value, summary_lin
 
 _MAX_TABLE_ROWS = 20
 """A description has room for 5,000 characters, so the table of a long schedule skips windows."""
+_DIALS_PER_ROW = 12
+"""About this many dials take as much room as all the rest of a row, whose link is long."""
+_MAX_NAME_LENGTH = 40
 _HEADLINES = 4
 """The title, schedule, score and verdict come first in `summary_lines`. The notes follow them."""
 _LINE_BREAK = "  \n"
@@ -66,28 +71,40 @@ def run_description(view: RunView, has_parent: bool) -> str:
         sentences.append(escape_markdown(view.reason))
     if not view.windows:
         return " ".join(sentences)
-    sentences.append(f"See [its last heatmap]({_heatmap_address(view.id, view.windows[-1])}).")
-    return " ".join(sentences) + "\n\n" + _window_table(view.id, view.windows)
+    last = view.windows[-1]
+    sentences.append(f"See [its last {_picture_word(last)}]({_heatmap_address(view.id, last)}).")
+    return " ".join(sentences) + "\n\n" + _window_table(view)
 
 
-def _window_table(view_id: str, windows: Sequence[WindowResult]) -> str:
-    header = ["window", "λ", "steps", "peak rate", "window accuracy", "target accuracy", "maps"]
+def _window_table(view: RunView) -> str:
+    windows = view.windows
+    objective = view.objective_for(windows[-1])
+    metric = escape_markdown(objective.metric[:_MAX_NAME_LENGTH])
+    dial_names = list(windows[0].dials)
+    dial_labels = [escape_markdown(dial_label(name)[:_MAX_NAME_LENGTH]) for name in dial_names]
+    header = ["window", *dial_labels, "steps", "peak rate", f"window {metric}", f"target {metric}", "maps"]
     rows = [_table_row(header), "|---" * len(header) + "|"]
+    max_rows = max(_MAX_TABLE_ROWS * _DIALS_PER_ROW // (_DIALS_PER_ROW + len(dial_names) - 1), 1)
     # Counting back from the end keeps the last window in the table.
-    stride = math.ceil(len(windows) / _MAX_TABLE_ROWS)
+    stride = math.ceil(len(windows) / max_rows)
     for window in reversed(windows[::-stride]):
         steps_before = windows[window.number - 2].steps if window.number > 1 else 0
         cells = [
             str(window.number),
-            format_value(window.lam),
+            *(format_dial_value(window.dials[name]) for name in dial_names),
             f"{window.steps - steps_before:,}",
             format_value(window.lr),
-            f"{window.window['accuracy']:.4f}",
-            f"{window.metrics['accuracy']:.4f}",
-            f"[heatmap]({_heatmap_address(view_id, window)})",
+            format_score(objective.read(window.window)),
+            format_score(objective.read(window.metrics)),
+            f"[{_picture_word(window)}]({_heatmap_address(view.id, window)})",
         ]
         rows.append(_table_row(cells))
     return "\n".join(rows)
+
+
+def _picture_word(window: WindowResult) -> str:
+    """The picture of a task with one named dial is a curve."""
+    return "heatmap" if LAMBDA in window.dials or len(window.dials) > 1 else "curve"
 
 
 def _table_row(cells: Sequence[str]) -> str:

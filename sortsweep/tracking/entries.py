@@ -4,44 +4,47 @@ import colorsys
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 
 from sortsweep.config import dotted_keys, schedule
+from sortsweep.config.dials import LAMBDA, dials_of
+from sortsweep.config.objective import COSTS
 from sortsweep.config.schema import Recipe, holds_file_content
-from sortsweep.results import task_metric_names
 from sortsweep.store.windows import WindowRecord, WindowResult
+from sortsweep.tracking import metric_keys
+from sortsweep.tracking.view import RunView
 
 MAX_TAG_LENGTH = 5000
 _MAX_PARAM_LENGTH = 6000
 _DEFAULT_PARAMS = ("seed", "training.lr", "training.lr_coupling", "curriculum.control")
 """The params of a run that has no searched keys."""
+_NOT_SCORES = (*COSTS, "precision_saturated")
 _GOLDEN_ANGLE = 0.381966
 """As a fraction of the circle."""
 
 
-def window_metrics(window: WindowResult, windows: Sequence[WindowResult], record: WindowRecord | None) -> list[Metric]:
-    """The rows of `window`, which is one of the run's `windows`. The loss curve comes from the stored `record`."""
+def window_metrics(window: WindowResult, view: RunView, record: WindowRecord | None) -> list[Metric]:
+    """The rows of `window`, which is one of the view's. The loss curve comes from the stored `record`."""
     values: dict[str, Any] = {
-        "window/lambda": window.lam,
-        "window/lr": window.lr,
-        "window/accuracy": window.window["accuracy"],
-        "window/error": window.window["error"],
-        "target/accuracy": window.metrics["accuracy"],
-        "target/error": window.metrics["error"],
-        "target/precision_limit": window.metrics["precision_limit"],
+        metric_keys.RATE: window.lr,
         "cost/flops": window.metrics["flops"],
-        "cost/seconds": sum(earlier.seconds for earlier in windows[: window.number]),
+        "cost/seconds": sum(earlier.seconds for earlier in view.windows[: window.number]),
     }
-    for name in task_metric_names(window.metrics):
-        values[f"target/{name}"] = dict(window.metrics)[name]
+    for name, value in window.dials.items():
+        values[metric_keys.dial_key(name)] = value
+    for name, score in window.window.items():
+        values[metric_keys.window_score_key(name, window.dials)] = score
+    for name, score in window.metrics.items():
+        if name not in _NOT_SCORES:
+            values[metric_keys.metric_key("target", name)] = score
 
     timestamp = _timestamp()
     # MLflow raises an error for None.
     rows = [Metric(key, float(value), timestamp, window.number) for key, value in values.items() if value is not None]
-    rows.append(log10_lambda(window))
+    rows += log_dial_metrics(window, view.recipe)
     if record is not None:
         # The record counts steps from the start of its window, and the chart from the start of the schedule.
         steps = record.loss_steps + (window.steps - record.loss_steps[-1])
@@ -51,15 +54,21 @@ def window_metrics(window: WindowResult, windows: Sequence[WindowResult], record
     return rows
 
 
-def log10_lambda(window: WindowResult) -> Metric:
-    """The UI's axes are linear, so on a chart of λ itself most windows would lie on zero.
+def log_dial_metrics(window: WindowResult, recipe: Recipe | None) -> list[Metric]:
+    """The logarithm of each log dial. The UI's axes are linear, so on a chart of the dial most windows lie on zero.
 
-    The timestamp is fixed because MLflow drops a row that it already has. That makes this row safe to log twice.
+    The timestamp is fixed because MLflow drops a row that it already has. That makes these rows safe to log twice.
     """
-    return Metric("window/log10_lambda", math.log10(window.lam), 0, window.number)
+    log_dials = [LAMBDA] if recipe is None else [dial.name for dial in dials_of(recipe.task) if dial.log]
+    return [
+        Metric(metric_keys.log_dial_key(name), math.log10(value), 0, window.number)
+        for name, value in window.dials.items()
+        if name in log_dials
+    ]
 
 
 def score_metrics(scores: Mapping[str, float], step: int) -> list[Metric]:
+    """The rows of `RunView.scores`."""
     timestamp = _timestamp()
     return [Metric(f"score/{name}", value, timestamp, step) for name, value in scores.items()]
 

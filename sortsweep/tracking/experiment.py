@@ -18,7 +18,7 @@ from mlflow.entities import Metric, Run, RunTag, ViewType
 
 from sortsweep.config.schema import Recipe
 from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
-from sortsweep.tracking import artifacts, descriptions, entries
+from sortsweep.tracking import artifacts, descriptions, entries, metric_keys
 from sortsweep.tracking.database import open_database
 from sortsweep.tracking.entries import MAX_TAG_LENGTH
 from sortsweep.tracking.view import GROUP_TAG, PAGE_TAG, RunView, page_key
@@ -210,10 +210,11 @@ class Experiment:
 
     def _log_new_windows(self, run: _LoggedRun, view: RunView) -> None:
         if run.window_count is None:
-            run.window_count = len(self.client.get_metric_history(run.run_id, "window/lambda"))
-        # A run without a colour was logged by sortsweep 0.1, which did not log this metric either.
+            run.window_count = len(self.client.get_metric_history(run.run_id, metric_keys.RATE))
+        # A run without a colour was logged by sortsweep 0.1, which did not log these metrics either.
         if run.window_count and _COLOUR_TAG not in run.tags:
-            self._log(run, {}, [entries.log10_lambda(window) for window in view.windows[: run.window_count]])
+            logged = view.windows[: run.window_count]
+            self._log(run, {}, [row for window in logged for row in entries.log_dial_metrics(window, view.recipe)])
         for window in view.windows[run.window_count :]:
             self._log_window(run, view, window)
 
@@ -225,7 +226,7 @@ class Experiment:
         record = WindowRecord.read(self._store, window.key)
         self._try_upload(run, self._heatmaps.for_window(view, window))
         # The rows mark the window as logged, so they go last, and in one transaction.
-        self._log(run, tags, entries.window_metrics(window, view.windows, record))
+        self._log(run, tags, entries.window_metrics(window, view, record))
         run.window_count = window.number
 
     def _save_pages(self, view: RunView) -> None:

@@ -2,33 +2,46 @@
 
 import io
 import uuid
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from sortsweep.config.dials import format_dials
+from sortsweep.config.objective import Objective
 from sortsweep.reports.heatmap import heatmap
+from sortsweep.reports.plotting import short_score
 from sortsweep.store.windows import WindowResult
+from sortsweep.tasks.dial_scores import DialScores
 from sortsweep.tasks.sorting.maps import Maps
 
 
-def map_files(maps: Maps, picture: Image.Image) -> dict[str, bytes]:
+def map_files(maps: Maps | DialScores, picture: Image.Image) -> dict[str, bytes]:
     """The picture as `png` and the maps as `npz`, keyed by those file extensions."""
     png = io.BytesIO()
     picture.save(png, "PNG", compress_level=1)
     arrays = io.BytesIO()
-    np.savez(arrays, **vars(maps))
+    named_arrays: dict[str, Any] = maps.arrays()
+    np.savez(arrays, **named_arrays)
     return {"png": png.getvalue(), "npz": arrays.getvalue()}
 
 
-def window_files(maps: Maps, window: WindowResult | None) -> dict[str, bytes]:
-    """A window's files, keyed by artifact path. If `window` is None, the maps are the untrained model's."""
+def window_files(
+    maps: Maps | DialScores, window: WindowResult | None, objective: Objective | None = None, *, marked: bool = True
+) -> dict[str, bytes]:
+    """A window's files, keyed by artifact path. If `window` is None, the maps are the untrained model's.
+
+    `marked` says whether the picture marks the window's dials.
+    """
     if window is None:
         number = 0
-        picture = heatmap(maps, None, "untrained")
+        picture = heatmap(maps, None, "untrained", objective)
     else:
         number = window.number
-        title = f"window {number}   λ = {window.lam:.3g}   target accuracy {window.metrics['accuracy']:.3f}"
-        picture = heatmap(maps, window.lam, title)
+        objective = objective or Objective.for_metrics(window.metrics)
+        score = f"target {objective.metric} {short_score(objective.read(window.metrics))}"
+        title = f"window {number}   {format_dials(window.dials)}   {score}"
+        picture = heatmap(maps, window.dials if marked else None, title, objective)
     by_extension = map_files(maps, picture)
 
     # Files named like this feed the slider in the UI's "Model metrics" tab. `mlflow.log_image` would put the time and

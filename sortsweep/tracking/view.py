@@ -1,14 +1,17 @@
 """What MLflow should show, as plain data. This module does not import MLflow."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from sortsweep.config.fields import metric_of
+from sortsweep.config.dials import LAMBDA, Dial
+from sortsweep.config.objective import Objective, format_score
 from sortsweep.config.schema import Recipe
 from sortsweep.results import Tree
-from sortsweep.search import ranking
 from sortsweep.search.trial import Job, Trial
 from sortsweep.store.windows import WindowResult
+from sortsweep.tracking import metric_keys
 
 GROUP_TAG = "sortsweep.group"
 """The runs of one sweep, or of one final training, have the same value of this tag."""
@@ -42,29 +45,36 @@ class RunView:
     listed: str = ""
     """The page that lists this run: `trials` or `unfinished`. An extra seed is on neither."""
     scores: Mapping[str, float] = field(default_factory=dict)
-    """The scores by which a complete job's trial is ranked."""
+    """The scores by which a complete job's trial is ranked. Each is logged as `score/NAME`."""
     note: str = ""
     """Markdown that begins the description. `<<ID>>` stands for the address of the run whose view has that id."""
     pages: Mapping[str, Tree] = field(default_factory=dict)
     """The state of the UI's table on each of the `PAGES`. Only the parent has these."""
+    objective: Objective | None = None
+    """The objective that the pictures and the description show. A training outside a sweep has none."""
 
     @property
     def short_name(self) -> str:
         """The name without the score."""
         return self.name.partition(NAME_SEPARATOR)[0]
 
+    def objective_for(self, window: WindowResult) -> Objective:
+        """The objective by which to show one of this run's windows."""
+        return self.objective or Objective.for_metrics(window.metrics)
 
-def job_view(trial: Trial, job: Job, *, objective: str = "accuracy", interrupted: bool = False) -> RunView:
-    """The run of `job`, which is one of `trial.jobs`.
+
+def job_view(trial: Trial, job: Job, *, objective: Objective, interrupted: bool = False) -> RunView:
+    """The run of `job`, which is one of `trial.jobs`. `objective` is the sweep's main one, which ranks the trials.
 
     The first job stands for the trial, so its run shows the trial's mean score. An extra seed shows its own score.
     Pass `interrupted` when nothing is training, so that an unfinished job is not shown as running.
     """
     state = "interrupted" if interrupted and job.state == "running" else job.state
     scored = Trial([job]) if job.is_extra_seed else trial
+    reported = Objective.reported([objective.name])
     return RunView(
         id=str(job.number),
-        name=_run_name(job, state, scored),
+        name=_run_name(job, state, scored, reported),
         state=state,
         recipe=job.recipe,
         params=job.proposal.params,
@@ -74,15 +84,22 @@ def job_view(trial: Trial, job: Job, *, objective: str = "accuracy", interrupted
         listed=_page_of(job),
         scores=_scores(scored, objective) if state == "complete" else {},
         note=_branch_note(job),
+        objective=reported,
     )
 
 
-def _run_name(job: Job, state: str, scored: Trial) -> str:
+def name_with_score(name: str, metrics: Mapping[str, Any], objective: Objective) -> str:
+    """The name of a complete run, such as `trial 3 · loss 0.1812`. An accuracy goes without saying."""
+    score = format_score(objective.read(metrics)) if objective.metric == "accuracy" else objective.describe(metrics)
+    return f"{name}{NAME_SEPARATOR}{score}"
+
+
+def _run_name(job: Job, state: str, scored: Trial, objective: Objective) -> str:
     if state == "running":
         return job.name
     if state != "complete":
         return f"{job.name}{NAME_SEPARATOR}{state} at {len(job.windows)}/{job.recipe.curriculum.count}"
-    name = f"{job.name}{NAME_SEPARATOR}{scored.ranking_metrics['accuracy']:.4f}"
+    name = name_with_score(job.name, scored.ranking_metrics, objective)
     seeds = _seed_count(scored)
     if scored.fresh:
         return f"{name} ({seeds} fresh seeds)"
@@ -91,15 +108,18 @@ def _run_name(job: Job, state: str, scored: Trial) -> str:
     return name
 
 
-def _scores(trial: Trial, objective: str) -> dict[str, float]:
-    metrics = dict(trial.ranking_metrics)
+def _scores(trial: Trial, objective: Objective) -> dict[str, float]:
+    """The objective's score, the accuracy if the task has one, and the number of seeds."""
     scores: dict[str, float] = {}
-    for name in ("accuracy", metric_of(objective)):
-        value = metrics.get(name)
-        if isinstance(value, float):
-            scores[name] = value
-    scores["seeds"] = _seed_count(trial)
-    return scores
+    for shown in (Objective("accuracy"), objective):
+        score = shown.read(trial.ranking_metrics)
+        if score is None and shown == Objective.reported([objective.name]):
+            # A seed diverged. Without a new row, the UI would go on ranking the trial by its earlier seeds.
+            score = math.nan
+        if score is not None:
+            scores[metric_keys.score_key(shown.metric)] = score
+    scores[metric_keys.SEEDS] = _seed_count(trial)
+    return {key.removeprefix("score/"): score for key, score in scores.items()}
 
 
 def _seed_count(trial: Trial) -> int:
@@ -130,21 +150,36 @@ def page_key(group: str, page: str) -> str:
     return f"sortsweep-{group}-{page}"
 
 
-def sweep_pages(objective: str, searched_keys: Sequence[str]) -> dict[str, Tree]:
-    """The state of the UI's table on each of the `PAGES`.
+def sweep_pages(objective: Objective, searched_keys: Sequence[str], dials: Sequence[Dial]) -> dict[str, Tree]:
+    """The state of the UI's table on each of the `PAGES`. `objective` is the sweep's main one.
 
     A link cannot choose the table's columns. The UI takes them only from a state that is stored in the experiment.
     """
+    dial_names = [dial.name for dial in dials]
+    curve_metrics = [Objective.reported([objective.name]).metric]
+    score_metrics = [objective.metric]
+    if LAMBDA in dial_names:  # Most such tasks have an accuracy. The UI ignores a column or a chart that no run has.
+        curve_metrics.append("accuracy")
+        score_metrics.append("accuracy")
+    target_keys = [metric_keys.metric_key("target", metric) for metric in curve_metrics]
+
     trials = _table_state(
         listed="trials",
-        metrics=[f"score/{metric_of(objective)}", "score/accuracy", "cost/flops"],
+        metrics=[*map(metric_keys.score_key, score_metrics), "cost/flops"],
         params=searched_keys,
-        ascending=ranking.direction(objective) == "minimize",
+        ascending=not objective.maximize,
     )
     unfinished = _table_state(
-        listed="unfinished", metrics=["cost/flops", "target/accuracy"], params=searched_keys, ascending=False
+        listed="unfinished", metrics=["cost/flops", *target_keys], params=searched_keys, ascending=False
     )
-    charts = trials | {"chartsSearchFilter": "target/accuracy|log10_lambda|window/lr|window/accuracy"}
+    chart_keys = [
+        *target_keys,
+        *(metric_keys.log_dial_key(dial.name) if dial.log else metric_keys.dial_key(dial.name) for dial in dials),
+        metric_keys.RATE,
+        *(metric_keys.window_score_key(metric, dial_names) for metric in curve_metrics),
+    ]
+    # The filter is a regular expression. The only special character that a key can have is a dot, which matches itself.
+    charts = trials | {"chartsSearchFilter": "|".join(dict.fromkeys(chart_keys))}
     return {"trials": trials, "charts": charts, "unfinished": unfinished}
 
 

@@ -12,7 +12,7 @@ def test_sigma_runs_right_mu_runs_up_and_the_line_is_at_lambda():
     # The model is perfect in the upper right quarter, and wrong everywhere else.
     accuracy = 1.0 * np.outer(mu > 0, sigma > sigma[19])
     error = 1 - accuracy
-    picture = np.asarray(heatmap(Maps(mu, sigma, error, error, accuracy), lam=sigma[9], title="")).astype(int)
+    picture = np.asarray(heatmap(Maps(mu, sigma, error, error, accuracy), {"lambda": sigma[9]}, title="")).astype(int)
 
     # Each panel is 280 pixels wide, which is 7 pixels for each value of sigma.
     for left in (64, 456):

@@ -4,12 +4,15 @@ import pytest
 from support import TINY, tiny
 
 from sortsweep.config.loading import load_space
+from sortsweep.config.objective import Objective
 from sortsweep.reports import plotting, schedule_plots, search_plots
 from sortsweep.search.analysis import importances
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import descriptions
 from sortsweep.tracking.view import RunView, job_view
+
+ACCURACY = Objective("accuracy")
 
 
 def make_trial(number, params, accuracy, state="complete", keys="abc", recipe=None):
@@ -36,7 +39,9 @@ def test_the_key_that_gets_trials_pruned_is_important():
 
 
 def test_the_tree_has_a_shared_window_once():
-    rows = schedule_plots.tree([make_trial(0, {}, 0.5, keys="abc"), make_trial(1, {}, 0.6, keys="ade")]).rows
+    trials = [make_trial(0, {}, 0.5, keys="abc"), make_trial(1, {}, 0.6, keys="ade")]
+    rows = schedule_plots.tree(trials, ACCURACY).rows
+    assert list(rows[0]) == ["window", "parent", "step", "lambda", "accuracy", "trials"]
     assert [(row["window"], row["parent"], row["trials"]) for row in rows if row["step"] < 24] == [
         ("a", None, [0, 1]),
         ("b", "a", [0]),
@@ -46,7 +51,8 @@ def test_the_tree_has_a_shared_window_once():
 
 def test_the_plotted_learning_rate_is_the_one_that_training_used():
     recipe = tiny({"training.lr_schedule": "single", "training.decay": "linear"})
-    rows = schedule_plots.schedules([make_trial(0, {}, 0.5, recipe=recipe)]).rows
+    rows = schedule_plots.schedules([make_trial(0, {}, 0.5, recipe=recipe)], ACCURACY).rows
+    assert list(rows[0]) == ["trial", "step", "lambda", "rate"]
     assert [row["rate"] for row in rows] == pytest.approx([0.01 * (1 - step / 24) for step in range(24)])
 
 
@@ -54,7 +60,7 @@ def test_a_users_text_is_not_read_as_markup():
     text = r"$\nosuch$ <b>[x](y)|"
     key = "model.args.kind"
     space = load_space(TINY, {"model": {"factory": "a.py:f", "source": "x", "args": {"kind": {"values": [text, "b"]}}}})
-    plot = search_plots.score_against_key(key, space.ranges[key], [make_trial(0, {key: text}, 0.5)])
+    plot = search_plots.score_against_key(key, space.ranges[key], [make_trial(0, {key: text}, 0.5)], ACCURACY)
     assert plotting.render(plot.figure).startswith(b"\x89PNG")
     description = descriptions.run_description(RunView("0", "a", "failed", reason=text), False)
     assert not set(description) & set("<>[]|$\\")
@@ -62,7 +68,7 @@ def test_a_users_text_is_not_read_as_markup():
 
 def test_a_description_has_room_for_any_number_of_windows():
     trial = make_trial(0, {}, 0.5, keys=map(str, range(1000)))
-    description = descriptions.run_description(job_view(trial, trial.first_job), True)
+    description = descriptions.run_description(job_view(trial, trial.first_job, objective=ACCURACY), True)
     with_links = description.replace("<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32)
     assert len(with_links) < 4800
     assert "| 1000&emsp;|" in with_links

@@ -1,0 +1,332 @@
+"""A window's picture for a task that has `DialScores`: a curve over one dial, or a heatmap over two.
+
+The objective's metric comes first, and the loss stands beside it. Scales end at round numbers, so that most windows of
+a training have the same ones. `figure` draws for reports. `bitmap` is faster, since MLflow gets one for every window.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from PIL import Image
+
+from sortsweep.config.dials import LAMBDA, SHARE, DialValues, dial_label, format_dial_value
+from sortsweep.config.objective import Objective
+from sortsweep.reports import plotting
+from sortsweep.reports.plotting import BITMAP_DPI, BITMAP_PIXELS, BLUE, GREY, WIDTH, safe_label
+from sortsweep.tasks.dial_scores import DialScores
+
+Column = tuple[str, DialScores, DialValues | None]
+"""A title, the scores of one model, and the dials to mark, if any."""
+
+_COMPANIONS = (Objective("min:loss"), Objective("error"), Objective("accuracy"))
+"""The first of these that the task has, other than the objective, is shown beside the objective."""
+_SMALLEST_ON_LOG_SCALE = 1e-30
+_MAX_CELL_TICKS = 6
+_TITLE_PIXELS = 44
+_TITLE_CHARACTERS = 72
+"""A longer title of a bitmap needs a smaller font."""
+
+
+@dataclass(frozen=True)
+class _DialAxis:
+    """The values of one dial at which a model was scored."""
+
+    name: str
+    values: tuple[float, ...]
+    """The values, in rising order."""
+    whole: bool
+
+    @property
+    def label(self) -> str:
+        if self.name == SHARE:
+            return "training examples, from easiest to hardest"
+        return safe_label(dial_label(self.name))
+
+    @property
+    def log(self) -> bool:
+        """Whether the values are spread more evenly on a log scale, as those of a log dial are."""
+        if self.name == LAMBDA:
+            return True
+        if len(self.values) < 3 or self.values[0] <= 0:
+            return False
+        return _unevenness(np.log(self.values)) < _unevenness(np.array(self.values))
+
+    def clip(self, value: float) -> float:
+        """Move a value that lies beyond the axis to its end, so that its mark stays visible."""
+        low = 0 if self.name == SHARE else self.values[0]
+        high = 1 if self.name == SHARE else self.values[-1]
+        return min(max(value, low), high)
+
+    def cell_position(self, value: float) -> float:
+        """Return a value's place on a heatmap, whose cells are centred on 0, 1, 2 and so on."""
+        cells = np.arange(len(self.values))
+        if self.log:
+            return float(np.interp(math.log(self.clip(value)), np.log(self.values), cells))
+        return float(np.interp(value, self.values, cells))
+
+
+def _unevenness(values: np.ndarray) -> float:
+    """Return the largest distance of a value from its place in an even spread, as a share of the whole range."""
+    evenly_spread = np.linspace(values[0], values[-1], len(values))
+    return float(np.abs(values - evenly_spread).max() / (values[-1] - values[0]))
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """The range over which a metric is shown."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    @classmethod
+    def around(cls, scores: np.ndarray, objective: Objective) -> "_Scale":
+        """Return a range with round ends that holds `scores`. A positive loss gets whole decades of a log scale."""
+        known = scores[~np.isnan(scores)]
+        if known.size == 0:
+            return cls(0, 1)
+        low = float(known.min())
+        high = float(known.max())
+        if not objective.maximize and low > _SMALLEST_ON_LOG_SCALE:
+            first_decade = math.floor(math.log10(low))
+            last_decade = max(math.ceil(math.log10(high)), first_decade + 1)
+            return cls(10.0**first_decade, 10.0**last_decade, log=True)
+        if low >= 0 and high <= 1 and (objective.maximize or high == 0):
+            return cls(0, 1)
+        return cls(-_round_up(-low), _round_up(high))
+
+
+def _round_up(value: float) -> float:
+    """Return the next 1, 2 or 5 times a power of ten. A value that is not positive gives 0."""
+    if value <= 0:
+        return 0.0
+    power = 10.0 ** math.floor(math.log10(max(value, _SMALLEST_ON_LOG_SCALE)))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= value)
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """The layout of one metric's panel: everything but the scores and the mark."""
+
+    dials: tuple[_DialAxis, ...]
+    objective: Objective
+    scale: _Scale
+
+    @property
+    def is_heatmap(self) -> bool:
+        return len(self.dials) == 2
+
+    @property
+    def label(self) -> str:
+        return safe_label(self.objective.metric, max_length=24)
+
+    def colours(self) -> ScalarMappable:
+        """Blue is good, as on the sorting task's heatmaps. A cell without a score is white."""
+        norm = LogNorm if self.scale.log else Normalize
+        colormap = colormaps["RdYlBu" if self.objective.maximize else "RdYlBu_r"]
+        return ScalarMappable(norm(self.scale.low, self.scale.high), colormap)
+
+    def set_up(self, axes: Axes) -> None:
+        """Fix the scales, limits and ticks of `axes`. The caller places the labels."""
+        if self.is_heatmap:
+            for axis, dial in zip((axes.xaxis, axes.yaxis), self.dials, strict=True):
+                stride = math.ceil(len(dial.values) / _MAX_CELL_TICKS)
+                labels = [format_dial_value(value) for value in dial.values[::stride]]
+                axis.set_ticks(range(0, len(dial.values), stride), labels)
+            axes.set_xlim(-0.5, len(self.dials[0].values) - 0.5)
+            axes.set_ylim(-0.5, len(self.dials[1].values) - 0.5)
+            return
+
+        [dial] = self.dials
+        ends = [dial.clip(-math.inf), dial.clip(math.inf)]
+        plotting.set_dial_axis(axes, "x", ends, log=dial.log, whole=dial.whole)
+        axes.set_yscale("log" if self.scale.log else "linear")
+        axes.update_datalim([(ends[0], self.scale.low), (ends[1], self.scale.high)])
+        axes.margins(x=0.04, y=0.02)
+        axes.autoscale_view()
+        axes.set_autoscale_on(False)
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+
+    def draw_scores(self, axes: Axes, scores: DialScores, colour: str = BLUE) -> Artist:
+        values = _sorted_scores(scores, self.objective.metric)
+        if not self.is_heatmap:
+            [line] = axes.plot(self.dials[0].values, values, ".-", color=colour)
+            return line
+        x_edges, y_edges = (np.arange(len(dial.values) + 1) - 0.5 for dial in self.dials)
+        colours = self.colours()
+        return axes.pcolormesh(x_edges, y_edges, values.T, norm=colours.norm, cmap=colours.cmap)
+
+    def draw_mark(self, axes: Axes, dials: DialValues) -> Artist:
+        """Mark the window's dials with a black line on a curve, or with a black ring on a heatmap."""
+        if not self.is_heatmap:
+            [dial] = self.dials
+            return axes.axvline(dial.clip(dials[dial.name]), color="black")
+        x, y = (dial.cell_position(dials[dial.name]) for dial in self.dials)
+        [ring] = axes.plot(x, y, "o", markersize=9, markerfacecolor="white", color="black", markeredgewidth=2)
+        return ring
+
+
+def _sorted_scores(scores: DialScores, metric: str) -> np.ndarray:
+    """Return a metric's scores with each dial in rising order, and with NaN where there is none to show."""
+    order = np.ix_(*(np.argsort(values) for values in scores.axes.values()))
+    if metric not in scores.scores:
+        return np.full([len(values) for values in scores.axes.values()], np.nan)
+    return plotting.plottable(scores.scores[metric])[order]
+
+
+def shown_objectives(scores: DialScores, objective: Objective | None) -> list[Objective]:
+    """Return the one or two metrics that the picture shows, each with its direction.
+
+    A window that a released version stored has only its accuracy and error, which may not include the objective.
+    """
+    by_metric: dict[str, Objective] = {}
+    for candidate in (objective or Objective.for_metrics(scores.scores), *_COMPANIONS):
+        if candidate.metric in scores.scores:
+            by_metric.setdefault(candidate.metric, candidate)
+    if LAMBDA in scores.axes and {"loss", "error"} <= by_metric.keys():
+        # Such a task reports its loss under both names, and one panel of it is enough.
+        del by_metric["loss" if objective == Objective("error") else "error"]
+    return list(by_metric.values())[:2] or [_COMPANIONS[0]]
+
+
+def _panels(all_scores: Sequence[DialScores], objective: Objective | None) -> list[_Panel]:
+    """Return the panels for the first of `all_scores`, with scales that hold all of them."""
+    dials = []
+    for name, values in all_scores[0].axes.items():
+        whole = bool(np.issubdtype(values.dtype, np.integer))
+        dials.append(_DialAxis(name, tuple(sorted(values.tolist())), whole))
+    panels = []
+    for shown in shown_objectives(all_scores[0], objective):
+        values = np.concatenate([_sorted_scores(scores, shown.metric).ravel() for scores in all_scores])
+        panels.append(_Panel(tuple(dials), shown, _Scale.around(values, shown)))
+    return panels
+
+
+def figure(columns: Sequence[Column], objective: Objective | None, same_scale: Sequence[DialScores] = ()) -> Figure:
+    """Draw the columns as curves in shared panels, or as a grid of heatmaps. The scales also hold `same_scale`."""
+    panels = _panels([*(scores for _, scores, _ in columns), *same_scale], objective)
+    if panels[0].is_heatmap:
+        return _heatmaps_figure(columns, panels)
+    return _curves_figure(columns, panels)
+
+
+def _curves_figure(columns: Sequence[Column], panels: Sequence[_Panel]) -> Figure:
+    """Only the first column's dial is marked. The others are controls, which train at the target."""
+    drawn = Figure(figsize=(WIDTH, 2.5), layout="constrained")
+    colours = list(itertools.islice(itertools.cycle([BLUE, GREY]), len(columns)))
+    _, _, marked = columns[0]
+    for axes, panel in zip(drawn.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        panel.set_up(axes)
+        axes.set_ylabel(panel.label)
+        for (_, scores, _), colour in zip(columns, colours, strict=True):
+            panel.draw_scores(axes, scores, colour)
+        if marked is not None:
+            panel.draw_mark(axes, marked)
+    drawn.supxlabel(panels[0].dials[0].label, fontsize=10)
+    handles = [Line2D([], [], color=colour, marker=".") for colour in colours]
+    labels = [safe_label(title, max_length=50) for title, _, _ in columns]
+    drawn.legend(handles, labels, loc="outside upper center", ncols=2, frameon=False)
+    return drawn
+
+
+def _heatmaps_figure(columns: Sequence[Column], panels: Sequence[_Panel]) -> Figure:
+    drawn = Figure(figsize=(max(WIDTH, 2.1 * len(columns)), 0.7 + 1.6 * len(panels)), layout="constrained")
+    grid = drawn.subplots(len(panels), len(columns), squeeze=False)
+    for row, panel in zip(grid, panels, strict=True):
+        for axes, (title, scores, marked) in zip(row, columns, strict=True):
+            panel.set_up(axes)
+            panel.draw_scores(axes, scores)
+            if marked is not None:
+                panel.draw_mark(axes, marked)
+            if panel is panels[0]:
+                axes.set_title(safe_label(title, max_length=50), fontsize=10)
+            axes.set(xlabel=panel.dials[0].label, ylabel=panel.dials[1].label)
+            axes.tick_params(labelsize=8)
+            axes.label_outer()
+        drawn.colorbar(panel.colours(), ax=list(row), label=panel.label, pad=0.02).minorticks_off()
+    return drawn
+
+
+def bitmap(scores: DialScores, dials: DialValues | None, title: str, objective: Objective | None) -> Image.Image:
+    """Draw the panels side by side under `title`. The caller holds `DRAWING_LOCK`."""
+    panels = _panels([scores], objective)
+    width = BITMAP_PIXELS[0] // len(panels)
+    image = Image.new("RGB", BITMAP_PIXELS, "white")
+    image.paste(_title_strip().draw(title))
+    for position, panel in enumerate(panels):
+        image.paste(_cached_frame(panel, width).draw(scores, dials), (position * width, _TITLE_PIXELS))
+    return image
+
+
+def _new_canvas(width: int, height: int) -> FigureCanvasAgg:
+    return FigureCanvasAgg(Figure(figsize=(width / BITMAP_DPI, height / BITMAP_DPI), dpi=BITMAP_DPI))
+
+
+def _to_image(canvas: FigureCanvasAgg) -> Image.Image:
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+class _TitleStrip:
+    """The top of a bitmap."""
+
+    def __init__(self) -> None:
+        self.canvas = _new_canvas(BITMAP_PIXELS[0], _TITLE_PIXELS)
+        self.text = self.canvas.figure.text(0.5, 0.4, "", ha="center", parse_math=False)
+
+    def draw(self, title: str) -> Image.Image:
+        shrink = _TITLE_CHARACTERS / max(len(title), _TITLE_CHARACTERS)
+        self.text.set(text=title, fontsize=13 * shrink)
+        self.canvas.draw()
+        return _to_image(self.canvas)
+
+
+class _Frame:
+    """One panel of a bitmap. Its ticks and labels take most of the time to draw, so they are drawn only once."""
+
+    def __init__(self, panel: _Panel, width: int) -> None:
+        self.panel = panel
+        self.canvas = _new_canvas(width, BITMAP_PIXELS[1] - _TITLE_PIXELS)
+        drawn = self.canvas.figure
+        left = 68 / width
+        right = 1 - (78 if panel.is_heatmap else 18) / width
+        bottom = 0.16
+        height = 0.74
+        self.axes = drawn.add_axes((left, bottom, right - left, height))
+        panel.set_up(self.axes)
+        self.axes.set(title=panel.label, xlabel=panel.dials[0].label)
+        if panel.is_heatmap:
+            self.axes.set_ylabel(panel.dials[1].label)
+            colorbar_axes = drawn.add_axes((right + 8 / width, bottom, 12 / width, height))
+            drawn.colorbar(panel.colours(), cax=colorbar_axes).minorticks_off()
+        self.canvas.draw()
+        self.background = self.canvas.copy_from_bbox(drawn.bbox)
+
+    def draw(self, scores: DialScores, dials: DialValues | None) -> Image.Image:
+        self.canvas.restore_region(self.background)
+        artists = [self.panel.draw_scores(self.axes, scores)]
+        if dials is not None:
+            artists.append(self.panel.draw_mark(self.axes, dials))
+        for artist in artists:
+            self.axes.draw_artist(artist)
+            artist.remove()
+        for spine in self.axes.spines.values():  # A heatmap's cells cover half of each.
+            self.axes.draw_artist(spine)
+        return _to_image(self.canvas)
+
+
+_title_strip = lru_cache(maxsize=1)(_TitleStrip)
+_cached_frame = lru_cache(maxsize=24)(_Frame)
+"""A sweep needs a frame for each scale that its metrics pass through. A frame takes about 2 MB."""
