@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -107,6 +106,9 @@ class _Scale:
             return cls(0, 1)
         return cls(-_round_up(-low), _round_up(high))
 
+    def norm(self) -> Normalize:
+        return LogNorm(self.low, self.high) if self.log else Normalize(self.low, self.high)
+
 
 def _round_up(value: float) -> float:
     """Return the next 1, 2 or 5 times a power of ten. A value that is not positive gives 0."""
@@ -132,11 +134,13 @@ class _Panel:
     def label(self) -> str:
         return safe_label(self.objective.metric, max_length=24)
 
-    def colours(self) -> ScalarMappable:
+    @property
+    def colormap(self) -> str:
         """Blue is good, as on the sorting task's heatmaps. A cell without a score is white."""
-        norm = LogNorm if self.scale.log else Normalize
-        colormap = colormaps["RdYlBu" if self.objective.maximize else "RdYlBu_r"]
-        return ScalarMappable(norm(self.scale.low, self.scale.high), colormap)
+        return "RdYlBu" if self.objective.maximize else "RdYlBu_r"
+
+    def colours(self) -> ScalarMappable:
+        return ScalarMappable(self.scale.norm(), self.colormap)
 
     def set_up(self, axes: Axes) -> None:
         """Fix the scales, limits and ticks of `axes`. The caller places the labels."""
@@ -151,8 +155,8 @@ class _Panel:
 
         [dial] = self.dials
         ends = [dial.clip(-math.inf), dial.clip(math.inf)]
-        plotting.set_dial_axis(axes, "x", ends, log=dial.log, whole=dial.whole)
-        axes.set_yscale("log" if self.scale.log else "linear")
+        plotting.set_scale_and_ticks(axes, "x", ends, log=dial.log, whole=dial.whole)
+        plotting.set_scale_and_ticks(axes, "y", [self.scale.low, self.scale.high], log=self.scale.log, whole=False)
         axes.update_datalim([(ends[0], self.scale.low), (ends[1], self.scale.high)])
         axes.margins(x=0.04, y=0.02)
         axes.autoscale_view()
@@ -166,8 +170,7 @@ class _Panel:
             [line] = axes.plot(self.dials[0].values, values, ".-", color=colour)
             return line
         x_edges, y_edges = (np.arange(len(dial.values) + 1) - 0.5 for dial in self.dials)
-        colours = self.colours()
-        return axes.pcolormesh(x_edges, y_edges, values.T, norm=colours.norm, cmap=colours.cmap)
+        return axes.pcolormesh(x_edges, y_edges, values.T, norm=self.scale.norm(), cmap=self.colormap)
 
     def draw_mark(self, axes: Axes, dials: DialValues) -> Artist:
         """Mark the window's dials with a black line on a curve, or with a black ring on a heatmap."""
@@ -300,8 +303,8 @@ class _Frame:
         self.panel = panel
         self.canvas = _new_canvas(width, BITMAP_PIXELS[1] - _TITLE_PIXELS)
         drawn = self.canvas.figure
-        left = 68 / width
-        right = 1 - (78 if panel.is_heatmap else 18) / width
+        left = (100 if panel.is_heatmap else 68) / width
+        right = 1 - (66 if panel.is_heatmap else 18) / width
         bottom = 0.16
         height = 0.74
         self.axes = drawn.add_axes((left, bottom, right - left, height))

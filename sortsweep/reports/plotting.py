@@ -137,8 +137,10 @@ def dial_panels(dials: Sequence[Dial], height: float, extra_panels: int = 0) -> 
     return figure, panels
 
 
-def set_dial_axis(axes: Axes, which: Literal["x", "y"], values: Sequence[float], *, log: bool, whole: bool) -> None:
-    """Give an axis the scale and the ticks that suit a dial which takes `values`."""
+def set_scale_and_ticks(
+    axes: Axes, which: Literal["x", "y"], values: Sequence[float], *, log: bool, whole: bool
+) -> None:
+    """Give an axis the scale and the ticks that suit a dial or a score which takes `values`."""
     axis = axes.xaxis if which == "x" else axes.yaxis
     if log:
         axes.set(**{f"{which}scale": "log"})

@@ -43,7 +43,7 @@ def schedules(trials: Sequence[Trial], objective: Objective) -> Plot:
 
     for axes, dial in zip(dial_axes, dials, strict=True):
         values = [window.dials[dial.name] for trial in trials for window in trial.windows]
-        plotting.set_dial_axis(axes, "y", values, log=dial.log, whole=dial.whole)
+        plotting.set_scale_and_ticks(axes, "y", values, log=dial.log, whole=dial.whole)
     rate_axes.set(xlabel="step", ylabel="learning rate")
     rate_axes.spines[["top", "right"]].set_visible(False)
     peak_rates = [window.lr for trial in trials for window in trial.windows]
@@ -52,7 +52,7 @@ def schedules(trials: Sequence[Trial], objective: Objective) -> Plot:
     handles, labels = rate_axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False, handlelength=1)
     caption = (
-        f"The {', '.join(dial.label for dial in dials)} and the learning rate of the best trials at each step. "
+        f"The best trials' {', '.join(dial.label for dial in dials)} and learning rate at each step. "
         f"The legend gives each trial's number and validation {objective.metric}."
     )
     return Plot(figure, caption, rows)

@@ -53,7 +53,7 @@ def schedules(trials: Sequence[Trial], best: Trial | None, objective: Objective)
 
     for axes, dial in zip(panels, dials, strict=True):
         values = [window.dials[dial.name] for trial in trials for window in trial.windows]
-        plotting.set_dial_axis(axes, "y", values, log=dial.log, whole=dial.whole)
+        plotting.set_scale_and_ticks(axes, "y", values, log=dial.log, whole=dial.whole)
     panels[-1].set_xlabel("FLOPs")
     figure.colorbar(colours, ax=panels, label=plotting.score_label(objective))
     if best is not None:

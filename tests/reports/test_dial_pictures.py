@@ -64,7 +64,9 @@ def test_a_heatmap_has_the_first_dial_across_good_in_blue_and_gaps_in_white():
     axes = {"digits": np.array([1, 2]), "noise": np.array([1.0, 0.5])}
     scores = DialScores(axes, {"loss": np.array([[0.1, 10], [np.nan, 10]])})
     picture = np.asarray(heatmap(scores, {"digits": 2, "noise": 0.5}, "")).astype(int)
-    top_left, top_right, bottom_left = picture[120, 150], picture[120, 650], picture[280, 150]
+    top_left = picture[120, 150]
+    top_right = picture[120, 650]
+    bottom_left = picture[280, 150]
     assert top_left[2] > top_left[0]
     assert bottom_left[0] > bottom_left[2]
     assert top_right.tolist() == [255, 255, 255]
