@@ -14,7 +14,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not gpu"
 	$(BIN)/pytest -m gpu
 
-test-all: .venv/installed-dev
+test-all: .venv/installed-integrations
 	$(BIN)/pytest -n 2 --dist loadfile -m "not gpu"
 	$(BIN)/pytest -m gpu
 
@@ -40,4 +40,8 @@ $(BIN)/python:
 
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/installed-integrations: .venv/installed-dev
+	$(PIP) --editable '.[integrations]'
 	touch $@

@@ -83,7 +83,12 @@ def confirm(
             f"Confirming the best {len(leaders)} trials on {seeds} fresh seeds, beside the winner's baselines. "
             "The control gets a search for its learning rate."
         )
-        with session, session.open(folder.confirmation_folder, f"{folder.name}/confirm", folder.space.sweep.objectives, log_file=log_file):
+        with (
+            session,
+            session.open(
+                folder.confirmation_folder, f"{folder.name}/confirm", folder.space.sweep.objectives, log_file=log_file
+            ),
+        ):
             confirmation = confirm_leaders(session, folder, leaders, _fresh_seeds(leaders[0], trials, seeds))
             confirmation["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
             files.write_json(folder.confirmation_file, confirmation)

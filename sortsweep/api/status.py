@@ -83,6 +83,6 @@ def _window_row(trial: Trial, job: Job, window: WindowResult) -> WindowRow:
         "seconds": window.seconds,
         "reused": window.reused,
         "metrics": window.metrics,
-        "params": trial.proposal.params,
+        "params": trial.proposal.shown_params,
     }
     return cast(WindowRow, row)

@@ -15,6 +15,7 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,7 @@ from sortsweep.config.space import Space
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.results import Status
-from sortsweep.runner.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
+from sortsweep.runner.preflight import EXAMPLES, build_problem, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_command, format_path, summary_lines
 from sortsweep.utils.process import restore_process_state
@@ -106,7 +107,8 @@ def tune(
     examples = search_space.sample(EXAMPLES)
     for warning in search_space.warnings:
         listener.warn(warning)
-    check_code(examples, search_space.sweep.objectives)
+    metric_names = check_code(examples, search_space.sweep.objectives)
+    search_space = _with_loss_if_no_accuracy(search_space, metric_names, listener)
 
     from sortsweep.runner.session import Session
     from sortsweep.runner.status import sweep_status
@@ -165,6 +167,17 @@ def _load_space(source: Source, overrides: Overrides, trials: int | None, name: 
     if name is not None:
         changes["sweep.name"] = name
     return load_space(source, changes)
+
+
+def _with_loss_if_no_accuracy(space: Space, metric_names: Sequence[str] | None, listener: Listener) -> Space:
+    """Rank by the loss if the objective is accuracy, which is the default without `task.dials`, and there is none."""
+    sweep = space.sweep
+    if metric_names is None or "accuracy" in metric_names or "accuracy" not in sweep.objectives:
+        return space
+    listener.say("The task has no accuracy, so trials are ranked by its loss.")
+    objectives = list(dict.fromkeys("min:loss" if name == "accuracy" else name for name in sweep.objectives))
+    objective = objectives[0] if len(objectives) == 1 else objectives
+    return replace(space, sweep=sweep.model_copy(update={"objective": objective}))
 
 
 def _require_buildable_starts(space: Space, folder: "SweepFolder") -> None:
@@ -280,7 +293,18 @@ def _run_search(
     def write_best() -> None:
         folder.write_best(list(study.trials.values()))
 
-    proposer = SearchProposer(space, study, folder.warm_start())
+    problems: list[str] = []
+
+    def can_build(recipe: Recipe) -> bool:
+        problem = build_problem(recipe)
+        if problem is None:
+            return True
+        if not problems:
+            session.listener.warn(f"Points whose model cannot be built are skipped. The first one: {problem}")
+        problems.append(problem)
+        return False
+
+    proposer = SearchProposer(space, study, folder.warm_start(), can_build)
     session.run(proposer, space.sweep, examples, folder.name, write_best)
     write_best()  # Also when there was no job left to run.
 

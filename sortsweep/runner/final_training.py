@@ -12,7 +12,7 @@ from sortsweep.config.dials import format_dials
 from sortsweep.config.embed_sources import MODEL_FILE
 from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
-from sortsweep.config.yaml_io import to_yaml
+from sortsweep.config.yaml_io import recipe_to_yaml
 from sortsweep.listener import Listener
 from sortsweep.models import saved
 from sortsweep.results import Scores, Trained, TrainResult
@@ -81,7 +81,7 @@ class FinalTraining(Observer):
         self._tracking_uri = resolve_tracking_uri(tracking_uri, self.runs)
         self._choose_folder()
         with files.lock_folder(self.folder, f"the training {self.folder.name!r}"), Interrupts() as self._interrupts:
-            files.write(self.folder / "recipe.yaml", to_yaml(self.recipe.to_dict()))
+            files.write(self.folder / "recipe.yaml", recipe_to_yaml(self.recipe))
             self.listener.log_to(self.folder / "train.log")
             result = self._train_and_log()
         sorts = _is_sorting(self.recipe)
@@ -143,7 +143,7 @@ class FinalTraining(Observer):
             test_scores = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device).test().summary()
 
         recipe_as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
-        files.write(self.folder / "recipe.yaml", to_yaml(recipe_as_run.to_dict()))
+        files.write(self.folder / "recipe.yaml", recipe_to_yaml(recipe_as_run))
         saved.save_model(self.folder / MODEL_FILE, curriculum.model, recipe_as_run)
         result: Trained = {
             "name": self.folder.name,

@@ -8,7 +8,7 @@ import pytest
 from driving import cli
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import dial_recipe, made_up_sweep, made_up_windows
+from made_up_sweeps import dial_recipe, made_up_sweep, made_up_windows
 from rich.console import Console
 from support import tiny
 
