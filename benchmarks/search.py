@@ -61,7 +61,7 @@ def train_and_test(recipe: Recipe, folder: Path) -> float:
     except Diverged:
         return chance_accuracy(recipe) or 0
     evaluator = Evaluator(recipe, run.model.eval(), run.runtime.device)
-    return detailed_test(evaluator, recipe.task.sigma_min)["accuracy"]
+    return detailed_test(evaluator, {"lambda": recipe.task.sigma_min})["accuracy"]
 
 
 def fresh_accuracies(recipes_as_json: list[str], seeds: range, folder: Path, pool: Executor) -> dict[str, float]:

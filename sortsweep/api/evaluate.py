@@ -10,16 +10,19 @@ from pathlib import Path
 import torch
 
 from sortsweep.api.load_model import load_model
-from sortsweep.config import file_refs, schedule
+from sortsweep.config import cost, file_refs, schedule
 from sortsweep.config.loading import with_overrides
+from sortsweep.config.objective import Objective
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
-from sortsweep.models.network import count_parameters, count_step_flops
+from sortsweep.models.flops import count_step_flops, training_flops
+from sortsweep.models.network import count_parameters
 from sortsweep.models.saved import model_file, require_trust
 from sortsweep.reports import plotting
 from sortsweep.reports.heatmap import heatmap, maps_figure
 from sortsweep.results import EvaluateResult, Tree
+from sortsweep.tasks.dial_scores import DialScores
 from sortsweep.tasks.recorded import RecordedTask
 from sortsweep.tasks.scoring import Evaluator
 from sortsweep.tasks.sorting.maps import Maps
@@ -46,6 +49,7 @@ def evaluate(
     Example:
         >>> result = sortsweep.evaluate("runs/trained/best", {"task.sigma_min": 1e-3})
         >>> result["test"]["accuracy"]
+        >>> sortsweep.evaluate("runs/trained/addition", {"task.dials.digits.target": 8}, allow_factory=True)
 
     Args:
         model: The saved model's file, or the folder of its training.
@@ -69,6 +73,10 @@ def evaluate(
     training_recipe = saved_model.recipe
     _require_only_task_changes(changes)
     if data is not None:
+        if training_recipe.task.dials:
+            raise BadInput(
+                "--data is for sequences to sort, but this model's task has named dials. Use --set task.args"
+            )
         changes["task.data"] = str(data)
 
     recipe = _evaluation_recipe(training_recipe, changes)
@@ -86,14 +94,15 @@ def evaluate(
     runtime = choose_runtime(training_recipe, device, threads)
     with runtime.active():
         saved_model.to(getattr(torch, recipe.task.dtype))
-        evaluator = Evaluator(recipe, saved_model, runtime.device, task)
+        evaluator = Evaluator(recipe, saved_model.network, runtime.device, task)
         metrics, maps = evaluator.target()
         test_scores = evaluator.test().summary()
-    if not math.isfinite(metrics["error"]):
+    if not math.isfinite(metrics["loss"] if recipe.task.dials else metrics["error"]):
         raise BadInput("the model's predictions are NaN on this task")
 
-    _write_maps(maps, f"target accuracy {metrics['accuracy']:.3f}", picture_file, arrays_file)
-    flops = _training_flops(training_recipe, recipe)
+    shown = Objective.for_metrics(metrics)
+    _write_maps(maps, f"target {shown.metric} {shown.read(metrics):.3f}", picture_file, arrays_file)
+    flops = _training_flops(training_recipe, recipe, changes)
     return {
         "metrics": {**metrics, "parameters": count_parameters(saved_model), "flops": flops},
         "test": test_scores,
@@ -118,6 +127,9 @@ def _evaluation_recipe(training_recipe: Recipe, changes: Tree) -> Recipe:
         "curriculum": {"lambdas": [1e-30]},
         "training": {"batch_size": training_recipe.training.batch_size, "sequences": 1},
     }
+    if training_recipe.task.dials:
+        replaced_sections["curriculum"] = {"windows": 1, "total_steps": 1}
+        replaced_sections["training"] = {"batch_size": training_recipe.training.batch_size}
     if "task.data" in changes:  # The data file decides the rest of the task, such as its length.
         replaced_sections["task"] = training_recipe.task.model_dump(include={"sigma_min", "sigma_max"})
     return with_overrides(training_recipe, replaced_sections | changes)
@@ -166,12 +178,13 @@ def _file_beside(main_file: Output, ending: str, inputs: Sequence[StrPath]) -> O
 def _holds_maps(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return set(archive.namelist()) == {f"{field.name}.npy" for field in fields(Maps)}
+            names = {name.removesuffix(".npy") for name in archive.namelist()}
     except (OSError, zipfile.BadZipFile):
         return False
+    return names == {field.name for field in fields(Maps)} or any(name.startswith("dial/0/") for name in names)
 
 
-def _write_maps(maps: Maps, title: str, picture_file: Output | None, arrays_file: Output | None) -> None:
+def _write_maps(maps: Maps | DialScores, title: str, picture_file: Output | None, arrays_file: Output | None) -> None:
     content = map_files(maps, heatmap(maps, None, title))
     if picture_file is not None:
         if picture_file.ending in (".pdf", ".svg"):
@@ -183,11 +196,12 @@ def _write_maps(maps: Maps, title: str, picture_file: Output | None, arrays_file
         arrays_file.write(content["npz"])
 
 
-def _training_flops(training_recipe: Recipe, evaluation_recipe: Recipe) -> int:
+def _training_flops(training_recipe: Recipe, evaluation_recipe: Recipe, changes: Tree) -> int:
     """What it cost to train the model."""
-    counted_recipe = training_recipe
-    if training_recipe.model.factory:
-        # A factory's FLOPs are counted by running the model on a task's inputs. The training's task may be code
-        # that the caller has not trusted, so the evaluated task stands in for it.
-        counted_recipe = training_recipe.model_copy(update={"task": evaluation_recipe.task})
-    return count_step_flops(counted_recipe) * schedule.total_steps(training_recipe)
+    if not (training_recipe.task.factory and changes.keys() & {"task.factory", "task.data"}):
+        return training_flops(training_recipe)
+    # Counting would run the training's task, which the caller may not have trusted.
+    if not training_recipe.model.factory:
+        return cost.step_flops(training_recipe) * schedule.total_steps(training_recipe)
+    on_evaluated_task = training_recipe.model_copy(update={"task": evaluation_recipe.task})
+    return count_step_flops(on_evaluated_task) * schedule.total_steps(training_recipe)

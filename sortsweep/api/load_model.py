@@ -21,8 +21,9 @@ def load_model(path: StrPath, *, device: str | None = "cpu", allow_factory: bool
             cannot load without it. Allow it only for a file that you trust.
 
     Returns:
-        An `nn.Module` in evaluation mode that takes tensors of shape (b, n, d) or (n, d). Its `predict` method does
-        the same for NumPy arrays, and its `recipe` says how it was trained.
+        An `nn.Module` in evaluation mode that is called like the trained network, which is its `network`. For the
+        sorting task, it takes tensors of shape (b, n, d) or (n, d). Its `predict` method takes and returns NumPy
+        arrays, and its `recipe` says how it was trained.
 
     Raises:
         BadInput: The file is missing or damaged, or it needs `allow_factory`.

@@ -54,6 +54,11 @@ def sort(
     listener = listener or Listener()
     output_file = Output.at(output, [".npy"], reads=[source, model_file(Path(model))], any_name=True)
     saved_model = load_model(model, device=device, allow_factory=allow_factory)
+    if saved_model.recipe.task.dials:
+        raise BadInput(
+            f"{model} was trained on a task with named dials, which is not about sorting. To run it, call "
+            "sortsweep.load_model(path, allow_factory=True) in Python"
+        )
     array = _open_array(Path(source))
     saved_model = saved_model.for_array(array, source)
     batch_length = None if saved_model.is_single(array) else len(array)
@@ -105,6 +110,10 @@ def _write_npy(
     """Write the chunks as one array, and return its shape and dtype. `batch_length` is None for a single sequence."""
     # Only a prediction tells the shape and dtype of the model's output, which the header needs.
     first_chunk = next(chunks)
+    if not isinstance(first_chunk, np.ndarray):
+        raise BadInput(
+            f"the model returns a {type(first_chunk).__name__}, which a .npy file cannot hold. Use sortsweep.load_model"
+        )
     shape = first_chunk.shape if batch_length is None else (batch_length, *first_chunk.shape[1:])
     header = {"descr": first_chunk.dtype.str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, header)

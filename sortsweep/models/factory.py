@@ -1,45 +1,76 @@
-"""Building, checking and measuring a user's model.
+"""Building a user's model, and checking that a model fits its task.
 
-`model.factory` names a function `build(length, dim, **args)`, in a file or an installed module, that returns an
-`nn.Module`.
+`model.factory` names a function, in a file or an installed module, that returns an `nn.Module`.
 """
+
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
+from sortsweep.config.dials import target_values
 from sortsweep.config.schema import Recipe
 from sortsweep.config.user_code import user_code_at
-from sortsweep.errors import describe
-from sortsweep.tasks import code_loader
+from sortsweep.errors import describe, is_out_of_memory
+from sortsweep.models.modes import for_training, remember_modes
+from sortsweep.tasks import batches
 from sortsweep.tasks.base import Examples
 from sortsweep.tasks.build import build_task
 from sortsweep.tasks.code_loader import FactoryError
-from sortsweep.tasks.seeding import CPU, seeded_generator
+from sortsweep.tasks.prediction import without_gradients
+from sortsweep.tasks.user_task import call_factory
 
 
 def build_user_model(recipe: Recipe) -> nn.Module:
     """Call the function that `model.factory` names, and return its model in the task's dtype."""
     config = recipe.model
-    task = recipe.task
-    with code_loader.load_function(user_code_at(config, "model.factory")) as build:
-        model = build(task.length, task.dim, **config.args)
+    model = call_factory(user_code_at(config, "model.factory"), recipe.task, config.args)
     if not isinstance(model, nn.Module):
         raise FactoryError(f"model.factory: {config.factory} returned {type(model).__name__}, not an nn.Module")
-    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+    for name, tensor in _named_tensors(model):
         if tensor.is_complex():
             raise FactoryError(
                 f"model.factory: {config.factory} has the complex tensor {name}. "
                 "Store it as real pairs, and call torch.view_as_complex in forward"
             )
-    return model.to(getattr(torch, task.dtype))
+    remember_modes(model)
+    return model.to(getattr(torch, recipe.task.dtype))
 
 
-def _example_batch(recipe: Recipe) -> Examples:
-    """Draw a few of the task's examples on which to try a model."""
-    task = recipe.task
-    # The batch size differs from both other dimensions, so that an output with transposed dimensions is noticed.
-    batch_size = min({2, 3, 4} - {task.length, task.dim})
-    return build_task(task).draw(task.sigma_min, batch_size, seeded_generator(CPU, "example"), "training")
+def materialise(model: nn.Module, recipe: Recipe) -> None:
+    """Give lazy layers, such as `nn.LazyLinear`, their weights by running the model on a batch of the task."""
+    if not _lazy_tensors(model):
+        return
+    inputs = example_batch(recipe, recipe.training.batch_size).inputs
+    forward = partial(build_task(recipe.task).forward, model)
+    # Evaluation mode comes first, because it leaves running statistics alone.
+    for set_mode in (model.eval, partial(for_training, model)):
+        set_mode()
+        try:
+            without_gradients(forward, inputs)
+        except Exception as error:
+            raise _fails_on(recipe, inputs, error) from error
+        if not _lazy_tensors(model):
+            for_training(model)
+            return
+    raise FactoryError(f"{_subject(recipe)} never uses {_lazy_tensors(model)[0]}, so that lazy tensor gets no shape")
+
+
+def _named_tensors(model: nn.Module) -> list[tuple[str, Tensor]]:
+    return [*model.named_parameters(), *model.named_buffers()]
+
+
+def _lazy_tensors(model: nn.Module) -> list[str]:
+    return [name for name, tensor in _named_tensors(model) if is_lazy(tensor)]
+
+
+def example_batch(recipe: Recipe, count: int) -> Examples:
+    """Return `count` training examples at the target, on which to try a model."""
+    training = recipe.training.model_copy(update={"batch_size": count, "reuse_data": False})
+    resized = recipe.model_copy(update={"training": training})
+    return build_task(recipe.task).training_batch(resized, target_values(recipe.task), position=1, step=0)
 
 
 def check_fit(model: nn.Module, recipe: Recipe) -> None:
@@ -47,45 +78,50 @@ def check_fit(model: nn.Module, recipe: Recipe) -> None:
 
     Running a model may change its buffers, so discard it afterwards.
     """
+    batch_size = recipe.training.batch_size
+    # A few examples are quick. Their number differs from both other dimensions, so that a transposed output shows.
+    few = min({2, 3, 4} - {recipe.task.length, recipe.task.dim})
+    try:
+        _check_on_batch(model, recipe, example_batch(recipe, min(few, batch_size)))
+    except FactoryError as error:
+        if batch_size <= few or is_out_of_memory(error):
+            raise
+        # The model may need a full batch, as one does that normalises groups of examples.
+        _check_on_batch(model, recipe, example_batch(recipe, batch_size))
+
+
+def _check_on_batch(model: nn.Module, recipe: Recipe, batch: Examples) -> None:
     task = build_task(recipe.task)
-    batch = _example_batch(recipe)
-    input_shape = tuple(batch.inputs.shape)
-    target_shape = tuple(batch.targets.shape)
-    subject = f"model.factory: the model from {recipe.model.factory}" if recipe.model.factory else "the built-in model"
+    subject = _subject(recipe)
+    try:
+        eval_outputs = without_gradients(partial(task.forward, model.eval()), batch.inputs)
+        with torch.enable_grad():
+            outputs = task.forward(for_training(model), batch.inputs)
+    except Exception as error:
+        raise _fails_on(recipe, batch.inputs, error) from error
 
-    for training in (True, False):
-        try:
-            outputs = model.train(training)(batch.inputs)
-        except Exception as error:
-            raise FactoryError(f"{subject} fails on inputs of shape {input_shape}: {describe(error)}") from error
+    # Only the paper's loss needs outputs of the targets' shape. A user's loss may take anything.
+    target_shape = batches.shapes(batch.targets)
+    for returned in (outputs, eval_outputs):
+        if task.loss_is_rms and batches.shapes(returned) != target_shape:
+            shape = batches.shapes(returned) if isinstance(returned, Tensor) else f"a {type(returned).__name__}"
+            input_shape = batches.shapes(batch.inputs)
+            raise FactoryError(f"{subject} maps the shape {input_shape} to {shape}; it must give {target_shape}")
 
-        # Only the paper's loss needs outputs of the targets' shape. A user's loss may take any tensor.
-        if not isinstance(outputs, Tensor) or (task.loss_is_rms and outputs.shape != target_shape):
-            returned = tuple(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-            raise FactoryError(f"{subject} maps the shape {input_shape} to {returned}; it must give {target_shape}")
+    try:
+        with torch.enable_grad():
+            loss = task.loss(outputs, batch.targets)
+    except Exception as error:
+        raise FactoryError(f"the task's loss fails on the model's output: {describe(error)}") from error
+    if not (isinstance(loss, Tensor) and loss.requires_grad):
+        raise FactoryError(f"{subject} has no gradient from the loss to any parameter, so it cannot learn")
+    if loss.isnan() and batches.has_nan([batch.inputs, batch.targets]):
+        raise FactoryError(f"task.factory: the examples from {recipe.task.factory} hold NaN, which makes the loss NaN")
 
-        scales = task.loss_scales(recipe.training.loss, batch.targets, len(batch))
-        if training and not task.loss(outputs, batch.targets, scales).requires_grad:
-            raise FactoryError(f"{subject} has no gradient from the loss to any parameter, so it cannot learn")
+
+def _subject(recipe: Recipe) -> str:
+    return f"model.factory: the model from {recipe.model.factory}" if recipe.model.factory else "the built-in model"
 
 
-def forward_flops(model: nn.Module, recipe: Recipe) -> int:
-    """Measure the FLOPs of the matrix products and convolutions in the forward pass of one sequence."""
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-    from torch.utils.flop_counter import FlopCounterMode
-
-    task = recipe.task
-    if task.factory:
-        # A user's task may have inputs of any shape and dtype.
-        inputs = _example_batch(recipe).inputs
-    else:
-        inputs = torch.ones(2, task.length, task.dim).cumsum(1).to(getattr(torch, task.dtype))
-
-    # The counter cannot see inside the CPU's fused attention kernel, so attention has to use the plain backend.
-    with (
-        torch.random.fork_rng(devices=[]),
-        sdpa_kernel(SDPBackend.MATH),
-        FlopCounterMode(display=False) as counter,
-    ):
-        model.train()(inputs)
-    return counter.get_total_flops() // len(inputs)
+def _fails_on(recipe: Recipe, inputs: Any, error: Exception) -> FactoryError:
+    return FactoryError(f"{_subject(recipe)} fails on inputs of shape {batches.shapes(inputs)}: {describe(error)}")

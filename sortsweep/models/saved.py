@@ -7,46 +7,65 @@ the recipe contains runs only if the caller allows it.
 import hashlib
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from sortsweep.config import checks, file_refs
 from sortsweep.config.embed_sources import MODEL_FILE
 from sortsweep.config.schema import Model, Recipe
 from sortsweep.errors import BadInput, describe
 from sortsweep.models.network import build_model
-from sortsweep.tasks.scoring import prediction_batch_size
+from sortsweep.tasks import batches
+from sortsweep.tasks.base import Examples
+from sortsweep.tasks.build import build_task
+from sortsweep.tasks.prediction import ChunkedModel, without_gradients
 from sortsweep.utils import files
 
 Weights = dict[str, Tensor]
 
 _MIN_LENGTH = 2
 _MAX_LENGTH = 4096
+_TASK_FORWARD = "task_forward"
+"""A file has this entry in its metadata if the task's `forward` says how the model is called."""
 
 
 class SavedModel(nn.Module):
     """A trained network in evaluation mode, with the recipe that it was trained from.
 
-    Call it on a tensor like any module, or use `predict` for a NumPy array. Both take a batch (b, n, d) or a single
-    sequence (n, d).
+    Call it as you would call the network, or use `predict` for NumPy arrays. For the sorting task, both take a batch
+    (b, n, d) or a single sequence (n, d).
     """
 
-    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe, uses_task_forward: bool = False) -> None:
         super().__init__()
         self.network = network
         self.recipe = recipe
+        self.uses_task_forward = uses_task_forward
         # If both the model and the task are the user's, the inputs may have any shape and dtype.
         self.takes_vectors = not (recipe.model.factory and recipe.task.factory)
         self.eval()
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim == 2 and self.takes_vectors:
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.recipe.model.factory and not torch.is_grad_enabled():
+            # The network may need gradients within its forward pass.
+            return without_gradients(lambda copies: self._call_network(*copies[0], **copies[1]), (args, kwargs))
+        return self._call_network(*args, **kwargs)
+
+    def _call_network(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.takes_vectors:
+            return self.network(*args, **kwargs)
+        inputs = args[0] if args else kwargs["inputs"]
+        if inputs.ndim == 2:
             return self.network(inputs[None])[0]  # (n, d)
         return self.network(inputs)  # (b, n, d)
 
@@ -64,17 +83,17 @@ class SavedModel(nn.Module):
         try:
             if not _MIN_LENGTH <= length <= _MAX_LENGTH:
                 raise ValueError(f"the length must be from {_MIN_LENGTH} to {_MAX_LENGTH}")
-            network = build_model(recipe)
+            network = build_model(recipe, materialise=False)
             _load_weights(network, self.network.state_dict())
             network = network.to(weight.device, weight.dtype).eval()
             if self.takes_vectors:
                 # A user's model may assume a length in its forward pass, which only running it can show.
-                network(weight.new_zeros(1, length, task.dim))
+                without_gradients(network, weight.new_zeros(1, length, task.dim))
         except Exception as error:
             raise BadInput(
                 f"this model was built for sequences of {task.length}, and cannot take {length} ({describe(error)})"
             ) from error
-        return SavedModel(network, recipe)
+        return SavedModel(network, recipe, self.uses_task_forward)
 
     def for_array(self, array: np.ndarray, name: object) -> "SavedModel":
         """Check an array's dtype and shape, and return a model for its length. Error messages call it `name`."""
@@ -94,11 +113,14 @@ class SavedModel(nn.Module):
         task = self.recipe.task
         return array.ndim == 2 and (self.takes_vectors or array.shape == (task.length, task.dim))
 
-    @torch.no_grad()
     def predict(
-        self, array: np.ndarray, name: object = "the array", first: int = 0, warn: Callable[[str], None] = warnings.warn
-    ) -> np.ndarray:
+        self, array: Any, name: object = "the array", first: int = 0, warn: Callable[[str], None] = warnings.warn
+    ) -> Any:
         """Return the model's prediction for an array of shape (b, n, d) or (n, d).
+
+        The model of a user's task takes a batch of inputs like those of its training, such as a dict of arrays. The
+        outputs keep their structure too, with arrays in place of tensors. If the task has a method `forward`, the task
+        is built in order to call it.
 
         Args:
             array: The sequences. Their length may differ from the training's if no weight depends on it.
@@ -106,6 +128,9 @@ class SavedModel(nn.Module):
             first: The index that messages give to the first sequence, for an array that is part of a larger one.
             warn: The function that receives a warning if the values have to be rounded to the model's dtype.
         """
+        is_structured = isinstance(array, Mapping | tuple) or is_dataclass(array)
+        if self.recipe.task.dials or (is_structured and not self.takes_vectors):
+            return self._predict_batch(array)
         array = np.asarray(array)
         model = self.for_array(array, name)
         is_single = self.is_single(array)
@@ -121,11 +146,22 @@ class SavedModel(nn.Module):
         if len(inputs) == 0:
             return inputs
 
-        device = next(self.parameters()).device
-        batches = torch.from_numpy(inputs).split(prediction_batch_size(model.recipe, device))
-        predictions = [model.network(batch.to(device)).cpu() for batch in batches]
-        outputs = torch.cat(predictions).numpy()
-        return outputs[0] if is_single else outputs
+        outputs = model._predict_batch(inputs)
+        return batches.map_leaves(_first_row, outputs) if is_single else outputs
+
+    def _predict_batch(self, inputs: Any) -> Any:
+        """Run the network on a batch of any size and structure, and return its outputs with arrays for tensors."""
+        weight = next(self.parameters())
+        inputs = batches.as_tensors(inputs, weight.dtype)
+        count = batches.row_count(inputs)
+        # Only a user's task says how many examples a batch holds, so a batch whose tensors disagree is not sliced.
+        examples = Examples(inputs, None, count, can_be_sliced=count > 1 and batches.has_rows(inputs, count))
+
+        forward: Callable[[Any], Any] = self.network
+        if self.uses_task_forward:
+            forward = partial(build_task(self.recipe.task).forward, self.network)
+        (predicted,) = ChunkedModel(self.recipe, forward, weight.device).pieces(examples, may_be_large=True)
+        return batches.map_tensors(lambda tensor: tensor.cpu().numpy(), predicted.outputs)
 
     def _to_input_dtype(self, array: np.ndarray) -> np.ndarray:
         """Copy an array to the task's dtype. Integers stay integers if the inputs may be something like token ids."""
@@ -133,6 +169,10 @@ class SavedModel(nn.Module):
         # A value that overflows becomes infinite, which `_require_finite` reports with its position.
         with np.errstate(over="ignore"):
             return array.astype(dtype, order="C")
+
+
+def _first_row(leaf: Any) -> Any:
+    return leaf[0] if isinstance(leaf, np.ndarray) and leaf.ndim > 0 else leaf
 
 
 def _require_finite(inputs: np.ndarray, name: object, first_index: int) -> None:
@@ -158,6 +198,8 @@ def save_model(path: Path, model: nn.Module, recipe: Recipe) -> None:
         "recipe": recipe_json,
         "sha256": _checksum(weights, recipe_json),
     }
+    if recipe.task.factory and build_task(recipe.task).has_forward:
+        metadata[_TASK_FORWARD] = "true"
     files.write(path, safetensors.torch.save(weights, metadata))
 
 
@@ -169,15 +211,17 @@ def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
     path = model_file(path)
     if not path.is_file():
         raise BadInput(f"there is no model at {path}. `sortsweep train` prints where it saves one")
-    weights, recipe = _read_file(path)
+    weights, recipe, uses_task_forward = _read_file(path)
     conflicts = checks.conflicts(recipe)
     if conflicts:
         raise BadInput(f"{path} holds a recipe that cannot be built: {conflicts[0]}")
     require_trust(path, recipe.model.factory, allow_factory)
+    if uses_task_forward:
+        require_trust(path, recipe.task.factory, allow_factory)
     try:
-        network = build_model(recipe)
+        network = build_model(recipe, materialise=False)
         _load_weights(network, weights)
-        return SavedModel(network, recipe)
+        return SavedModel(network, recipe, uses_task_forward)
     except ValueError as error:
         raise BadInput(f"the weights in {path} do not fit its recipe: {error}") from error
 
@@ -191,7 +235,7 @@ def initial_model(recipe: Recipe) -> nn.Module:
     init_file = file_refs.referenced_files(recipe).get("model.init")
     if init_file is None:
         return network
-    weights, saved_recipe = _read_file(file_refs.locate(init_file, "model.init"))
+    weights, saved_recipe, _ = _read_file(file_refs.locate(init_file, "model.init"))
     try:
         _require_same_transformer_settings(saved_recipe.model, recipe.model)
         _load_weights(network, weights)
@@ -227,8 +271,8 @@ def _checksum(weights: Weights, recipe_json: str) -> str:
     return checksum.hexdigest()
 
 
-def _read_file(path: Path) -> tuple[Weights, Recipe]:
-    """Read and verify the weights and the recipe in a model's file, without building the model."""
+def _read_file(path: Path) -> tuple[Weights, Recipe, bool]:
+    """Read and verify a model's file. Return its weights, its recipe, and whether its task has a `forward`."""
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
@@ -245,13 +289,17 @@ def _read_file(path: Path) -> tuple[Weights, Recipe]:
             f"{path} is damaged, or is not a sortsweep model ({describe(error)}). "
             "Restore it from a copy, or run its `sortsweep train` again"
         ) from error
-    return weights, recipe
+    return weights, recipe, _TASK_FORWARD in metadata
 
 
 def _load_weights(network: nn.Module, weights: Weights) -> None:
     """Load weights into a network, or raise a ValueError that names the first weight that does not fit."""
-    needed_shapes = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     saved_shapes = {name: tuple(tensor.shape) for name, tensor in weights.items()}
+    # A lazy layer takes the shape of the weight that it is given.
+    needed_shapes = {
+        name: saved_shapes.get(name, "lazy") if is_lazy(tensor) else tuple(tensor.shape)
+        for name, tensor in network.state_dict(keep_vars=True).items()
+    }
     for name in needed_shapes | saved_shapes:
         saved = saved_shapes.get(name, "missing")
         needed = needed_shapes.get(name, "unused")

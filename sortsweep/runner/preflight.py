@@ -12,16 +12,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from sortsweep.config import checks, cost, file_refs, schedule
-from sortsweep.config.fields import metric_of
+from sortsweep.config.dials import LAMBDA
+from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.config.user_code import installed_code_hash
-from sortsweep.errors import BadInput, SortsweepError, describe
+from sortsweep.errors import BadInput, SortsweepError, describe, is_out_of_memory
 from sortsweep.results import Cost
 from sortsweep.utils.files import digest
 
 EXAMPLES = 32
 """The number of examples to draw from a search space."""
 T = TypeVar("T")
+R = TypeVar("R")
+
+_SORTING_METRICS = ("accuracy", "error")
+_build_problems: dict[str, str | None] = {}
 
 
 def expected_cost(examples: Sequence[Recipe], trials: int) -> Cost:
@@ -67,24 +72,60 @@ def check_installed(examples: Sequence[Recipe]) -> None:
             raise BadInput(f"training.optimizer: {error}") from None
 
 
-def check_code(examples: Sequence[Recipe], objectives: Sequence[str] = ()) -> None:
-    """Raise BadInput if the user's files, task, model or optimiser work in none of the examples."""
+def check_code(examples: Sequence[Recipe], objectives: Sequence[str] = ()) -> list[str] | None:
+    """Raise BadInput if the user's files, task, model or optimiser work in none of the examples.
+
+    Returns:
+        The names of the task's metrics, or None if there was no need to build the task.
+    """
     check_installed(examples)
     for key, file in file_refs.referenced_files(examples[0]).items():
         file_refs.locate(file, key)
 
     task = examples[0].task
     model = examples[0].model
+    metrics = None
     if task.factory or task.data or model.factory or model.init:
-        by_model = {digest(recipe.model.model_dump()): recipe for recipe in examples}
-        _require_one_to_pass(by_model.values(), lambda recipe: _check_model_fits_task(recipe, objectives))
+        by_model = {_model_key(recipe): recipe for recipe in examples}
+        metrics = _require_one_to_pass(by_model.values(), _metrics_of_untrained_model)
+        _check_objectives(examples[0], objectives, metrics)
+    _check_advance_on(examples, metrics or _SORTING_METRICS)
     if task.data:
         _check_no_window_is_empty(examples)
     _check_optimisers(examples)
+    return metrics
 
 
-def _check_model_fits_task(recipe: Recipe, objectives: Sequence[str]) -> None:
-    """Score the untrained model, and check that the task reports each metric of its own that `objectives` name."""
+def build_problem(recipe: Recipe) -> str | None:
+    """Return why the recipe's model cannot be built or run on its task, or None if it can."""
+    if not (recipe.model.factory or recipe.model.init):
+        return None
+    key = _model_key(recipe)
+    if key not in _build_problems:
+        _build_problems[key] = _find_build_problem(recipe)
+    return _build_problems[key]
+
+
+def _find_build_problem(recipe: Recipe) -> str | None:
+    from sortsweep.models.factory import check_fit
+    from sortsweep.models.saved import initial_model
+
+    try:
+        check_fit(initial_model(recipe), recipe)
+    except BadInput as error:
+        # A worker may have more memory than this machine.
+        return None if is_out_of_memory(error) else str(error)
+    return None
+
+
+def _model_key(recipe: Recipe) -> str:
+    """Return a hash of all that decides whether a model fits its task."""
+    sections = recipe.model_dump(include={"task", "model"})
+    return digest([sections, recipe.training.batch_size, installed_code_hash(recipe)])
+
+
+def _metrics_of_untrained_model(recipe: Recipe) -> list[str]:
+    """Check that the model fits the task, score it, and return the names of its scores."""
     from sortsweep.models.factory import check_fit
     from sortsweep.models.saved import initial_model
     from sortsweep.tasks.scoring import Evaluator
@@ -92,16 +133,32 @@ def _check_model_fits_task(recipe: Recipe, objectives: Sequence[str]) -> None:
     try:
         model = initial_model(recipe)
         check_fit(model, recipe)
-        scores = Evaluator(recipe, model.eval()).validation().summary()
+        # The training gives any warning, where its listener hears it.
+        return list(Evaluator(recipe, model.eval(), note=lambda message: None).validation().averages)
     except SortsweepError:
         raise
     except Exception as error:
-        raise BadInput(f"the task's loss fails on the model's output: {describe(error)}") from error
-    for objective in objectives:
-        is_task_metric = ":" in objective
-        metric = metric_of(objective)
-        if is_task_metric and metric not in scores:
-            raise BadInput(f"sweep.objective: the task has no metric {metric!r}, only {', '.join(scores)}")
+        raise BadInput(f"the model cannot be scored on the task's validation set: {describe(error)}") from error
+
+
+def _check_objectives(recipe: Recipe, objectives: Sequence[str], metrics: Sequence[str]) -> None:
+    has_named_dials = bool(recipe.task.dials)
+    if list(objectives) == ["accuracy"] and not has_named_dials:
+        return  # This is the default, which `tune` replaces with the loss if the task has no accuracy.
+    for objective in map(Objective, objectives):
+        is_derived = objective.name == "precision_limit" and not has_named_dials and "accuracy" in metrics
+        if not (objective.is_cost or is_derived or objective.metric in metrics):
+            raise BadInput(f"sweep.objective: the task has no metric {objective.metric!r}, only {', '.join(metrics)}")
+
+
+def _check_advance_on(examples: Sequence[Recipe], metrics: Sequence[str]) -> None:
+    for recipe in examples:
+        metric = Objective(recipe.curriculum.advance_on).metric
+        if recipe.curriculum.advance_at and metric not in metrics:
+            raise BadInput(
+                f"curriculum.advance_on: advance_at reads the metric {metric!r}, but the task has only "
+                f"{', '.join(metrics)}. Name one of them, as min:NAME or max:NAME"
+            )
 
 
 def _check_no_window_is_empty(examples: Sequence[Recipe]) -> None:
@@ -109,10 +166,10 @@ def _check_no_window_is_empty(examples: Sequence[Recipe]) -> None:
     from sortsweep.tasks.build import build_task
 
     task = examples[0].task
-    largest = max(window.lam for recipe in examples for window in schedule.resolve(recipe))
-    for lam, purpose in [(largest, "training"), (largest, "validation"), (task.sigma_min, "test")]:
+    largest = max(window.dials[LAMBDA] for recipe in examples for window in schedule.resolve(recipe))
+    for lam, split in [(largest, "training"), (largest, "validation"), (task.sigma_min, "test")]:
         # `RecordedTask.window` raises BadInput for an empty window.
-        build_task(task).window(lam, purpose)  # type: ignore[attr-defined]
+        build_task(task).window(lam, split)  # type: ignore[attr-defined]
 
 
 def _check_optimisers(examples: Sequence[Recipe]) -> None:
@@ -127,14 +184,12 @@ def _check_optimisers(examples: Sequence[Recipe]) -> None:
         _require_one_to_pass([training for training in custom if training.optimizer == name], check_optimiser)
 
 
-def _require_one_to_pass(candidates: Iterable[T], check: Callable[[T], None]) -> None:
-    """Return as soon as a candidate passes `check`. If none does, raise the first candidate's error."""
+def _require_one_to_pass(candidates: Iterable[T], check: Callable[[T], R]) -> R:
+    """Return the result of `check` for the first candidate that passes. If none does, raise the first one's error."""
     errors = []
     for candidate in candidates:
         try:
-            check(candidate)
+            return check(candidate)
         except BadInput as error:
             errors.append(error)
-        else:
-            return
     raise errors[0]

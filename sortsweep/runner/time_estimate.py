@@ -2,23 +2,27 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.engine.placement import Placement, place
 from sortsweep.engine.probe import probe
-from sortsweep.models.network import build_model, count_step_flops
+from sortsweep.models.flops import shapes_may_vary, steps_by_source, training_flops
+from sortsweep.models.network import build_model
 from sortsweep.results import TimeEstimate
 from sortsweep.training.checkup import step_seconds
 from sortsweep.training.optimisers import build_optimiser
-from sortsweep.training.runtime import choose_runtime, threads_for
+from sortsweep.training.runtime import Runtime, choose_runtime, threads_for
 
 _EXAMPLES_TIMED = 8
 _SECONDS_PER_EXAMPLE = 0.4
+_WINDOWS_TIMED = 6
 _BYTES_PER_WINDOW = 220_000
 """What a window takes besides its weights: its record in the store, and its pictures and maps in MLflow."""
 
@@ -33,9 +37,8 @@ def estimate_time(examples: Sequence[Recipe], trials: int, sweep: Sweep) -> Time
     weight_bytes = []
     for recipe in examples[:_EXAMPLES_TIMED]:
         runtime = choose_runtime(recipe, placement.device, threads_for(recipe, placement.cpus))
-        steps = schedule.total_steps(recipe)
-        seconds.append(step_seconds(recipe, replace(runtime, compiled=False), _SECONDS_PER_EXAMPLE) * steps)
-        flops.append(count_step_flops(recipe) * steps)
+        seconds.append(_training_seconds(recipe, replace(runtime, compiled=False)))
+        flops.append(training_flops(recipe))
         weight_bytes.append(_weight_bytes_per_window(recipe) * recipe.curriculum.count)
 
     total_weight_bytes = trials * statistics.fmean(weight_bytes)
@@ -49,6 +52,24 @@ def estimate_time(examples: Sequence[Recipe], trials: int, sweep: Sweep) -> Time
         "flops": trials * statistics.fmean(flops),
         "hours": math.ceil(trials / parallel) * statistics.fmean(seconds) / 3600,
     }
+
+
+def _training_seconds(recipe: Recipe, runtime: Runtime) -> float:
+    """The time of all the recipe's steps. Where the dials may change a step's cost, several windows are timed."""
+    if not shapes_may_vary(recipe):
+        return step_seconds(recipe, runtime, _SECONDS_PER_EXAMPLE) * schedule.total_steps(recipe)
+
+    windows = schedule.resolve(recipe)
+    steps_by_position: Counter[int] = Counter()
+    for position, window in enumerate(windows, 1):
+        steps = window.iterations * schedule.steps_per_iteration(recipe)
+        steps_by_position += steps_by_source(recipe.curriculum.replay, position, steps)
+
+    positions = np.arange(1, len(windows) + 1)
+    timed = np.unique(np.linspace(1, len(windows), _WINDOWS_TIMED).round().astype(int))
+    seconds_each = _SECONDS_PER_EXAMPLE / len(timed)
+    times = [step_seconds(recipe, runtime, seconds_each, dials=windows[position - 1].dials) for position in timed]
+    return float(np.interp(positions, timed, times) @ [steps_by_position[position] for position in positions])
 
 
 def _room_on_this_machine(sweep: Sweep) -> tuple[Placement, int]:
@@ -65,7 +86,7 @@ def _room_on_this_machine(sweep: Sweep) -> tuple[Placement, int]:
 def _weight_bytes_per_window(recipe: Recipe) -> int:
     """The size of a window's stored weights, which include the optimiser's state if the recipe keeps that."""
     model = build_model(recipe)
-    size = sum(tensor.nbytes for tensor in model.state_dict().values())
+    size = sum(tensor.nbytes for tensor in set(model.state_dict(keep_vars=True).values()))  # Tied weights count once.
     if recipe.training.keep_optimizer:
         # An optimiser allocates its state in its first step, so it takes one with a made-up loss and gradient.
         optimiser = build_optimiser(model, recipe.training)

@@ -18,7 +18,7 @@ def window_keys(recipe: Recipe, runtime: RuntimeIdentity, salt: str = "") -> lis
 
     A `salt` changes every key, so that a training shares no window with those that have another salt.
     """
-    untrained_key = digest([result_settings(recipe), installed_code_hash(recipe), runtime, code_version(), salt])
+    untrained_key = digest([result_settings(recipe), installed_code_hash(recipe), runtime, code_version(recipe), salt])
     keys = [untrained_key]
     for window in schedule.resolve(recipe):
         parent_key = keys[-1]

@@ -1,5 +1,7 @@
 """The version of the training code, which is part of every window's key."""
 
+from sortsweep.config.schema import Recipe
+
 TRAINING_VERSION = 1
 """Raise this when a change gives a window other numbers, so that windows stored by older code are not reused.
 
@@ -8,10 +10,24 @@ for this version. After such a change, it fails until the version is raised and 
 The test runs uncompiled on a CPU, so it cannot see a change that affects only a GPU or a compiled model.
 """
 
+USER_CODE_VERSION = 1
+"""Raise this instead when a change gives other numbers only to recipes that name a user's task or model.
+
+The same test holds it. Windows of the paper's task with a built-in model are then still reused.
+"""
+
 _STORED_NAMES = {1: "2c3f42df1610"}
 """Existing windows and studies know version 1 by this name, which is a hash of the code that wrote them."""
 
 
-def code_version() -> str:
-    """Return the training version as it is written into keys and studies."""
-    return _STORED_NAMES.get(TRAINING_VERSION, str(TRAINING_VERSION))
+def code_version(recipe: Recipe | None = None) -> str:
+    """Return the version of the code that trains a recipe, as it is written into keys and studies."""
+    training_version = _STORED_NAMES.get(TRAINING_VERSION, str(TRAINING_VERSION))
+    if recipe is not None and names_user_code(recipe):
+        return f"{training_version}.{USER_CODE_VERSION}"
+    return training_version
+
+
+def names_user_code(recipe: Recipe) -> bool:
+    """Return whether `USER_CODE_VERSION` applies to the recipe."""
+    return bool(recipe.task.factory or recipe.model.factory)

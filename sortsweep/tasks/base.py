@@ -1,84 +1,199 @@
-"""The base class of all tasks, and the batches of examples that they draw."""
+"""The base class of all tasks, and the examples that they give."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
 
 from sortsweep.config import schema
+from sortsweep.config.dials import DialValues
+from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
-from sortsweep.tasks.seeding import CPU
-from sortsweep.tasks.sorting import metrics
+from sortsweep.tasks import batches
+from sortsweep.tasks.seeding import CPU, seeded_generator
+
+Split = Literal["training", "progress", "validation", "test"]
+"""A part of a task's examples. A task with a finite number of them must not train on the last two."""
+
+Purpose = Literal["validation", "test", "progress", "window", "picture"]
+"""What a set is scored for. `window` gives a window's own scores, and `picture` one point of its picture."""
+
+_MAX_PROGRESS_EXAMPLES = 500
+_PIXELS_PER_POINT = 64
+"""A point of a picture over the dials gets as many examples as this many pixels of the sorting task's map."""
+_CACHED_SETS = 64
+_CACHED_BYTES = 2**28
 
 
 class EmptyWindow(BadInput):
     """The task has no example that is easy enough for the requested λ. Only recorded data can have this problem."""
 
 
+class ScoringSet(Protocol):
+    """A fixed set of examples, which need not be in memory."""
+
+    @property
+    def count(self) -> int:
+        """The number of examples."""
+
+    @property
+    def can_be_sliced(self) -> bool:
+        """Whether `part` may be called."""
+
+    def part(self, start: int, stop: int) -> "Examples":
+        """Return the examples from `start` up to `stop`."""
+
+    def whole(self) -> "Examples":
+        """Return all examples as one batch."""
+
+
 @dataclass(frozen=True)
 class Examples:
-    """A batch of inputs and their targets. Both tensors have one row for each example."""
+    """The inputs and the targets of `count` examples. Each is a tensor, or any other batch that `batches` knows."""
 
-    inputs: Tensor
-    targets: Tensor
+    inputs: Any
+    targets: Any
+    count: int
+    can_be_sliced: bool = True
 
-    def __len__(self) -> int:
-        return len(self.inputs)
+    @classmethod
+    def of(cls, inputs: Any, targets: Any, count: int) -> "Examples":
+        """Return the examples, and find out from their shapes whether they can be sliced."""
+        return cls(inputs, targets, count, batches.has_rows(inputs, count) and batches.has_rows(targets, count))
 
-    def __getitem__(self, rows: slice | Tensor) -> "Examples":
-        return Examples(self.inputs[rows], self.targets[rows])
+    def part(self, start: int, stop: int) -> "Examples":
+        rows = slice(start, stop)
+        inputs = batches.take_rows(self.inputs, rows, self.count)
+        targets = batches.take_rows(self.targets, rows, self.count)
+        return Examples(inputs, targets, stop - start)
+
+    def whole(self) -> "Examples":
+        return self
 
     def to(self, device: torch.device) -> "Examples":
-        return Examples(self.inputs.to(device), self.targets.to(device))
+        inputs = batches.to_device(self.inputs, device)
+        targets = batches.to_device(self.targets, device)
+        return Examples(inputs, targets, self.count, self.can_be_sliced)
+
+    def byte_count(self) -> int:
+        return batches.byte_count(self.inputs) + batches.byte_count(self.targets)
 
 
 class Task(ABC):
-    """A task draws examples and scores predictions.
+    """A task gives examples at the values of its dials, calls the model on them, and scores its predictions."""
 
-    A subclass must implement `draw`. The loss and the metrics are the paper's unless it overrides them.
-    """
-
-    loss_is_rms = True
-    """Whether the loss and the errors are root mean squares, as the paper's are.
-
-    If so, `loss` returns a sum of squares and the trainer takes the root, so that it can add up the parts of a large
-    batch first. The errors of single examples are combined by their root mean square too, instead of by their mean.
-    """
+    loss_is_rms = False
+    """Whether the loss is the paper's root mean square, which the trainer computes itself, and in parts."""
+    rms_metrics: tuple[str, ...] = ()
+    """The metrics whose values are combined by their root mean square, instead of by their mean."""
+    map_metrics: tuple[str, ...] = ()
+    """The metrics that only a map shows."""
+    scores_each_example = False
+    """Whether `scores` is known to give one value for each example, so that it is exact on any part of a set."""
+    has_forward = False
+    """Whether `forward` does anything but call the model on the inputs."""
 
     def __init__(self, config: schema.Task, device: torch.device = CPU) -> None:
         self.config = config
         self.device = device
         self.dtype: torch.dtype = getattr(torch, config.dtype)
+        self._sets: dict[Hashable, tuple[ScoringSet, int]] = {}
+        """The sets that were used last, the latest at the end, each with its size in bytes."""
+
+    @property
+    def draws_tensors(self) -> bool:
+        """Whether inputs and targets are two tensors, of which many batches may be drawn at once and then be split."""
+        return False
 
     @abstractmethod
-    def draw(self, lam: float, count: int, generator: torch.Generator, purpose: str) -> Examples:
-        """Draw examples from a window.
+    def training_batch(self, recipe: Recipe, dials: DialValues, position: int, step: int) -> Examples:
+        """Return the batch of one step of the window at `position`. The same arguments give the same batch."""
 
-        Args:
-            lam: The window's λ. The window runs from the easiest examples down to this difficulty.
-            count: The number of examples.
-            generator: The source of randomness.
-            purpose: One of `training`, `progress`, `validation` and `test`. A task with a finite set of examples must
-                keep the four apart.
+    @abstractmethod
+    def scoring_set(self, recipe: Recipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
+        """Return the fixed set of examples for a purpose. The caller must not change it."""
+
+    def forward(self, model: Callable[..., Any], inputs: Any) -> Any:
+        """Return the model's predictions."""
+        return model(inputs)
+
+    @abstractmethod
+    def loss(self, predictions: Any, targets: Any) -> Tensor:
+        """Return the scalar that training minimises."""
+
+    @abstractmethod
+    def scores(self, predictions: Any, targets: Any, strict: bool = True) -> dict[str, Tensor]:
+        """Return the loss and the metrics by name, each as a tensor of any shape that is still to be averaged.
+
+        Unless `strict`, metrics that cannot be computed on these examples are NaN or left out, and raise no error.
         """
 
-    def draw_at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Examples | None:
-        """Draw one example for each pair of a mean and a spread, or return None if the task has no such parameters."""
-        return None
+    def _cached(self, key: Hashable, make: Callable[[], ScoringSet]) -> ScoringSet:
+        """Return the set that `make` gives. It is kept while there is room, because each window scores it again."""
+        entry = self._sets.pop(key, None)
+        if entry is None:
+            examples = make()
+            entry = (examples, examples.byte_count() if isinstance(examples, Examples) else 0)
+        self._sets[key] = entry
+        while len(self._sets) > 1 and self._cache_is_full():
+            del self._sets[next(iter(self._sets))]
+        return entry[0]
 
-    def loss_scales(self, loss: str, targets: Tensor, batch_size: int) -> Tensor:
-        """Return each example's factor in the loss that `training.loss` names. `targets` may hold many batches."""
-        return metrics.loss_scales(loss, targets, batch_size)
+    def _cache_is_full(self) -> bool:
+        return len(self._sets) > _CACHED_SETS or sum(size for _, size in self._sets.values()) > _CACHED_BYTES
 
-    def loss(self, predictions: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
-        """Return the loss as a scalar, or its square if `loss_is_rms`. `scales` comes from `loss_scales`."""
-        return metrics.squared_loss(predictions, targets, scales)
 
-    def scores(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Return each metric's value for each example. The metrics include at least `accuracy` and `error`."""
-        return {
-            "accuracy": metrics.accuracy(predictions, targets),
-            "error": metrics.weighted_error(predictions, targets),
-            "unweighted_error": metrics.sequence_error(predictions, targets),
-        }
+class DrawingTask(Task):
+    """A task that can draw any number of examples."""
+
+    @abstractmethod
+    def draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        """Draw `count` examples of a split at the values of the dials."""
+
+    def training_batch(self, recipe: Recipe, dials: DialValues, position: int, step: int) -> Examples:
+        """Draw a step's batch. With `reuse_data`, the same seeds come round again, so no batch has to be kept."""
+        training = recipe.training
+        batch_number = step
+        if training.reuse_data:
+            batch_count = -(-training.sequences // training.batch_size)
+            pass_number, place = divmod(step, batch_count)
+            batch_number = int(_shuffled_batches(batch_count, recipe.seed, position, pass_number)[place])
+        generator = seeded_generator(self.device, "batch", recipe.seed, position, batch_number)
+        return self.draw(dials, training.batch_size, generator, "training")
+
+    def scoring_set(self, recipe: Recipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
+        split: Split = "validation" if purpose == "window" or purpose == "picture" else purpose
+        stream = "map" if purpose == "picture" else split
+        seed = recipe.evaluation.seed
+        count = example_count(recipe, purpose)
+        return self._cached(
+            (stream, seed, count, *dials.items()),
+            lambda: self._draw_set(dials, count, seeded_generator(CPU, stream, seed), split),
+        )
+
+    def _draw_set(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        """Draw a set for scoring. It is drawn in one piece, so that all its rows are padded alike."""
+        return self.draw(dials, count, generator, split)
+
+
+def example_count(recipe: Recipe, purpose: Purpose) -> int:
+    """Return the number of examples that are drawn or sampled for a purpose."""
+    settings = recipe.evaluation
+    if purpose == "test":
+        return settings.test
+    if purpose == "progress":
+        return min(settings.validation, _MAX_PROGRESS_EXAMPLES)
+    if purpose == "picture":
+        count = _PIXELS_PER_POINT * settings.per_pixel
+        # Whoever makes the validation set smaller than this has a model that is slow to score.
+        return min(count, settings.validation) if recipe.task.dials else count
+    return settings.validation
+
+
+@lru_cache(maxsize=1)
+def _shuffled_batches(count: int, seed: int, position: int, pass_number: int) -> Tensor:
+    return torch.randperm(count, generator=seeded_generator(CPU, "batch order", seed, position, pass_number))

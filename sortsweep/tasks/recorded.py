@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from sortsweep.config import file_refs, schema
+from sortsweep.config.dials import LAMBDA, DialValues
 from sortsweep.errors import BadInput, describe
-from sortsweep.tasks.base import EmptyWindow, Examples, Task
-from sortsweep.tasks.sorting.task import reorder
+from sortsweep.tasks.base import EmptyWindow, Examples, Split
+from sortsweep.tasks.sorting.task import SortingTask, reorder
 
 # A sequence's hash puts it into one of 20 buckets, so the four splits get 75%, 5%, 10% and 10% of the data.
 _BUCKET_COUNT = 20
@@ -22,7 +23,7 @@ _HASH_CHUNK = 2**14
 """The number of sequences that are hashed at once, which limits the memory for intermediate arrays."""
 
 
-class RecordedTask(Task):
+class RecordedTask(SortingTask):
     """A task whose examples come from a file, split into sets for training, progress, validation and test.
 
     Args:
@@ -47,38 +48,38 @@ class RecordedTask(Task):
         self._cached_window: tuple[float, str] | None = None
         self._cached_rows = np.zeros(0, dtype=np.intp)
 
-    def window(self, lam: float, purpose: str) -> np.ndarray:
+    def window(self, lam: float, split: str) -> np.ndarray:
         """Return the indices of one split's sequences in a window, or raise EmptyWindow if there are none."""
-        if self._cached_window != (lam, purpose):
-            rows = self.split_rows[purpose]
+        if self._cached_window != (lam, split):
+            rows = self.split_rows[split]
             includes_everything = self.whole and lam == self.config.sigma_min
             if not includes_everything:
                 rows = rows[self.ease[rows] >= lam]
-            self._cached_window = (lam, purpose)
+            self._cached_window = (lam, split)
             self._cached_rows = rows
         if len(self._cached_rows) == 0:
             raise EmptyWindow(
-                f"task.data: the window of λ = {lam:g} has no {purpose} sequence. The {len(self.ease):,} sequences "
+                f"task.data: the window of λ = {lam:g} has no {split} sequence. The {len(self.ease):,} sequences "
                 f"run from {self.ease.min():.3g} to {self.ease.max():.3g}; nine in ten are below "
                 f"{np.quantile(self.ease, 0.9):.3g}. Lower that λ, or add data"
             )
         return self._cached_rows
 
-    def draw(self, lam: float, count: int, generator: torch.Generator, purpose: str) -> Examples:
+    def draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
         """Draw examples from a window.
 
         Training examples are drawn with replacement. A set for scoring holds each sequence once, and so may be smaller
         than `count`. With `whole`, the test set is the entire window, however large it is.
         """
-        rows = self.window(lam, purpose)
-        if purpose == "training":
+        rows = self.window(dials[LAMBDA], split)
+        if split == "training":
             choices = torch.randint(len(rows), (count,), generator=generator)
             rows = rows[choices.numpy()]
-        elif not (self.whole and purpose == "test"):
+        elif not (self.whole and split == "test"):
             rows = rows[:count]
         inputs = torch.from_numpy(self.sequences[rows])
         order = torch.from_numpy(self.order[rows]).long()
-        return Examples(inputs, reorder(inputs, order))
+        return Examples(inputs, reorder(inputs, order), len(inputs))
 
 
 def _split_rows(sequences: np.ndarray, whole: bool) -> dict[str, np.ndarray]:
@@ -91,14 +92,14 @@ def _split_rows(sequences: np.ndarray, whole: bool) -> dict[str, np.ndarray]:
     if whole:
         return dict.fromkeys(_SPLIT_BUCKETS, shuffled_rows)
     buckets = hashes[shuffled_rows] // 7 % _BUCKET_COUNT
-    return {purpose: shuffled_rows[np.isin(buckets, chosen)] for purpose, chosen in _SPLIT_BUCKETS.items()}
+    return {split: shuffled_rows[np.isin(buckets, chosen)] for split, chosen in _SPLIT_BUCKETS.items()}
 
 
 def _hash_sequences(sequences: np.ndarray) -> np.ndarray:
     """Return a 64-bit hash of each sequence that does not depend on the order of its vectors.
 
     A copy of a sequence, shuffled or not, therefore lands in the same split as the original. The mixing steps multiply
-    and xor-shift with constants from SplitMix64, and overflow on purpose.
+    and xor-shift with constants from SplitMix64, and overflow on split.
     """
     # Each component gets another offset, so that the order of the components within a vector does matter.
     offsets = np.arange(sequences.shape[2], dtype=np.uint64) * np.uint64(2**32 + 1)

@@ -1,199 +1,183 @@
 """Scoring a model on a task's fixed sets of examples.
 
-The sets depend on `evaluation.seed` and not on the training seed, so all trials are scored on the same examples.
+The validation and test sets depend on `evaluation.seed` and not on the training seed, so all trials are scored on the
+same examples.
 """
 
+import itertools
+import math
+import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import cast
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from sortsweep.config.cost import MAP_SIDE
+from sortsweep.config.dials import LAMBDA, DialValues, dial_fields, dials_of, target_values
 from sortsweep.config.schema import Recipe
+from sortsweep.errors import is_out_of_memory
 from sortsweep.results import Scores, TargetScores, TestScores
-from sortsweep.tasks.base import EmptyWindow, Examples, Task
+from sortsweep.tasks.base import EmptyWindow, Purpose, ScoringSet, Task
 from sortsweep.tasks.build import build_task
-from sortsweep.tasks.seeding import CPU, seeded_generator
-from sortsweep.tasks.sorting import metrics
-from sortsweep.tasks.sorting.maps import Maps, axes
+from sortsweep.tasks.datasets import BANDS
+from sortsweep.tasks.dial_scores import DialScores
+from sortsweep.tasks.prediction import ChunkedModel
+from sortsweep.tasks.seeding import CPU, derive_seed, seeded_globals
+from sortsweep.tasks.set_scores import Averager, SetScores
+from sortsweep.tasks.sorting.maps import Maps
+from sortsweep.tasks.sorting.task import PaperTask
 
-Predictor = Callable[[Tensor], Tensor]
-"""A model, or any other function from a batch of inputs to a batch of predictions."""
-
-_MAX_PROGRESS_EXAMPLES = 500
 _BOX_PLOT_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 
-# A task without mu and sigma is scored on this many windows in place of a map. Each window gets as many examples as
-# this many pixels of a map would.
-_CURVE_POINTS = 13
-_PIXELS_PER_CURVE_POINT = 64
-
-# The number of values in the largest activation of a batch. On a CPU, they should fit into the cache.
-_CPU_BATCH_VALUES = 2**17
-_GPU_BATCH_VALUES = 2**24
-
-
-@dataclass(frozen=True)
-class ExampleScores:
-    """The scores of every single example in a set."""
-
-    values: dict[str, Tensor]
-    """For each metric, a float64 tensor on the CPU with one value for each example."""
-    loss_is_rms: bool
-    """Whether errors are combined by their root mean square, as in the paper, instead of by their mean."""
-
-    def average(self, name: str, shape: tuple[int, ...] = ()) -> Tensor:
-        """Average a metric over all examples, or over equal groups of consecutive ones to give a tensor of `shape`."""
-        groups = self.values[name].view(*shape, -1)
-        if self.loss_is_rms and name in ("error", "unweighted_error"):
-            return metrics.root_mean_square(groups)
-        return groups.mean(-1)
-
-    def summary(self) -> Scores:
-        """Return the average of each metric apart from the unweighted error, which only the maps show."""
-        averages = {name: self.average(name).item() for name in self.values if name != "unweighted_error"}
-        return cast(Scores, averages)
+# The points along an axis of a picture.
+_LAMBDA_POINTS = 13
+_CURVE_POINTS = BANDS
+_GRID_POINTS = 6
+_SPARE_POINTS = 3
+"""A whole-number dial shows all its values if that takes at most this many points more."""
 
 
 class Evaluator:
-    """Scores one model on the validation, test and progress sets of a recipe's task, and computes its maps.
+    """Scores one model on the sets of a recipe's task, and computes what its picture shows.
 
     Args:
         recipe: The recipe, whose `task` and `evaluation` sections define the sets.
-        predictor: The model, which must already be in evaluation mode. It never sees the targets.
+        model: The model, which must already be in evaluation mode, or any other function of the inputs.
         device: The device on which the model runs.
         task: A task to use in place of the one that the recipe describes.
+        note: Called with messages that the user should see. The same message may come many times.
     """
 
     def __init__(
-        self, recipe: Recipe, predictor: Predictor, device: torch.device = CPU, task: Task | None = None
+        self,
+        recipe: Recipe,
+        model: Callable[..., Any],
+        device: torch.device = CPU,
+        task: Task | None = None,
+        note: Callable[[str], None] = warnings.warn,
     ) -> None:
         self.recipe = recipe
-        self.predictor = predictor
         self.device = device
+        self.note = note
         # The examples are drawn on the CPU, so that every device is scored on the same sets.
         self.task = task or build_task(recipe.task)
+        self.model = ChunkedModel(recipe, partial(self.task.forward, model), device)
 
-    def validation(self, lam: float | None = None) -> ExampleScores:
-        """Score the validation set of the window with this λ, which is the target by default."""
-        return self._score_window("validation", lam, self.recipe.evaluation.validation)
+    def validation(self, dials: DialValues | None = None) -> SetScores:
+        """Score the validation set at these dials, or at the targets. A dataset's is the same at any `share`."""
+        return self._score_set("validation", dials)
 
-    def test(self, lam: float | None = None) -> ExampleScores:
-        """Score the test set of the window with this λ, which is the target by default."""
-        return self._score_window("test", lam, self.recipe.evaluation.test)
+    def test(self, dials: DialValues | None = None) -> SetScores:
+        """Score the test set at these dials, or at the targets. A dataset's is the same at any `share`."""
+        return self._score_set("test", dials)
 
-    def progress(self, lam: float) -> ExampleScores:
+    def progress(self, dials: DialValues) -> SetScores:
         """Score a small separate set, whose only use is to decide when `curriculum.advance_at` ends a window."""
-        count = min(self.recipe.evaluation.validation, _MAX_PROGRESS_EXAMPLES)
-        return self._score_window("progress", lam, count)
+        return self._score_set("progress", dials)
 
-    def target(self) -> tuple[TargetScores, Maps]:
-        """Return the scores by which trials are ranked, and the maps from which the precision limit was read."""
+    def window(self, dials: DialValues) -> Scores:
+        """Return a window's own scores. A metric that has no value there, as an AUC on one class, is left out."""
+        averages = self._score_set("window", dials).averages
+        # A loss that is not finite stays, since it shows that training has diverged.
+        defined = {name: value for name, value in averages.items() if math.isfinite(value) or name in ("loss", "error")}
+        return cast(Scores, defined)
+
+    def target(self) -> tuple[TargetScores, Maps | DialScores]:
+        """Return the scores by which trials are ranked, and the maps, from which any precision limit is read."""
         scores = self.validation().summary()
         maps = self.maps()
-        limit, saturated = maps.precision_limit()
+        if self.recipe.task.dials:
+            return {**scores}, maps
+        limit, saturated = maps.precision_limit() if isinstance(maps, Maps) else (None, False)
         return {**scores, "precision_limit": limit, "precision_saturated": saturated}, maps
 
-    def maps(self) -> Maps:
-        """Score the model on the grid of mu and sigma, or on a range of windows if the task has no such grid."""
-        settings = self.recipe.evaluation
-        examples = _map_examples(self.task, settings.seed, settings.per_pixel)
-        if examples is None:
-            return self._curves_over_lambda()
-        scores = self.score(examples)
-        mu, sigma = axes(self.recipe.task)
-        grid = (MAP_SIDE, MAP_SIDE)
-        return Maps(
-            mu=mu,
-            sigma=sigma,
-            error=scores.average("error", grid).numpy(),
-            unweighted_error=scores.average("unweighted_error", grid).numpy(),
-            accuracy=scores.average("accuracy", grid).numpy(),
-        )
+    def maps(self) -> Maps | DialScores:
+        """Score the model on the sorting task's grid of mu and sigma, or else over the values of the dials."""
+        if isinstance(self.task, PaperTask):
+            return self.task.maps(self.recipe.evaluation, self.score)
+        return self._dial_scores() if self.recipe.task.dials else self._lambda_scores()
 
-    @torch.no_grad()
-    def score(self, examples: Examples) -> ExampleScores:
-        """Run the model on the examples in batches, and score each prediction."""
-        batch_size = prediction_batch_size(self.recipe, self.device)
-        batch_scores = []
-        for start in range(0, len(examples), batch_size):
-            batch = examples[start : start + batch_size].to(self.device)
-            # The sets are cached, so a model that changes its input in place must get a copy.
-            predictions = self.predictor(batch.inputs.clone())
-            batch_scores.append(self.task.scores(predictions, batch.targets))
+    def score(self, examples: ScoringSet, strict: bool = True) -> SetScores:
+        """Run the model on the examples, and score its predictions. `strict` is as for `Task.scores`."""
+        averager = Averager(self.task)
+        with self._seeded(), torch.no_grad():
+            pieces = self.model.each_chunk(examples) if self.task.scores_each_example else self.model.pieces(examples)
+            for piece in pieces:
+                averager.add(self.task.scores(piece.outputs, piece.targets, strict), piece.count)
 
-        values = {}
-        for name in batch_scores[0]:
-            values[name] = torch.cat([scores[name].double() for scores in batch_scores]).cpu()
-        return ExampleScores(values, self.task.loss_is_rms)
+        approximate = averager.approximate_metrics()
+        if approximate:
+            self.note(
+                f"The model's outputs are too large or too uneven to be joined, so these scores are means over chunks, "
+                f"and may be approximate: {', '.join(approximate)}. For an exact mean, return a tensor with a value "
+                "for each example or token"
+            )
+        return averager.result()
 
-    def _score_window(self, purpose: str, lam: float | None, count: int) -> ExampleScores:
-        lam = lam or self.recipe.task.sigma_min
-        examples = _window_examples(self.task, purpose, self.recipe.evaluation.seed, lam, count)
-        return self.score(examples)
+    def _seeded(self) -> AbstractContextManager[None]:
+        """Seed the global generators for a user's code, which may draw random numbers in evaluation mode too."""
+        if not (self.recipe.model.factory or self.recipe.task.factory):
+            return nullcontext()
+        return seeded_globals(derive_seed("scoring", self.recipe.evaluation.seed), self.device)
 
-    def _curves_over_lambda(self) -> Maps:
-        """Score windows from the target to the easiest one, and return the results as maps with a single row."""
+    def _score_set(self, purpose: Purpose, dials: DialValues | None) -> SetScores:
+        examples = self.task.scoring_set(self.recipe, purpose, dials or target_values(self.recipe.task))
+        return self.score(examples, strict=purpose in ("validation", "test"))
+
+    def _lambda_scores(self) -> DialScores:
+        """Score windows from the target's λ to the easiest one."""
         config = self.recipe.task
-        settings = self.recipe.evaluation
-        count = _PIXELS_PER_CURVE_POINT * settings.per_pixel
-        scores_by_lambda: dict[float, Scores] = {}
-        for lam in np.geomspace(config.sigma_min, config.sigma_max, _CURVE_POINTS).tolist():
-            # Recorded data may have no sequence for the easiest windows.
-            with suppress(EmptyWindow):
-                generator = seeded_generator(CPU, "map", settings.seed)
-                examples = self.task.draw(lam, count, generator, "validation")
-                scores_by_lambda[lam] = self.score(examples).summary()
+        scores_by_lambda = {}
+        for lam in np.geomspace(config.sigma_min, config.sigma_max, _LAMBDA_POINTS).tolist():
+            try:
+                scores_by_lambda[lam] = self._score_set("picture", {LAMBDA: lam}).averages
+            except EmptyWindow:
+                continue  # Recorded data may have no sequence for the easiest windows.
+        return _as_dial_scores({LAMBDA: list(scores_by_lambda)}, list(scores_by_lambda.values()))
 
-        errors = [scores["error"] for scores in scores_by_lambda.values()]
-        accuracies = [scores["accuracy"] for scores in scores_by_lambda.values()]
-        return Maps(
-            mu=np.zeros(0),
-            sigma=np.array(list(scores_by_lambda)),
-            error=np.array([errors]),
-            unweighted_error=np.array([errors]),
-            accuracy=np.array([accuracies]),
-        )
+    def _dial_scores(self) -> DialScores:
+        """Score a grid of the first two dials, with any others at their targets."""
+        dials = dials_of(self.recipe.task)[:2]
+        point_count = _CURVE_POINTS if len(dials) == 1 else _GRID_POINTS
+        axes = {}
+        for dial in dials:
+            whole_values = int(abs(dial.target - dial.easy)) + 1
+            if dial.whole and whole_values <= point_count + _SPARE_POINTS:
+                lowest = int(min(dial.easy, dial.target))
+                axes[dial.name] = [dial.typed(lowest + offset) for offset in range(whole_values)]
+            else:
+                axes[dial.name] = sorted(dial.points(point_count))
 
+        targets = target_values(self.recipe.task)
+        points = [targets | dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+        return _as_dial_scores(axes, [self._score_point(point) for point in points])
 
-def detailed_test(evaluator: Evaluator, lam: float) -> TestScores:
-    """Score a window's test set, and add the quantiles of the single examples' scores for box plots."""
-    scores = evaluator.test(lam)
-    return {
-        "lambda": lam,
-        **scores.summary(),
-        "accuracy_quantiles": np.quantile(scores.values["accuracy"].numpy(), _BOX_PLOT_QUANTILES).tolist(),
-        "error_quantiles": np.quantile(scores.values["error"].numpy(), _BOX_PLOT_QUANTILES).tolist(),
-    }
-
-
-def prediction_batch_size(recipe: Recipe, device: torch.device) -> int:
-    """Return the number of sequences to predict at once."""
-    if recipe.model.factory:
-        # The size of a user's model is unknown, but a training batch is known to fit.
-        return recipe.training.batch_size
-    n = recipe.task.length
-    values_per_sequence = n * max(recipe.model.width, recipe.task.dim, n)
-    values_per_batch = _CPU_BATCH_VALUES if device.type == "cpu" else _GPU_BATCH_VALUES
-    return max(values_per_batch // values_per_sequence, 1)
+    def _score_point(self, dials: DialValues) -> dict[str, float]:
+        """Score one point of a picture. No window need visit it, so the task may well be unable to give it."""
+        try:
+            return self._score_set("picture", dials).averages
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return {}
 
 
-@lru_cache(maxsize=4)
-def _window_examples(task: Task, purpose: str, seed: int, lam: float, count: int) -> Examples:
-    """Draw a window's fixed set for one purpose. It is cached because a training scores it again after each window."""
-    return task.draw(lam, count, seeded_generator(CPU, purpose, seed), purpose)
+def _as_dial_scores(axes: dict[str, list[float]], points: list[dict[str, float]]) -> DialScores:
+    """Arrange the scores of the points, which come row by row. A score that a point lacks is NaN."""
+    shape = [len(values) for values in axes.values()]
+    names = dict.fromkeys(name for point in points for name in point)
+    scores = {name: np.array([point.get(name, math.nan) for point in points]).reshape(shape) for name in names}
+    return DialScores({name: np.array(values) for name, values in axes.items()}, scores)
 
 
-@lru_cache(maxsize=1)
-def _map_examples(task: Task, seed: int, per_pixel: int) -> Examples | None:
-    """Draw `per_pixel` consecutive examples for each pixel of the map, row by row. A task without a map gives None."""
-    mu_axis, sigma_axis = axes(task.config)
-    mu_grid, sigma_grid = torch.meshgrid(torch.from_numpy(mu_axis), torch.from_numpy(sigma_axis), indexing="ij")
-    mu = mu_grid.flatten().repeat_interleave(per_pixel)
-    sigma = sigma_grid.flatten().repeat_interleave(per_pixel)
-    return task.draw_at(mu, sigma, seeded_generator(CPU, "map", seed))
+def detailed_test(evaluator: Evaluator, dials: DialValues) -> TestScores:
+    """Score a window's test set. Where single examples have an accuracy or an error, add quantiles for box plots."""
+    scores = evaluator.test(dials)
+    result: dict[str, Any] = {**dial_fields(dials), **scores.averages}
+    for name in ("accuracy", "error"):
+        if name in scores.values:
+            quantiles = np.quantile(scores.values[name].numpy(), _BOX_PLOT_QUANTILES).tolist()
+            result.setdefault(f"{name}_quantiles", quantiles)
+    return cast(TestScores, result)

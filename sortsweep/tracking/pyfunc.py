@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from sortsweep.models.saved import SavedModel, read_model
 
 if TYPE_CHECKING:
@@ -29,7 +27,10 @@ class _Predictor:
     def __init__(self, model: SavedModel) -> None:
         self.model = model
 
-    def predict(self, model_input: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        # MLflow's server turns a table into a DataFrame.
+        if hasattr(model_input, "to_numpy"):
+            model_input = model_input.to_numpy()
         return self.model.predict(model_input)
 
 

@@ -13,15 +13,17 @@ from dataclasses import replace
 
 import torch
 
+from sortsweep.config.dials import DialValues, target_values
 from sortsweep.config.loading import load_recipe, with_overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError, describe
 from sortsweep.models.network import build_model
 from sortsweep.results import Check, Metrics, StepTime, Tree
 from sortsweep.store.windows import MemoryStore
+from sortsweep.tasks.batches import map_tensors
 from sortsweep.tasks.seeding import CPU
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
-from sortsweep.training.data import Batch, WindowData
+from sortsweep.training.data import Batch, WindowData, window_batches
 from sortsweep.training.runtime import Runtime, choose_runtime, pick_device
 from sortsweep.training.step import Stepper
 
@@ -176,7 +178,7 @@ def _step_losses(recipe: Recipe, runtime: Runtime, dtype: torch.dtype, batches: 
     with runtime.active():
         stepper = Stepper(build_model(recipe).to(runtime.device, dtype), recipe, runtime)
         for step, batch in enumerate(batches):
-            on_device = Batch(*(tensor.to(runtime.device, dtype) for tensor in batch))
+            on_device = map_tensors(lambda tensor: tensor.to(runtime.device, dtype), batch)
             losses.append(stepper(on_device, lr=1e-3, step=step).item())
     return losses
 
@@ -189,15 +191,16 @@ def step_seconds(
     runtime: Runtime,
     seconds: float,
     note: Callable[[str], None] = lambda message: None,
+    dials: DialValues | None = None,
 ) -> float:
-    """Train on fresh data for `seconds`, but at least one step, and return the mean time of a step."""
+    """Train for `seconds`, but at least one step, and return a step's mean time. By default, dials are at targets."""
     fresh_data = recipe.training.model_copy(update={"reuse_data": False})
     recipe = recipe.model_copy(update={"training": fresh_data})
     # The first steps set things up and are not timed. CUDA graphs are captured and checked during them.
     warmup_steps = 5 if runtime.captured else 1
     with runtime.active():
         stepper = Stepper(build_model(recipe).to(runtime.device), recipe, runtime, note)
-        batches = WindowData(recipe, lam=recipe.task.sigma_min, position=1, device=runtime.device).batches()
+        batches = window_batches(recipe, dials or target_values(recipe.task), position=1, device=runtime.device)
         for step in range(warmup_steps):
             stepper(next(batches), lr=1e-6, step=step).item()
 

@@ -61,7 +61,7 @@ class GraphedFunction:
     """A function that is replayed as a CUDA graph if that gives bit-identical results, and is run eagerly otherwise.
 
     Args:
-        function: The function, whose inputs must have the same shapes in every call.
+        function: The function. Only calls whose inputs have the shapes of the first call's are replayed.
         state: Returns all the tensors that `function` changes in place.
         note: Called with a message for the user if the function cannot be replayed.
     """
@@ -84,11 +84,14 @@ class GraphedFunction:
         self.static_outputs: Sequence[Tensor] = []
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        if self.runs_eagerly:
+        if self.runs_eagerly or self._has_other_shapes(inputs):
             return self.function(*inputs)
         if self.checked_calls < CHECKED_CALLS:
             return self._call_and_check(inputs)
         return self._replay(inputs)
+
+    def _has_other_shapes(self, inputs: Sequence[Tensor]) -> bool:
+        return any(given.shape != static.shape for given, static in zip(inputs, self.static_inputs, strict=False))
 
     def _replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         for static_input, given_input in zip(self.static_inputs, inputs, strict=True):

@@ -21,7 +21,10 @@ from sortsweep.training.step import CompileFailed
 from sortsweep.training.window import Parent, WindowTraining, score_model, train_window
 
 SAVE_SECONDS = 20.0
-"""How often an unfinished window is saved. A killed process loses at most this much training."""
+"""How often an unfinished window is saved. A killed process loses at most this much training.
+
+A model that takes longer than a second to save is saved less often in proportion.
+"""
 
 
 class Paused(Exception):
@@ -65,7 +68,7 @@ class CurriculumRun:
     Example:
         run = CurriculumRun(recipe, choose_runtime(recipe), MemoryStore())
         for result in run.each_window():
-            print(result.lam, result.metrics["accuracy"])
+            print(result.dials, result.metrics)
     """
 
     def __init__(
@@ -135,7 +138,7 @@ class CurriculumRun:
 
         # Scoring is so quick that it is not worth claiming the key first.
         if WindowRecord.read(self.store, self.keys[0]) is None:
-            score_model(self.parent, lam=None).write(self.store, self.keys[0])
+            score_model(self.parent, dials=None, note=self._note_once).write(self.store, self.keys[0])
 
     def _skip_stored_windows(self, need_model: bool) -> list[WindowRecord]:
         """Return the records of the first windows that need no training, and load the last of them as the parent."""
@@ -176,14 +179,16 @@ class CurriculumRun:
     def _train(self, number: int) -> WindowRecord:
         """Train a window, from its partial state if one is stored. Store the window, and make it the parent."""
         key = self.keys[number]
-        last_saved = time.monotonic()
+        next_save = time.monotonic() + SAVE_SECONDS
 
         def heartbeat(training: WindowTraining) -> None:
-            nonlocal last_saved
+            nonlocal next_save
             should_pause = not self.observer.heartbeat(self.parent.steps + training.step)
-            if should_pause or time.monotonic() - last_saved >= SAVE_SECONDS:
+            if should_pause or time.monotonic() >= next_save:
+                start = time.monotonic()
                 self.store.put(key, "partial", pack(training.state()))
-                last_saved = time.monotonic()
+                end = time.monotonic()
+                next_save = end + SAVE_SECONDS * max(end - start, 1)
             if should_pause:
                 raise Paused
 
@@ -205,6 +210,8 @@ class CurriculumRun:
         window = self.windows[number - 1]
         steps_before = self.results[-1].steps if self.results else 0
         steps = steps_before + record.steps
+        flops_before = self.results[-1].metrics["flops"] if self.results else 0
+        flops = flops_before + record.steps * record.step_flops
         return WindowResult(
             number=number,
             key=self.keys[number],
@@ -212,7 +219,7 @@ class CurriculumRun:
             lr=window.lr,
             iterations=record.steps // schedule.steps_per_iteration(self.recipe),
             steps=steps,
-            metrics={**record.target, "parameters": record.parameters, "flops": steps * record.step_flops},
+            metrics={**record.target, "parameters": record.parameters, "flops": flops},
             window=record.window,
             seconds=record.seconds,
             step_seconds=record.step_seconds,

@@ -101,7 +101,7 @@ def choose_runtime(recipe: Recipe, device: str | None = None, threads: int = 1) 
         device=chosen_device,
         threads=threads,
         compiled=should_compile(recipe, chosen_device),
-        captured=chosen_device.type == "cuda",
+        captured=chosen_device.type == "cuda" and not recipe.task.dials,
     )
 
 
@@ -117,7 +117,8 @@ def threads_for(recipe: Recipe, cores: float = 1) -> int:
 
 def should_compile(recipe: Recipe, device: torch.device) -> bool:
     if recipe.training.compile == "auto":
-        return device.type == "cuda" and schedule.total_steps(recipe) >= COMPILE_GPU_STEPS
+        # Named dials often set the shapes of the batches, and each new shape would be compiled anew.
+        return device.type == "cuda" and not recipe.task.dials and schedule.total_steps(recipe) >= COMPILE_GPU_STEPS
     return recipe.training.compile == "always"
 
 

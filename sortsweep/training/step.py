@@ -6,6 +6,7 @@ Nothing here reads a tensor's value, because that would make the host wait for a
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,10 @@ from torch import Tensor, nn
 from sortsweep.config import cost
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import describe, is_out_of_memory
+from sortsweep.models.modes import for_training
+from sortsweep.tasks.base import Task
 from sortsweep.tasks.build import build_task
+from sortsweep.tasks.sorting.metrics import squared_loss
 from sortsweep.training.cuda_graph import GraphedFunction, TensorFunction
 from sortsweep.training.data import Batch
 from sortsweep.training.optimisers import build_optimiser
@@ -31,8 +35,12 @@ class CompileFailed(Exception):
     """`torch.compile` cannot handle this model on this machine."""
 
 
-def _forward(model: nn.Module, loss: Callable[..., Tensor], inputs: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
-    return loss(model(inputs), targets, scales)
+def _forward(model: nn.Module, task: Task, inputs: Any, targets: Any, scales: Tensor | None = None) -> Tensor:
+    """Return the task's loss, or with `scales` the square of the paper's."""
+    predictions = task.forward(model, inputs)
+    if scales is None:
+        return task.loss(predictions, targets)
+    return squared_loss(predictions, targets, scales)
 
 
 @cache
@@ -56,7 +64,7 @@ def micro_batch_size(recipe: Recipe, device: torch.device) -> int:
 class Stepper:
     """A model with its optimiser. Calling it takes one training step.
 
-    The paper's loss is a root mean square. For such a loss, `task.loss` returns the square, which is a sum over
+    The paper's loss is a root mean square. For that loss, `_forward` returns the square, which is a sum over
     sequences and can therefore be accumulated over micro-batches. The root is taken here, once for the batch.
     """
 
@@ -67,7 +75,7 @@ class Stepper:
         runtime: Runtime,
         note: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self.model = model.train()
+        self.model = for_training(model)
         self.runtime = runtime
         self.clip = recipe.training.clip
         self.optimiser = build_optimiser(model, recipe.training)
@@ -77,11 +85,13 @@ class Stepper:
         self.smallest_divisor = torch.finfo(self.optimiser.weights.dtype).tiny
         self.loss_and_gradient: TensorFunction = self._loss_and_gradient
 
-        if runtime.compiled:
+        # Batches that are not plain tensors tend to change their shapes, and each new shape is compiled anew.
+        self.compiled = runtime.compiled and (recipe.training.compile != "auto" or self.task.draws_tensors)
+        if self.compiled:
             # Each thread has its own limits, so they are set here and not once on import.
             torch._dynamo.config.recompile_limit = RECOMPILE_LIMIT
             torch._dynamo.config.accumulated_recompile_limit = RECOMPILE_LIMIT
-        if runtime.captured:
+        if runtime.captured and self.task.draws_tensors:
             self._use_cuda_graphs(note)
 
     def _use_cuda_graphs(self, note: Callable[[str], None]) -> None:
@@ -99,9 +109,10 @@ class Stepper:
 
     def __call__(self, batch: Batch, lr: float, step: int) -> Tensor:
         """Update the weights, and return the loss before the update. `step` counts the optimiser's steps from 0."""
-        return self.optimiser.step(lambda: self.loss_and_gradient(*batch), lr, step)
+        arguments = batch[:2] if batch.scales is None else batch
+        return self.optimiser.step(lambda: self.loss_and_gradient(*arguments), lr, step)
 
-    def _loss_and_gradient(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+    def _loss_and_gradient(self, *batch: Any) -> tuple[Tensor, Tensor]:
         """Return the batch's loss, and its clipped gradient as one vector."""
         task_loss, gradient = self._accumulate_micro_batches(*batch)
 
@@ -117,10 +128,10 @@ class Stepper:
             divisor = torch.maximum(divisor, torch.linalg.vector_norm(gradient) / self.clip)
         return loss, gradient.div_(divisor)
 
-    def _accumulate_micro_batches(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        """Return `task.loss` and its gradient for the whole batch."""
+    def _accumulate_micro_batches(self, *batch: Any) -> tuple[Tensor, Tensor]:
+        """Return the result of `_forward` and its gradient for the whole batch."""
         # A user's own loss need not be a sum over sequences, so its batch is never split.
-        if len(batch[0]) <= self.micro_batch_size or not self.task.loss_is_rms:
+        if not self.task.loss_is_rms or len(batch[1]) <= self.micro_batch_size or not self.task.draws_tensors:
             return self._forward_and_backward(*batch)
 
         split_tensors = [tensor.split(self.micro_batch_size) for tensor in batch]
@@ -132,13 +143,13 @@ class Stepper:
             total_gradient += gradient
         return total_loss, total_gradient
 
-    def _forward_and_backward(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.runtime.compiled:
-            return self._backward(_forward(self.model, self.task.loss, *batch))
+    def _forward_and_backward(self, *batch: Any) -> tuple[Tensor, Tensor]:
+        if not self.compiled:
+            return self._backward(_forward(self.model, self.task, *batch))
         try:
             forward = _compiled_forward(self.runtime.device.type == "cuda")
             # The backward pass is compiled when it first runs, so it too can fail to compile.
-            return self._backward(forward(self.model, self.task.loss, *batch))
+            return self._backward(forward(self.model, self.task, *batch))
         except torch._dynamo.exc.TorchDynamoException as error:
             # Only the compiler's own errors have this type. Errors in the compiled code pass through.
             if is_out_of_memory(error):
@@ -146,7 +157,16 @@ class Stepper:
             raise CompileFailed(describe(error)) from error
 
     def _backward(self, task_loss: Tensor) -> tuple[Tensor, Tensor]:
-        gradients = torch.autograd.grad(task_loss, self.optimiser.parameters, materialize_grads=True)
-        if self.is_user_model:
-            self.optimiser.reattach()
-        return task_loss.detach(), flatten(gradients)
+        parameters = self.optimiser.parameters
+        if not self.is_user_model:
+            return task_loss.detach(), flatten(torch.autograd.grad(task_loss, parameters, materialize_grads=True))
+
+        gradients = torch.autograd.grad(task_loss, parameters, allow_unused=True)
+        self.optimiser.unused = [index for index, gradient in enumerate(gradients) if gradient is None]
+        self.optimiser.reattach()
+        # An embedding with `sparse=True` has a sparse gradient.
+        dense_gradients = [
+            torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
+            for parameter, gradient in zip(parameters, gradients, strict=True)
+        ]
+        return task_loss.detach(), flatten(dense_gradients)

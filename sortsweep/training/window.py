@@ -8,25 +8,32 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from sortsweep.config.dials import DialValues, has_datasets, target_values
+from sortsweep.config.objective import Objective
 from sortsweep.config.schedule import Window, steps_per_iteration
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
-from sortsweep.models.network import count_parameters, count_step_flops
+from sortsweep.models.flops import count_step_flops, shapes_may_vary, window_step_flops
+from sortsweep.models.modes import for_training
+from sortsweep.models.network import count_parameters
 from sortsweep.results import Scores
 from sortsweep.store.windows import Arrays, WindowRecord
 from sortsweep.tasks.scoring import Evaluator
-from sortsweep.tasks.seeding import derive_seed
-from sortsweep.training.data import Batch, WindowData
+from sortsweep.tasks.seeding import derive_seed, seed_globals, seeded_globals
+from sortsweep.training.data import Batch, window_batches
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
 
 LOSS_POINTS = 20
 """The most points that a window's loss curve has."""
+PROGRESS_CHECKS = 20
+"""How often `curriculum.advance_at` is checked in a window of a task with named dials, which has no iterations."""
 
 # These prefixes mark the arrays that are stored beside the weights.
 _OPTIMISER_PREFIX = "optimiser/"
@@ -56,19 +63,29 @@ class Parent:
 
     def arrays(self) -> Arrays:
         """Return a copy of the weights and the optimiser's state, as they are stored."""
-        weights = {name: tensor.detach().cpu().numpy().copy() for name, tensor in self.model.state_dict().items()}
+        state = self.model.state_dict()
+        stored_names = dict.fromkeys(self._stored_names().values())
+        weights = {name: state[name].cpu().numpy().copy() for name in stored_names}
         optimiser_state = {_OPTIMISER_PREFIX + name: array for name, array in self.optimiser_state.items()}
         return weights | optimiser_state
 
     def load(self, arrays: Arrays, position: int, steps: int) -> "Parent":
         """Load stored weights into the model in place, and return the parent that they stand for."""
-        self.model.load_state_dict({name: torch.tensor(arrays[name]) for name in self.model.state_dict()})
+        self.model.load_state_dict(
+            {name: torch.tensor(arrays[stored]) for name, stored in self._stored_names().items()}
+        )
         optimiser_state = {
             name.removeprefix(_OPTIMISER_PREFIX): array
             for name, array in arrays.items()
             if name.startswith(_OPTIMISER_PREFIX)
         }
         return replace(self, position=position, steps=steps, optimiser_state=optimiser_state)
+
+    def _stored_names(self) -> dict[str, str]:
+        """Return the name under which each of the model's tensors is stored. Tied weights are stored only once."""
+        state = self.model.state_dict(keep_vars=True)
+        first_names: dict[int, str] = {}
+        return {name: first_names.setdefault(id(tensor), name) for name, tensor in state.items()}
 
 
 def train_window(
@@ -100,10 +117,11 @@ def train_window(
         optimiser_state=optimiser_state,
     )
 
-    scored = score_model(next_parent, window.lam)
+    scored = score_model(next_parent, window.dials, note)
     loss_steps, losses = training.loss_curve()
     record = replace(
         scored,
+        step_flops=window_step_flops(parent.recipe, next_parent.position, training.steps),
         loss_steps=loss_steps,
         losses=losses,
         step_seconds=training.seconds,
@@ -112,16 +130,20 @@ def train_window(
     return next_parent, record
 
 
-def score_model(parent: Parent, lam: float | None) -> WindowRecord:
-    """Score the parent's model on the target window, and on the window of `lam`. The untrained model has no `lam`."""
+def score_model(
+    parent: Parent, dials: DialValues | None, note: Callable[[str], None] = lambda message: None
+) -> WindowRecord:
+    """Score the parent's model on the target, and on the window with these dials. The untrained model has none."""
     start = time.perf_counter()
     recipe = parent.recipe
-    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
+    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device, note=note)
     target_scores, maps = evaluator.target()
-    if lam is None or lam == recipe.task.sigma_min:
-        window_scores = Scores(accuracy=target_scores["accuracy"], error=target_scores["error"])
+    # A dataset's windows are scored on training examples, so even the last one's scores are not the target's.
+    if dials is None or (dials == target_values(recipe.task) and not has_datasets(recipe.task)):
+        from_maps = () if recipe.task.dials else ("precision_limit", "precision_saturated")
+        window_scores = cast(Scores, {name: value for name, value in target_scores.items() if name not in from_maps})
     else:
-        window_scores = evaluator.validation(lam).summary()
+        window_scores = evaluator.window(dials)
 
     for value in [*target_scores.values(), *window_scores.values()]:
         if isinstance(value, float) and not math.isfinite(value):
@@ -131,7 +153,8 @@ def score_model(parent: Parent, lam: float | None) -> WindowRecord:
         target=target_scores,
         window=window_scores,
         parameters=count_parameters(parent.model),
-        step_flops=count_step_flops(recipe),
+        # Where the FLOPs depend on the dials, `train_window` counts those of the window's own steps.
+        step_flops=0 if shapes_may_vary(recipe) else count_step_flops(recipe),
         seconds=time.perf_counter() - start,
         maps=maps,
     )
@@ -148,10 +171,14 @@ class WindowTraining:
         self.recipe = recipe
         self.window = window
         self.position = parent.position + 1
+        self.note = note
 
         self.steps_per_iteration = steps_per_iteration(recipe)
         self.steps = window.iterations * self.steps_per_iteration
         """The step at which the window ends. `curriculum.advance_at` can lower it."""
+        self.steps_between_checks = self.steps_per_iteration
+        if recipe.task.dials:
+            self.steps_between_checks = math.ceil(self.steps / PROGRESS_CHECKS)
         self.step = 0
         """The number of this window's steps that are done."""
         self.seconds = 0.0
@@ -175,8 +202,16 @@ class WindowTraining:
 
     def run(self, heartbeat: Callable[["WindowTraining"], None], heartbeat_seconds: float) -> None:
         """Take the window's remaining steps, and call `heartbeat` between them every `heartbeat_seconds`."""
-        data = WindowData(self.recipe, self.window.lam, self.position, self.parent.runtime.device)
-        batches = data.batches(start=self.step)
+        device = self.parent.runtime.device
+        batches = window_batches(self.recipe, self.window.dials, self.position, device, start=self.step)
+        # Each step seeds the global generators anew. This block gives the caller's states back afterwards.
+        with seeded_globals(0, device):
+            self._take_steps(batches, heartbeat, heartbeat_seconds)
+        self.stepper.optimiser.release()
+
+    def _take_steps(
+        self, batches: Iterator[Batch], heartbeat: Callable[["WindowTraining"], None], heartbeat_seconds: float
+    ) -> None:
         while self.step < self.steps:
             start = time.perf_counter()
             while self.step < self.steps:
@@ -189,33 +224,29 @@ class WindowTraining:
             self.seconds += time.perf_counter() - start
             if self.step < self.steps:
                 heartbeat(self)
-        self.stepper.optimiser.release()
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
         if self.runs_user_code:
-            self._seed_global_generators()
+            # A user's code may draw random numbers, as dropout does, and must still replay.
+            seed_globals(derive_seed("step", self.recipe.seed, self.position, self.step), self.parent.runtime.device)
         lr = self.window.piece.rate(self.window.lr, self.step)
         loss = self.stepper(next(batches), lr, self.optimiser_step_offset + self.step)
         self.loss_bins[self.step // self.steps_per_bin].add_(loss)
         self.step += 1
 
-    def _seed_global_generators(self) -> None:
-        """Seed torch for this step. A user's code may draw random numbers, as dropout does, and must still replay."""
-        seed = derive_seed("step", self.recipe.seed, self.position, self.step)
-        torch.default_generator.manual_seed(seed)
-        if self.parent.runtime.device.type == "cuda":
-            torch.cuda.manual_seed_all(seed)
-
     def _should_advance(self) -> bool:
-        """Return whether an iteration has just ended with the window's accuracy at `curriculum.advance_at` or above."""
-        if not self.window.advance_at or self.step % self.steps_per_iteration != 0:
+        """Return whether it is time for a check, and the window's own score has reached `curriculum.advance_at`."""
+        if not self.window.advance_at or self.step % self.steps_between_checks != 0:
             return False
         model = self.parent.model
-        scores = Evaluator(self.recipe, model.eval(), self.parent.runtime.device).progress(self.window.lam)
-        model.train()
+        evaluator = Evaluator(self.recipe, model.eval(), self.parent.runtime.device, note=self.note)
+        scores = evaluator.progress(self.window.dials).summary()
+        for_training(model)
         # A user's model may have moved its parameters during the evaluation.
         self.stepper.optimiser.reattach()
-        return scores.summary()["accuracy"] >= self.window.advance_at
+        objective = Objective(self.recipe.curriculum.advance_on)
+        score = objective.read(scores)
+        return score is not None and objective.signed(score) <= objective.signed(self.window.advance_at)
 
     def _check_finite(self) -> None:
         # Reading this result makes the host wait for the device, so it is done once a heartbeat and not once a step.

@@ -9,7 +9,7 @@ from torch.nn import functional
 from benchmarks.textbook import Textbook
 from sortsweep.config import cost
 from sortsweep.config.loading import load_recipe
-from sortsweep.models import factory, fused
+from sortsweep.models import flops, fused
 from sortsweep.models.cnn import DilatedConvolution
 from sortsweep.models.network import build_model, count_parameters
 from sortsweep.models.transformer import EncoderLayer
@@ -31,7 +31,7 @@ def test_arithmetic_costs_match_the_built_model(architecture):
     recipe = tiny(architecture | {"task.length": 10, "model.layers": 2})
     model = build_model(recipe)
     assert cost.parameters(recipe) == count_parameters(model)
-    assert cost.forward_flops(recipe) == factory.forward_flops(model, recipe)
+    assert recipe.training.batch_size * cost.forward_flops(recipe) == flops.batch_flops(model, recipe, {"lambda": 1})
 
 
 @pytest.mark.parametrize("heads", [1, 2])

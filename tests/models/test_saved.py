@@ -53,7 +53,7 @@ def test_a_truncated_file_is_reported_as_damaged(tmp_path, kept_bytes):
 @pytest.mark.parametrize(
     ("returned", "cause"),
     [
-        ("nn.Linear(d, 1)", r"maps the shape \(2, 4, 3\) to \(2, 4, 1\)"),
+        ("nn.Linear(d, 1)", r"maps the shape \(16, 4, 3\) to \(16, 4, 1\)"),
         ("nn.Linear(d + 1, d)", "fails on inputs"),
         ("nn.Identity()", "cannot learn"),
         ("nn.Linear(d, d, dtype=complex)", "the complex tensor weight"),

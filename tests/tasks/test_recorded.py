@@ -25,7 +25,7 @@ def write_data(path, **changes):
 
 def distinct_sequences(task, purpose):
     """Return the sequences of one split, each as the set of its vectors, so that their order does not count."""
-    examples = task.draw(1e-9, 20_000, seeded_generator(CPU, 0), purpose)
+    examples = task.draw({"lambda": 1e-9}, 20_000, seeded_generator(CPU, 0), purpose)
     return {frozenset(tuple(vector) for vector in sequence) for sequence in examples.inputs.tolist()}
 
 
@@ -40,7 +40,7 @@ def test_no_sequence_is_in_two_sets_even_as_a_shuffled_copy(tmp_path):
 
 def test_a_window_holds_the_sequences_that_are_at_least_as_easy_as_its_lambda(tmp_path):
     def draw(data):
-        return build_task(tiny(data).task).draw(0.5, 999, seeded_generator(CPU, 0), "training")
+        return build_task(tiny(data).task).draw({"lambda": 0.5}, 999, seeded_generator(CPU, 0), "training")
 
     by_scores = write_data(tmp_path / "a.npz")
     by_order = write_data(

@@ -32,7 +32,7 @@ def test_a_rule_orders_the_targets_and_lambda_sets_their_spread(lam):
         "def build(n, d): return lambda v: v.norm(dim=-1)",
         **{"task.sigma_max": 2 * lam + 1e-9, "curriculum.lambdas": [lam]},
     )
-    examples = build_task(recipe.task).draw(lam, 200, seeded_generator(CPU, 0), "training")
+    examples = build_task(recipe.task).draw({"lambda": lam}, 200, seeded_generator(CPU, 0), "training")
     norms = examples.targets.double().norm(dim=2)
     assert (norms.diff() >= 0).all()
     assert torch.equal(examples.inputs.sort(1).values, examples.targets.sort(1).values)
@@ -46,7 +46,7 @@ def test_a_random_rule_follows_the_tasks_direction(rule):
     def targets(direction, comment):
         # Another comment makes another source, so the task is built again instead of coming from the cache.
         recipe = recipe_with_task(f"def build(n, d): return {rule}  # {comment}", **{"task.direction": direction})
-        return build_task(recipe.task).draw(1, 50, seeded_generator(CPU, 0), "test").targets
+        return build_task(recipe.task).draw({"lambda": 1}, 50, seeded_generator(CPU, 0), "test").targets
 
     assert torch.equal(targets(0, "here"), targets(0, "on a worker"))
     assert not torch.equal(targets(0, "here"), targets(1, "here"))
@@ -70,10 +70,10 @@ def test_a_users_loss_is_what_is_minimised():
     ("source", "cause"),
     [
         ("def build(n, d): return 3", "neither a function of vectors nor has a method `draw`"),
-        ("def build(n, d): return lambda v: v", r"one number for each row of \(8, 3\), not \(8, 3\)"),
+        ("def build(n, d): return lambda v: v", r"one number for each row of \(\d+, 3\), not \(\d+, 3\)"),
         ("def build(n, d): return lambda v: v[:, 0].log()", "not NaN"),
         (DRAWING_TASK.replace("x, -x", "x, x[:, 0, 0]"), "needs a method `loss`"),
-        (DRAWING_TASK.replace("x, -x", "x, x[1:]"), "2 inputs and 1 targets"),
+        (DRAWING_TASK.replace("x, -x", "x, x[1:]"), "16 inputs and 15 targets"),
         (DRAWING_TASK + "    def metrics(self, p, t): return {'flops': 1}", "cannot be named 'flops'"),
         (DRAWING_TASK + "    def metrics(self, p, t): return {'accuracy': 80}", "from 0 to 1"),
         (DRAWING_TASK + "    def loss(self, p, t): return p @ t", "loss fails"),

@@ -11,7 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import sortsweep
 from sortsweep.config import cost
 from sortsweep.errors import BadInput
-from sortsweep.models.network import build_model, count_step_flops
+from sortsweep.models.flops import count_step_flops
+from sortsweep.models.network import build_model
 from sortsweep.models.saved import save_model
 from sortsweep.training.optimisers import build_optimiser
 from sortsweep.training.window import Diverged

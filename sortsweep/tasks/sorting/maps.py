@@ -25,11 +25,7 @@ def axes(task: Task) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Maps:
-    """A model's errors and accuracy, each as an array with one row for each `mu` and one column for each `sigma`.
-
-    Recorded data, and a user's task that draws its examples itself, have no mu and sigma. For them, `mu` is empty,
-    `sigma` holds the λ of several windows, and each array has a single row with the scores on those windows.
-    """
+    """A model's errors and accuracy, each as an array with one row for each `mu` and one column for each `sigma`."""
 
     mu: np.ndarray
     sigma: np.ndarray
@@ -45,10 +41,7 @@ class Maps:
         """Return the maps as a table, with the coordinates, the error and the accuracy of one point in each row."""
         table = []
         for i, j in np.ndindex(self.accuracy.shape):
-            if len(self.mu) > 0:
-                point = {"mu": self.mu[i].item(), "sigma": self.sigma[j].item()}
-            else:
-                point = {"lambda": self.sigma[j].item()}
+            point = {"mu": self.mu[i].item(), "sigma": self.sigma[j].item()}
             table.append({**point, "error": self.error[i, j].item(), "accuracy": self.accuracy[i, j].item()})
         return table
 
@@ -56,10 +49,8 @@ class Maps:
         """Return the precision limit, and whether it lies at the end of the axis, where the true one may be finer.
 
         The limit is the smallest sigma that is resolved together with all larger ones, divided by the range of mu. It
-        is None if the largest sigma is not resolved, or if the task has no mu.
+        is None if the largest sigma is not resolved.
         """
-        if len(self.mu) == 0:
-            return None, False
         # A NaN accuracy compares as false, and so counts as not resolved.
         is_resolved = self.accuracy.mean(axis=0) >= RESOLVED_ACCURACY - _ROUNDING_TOLERANCE
         unresolved_columns = np.flatnonzero(~is_resolved)

@@ -8,15 +8,21 @@ The direction and the scores stay inside this module, so that no model can be gi
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from sortsweep.config import schema
+from sortsweep.config.cost import MAP_SIDE
+from sortsweep.config.dials import LAMBDA, DialValues
 from sortsweep.config.fields import unit_vector
-from sortsweep.tasks.base import Examples, Task
-from sortsweep.tasks.seeding import CPU
+from sortsweep.tasks.base import DrawingTask, Examples, ScoringSet, Split
+from sortsweep.tasks.seeding import CPU, seeded_generator
+from sortsweep.tasks.set_scores import SetScores
+from sortsweep.tasks.sorting import metrics
+from sortsweep.tasks.sorting.maps import Maps, axes
 
 
 def hidden_direction(task: schema.Task) -> list[float]:
@@ -50,6 +56,9 @@ class Sequences:
     def targets(self) -> Tensor:
         """The sorted sequences."""
         return reorder(self.inputs, self.order)
+
+    def examples(self) -> Examples:
+        return Examples(self.inputs, self.targets, len(self.inputs))
 
 
 class SequenceSampler:
@@ -94,17 +103,56 @@ class SequenceSampler:
         return torch.randn(shape, dtype=torch.float32, device=self.device, generator=generator).double()
 
 
-class PaperTask(Task):
-    """Sorting with the paper's loss and metrics. The sequences are the paper's too, unless a `sampler` is given."""
+class SortingTask(DrawingTask):
+    """Sorting sequences of vectors, with the paper's loss and metrics."""
+
+    loss_is_rms = True
+    rms_metrics = ("error",)
+    map_metrics = ("unweighted_error",)
+    scores_each_example = True
+
+    @property
+    def draws_tensors(self) -> bool:
+        return True
+
+    def loss(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        return metrics.root_mean_square(metrics.weighted_error(predictions, targets))
+
+    def scores(self, predictions: Tensor, targets: Tensor, strict: bool = True) -> dict[str, Tensor]:
+        return {
+            "accuracy": metrics.accuracy(predictions, targets),
+            "error": metrics.weighted_error(predictions, targets),
+            "unweighted_error": metrics.sequence_error(predictions, targets),
+        }
+
+
+class PaperTask(SortingTask):
+    """Sorting sequences that have a mu and a sigma. They are the paper's, unless a `sampler` is given."""
 
     def __init__(self, config: schema.Task, device: torch.device, sampler: SequenceSampler | None = None) -> None:
         super().__init__(config, device)
         self.sampler = sampler or SequenceSampler(config, device)
 
-    def draw(self, lam: float, count: int, generator: torch.Generator, purpose: str) -> Examples:
-        sequences = self.sampler.draw_window(lam, count, generator)
-        return Examples(sequences.inputs, sequences.targets)
+    def draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        return self.sampler.draw_window(dials[LAMBDA], count, generator).examples()
 
-    def draw_at(self, mu: Tensor, sigma: Tensor, generator: torch.Generator) -> Examples:
-        sequences = self.sampler.draw_at(mu, sigma, generator)
-        return Examples(sequences.inputs, sequences.targets)
+    def maps(self, settings: schema.Evaluation, score: Callable[[ScoringSet], SetScores]) -> Maps:
+        """Return the maps of the model that `score` scores."""
+        examples = self._cached(("pixels", settings.seed, settings.per_pixel), lambda: self._draw_pixels(settings))
+        pixels = {name: values.view(MAP_SIDE, MAP_SIDE, -1) for name, values in score(examples).values.items()}
+        mu, sigma = axes(self.config)
+        return Maps(
+            mu=mu,
+            sigma=sigma,
+            error=metrics.root_mean_square(pixels["error"]).numpy(),
+            unweighted_error=metrics.root_mean_square(pixels["unweighted_error"]).numpy(),
+            accuracy=pixels["accuracy"].mean(-1).numpy(),
+        )
+
+    def _draw_pixels(self, settings: schema.Evaluation) -> Examples:
+        """Draw `per_pixel` consecutive examples for each pixel of the map, row by row."""
+        mu_axis, sigma_axis = axes(self.config)
+        mu_grid, sigma_grid = torch.meshgrid(torch.from_numpy(mu_axis), torch.from_numpy(sigma_axis), indexing="ij")
+        mu = mu_grid.flatten().repeat_interleave(settings.per_pixel)
+        sigma = sigma_grid.flatten().repeat_interleave(settings.per_pixel)
+        return self.sampler.draw_at(mu, sigma, seeded_generator(CPU, "map", settings.seed)).examples()

@@ -32,7 +32,7 @@ class Adam(CapturableOptimiser):
             eps=self.training.eps * deviation_correction,
             lr=lr,
         )
-        self.update(gradient)
+        self._update_used(gradient)
         return loss
 
     def _update(self, gradient: Tensor) -> tuple[()]:

@@ -30,7 +30,10 @@ class Optimiser(ABC):
         self.training = training
         self.weights = flatten([parameter.detach() for parameter in parameters])
         nn.utils.vector_to_parameters(self.weights, parameters)
-        self._weight_slices = self.weights.split([parameter.numel() for parameter in parameters])
+        self.sizes = [parameter.numel() for parameter in parameters]
+        self._weight_slices = self.weights.split(self.sizes)
+        self.unused: list[int] = []
+        """The indices of the parameters that got no gradient in this step. They are neither updated nor decayed."""
         self.state_tensors: dict[str, Tensor] = {}
         """The optimiser's state, under the names with which it is stored. Change these tensors only in place."""
 
@@ -80,7 +83,7 @@ class CapturableOptimiser(Optimiser):
     """An optimiser with Adam's two moments, whose `update` can be captured as a CUDA graph.
 
     A graph launches the same kernels with the same arguments at every step. The numbers that vary from step to step
-    are therefore kept in tensors on the device: `step` fills them with `_set_scalars`, and then calls `update`.
+    are therefore kept in tensors on the device: `step` fills them with `_set_scalars`, and then calls `_update_used`.
     """
 
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
@@ -100,6 +103,18 @@ class CapturableOptimiser(Optimiser):
     @abstractmethod
     def _update(self, gradient: Tensor) -> tuple[()]:
         """Change the weights and the state in place. The empty tuple stands for a graph that has no outputs."""
+
+    def _update_used(self, gradient: Tensor) -> None:
+        """Call `update`, and undo what it does to the weights and the moments of the unused parameters."""
+        if not self.unused:
+            self.update(gradient)
+            return
+        vectors = [vector.split(self.sizes) for vector in (self.weights, self.mean, self.variance)]
+        spared = [pieces[index] for pieces in vectors for index in self.unused]
+        copies = [piece.clone() for piece in spared]
+        self.update(gradient)
+        for piece, copy in zip(spared, copies, strict=True):
+            piece.copy_(copy)
 
     def _set_scalars(self, step_size: float, eps: float, lr: float) -> None:
         self.negative_step_size.fill_(-self.infinite_if_huge(step_size))

@@ -87,9 +87,11 @@ class LibraryOptimiser(Optimiser):
         return losses[0]
 
     def _set_gradients(self, gradient: Tensor) -> None:
-        pieces = gradient.split([parameter.numel() for parameter in self.wrapped_parameters])
+        pieces = gradient.split(self.sizes)
         for parameter, piece in zip(self.wrapped_parameters, pieces, strict=True):
             parameter.grad = piece.view_as(parameter)
+        for index in self.unused:
+            self.wrapped_parameters[index].grad = None
 
     def state(self) -> Arrays:
         """Return the tensors of the wrapped `state_dict`s, and under `outline` everything else in them as JSON."""

@@ -55,7 +55,7 @@ class Soap(CapturableOptimiser):
 
         step_size = lr * math.sqrt(1 - beta_2**step) / (1 - beta_1**step)
         self._set_scalars(step_size=step_size, eps=self.training.eps, lr=lr)
-        self.update(gradient)
+        self._update_used(gradient)
         if step % self.precondition_frequency == 0:
             for stack in self.stacks:
                 stack.refresh_bases(self.variance)

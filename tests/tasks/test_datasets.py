@@ -1,0 +1,106 @@
+"""A user's task with datasets."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from own_tasks import SHARE, own_recipe
+from support import trained
+
+from sortsweep.errors import BadInput
+from sortsweep.runner.preflight import check_code
+from sortsweep.store.windows import WindowRecord
+from sortsweep.tasks import datasets, pacing
+from sortsweep.tasks.scoring import Evaluator
+from sortsweep.tasks.seeding import CPU
+from sortsweep.training.data import window_batches
+
+NUMBERS = """
+class Numbers(torch.utils.data.Dataset):
+    def __init__(self, first, count):
+        self.first, self.count = first, count
+    def __len__(self):
+        return self.count
+    def __getitem__(self, index):
+        return torch.rand(1), self.first + index
+class Task:
+    train = Numbers(0, 96)
+    validation = Numbers(1000, 301)
+    test = Numbers(2000, 11)
+    difficulty = list(range(96, 0, -1))
+    def loss(self, p, t):
+        return (p[:, 0] - t / 100).square()
+    def metrics(self, p, t):
+        return {"count": len(t), "lowest": t.min(), "highest": t.max()}
+build = lambda: nn.Linear(1, 1)
+"""
+
+PADDED = """
+class Task:
+    train = validation = test = [(torch.ones(1 + index // 20, 1), index) for index in range(200)]
+    difficulty = torch.arange(200)
+    def collate(self, items):
+        rows = nn.utils.rnn.pad_sequence([row for row, _ in items], batch_first=True)
+        return rows, rows * torch.tensor([index for _, index in items])[:, None, None]
+    def loss(self, p, t):
+        return (p - t).abs()
+    def metrics(self, p, t):
+        return {"median": t[t > 0].median()}
+build = lambda: nn.Linear(1, 1)
+"""
+
+
+@pytest.mark.parametrize("order", ["easy_first", "hard_first", "random"])
+def test_a_steps_batch_is_the_paced_one_and_its_augmentation_replays(order):
+    recipe = own_recipe(NUMBERS, SHARE, curriculum={"order": order}, seed=3)
+    opened = pacing.opening_order(range(96, 0, -1), order, 3)
+    batches = list(itertools.islice(window_batches(recipe, {"share": 0.25}, 1, CPU), 5))
+    for step, batch in enumerate(batches):
+        assert batch.targets.tolist() == pacing.batch_indices(opened, 0.25, 8, 3, 1, step).tolist()
+    assert torch.equal(next(window_batches(recipe, {"share": 0.25}, 1, CPU, start=4)).inputs, batches[4].inputs)
+    assert not torch.equal(batches[0].inputs, batches[1].inputs)
+
+
+def test_targets_are_scored_on_whole_datasets_and_windows_on_open_training_examples():
+    recipe = own_recipe(NUMBERS, SHARE)
+    run = trained(recipe)
+
+    def span(scores):
+        return [scores[name] for name in ("count", "lowest", "highest")]
+
+    assert span(run.results[0].metrics) == [301, 1000, 1300]
+    assert span(Evaluator(recipe, run.model).test().summary()) == [11, 2000, 2010]
+    assert span(run.results[0].window) == [24, 72, 95]
+    assert run.results[1].window["highest"] < 96
+
+    maps = WindowRecord.read(run.store, run.keys[1]).maps
+    np.testing.assert_allclose(maps.axes["share"], np.linspace(0.25, 1, 9))
+    assert maps.scores["lowest"].tolist() == list(range(72, -1, -9))
+    assert maps.scores["count"].tolist() == [24] + [9] * 8
+
+
+@pytest.mark.parametrize("room", [0, 2**20])
+def test_rows_that_are_padded_by_batch_are_scored_as_one_split(monkeypatch, room):
+    monkeypatch.setattr(datasets, "_MAX_LOADED_BYTES", room)
+    recipe = own_recipe(f"{PADDED}# {room}", SHARE)
+    values = [index for index in range(1, 200) for _ in range(1 + index // 20)]
+    assert trained(recipe).results[-1].metrics["median"] == np.median(values)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "dials", "cause"),
+    [
+        ("", "", {"size": {"easy": 1, "target": 2}}, "has datasets. Set task.dials to {share"),
+        ("", "", None, "for datasets {share"),
+        ("range(96, 0, -1)", "range(5)", SHARE, r"shape \(5,\), but `train` has 96"),
+        ("list(range(96, 0, -1))", "[np.nan] * 96", SHARE, "nan for example 0"),
+        ("Numbers(2000, 11)", "[]", SHARE, "`test` is empty"),
+        ("Numbers(2000, 11)", "torch.utils.data.DataLoader([1])", SHARE, "`test` is a DataLoader"),
+        ("torch.rand(1), self.first + index", "{'x': 1}", SHARE, r"a pair \(inputs, targets\)"),
+        ("torch.rand(1)", "torch.rand(index)", SHARE, "default `collate`"),
+    ],
+)
+def test_wrong_datasets_are_refused_with_the_cause(old, new, dials, cause):
+    with pytest.raises(BadInput, match=cause):
+        check_code([own_recipe(NUMBERS.replace(old, new), dials)])
