@@ -171,13 +171,10 @@ def _load_space(source: Source, overrides: Overrides, trials: int | None, name: 
 
 def _with_loss_if_no_accuracy(space: Space, metric_names: Sequence[str] | None, listener: Listener) -> Space:
     """Rank by the loss if the objective is accuracy, which is the default without `task.dials`, and there is none."""
-    sweep = space.sweep
-    if metric_names is None or "accuracy" in metric_names or "accuracy" not in sweep.objectives:
+    if metric_names is None or "accuracy" in metric_names or space.sweep.objectives != ["accuracy"]:
         return space
     listener.say("The task has no accuracy, so trials are ranked by its loss.")
-    objectives = list(dict.fromkeys("min:loss" if name == "accuracy" else name for name in sweep.objectives))
-    objective = objectives[0] if len(objectives) == 1 else objectives
-    return replace(space, sweep=sweep.model_copy(update={"objective": objective}))
+    return replace(space, sweep=space.sweep.model_copy(update={"objective": "min:loss"}))
 
 
 def _require_buildable_starts(space: Space, folder: "SweepFolder") -> None:

@@ -174,10 +174,6 @@ def dial_ends(ends: Any) -> Any:
     return ends
 
 
-def metric_of(objective: str) -> str:  # STOPGAP
-    return objective.rpartition(":")[2]
-
-
 def unit_vector(vector: list[float]) -> list[float]:
     norm = math.hypot(*vector)
     if norm == 0:

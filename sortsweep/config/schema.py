@@ -63,7 +63,6 @@ from sortsweep.config.markers import (
     marked_fields,
     marked_keys,
 )
-from sortsweep.config.objective import COSTS as COSTS  # STOPGAP
 from sortsweep.config.objective import Objective
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.results import Tree
@@ -574,10 +573,6 @@ class Sweep(Section):
     def objectives(self) -> list[str]:
         """The objectives as a list, even if there is only one."""
         return [self.objective] if isinstance(self.objective, str) else list(self.objective)
-
-    @property
-    def score(self) -> str:  # STOPGAP
-        return self.main_objective.name
 
     @property
     def main_objective(self) -> Objective:

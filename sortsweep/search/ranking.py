@@ -1,8 +1,7 @@
 """Scoring trials by the sweep's objectives, and putting them in order. Only a complete trial can win."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
 
 from sortsweep.config.objective import COSTS, WORST, Objective
 from sortsweep.config.schema import Sweep
@@ -13,18 +12,6 @@ from sortsweep.search.trial import Job, Trial
 _NEWER_AND_BETTER = 0
 _CONFIRMED = 1
 _UNCONFIRMED = 2
-
-
-def direction(objective: str) -> Literal["maximize", "minimize"]:  # STOPGAP
-    return Objective(objective).direction
-
-
-def objective_value(metrics: Mapping[str, Any], objective: str) -> float:  # STOPGAP
-    return Objective(objective).value(metrics)
-
-
-def objective_loss(metrics: Mapping[str, Any], objective: str) -> float:  # STOPGAP
-    return Objective(objective).loss(metrics)
 
 
 def reported_values(finished: Job | Trial, objectives: Sequence[str]) -> list[float] | None:

@@ -217,10 +217,6 @@ class WindowResult:
     reused: bool
     """Whether another training made this window."""
 
-    @property
-    def lam(self) -> float:  # STOPGAP
-        return self.dials[LAMBDA]
-
     def to_dict(self) -> TrainedWindow:
         """Return the fields as JSON has them."""
         return cast(TrainedWindow, asdict(self) | dial_fields(self.dials))

@@ -100,7 +100,7 @@ def test_the_cpu_scale_compares_schedules_fairly_on_the_papers_task():
         assert recipe.model.head == "vectors"
     assert len({(budget, schedule.total_steps(recipe)) for (budget, _), recipe in arms.items()}) == 2
     assert schedule.lambdas(arms[1, RESTARTS]) == list(PAPER_LAMBDAS)
-    assert {window.lam for window in schedule.resolve(arms[1, CONTROL])} == {1e-4}
+    assert {window.dials["lambda"] for window in schedule.resolve(arms[1, CONTROL])} == {1e-4}
 
     # The seed and direction that choose the learning rates are not among those that give the reported scores.
     for_tuning = {(recipe.seed, recipe.task.direction) for recipe in recipes_of(experiments.rate_search())}

@@ -1,8 +1,9 @@
-"""Small seeded trainings whose numbers define a `TRAINING_VERSION`. Run this file to record them:
+"""Small seeded trainings whose numbers define the versions in `store/version.py`. Run this file to record them:
 
     python tests/store/record_version.py
 
 The command adds to `versions.json` the cases that the current version lacks. It never replaces recorded numbers.
+A case that names a user's task or model belongs to a pair of `TRAINING_VERSION` and `USER_CODE_VERSION`.
 `test_version.py` compares the code with that file.
 
 Between them, the cases must reach everything that decides a stored window. When you add a feature that does, add a
@@ -25,6 +26,7 @@ from sortsweep.config.loading import load_recipe
 from sortsweep.models.saved import save_model
 from sortsweep.store import version
 from sortsweep.store.windows import MemoryStore, WindowRecord
+from sortsweep.tasks.dial_scores import DialScores
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
 from sortsweep.training.runtime import choose_runtime
 
@@ -53,6 +55,13 @@ BASE = {
     "training": {"lr": 0.01, "eps": 1e-8, "batch_size": 16, "sequences": 64, "reuse_data": False},
     "curriculum": {"lambdas": [1, 0.01], "iterations": 3},
     "evaluation": {"validation": 500, "per_pixel": 1},
+}
+
+
+BASE_WITH_DIALS = {
+    "training": {"lr": 0.01, "batch_size": 16},
+    "curriculum": {"windows": 3, "total_steps": 36},
+    "evaluation": {"validation": 200, "per_pixel": 1},
 }
 
 
@@ -199,6 +208,54 @@ def build(length, dim):
 """
 
 
+TASK_WITH_DIALS = """
+import torch
+from torch import nn
+
+class Task:
+    def draw(self, count, generator, split, length, noise):
+        x = torch.rand(count, length, 2, generator=generator)
+        return {"input": x}, x.cumsum(1) + noise * torch.rand(count, length, 2) + len(split)
+
+    def forward(self, model, inputs):
+        return model(**inputs)
+
+    def loss(self, predictions, targets):
+        return (predictions - targets).square()
+
+    def metrics(self, predictions, targets):
+        return {"rmse": self.loss(predictions, targets).mean().sqrt().item()}
+
+def build():
+    model = nn.Sequential(nn.LazyLinear(4), nn.Tanh(), nn.Linear(4, 2))
+    model.unused = nn.Parameter(torch.ones(2))
+    return model
+"""
+
+TASK_WITH_DATASETS = """
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset
+
+class Task:
+    def __init__(self):
+        x = torch.rand(300, 3)
+        self.train, self.validation, self.test = (TensorDataset(part, part.square()) for part in x.split(100))
+        self.difficulty = (10 * x[:100, 0]).long()
+
+    def loss(self, predictions, targets):
+        return (predictions - targets).square()
+
+def build():
+    return nn.Linear(3, 3)
+"""
+
+
+def with_dials(source, **dials):
+    task = {"factory": "task.py:Task", "source": source, "dials": dials, "dtype": "float64"}
+    return {"task": task, "model": {"factory": "task.py:build", "source": source}}
+
+
 def user_task(source):
     return {"task.factory": "task.py:build", "task.source": source}
 
@@ -231,8 +288,18 @@ class Case:
     tolerance: Tolerance = TIGHT
 
     def recipe(self):
-        recipe, _ = load_recipe(BASE, self.overrides)
+        has_dials = "dials" in self.overrides.get("task", {})
+        recipe, _ = load_recipe(BASE_WITH_DIALS if has_dials else BASE, self.overrides)
         return recipe
+
+    def names_user_code(self):
+        return version.names_user_code(self.recipe())
+
+    def version(self):
+        """Return the name of the version under which the case is recorded."""
+        if self.names_user_code():
+            return f"{version.TRAINING_VERSION}.{version.USER_CODE_VERSION}"
+        return str(version.TRAINING_VERSION)
 
 
 CONTRAST = {"model.stem": "contrast", "model.norm": "pre"}
@@ -247,6 +314,9 @@ OFFSET = user_model(MODEL_WITH_OFFSET) | {
 # So SOAP trains either a model without such freedom, or only the shortest sides of a built-in one.
 SOAP = user_model(MODEL_WITH_SQUARE_WEIGHTS) | optimiser("soap", keep_optimizer=True)
 SOAP_ON_SHORT_SIDES = optimiser("soap", optimizer_args={"max_precondition_dim": 3, "precondition_frequency": 4})
+
+DIALS = with_dials(TASK_WITH_DIALS, length={"easy": 1, "target": 4}, noise={"easy": 0.1, "target": 1.0, "log": True})
+DATASETS = with_dials(TASK_WITH_DATASETS, share={"easy": 0.2, "target": 1})
 
 CASES = {
     # Models and losses
@@ -306,6 +376,20 @@ CASES = {
     "a user's task": Case(user_task(TASK_WITH_DRAW) | {"training.reuse_data": True}),
     "a user's task with a loss and metrics": Case(user_task(TASK_WITH_LOSS) | {"training.clip": 0.5}),
     "a user's model": Case(user_model(MODEL_WITH_DROPOUT)),
+    # Named dials, datasets and replay
+    "named dials": Case(DIALS | optimiser("adamw", weight_decay=0.3)),
+    "named dials with reused data and replay": Case(
+        DIALS | {"training.reuse_data": True, "training.sequences": 64, "curriculum.replay": 0.3}, from_partial_window
+    ),
+    "named dials that advance early": Case(
+        DIALS | {"curriculum.total_steps": 150, "curriculum.advance_at": 20, "curriculum.advance_on": "min:loss"}
+    ),
+    "datasets": Case(DATASETS),
+    "datasets with the hardest first, and replay": Case(
+        DATASETS | {"curriculum.order": "hard_first", "curriculum.replay": 0.3}, from_partial_window
+    ),
+    "datasets in a random order": Case(DATASETS | {"curriculum.order": "random"}),
+    "sorting with replay": Case(THREE_WINDOWS | {"curriculum.replay": 0.3}, from_partial_window),
     # Starting from stored weights
     "model.init": Case({}, from_saved_model),
     "a stored parent": Case(user_model(MODEL_WITH_DROPOUT), from_stored_parent),
@@ -344,9 +428,15 @@ def measure(case):
             add(f"target {name}", value)
         for name, value in record.window.items():
             add(f"window {name}", value)
-        add("map axes", np.abs(record.maps.mu).sum(), record.maps.sigma.sum())
-        for name in ("error", "unweighted_error", "accuracy"):
-            add(f"map {name}", *summarise_map(getattr(record.maps, name)))
+        if isinstance(record.maps, DialScores) and run.recipe.task.dials:
+            add("map axes", *(values.sum() for values in record.maps.axes.values()))
+            maps = {name: np.atleast_2d(scores) for name, scores in record.maps.scores.items()}
+        else:
+            arrays = record.maps.arrays()
+            add("map axes", np.abs(arrays["mu"]).sum(), arrays["sigma"].sum())
+            maps = {name: arrays[name] for name in ("error", "unweighted_error", "accuracy")}
+        for name, values in maps.items():
+            add(f"map {name}", *summarise_map(values))
     for result in run.results:
         add("totals", result.iterations, result.steps, result.metrics["flops"])
     return {name: [as_json(value) for value in values] for name, values in numbers.items()}
@@ -388,14 +478,16 @@ def differences(measured, recorded, tolerance):
     return lines
 
 
-def change_report(case_name, lines):
-    current = version.TRAINING_VERSION
+def change_report(case_name, case, lines):
+    to_raise = f"TRAINING_VERSION to {version.TRAINING_VERSION + 1}"
+    if case.names_user_code():
+        to_raise += f" (or, if only users' code is affected, USER_CODE_VERSION to {version.USER_CODE_VERSION + 1})"
     return "\n".join(
         [
-            f"The case {case_name!r} gives other numbers than those recorded for TRAINING_VERSION {current}:",
+            f"The case {case_name!r} gives other numbers than those recorded for version {case.version()}:",
             *(f"  {line}" for line in lines),
             "Windows that older code has stored would be reused as if this code had trained them.",
-            f"If the change is intended, raise TRAINING_VERSION to {current + 1} in sortsweep/store/version.py and run",
+            f"If the change is intended, raise {to_raise} in sortsweep/store/version.py and run",
             f"  {COMMAND}",
         ]
     )
@@ -424,9 +516,9 @@ def record(cases=CASES, path=VERSIONS_FILE):
     If a case that is already recorded gives other numbers, this code is not that version, and nothing is written.
     """
     versions = read_versions(path)
-    recorded = versions.setdefault(str(version.TRAINING_VERSION), {})
     added = []
     for name, case in cases.items():
+        recorded = versions.setdefault(case.version(), {})
         measured = measure(case)
         if name not in recorded:
             recorded[name] = measured
@@ -435,7 +527,7 @@ def record(cases=CASES, path=VERSIONS_FILE):
         lines = differences(measured, recorded[name], case.tolerance)
         if lines:
             sys.exit(
-                f"Nothing was recorded, because a version's numbers are never replaced.\n{change_report(name, lines)}"
+                f"Nothing was recorded, because a version's numbers are never replaced.\n{change_report(name, case, lines)}"
             )
     if added:
         write_versions(versions, path)
@@ -444,4 +536,4 @@ def record(cases=CASES, path=VERSIONS_FILE):
 
 if __name__ == "__main__":
     added_cases = record()
-    print(f"Recorded {len(added_cases)} new cases for TRAINING_VERSION {version.TRAINING_VERSION} in {VERSIONS_FILE}.")
+    print(f"Recorded {len(added_cases)} new cases in {VERSIONS_FILE}.")

@@ -1,4 +1,4 @@
-"""The training code gives the numbers that are recorded for its `TRAINING_VERSION`.
+"""The training code gives the numbers that are recorded for its `TRAINING_VERSION` and `USER_CODE_VERSION`.
 
 The cases, and the command that records them, are in `record_version.py`.
 """
@@ -13,7 +13,7 @@ from sortsweep.config.schema import Recipe
 from sortsweep.store import version
 from sortsweep.training.optimisers import OPTIMISERS
 
-RECORDED = read_versions().get(str(version.TRAINING_VERSION), {})
+RECORDED = read_versions()
 
 
 def with_change(case, change):
@@ -22,12 +22,13 @@ def with_change(case, change):
 
 @pytest.mark.parametrize("name", CASES)
 def test_training_gives_the_numbers_of_its_version(name):
-    if name not in RECORDED:
-        message = f"The case {name!r} is not recorded for TRAINING_VERSION {version.TRAINING_VERSION}. Run\n  {COMMAND}"
-        pytest.fail(message, pytrace=False)
-    lines = differences(measure(CASES[name]), RECORDED[name], CASES[name].tolerance)
+    case = CASES[name]
+    recorded = RECORDED.get(case.version(), {})
+    if name not in recorded:
+        pytest.fail(f"The case {name!r} is not recorded for version {case.version()}. Run\n  {COMMAND}", pytrace=False)
+    lines = differences(measure(case), recorded[name], case.tolerance)
     if lines:
-        pytest.fail(change_report(name, lines), pytrace=False)
+        pytest.fail(change_report(name, case, lines), pytrace=False)
 
 
 def test_the_cases_cover_every_choice_in_a_recipe():
