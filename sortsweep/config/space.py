@@ -152,8 +152,8 @@ class Space:
     def differences(self, other: "Space") -> dict[str, tuple[Any, Any]]:
         """Return (this space's value, the other's value) for each key that makes them different searches."""
         searched = frozenset(self.ranges) | frozenset(other.ranges)
-        values = self._comparable_values(searched)
-        other_values = other._comparable_values(searched)
+        values = self.comparable_values(searched)
+        other_values = other.comparable_values(searched)
         differences = {}
         for key in values | other_values:
             # A file may move. If it is edited, the key that holds its hash differs.
@@ -162,7 +162,7 @@ class Space:
                 differences[key] = (values.get(key), other_values.get(key))
         return differences
 
-    def _comparable_values(self, searched: frozenset[str]) -> Tree:
+    def comparable_values(self, searched: frozenset[str]) -> Tree:
         """Return the values by dotted key. `searched` holds the keys that either of two spaces searches."""
         values = dotted_keys.flatten(self.to_dict(), keep=searched)
         values.pop(SEARCHES_WITHIN_CHOICES, None)

@@ -130,7 +130,7 @@ class SavedModel(nn.Module):
         """
         is_structured = isinstance(array, Mapping | tuple) or is_dataclass(array)
         if self.recipe.task.dials or (is_structured and not self.takes_vectors):
-            return self._predict_batch(array)
+            return self.predict_batch(array)
         array = np.asarray(array)
         model = self.for_array(array, name)
         is_single = self.is_single(array)
@@ -146,10 +146,10 @@ class SavedModel(nn.Module):
         if len(inputs) == 0:
             return inputs
 
-        outputs = model._predict_batch(inputs)
+        outputs = model.predict_batch(inputs)
         return batches.map_leaves(_first_row, outputs) if is_single else outputs
 
-    def _predict_batch(self, inputs: Any) -> Any:
+    def predict_batch(self, inputs: Any) -> Any:
         """Run the network on a batch of any size and structure, and return its outputs with arrays for tensors."""
         weight = next(self.parameters())
         inputs = batches.as_tensors(inputs, weight.dtype)

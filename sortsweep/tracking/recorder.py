@@ -125,9 +125,9 @@ def track(
     finally:
         views = list(final_views(outcome))
         if in_a_hurry(outcome):
-            recorder._close(views, tasks=(), timeout=_HURRIED_WAIT_SECONDS)
+            recorder.close(views, tasks=(), timeout=_HURRIED_WAIT_SECONDS)
         else:
-            recorder._close(views, tasks=final_tasks, timeout=None)
+            recorder.close(views, tasks=final_tasks, timeout=None)
 
 
 class _Reopen(Exception):
@@ -172,7 +172,7 @@ class Recorder:
             self._enqueue(view)
             self._wake_thread()
 
-    def _close(self, views: Iterable[RunView], tasks: Sequence[FinalTask], timeout: float | None) -> None:
+    def close(self, views: Iterable[RunView], tasks: Sequence[FinalTask], timeout: float | None) -> None:
         """Log what is waiting and then `views`, run `tasks`, and warn if MLflow did not get it all in time."""
         with self._changed:
             for view in views:

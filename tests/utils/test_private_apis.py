@@ -58,6 +58,8 @@ def test_no_other_module_uses_a_private_name():
             private_names.add(ast.unparse(node))
         elif isinstance(node, ast.keyword) and re.match(r"_[a-z]", node.arg or ""):
             private_names.add(node.arg)
+    # A named tuple's public attributes begin with an underscore.
+    private_names = {name for name in private_names if not name.endswith(("._fields", "._field_defaults"))}
     outside_their_class = {name for name in private_names if not name.startswith(("self.", "super()."))}
     assert outside_their_class == {"torch._dynamo", "os._exit"}
 
@@ -71,7 +73,7 @@ def test_what_is_imported_is_declared_at_the_tested_version():
 
     packages = {name.partition(".")[0] for name in imported_names()}
     third_party = packages - {*sys.stdlib_module_names, "sortsweep"}
-    distribution_names = {"PIL": "pillow", "ruamel": "ruamel.yaml"}
+    distribution_names = {"PIL": "pillow", "ruamel": "ruamel.yaml", "pydantic_core": "pydantic"}
     assert {distribution_names.get(package, package) for package in third_party} <= set(pins)
 
     at_another_version = [name for name, pin in pins.items() if not importlib.metadata.version(name).startswith(pin)]
