@@ -13,20 +13,20 @@ from sortsweep.config.loading import load_recipe
 from sortsweep.utils.files import sqlite_uri
 
 ECHO = '''
+from pathlib import Path
+
 import torch
 from torch import nn
 
 
 class Echo:
-    """Notes the dials of every training batch in a file."""
+    """Keeps the dials of its latest batch in a file."""
 
-    def __init__(self, log):
-        self.log = log
+    def __init__(self, latest):
+        self.latest = Path(latest)
 
     def draw(self, count, generator, split, size, noise):
-        if split == "train" and count == 5:
-            with open(self.log, "a") as log:
-                print(size, noise, file=log)
+        self.latest.write_text(f"{size} {noise}")
         inputs = torch.randn(count, size, 1, generator=generator)
         return inputs + noise * torch.randn(count, size, 1, generator=generator), inputs
 
@@ -35,13 +35,16 @@ class Echo:
 
 
 class LoggedSgd(torch.optim.SGD):
-    def __init__(self, params, lr, log):
+    """Logs the rate and the dials of every step."""
+
+    def __init__(self, params, lr, latest, log):
         super().__init__(params, lr)
+        self.latest = Path(latest)
         self.log = log
 
     def step(self, closure=None):
         with open(self.log, "a") as log:
-            print(self.param_groups[0]["lr"], file=log)
+            print(self.param_groups[0]["lr"], self.latest.read_text(), file=log)
         super().step()
 
 
@@ -53,14 +56,15 @@ def build():
 def test_a_plain_loop_under_a_schedule_takes_the_rates_and_dials_of_train(tmp_path):
     (tmp_path / "echo.py").write_text(ECHO)
     code = tmp_path / "echo.py"
+    latest = str(tmp_path / "latest")
     dials = {"size": {"easy": 1, "target": 9}, "noise": {"easy": 0.01, "target": 1.0, "log": True}}
     recipe = {
-        "task": {"factory": f"{code}:Echo", "args": {"log": str(tmp_path / "dials")}, "dials": dials},
+        "task": {"factory": f"{code}:Echo", "args": {"latest": latest}, "dials": dials},
         "model": {"factory": f"{code}:build"},
         "training": {
             "batch_size": 5,
             "optimizer": f"{code}:LoggedSgd",
-            "optimizer_args": {"log": str(tmp_path / "lr")},
+            "optimizer_args": {"latest": latest, "log": str(tmp_path / "log")},
         },
         "curriculum": {"windows": 3, "curve": {"noise": 2}, "total_steps": 45, "tilt": 2, "replay": 0.3},
         "evaluation": {"validation": 20, "per_pixel": 1},
@@ -70,16 +74,13 @@ def test_a_plain_loop_under_a_schedule_takes_the_rates_and_dials_of_train(tmp_pa
     schedule = sortsweep.Schedule.load(recipe)
     optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
     scheduler = schedule.lr_scheduler(optimizer)
-    rates = []
-    drawn = []
+    steps = []
     for step in schedule:
-        rates.append(optimizer.param_groups[0]["lr"])
-        drawn.append(f"{step.dials['size']} {step.dials['noise']}")
+        steps.append(f"{optimizer.param_groups[0]['lr']} {step.dials['size']} {step.dials['noise']}")
         optimizer.step()
         scheduler.step()
-    assert [float(line) for line in (tmp_path / "lr").read_text().split()] == rates
-    assert (tmp_path / "dials").read_text().splitlines() == drawn
-    assert len(set(drawn[-10:])) == 3  # The last window replays both earlier ones.
+    assert (tmp_path / "log").read_text().splitlines() == steps
+    assert {step.dials["size"] for step in schedule[-10:]} == {1, 5, 9}  # The last window replays both earlier ones.
 
 
 def test_addition_from_tune_to_a_trained_model(ray_cluster, runs, tmp_path):

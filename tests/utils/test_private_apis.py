@@ -72,7 +72,8 @@ def test_what_is_imported_is_declared_at_the_tested_version():
         pins[name] = version_prefix
 
     packages = {name.partition(".")[0] for name in imported_names()}
-    third_party = packages - {*sys.stdlib_module_names, "sortsweep"}
+    # IPython is imported only by a process that is already running in it.
+    third_party = packages - {*sys.stdlib_module_names, "sortsweep", "IPython"}
     distribution_names = {"PIL": "pillow", "ruamel": "ruamel.yaml", "pydantic_core": "pydantic"}
     assert {distribution_names.get(package, package) for package in third_party} <= set(pins)
 
