@@ -65,11 +65,11 @@ def _training_seconds(recipe: Recipe, runtime: Runtime) -> float:
         steps = window.iterations * schedule.steps_per_iteration(recipe)
         steps_by_position += steps_by_source(recipe.curriculum.replay, position, steps)
 
-    positions = np.arange(1, len(windows) + 1)
+    positions = range(1, len(windows) + 1)
     timed = np.unique(np.linspace(1, len(windows), _WINDOWS_TIMED).round().astype(int))
     seconds_each = _SECONDS_PER_EXAMPLE / len(timed)
     times = [step_seconds(recipe, runtime, seconds_each, dials=windows[position - 1].dials) for position in timed]
-    return float(np.interp(positions, timed, times) @ [steps_by_position[position] for position in positions])
+    return float(np.dot(np.interp(positions, timed, times), [steps_by_position[position] for position in positions]))
 
 
 def _room_on_this_machine(sweep: Sweep) -> tuple[Placement, int]:

@@ -131,7 +131,9 @@ def _read_metadata(content: bytes) -> dict[str, str]:
 def _checksum(arrays: Arrays, info_json: str) -> str:
     crc = zlib.crc32(info_json.encode())
     for name in sorted(arrays):
-        crc = zlib.crc32(name.encode() + arrays[name].tobytes(), crc)
+        crc = zlib.crc32(name.encode(), crc)
+        # The array is read in place, because a copy of a large model's weights takes longer than their checksum.
+        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 

@@ -1,7 +1,7 @@
 """Running a model on more examples than it can take at once. No training setting has any effect here."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +24,6 @@ _MAX_CHUNK_BYTES = 2**27
 # The number of values in the largest activation of a built-in model. On a CPU, they should fit into the cache.
 _CPU_CHUNK_VALUES = 2**17
 _GPU_CHUNK_VALUES = 2**24
-
-_GENERATION_CACHE = "past_key_values"
-"""Hugging Face's decoders return their keys and values under this name. They are large, and cannot be joined."""
 
 
 def without_gradients(function: Callable[[Any], Any], inputs: Any) -> Any:
@@ -74,9 +71,7 @@ class ChunkedModel:
     def run(self, examples: Examples) -> Predicted:
         """Run the model once, on all the examples."""
         examples = examples.to(self.device)
-        outputs = without_gradients(self.forward, examples.inputs)
-        if isinstance(outputs, Mapping) and _GENERATION_CACHE in outputs:
-            outputs = batches.with_children(outputs, {**outputs, _GENERATION_CACHE: None})
+        outputs = batches.map_leaves(_without_cache, without_gradients(self.forward, examples.inputs))
         # Sets are cached, so a metric that changes its targets in place must get a copy too.
         return Predicted(outputs, batches.map_tensors(Tensor.clone, examples.targets), examples.count)
 
@@ -124,6 +119,15 @@ class ChunkedModel:
             # A size that the user has set is a limit.
             has_limit = self.is_user_model and self.size is not None and not may_be_large
             return chunks if has_limit else [self.run(examples.whole())]
+
+
+def _without_cache(leaf: Any) -> Any:
+    """Replace the keys and values that a Hugging Face decoder returns with None. They are large, and have no rows."""
+    # The class is known by its name, since `transformers` need not be installed. The output's key for it has changed.
+    is_cache = any(
+        kind.__name__ == "Cache" and kind.__module__.startswith("transformers.") for kind in type(leaf).__mro__
+    )
+    return None if is_cache else leaf
 
 
 def _joined(chunks: list[Predicted]) -> Predicted:

@@ -155,6 +155,8 @@ def test_a_hugging_face_model_with_tied_bfloat16_weights(tmp_path):
         return LlamaForCausalLM(LlamaConfig(**sizes, tie_word_embeddings=True)).bfloat16().eval()
     """
     run = assert_trains_replays_and_loads(own_recipe(source), tmp_path)
+    outputs = read_model(tmp_path / "model", allow_factory=True).predict({"input_ids": np.ones((9, 3), dtype=int)})
+    assert [type(leaf) for leaf in batches.leaves(outputs) if leaf is not None] == [np.ndarray]
     assert run.model.lm_head.weight is run.model.model.embed_tokens.weight
     assert "lm_head.weight" not in read_arrays(run.store, run.keys[1], "weights")
 

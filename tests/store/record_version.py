@@ -526,9 +526,8 @@ def record(cases=CASES, path=VERSIONS_FILE):
             continue
         lines = differences(measured, recorded[name], case.tolerance)
         if lines:
-            sys.exit(
-                f"Nothing was recorded, because a version's numbers are never replaced.\n{change_report(name, case, lines)}"
-            )
+            report = change_report(name, case, lines)
+            sys.exit(f"Nothing was recorded, because a version's numbers are never replaced.\n{report}")
     if added:
         write_versions(versions, path)
     return added

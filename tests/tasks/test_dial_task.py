@@ -10,9 +10,11 @@ from own_tasks import SHARE, in_both_protocols, own_recipe
 from support import ROOT, tiny, trained
 
 from sortsweep.config import schedule
+from sortsweep.config.schema import Sweep
 from sortsweep.errors import BadInput
 from sortsweep.models.network import build_model
 from sortsweep.runner.preflight import build_problem, check_code
+from sortsweep.runner.time_estimate import estimate_time
 from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import WindowRecord
 from sortsweep.tasks.build import build_task
@@ -81,6 +83,13 @@ def test_flops_follow_each_windows_shapes(protocol, replay, second):
     assert [result.metrics["flops"] / step_at_size_1 for result in run.results] == [4, 4 + second]
 
 
+def test_the_estimate_counts_each_windows_own_flops():
+    recipe = own_recipe(SUMS, curriculum={"replay": 0.25})
+    estimate = estimate_time([recipe], trials=3, sweep=Sweep(resources={"gpus": 0}))
+    assert estimate["flops"] == 3 * trained(recipe).results[-1].metrics["flops"]
+    assert 0 < estimate["hours"] < 0.01
+
+
 def test_a_window_advances_on_the_named_metric_and_replays():
     curriculum = {"total_steps": 400, "advance_at": 0.05, "advance_on": "min:loss"}
     recipe = own_recipe(SUMS, curriculum=curriculum, training={"lr": 0.03})
@@ -132,7 +141,10 @@ def with_metrics(returned):
 @pytest.mark.parametrize(
     ("recipe", "cause"),
     [
-        (own_recipe(SUMS.replace("split, size", "size")), r"has draw\(count, generator, size\).*generator, split, size"),
+        (
+            own_recipe(SUMS.replace("split, size", "size")),
+            r"has draw\(count, generator, size\).*generator, split, size",
+        ),
         (own_recipe(SUMS, {"digits": {"easy": 1, "target": 2}}), r"called by keyword as draw\(.*digits\)"),
         (own_recipe(SUMS, SHARE), "has no train, validation, test, difficulty.*another name"),
         (own_recipe(SUMS.replace("width=4", "").replace("width", "4"), None), "takes no length and dim"),

@@ -60,7 +60,9 @@ def scored(recipe, **options):
 @pytest.mark.parametrize(("batch_size", "chunk"), [(2, None), (16, None), (256, None), (16, 7)])
 def test_scores_equal_scikit_learns(protocol, batch_size, chunk):
     evaluation = {"validation": 301, "batch_size": chunk}
-    scores, expected = scored(own_recipe(*PROTOCOLS[protocol], training={"batch_size": batch_size}, evaluation=evaluation))
+    scores, expected = scored(
+        own_recipe(*PROTOCOLS[protocol], training={"batch_size": batch_size}, evaluation=evaluation)
+    )
     assert scores == pytest.approx(expected, rel=1e-5)
 
 
@@ -74,7 +76,9 @@ def test_outputs_that_are_too_large_to_join_keep_tensors_exact_and_warn_of_plain
     assert "approximate: rmse, val/f1, auc." in notes[0]
 
 
-@pytest.mark.parametrize(("width", "chunk", "sizes"), [(1, None, [2, 127, 2]), (1, 50, [50, 50, 31]), (64, None, [2, 64, 63, 2])])
+@pytest.mark.parametrize(
+    ("width", "chunk", "sizes"), [(1, None, [2, 127, 2]), (1, 50, [50, 50, 31]), (64, None, [2, 64, 63, 2])]
+)
 def test_a_chunks_size_follows_the_evaluation_settings_and_the_outputs(monkeypatch, width, chunk, sizes):
     monkeypatch.setattr(prediction, "_MAX_CHUNK_BYTES", 64 * 64 * 4)
     recipe = own_recipe(TAGGING, evaluation={"validation": 131, "batch_size": chunk})
