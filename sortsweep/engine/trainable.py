@@ -64,7 +64,7 @@ def _train(job: JobConfig, client: "_StoreClient") -> Generator[dict[str, object
         for window in run.each_window(need_model=bool(job.test_dials)):
             tests = []
             if job.test_dials and window.number == len(run.windows):
-                evaluator = Evaluator(job.recipe, run.model.eval(), run.runtime.device)
+                evaluator = Evaluator(job.recipe, run.model.eval(), run.runtime.device, note=run.observer.note)
                 tests = [detailed_test(evaluator, dials) for dials in job.test_dials]
             yield window_report(window, tests)
     except Paused:

@@ -140,7 +140,9 @@ class FinalTraining(Observer):
             for window in windows:
                 self._window_done(window)
         with self.runtime.active():
-            test_scores = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device).test().summary()
+            test_scores = (
+                Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device, note=self.note).test().summary()
+            )
 
         recipe_as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
         files.write(self.folder / "recipe.yaml", recipe_to_yaml(recipe_as_run))

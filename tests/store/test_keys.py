@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from own_tasks import SHARE, own_recipe
 from support import tiny
 
 from sortsweep.config.loading import load_recipe
@@ -68,10 +69,13 @@ VALUES = {
     "curriculum.total_iterations": [30, 40],
     "curriculum.tilt": [1, 2],
     "curriculum.advance_at": [0.5, 0.9],
+    "curriculum.advance_on": ["accuracy", "error"],
+    "curriculum.replay": [0, 0.5],
     "curriculum.control": [False, True],
     "evaluation.validation": [10, 20],
     "evaluation.per_pixel": [1, 2],
     "evaluation.seed": [0, 1],
+    "evaluation.batch_size": [None, 7],
 }
 """Two values for each key of a recipe."""
 
@@ -82,6 +86,15 @@ LISTED = {
     "curriculum.planned": [[2, 2, 2], [2, 2, 3]],
 }
 """The same for the keys that list the windows, which cannot stand beside those that generate them."""
+
+WITH_DIALS = {
+    "task.dials": [{"share": {"easy": 0.25, "target": target}} for target in (0.5, 1)],
+    "curriculum.dials": [{"share": [easy, 1]} for easy in (0.2, 0.3)],
+    "curriculum.steps": [[2, 2], [2, 3]],
+    "curriculum.total_steps": [8, 10],
+    "curriculum.order": ["easy_first", "random"],
+}
+"""The same for the keys of a task with named dials."""
 
 CODE = ("model.factory", "model.source", "model.args", "model.files")
 
@@ -101,7 +114,8 @@ def keys(overrides):
 def test_every_field_of_the_schema_changes_the_last_key():
     fields = {key for key, field in known_keys().items() if not is_section(field) and not key.startswith("sweep")}
     # No window sees the test set, and a file counts by its content.
-    assert fields - {"evaluation.test", "task.data", "task.data_sha256", "model.init"} == set(VALUES) | set(LISTED)
+    not_in_keys = {"evaluation.test", "task.data", "task.data_sha256", "model.init"}
+    assert fields - not_in_keys == set(VALUES) | set(LISTED) | set(WITH_DIALS)
     rng = random.Random(0)
     for _ in range(5):
         base = {key: rng.choice(values) for key, values in VALUES.items()} | {"model.init": "a"}
@@ -112,6 +126,15 @@ def test_every_field_of_the_schema_changes_the_last_key():
             assert keys(settings | {key: first})[-1] != keys(settings | {key: second})[-1], key
     for key, (first, second) in LISTED.items():
         assert keys({key: first})[-1] != keys({key: second})[-1], key
+
+
+@pytest.mark.parametrize("key", WITH_DIALS)
+def test_every_field_for_named_dials_changes_the_last_key(key):
+    section, name = key.split(".")
+    # A list stands in place of the key that would generate it.
+    replaced = {"curriculum.dials": {"windows": None}, "curriculum.steps": {"total_steps": None}}.get(key, {})
+    first, second = (own_recipe("", SHARE, **{section: replaced | {name: value}}) for value in WITH_DIALS[key])
+    assert window_keys(first, {})[-1] != window_keys(second, {})[-1]
 
 
 def test_a_data_file_counts_by_its_content_and_not_by_its_path():
@@ -200,7 +223,9 @@ GPU_IDENTITY = {"device": "cuda", "threads": None, "compiled": True, "torch": "2
         ),
     ],
 )
-def test_keys_are_those_that_the_release_3c1c7a7_computed(overrides, identity, salt, last_key):
+def test_keys_are_those_that_the_release_3c1c7a7_computed(monkeypatch, overrides, identity, salt, last_key):
     """If this fails, users' stored windows are no longer found. The last key is a hash of all the keys before it."""
+    # That release had no USER_CODE_VERSION, and its scores of a user's code are not meant to be found.
+    monkeypatch.setattr("sortsweep.store.version.names_user_code", lambda recipe: False)
     recipe, _ = load_recipe({}, overrides)
     assert window_keys(recipe, identity, salt)[-1] == last_key
