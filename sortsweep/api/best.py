@@ -67,11 +67,11 @@ def best(
     else:
         chosen = winner
 
-    recipe = chosen.schedule.to_dict()
+    recipe = chosen.recipe_as_run.to_dict()
     yaml_text = folder.recipe_text(chosen)
     summary = chosen.summary()
     if output_file is not None:
-        output_file.write(_file_content(output_file.ending, chosen.schedule, yaml_text))
+        output_file.write(_file_content(output_file.ending, chosen.recipe_as_run, yaml_text))
     return {
         "trial": chosen.number,
         "objective": folder.space.sweep.reported_objective.name,

@@ -143,7 +143,7 @@ def _trial_entry(runs: RunsFolder, given_name: str, sweep: str, number: int | No
     return _Entry(
         name=f"{folder.name}:{trial.number}",
         source=(folder.path, trial.number),
-        recipe=trial.schedule,
+        recipe=trial.recipe_as_run,
         windows=trial.windows,
         seed_metrics=seed_metrics,
         objective=folder.space.sweep.reported_objective,

@@ -98,7 +98,7 @@ def train(
         name=name,
         recipe=final_recipe,
         runtime=runtime,
-        share=reuse,
+        reuse=reuse,
         listener=listener,
         sources=source_recipes,
     )

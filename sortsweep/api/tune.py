@@ -121,7 +121,7 @@ def tune(
         tracking_uri=tracking_uri,
         retry_failed=retry_failed,
         timeout=timeout_seconds,
-        share=reuse,
+        reuse=reuse,
         callbacks=callbacks,
     )
     if not session.address:  # The nodes of a cluster may have more memory than this machine.

@@ -514,7 +514,7 @@ def sort(
     allow_factory: AllowFactory = False,
     as_json: Json = False,
 ) -> None:
-    """Sort the sequences in a .npy file with a model of the sorting task.
+    """Sort a .npy file with a model of the sorting task.
 
     The model sorts along the direction that it was trained on. A model with the `rank` head returns the input vectors
     themselves, and the other heads return approximations of them.

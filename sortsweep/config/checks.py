@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sortsweep.config import cost, dial_checks, schedule
 from sortsweep.config.dials import LAMBDA
-from sortsweep.config.markers import ByDial, HoldsLambdas, Schedule, marked_fields
+from sortsweep.config.markers import ByDial, HoldsLambdas, LaysOutSchedule, marked_fields
 from sortsweep.config.objective import COSTS
 from sortsweep.config.problems import Problem, short_repr
 from sortsweep.config.schema import MIN_LAMBDA, Curriculum, Recipe, Sweep, Task
@@ -129,7 +129,7 @@ def _lambda_conflicts(recipe: Recipe) -> Iterator[Problem]:
 
 def _wrong_list_lengths(curriculum: Curriculum) -> Iterator[Problem]:
     """Check that each list of the schedule has one value for each window. `lambdas` itself sets their number."""
-    for name in marked_fields(type(curriculum), Schedule):
+    for name in marked_fields(type(curriculum), LaysOutSchedule):
         values = getattr(curriculum, name)
         if name != "lambdas" and isinstance(values, list) and len(values) != curriculum.count:
             cause = f"has {len(values)} values for {curriculum.count} windows. Give one for each window"

@@ -6,10 +6,10 @@ from sortsweep.config import schedule
 from sortsweep.config.markers import (
     IgnoredIf,
     InWindows,
+    LaysOutSchedule,
     NamesCode,
     NamesFile,
     NotInWindowKeys,
-    Schedule,
     marked_fields,
 )
 from sortsweep.config.schema import Recipe, Section
@@ -60,7 +60,7 @@ def _keys_left_out(section: Section) -> set[str]:
     """Return the names of the section's own keys that `result_settings` does not hold."""
     left_out = {name for name, _ in section if section.is_later_key_at_default(name)}
     # A key that names a file holds only its path. The file counts through its sha256 key.
-    for kind in (Schedule, InWindows, NotInWindowKeys, NamesFile):
+    for kind in (LaysOutSchedule, InWindows, NotInWindowKeys, NamesFile):
         left_out.update(marked_fields(type(section), kind))
     for name, marker in marked_fields(type(section), IgnoredIf).items():
         if marker.condition(section):

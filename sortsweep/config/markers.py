@@ -65,8 +65,10 @@ class ByDial(Marker):
 
 
 @dataclass(frozen=True)
-class Schedule(Marker):
-    """The key lays out the schedule. It counts through the windows, and is not written while it is None.
+class LaysOutSchedule(Marker):
+    """The key lays out the schedule. It is not written while it is None.
+
+    The key is hashed only through the windows that it resolves to, and is dropped when the schedule is written anew.
 
     A schedule has two parts, the windows' `difficulty` and their `length`. Each part has two spellings: a key that
     lists its values, or keys that generate them.
@@ -129,7 +131,7 @@ class NotSearchable(Marker):
 
 
 class InWindows(Marker):
-    """The key acts only through `schedule.resolve`, so it counts in the keys of the windows that it changes."""
+    """The key acts only through `schedule.resolve`, so it is hashed only as part of the windows that it changes."""
 
 
 class NotInWindowKeys(Marker):

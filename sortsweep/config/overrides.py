@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from sortsweep.config import dotted_keys
-from sortsweep.config.markers import ByDial, NamesCode, NamesFile, Schedule, marked_fields, marked_keys
+from sortsweep.config.markers import ByDial, LaysOutSchedule, NamesCode, NamesFile, marked_fields, marked_keys
 from sortsweep.config.problems import OVERRIDE_LINE, ConfigError, Problem
 from sortsweep.config.ranges import is_mapping_by_dial
 from sortsweep.config.schema import Curriculum, File
@@ -100,7 +100,7 @@ def _keys_displaced_by(key: str) -> list[str]:
     file = marked_keys(File, NamesFile).get(key)
     if file:
         return [dotted_keys.sibling(key, file.sha256)]
-    if key in marked_keys(File, Schedule):
+    if key in marked_keys(File, LaysOutSchedule):
         names = _schedule_keys_displaced_by(key.rpartition(".")[2])
         return [dotted_keys.sibling(key, name) for name in names]
     return []
@@ -108,7 +108,7 @@ def _keys_displaced_by(key: str) -> list[str]:
 
 def _schedule_keys_displaced_by(name: str) -> list[str]:
     """Return the keys of the other spelling, and those that only make sense with the old values."""
-    markers = marked_fields(Curriculum, Schedule)
+    markers = marked_fields(Curriculum, LaysOutSchedule)
     part = markers[name].lists or markers[name].generates
     if part is None:
         return []

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, fields
 from fractions import Fraction
 
 from sortsweep.config.dials import LAMBDA, Dial, DialValues, dials_of, target_values
@@ -51,9 +51,23 @@ class Window:
     """The score on the window's own data at which it ends early."""
 
     def identity(self) -> tuple[object, ...]:
-        """Return what the window's key hashes. A change here changes every stored key."""
+        """Return what the window's key hashes.
+
+        A field that is added to the end of this class or of `RatePiece` counts only when it differs from its default,
+        so the keys of stored windows stay valid.
+        """
         difficulty = self.dials.get(LAMBDA, self.dials)
-        return (difficulty, self.iterations, self.lr, astuple(self.piece), self.advance_at)
+        piece = (self.piece.warmup, self.piece.decay, self.piece.span, self.piece.offset)
+        added = [*_added_fields(self, after="advance_at"), *_added_fields(self.piece, after="offset")]
+        return (difficulty, self.iterations, self.lr, piece, self.advance_at, *added)
+
+
+def _added_fields(instance: "Window | RatePiece", after: str) -> list[tuple[str, object]]:
+    """Return the name and value of each field that follows the field `after`, and is not at its default."""
+    defaults = {field.name: field.default for field in fields(instance)}
+    names = list(defaults)
+    later_names = names[names.index(after) + 1 :]
+    return [(name, getattr(instance, name)) for name in later_names if getattr(instance, name) != defaults[name]]
 
 
 def resolve(recipe: Recipe) -> list[Window]:

@@ -49,6 +49,7 @@ from sortsweep.config.markers import (
     InWindows,
     KeywordArguments,
     LambdaTasksOnly,
+    LaysOutSchedule,
     NamedDialsOnly,
     NamesCode,
     NamesFile,
@@ -56,7 +57,6 @@ from sortsweep.config.markers import (
     NotSearchable,
     OmittedWhenEmpty,
     Part,
-    Schedule,
     Searchable,
     SearchableItems,
     fields_by_key,
@@ -104,7 +104,7 @@ class Section(BaseModel):
         if self.is_later_key_at_default(name):
             return True
         value = getattr(self, name)
-        if name in marked_fields(type(self), Schedule):
+        if name in marked_fields(type(self), LaysOutSchedule):
             return value is None
         marker = marked_fields(type(self), OmittedWhenEmpty).get(name)
         if marker is None or value:
@@ -310,7 +310,7 @@ class Curriculum(Section):
 
     lambdas: Annotated[
         Annotated[list[Lambda], PerWindow] | None,
-        Schedule(lists="difficulty", default=PAPER_LAMBDAS),
+        LaysOutSchedule(lists="difficulty", default=PAPER_LAMBDAS),
         LambdaTasksOnly("List each dial's values, as in `dials: {digits: [1, 2, 4]}`"),
         HoldsLambdas(),
         SearchableItems(),
@@ -318,20 +318,20 @@ class Curriculum(Section):
     """Each window's lambda, the smallest spread that it draws. A lower lambda is harder. The default is the paper's."""
     dials: Annotated[
         Annotated[dict[str, Annotated[list[IntOrFloat], PerWindow]], Field(min_length=1)] | None,
-        Schedule(lists="difficulty"),
+        LaysOutSchedule(lists="difficulty"),
         NamedDialsOnly("Write `lambdas`, or name the dials under task.dials"),
         ByDial(holds_dial_values=True),
     ] = None
     """Each dial's value in each window, by the dial's name. A dial that is left out stays at its target."""
     windows: Annotated[
         Annotated[Count, between(1, MAX_WINDOWS)] | None,
-        Schedule(generates="difficulty", default=len(PAPER_LAMBDAS)),
+        LaysOutSchedule(generates="difficulty", default=len(PAPER_LAMBDAS)),
         DefaultWithDials(4),
     ] = None
     """The number of windows, in which each dial then runs from `start` to its target."""
     start: Annotated[
         Starts | None,
-        Schedule(generates="difficulty", default=1.0),
+        LaysOutSchedule(generates="difficulty", default=1.0),
         DefaultWithDials(None),
         HoldsLambdas(),
         ByDial(holds_dial_values=True),
@@ -339,39 +339,42 @@ class Curriculum(Section):
     """The dial's value in the first window, or several by name. The default is the dial's `easy` end, or 1 for λ."""
     end: Annotated[
         Lambda | None,
-        Schedule(generates="difficulty"),
+        LaysOutSchedule(generates="difficulty"),
         LambdaTasksOnly("A dial ends at its target, unless you list its values under `dials`"),
         HoldsLambdas(),
     ] = None
     """The last window's lambda. The default is the target's, `task.sigma_min`."""
-    curve: Annotated[Curves | None, Schedule(generates="difficulty", default=1.0), ByDial(holds_dial_values=False)] = (
-        None
-    )
+    curve: Annotated[
+        Curves | None, LaysOutSchedule(generates="difficulty", default=1.0), ByDial(holds_dial_values=False)
+    ] = None
     """How the windows are spaced, for all dials or by name. At 1 the steps are even, and above 1 they start slowly."""
     iterations: Annotated[
         Iterations | None,
-        Schedule(lists="length", default=PAPER_ITERATIONS),
+        LaysOutSchedule(lists="length", default=PAPER_ITERATIONS),
         LambdaTasksOnly("Write `steps`"),
         SearchableItems(),
     ] = None
     """The iterations of each window, as one number for all of them or as a list."""
-    total_iterations: Annotated[Count | None, Schedule(generates="length"), LambdaTasksOnly("Write `total_steps`")] = (
-        None
-    )
+    total_iterations: Annotated[
+        Count | None, LaysOutSchedule(generates="length"), LambdaTasksOnly("Write `total_steps`")
+    ] = None
     """The iterations of all windows together. Use it instead of `iterations`. The default is 170 for each window."""
     steps: Annotated[
-        Iterations | None, Schedule(lists="length"), NamedDialsOnly("Write `iterations`"), SearchableItems()
+        Iterations | None, LaysOutSchedule(lists="length"), NamedDialsOnly("Write `iterations`"), SearchableItems()
     ] = None
     """The optimiser steps of each window, as one number for all of them or as a list."""
     total_steps: Annotated[
-        Count | None, Schedule(generates="length"), NamedDialsOnly("Write `total_iterations`"), DefaultWithDials(1000)
+        Count | None,
+        LaysOutSchedule(generates="length"),
+        NamedDialsOnly("Write `total_iterations`"),
+        DefaultWithDials(1000),
     ] = None
     """The optimiser steps of all windows together. Use it instead of `steps`."""
-    tilt: Annotated[Tilt | None, Schedule(generates="length", default=1.0)] = None
+    tilt: Annotated[Tilt | None, LaysOutSchedule(generates="length", default=1.0)] = None
     """The last window's length divided by the first's. The windows between them follow geometrically."""
-    last_share: Annotated[Annotated[Positive, Field(lt=1)] | None, Schedule(generates="length")] = None
+    last_share: Annotated[Annotated[Positive, Field(lt=1)] | None, LaysOutSchedule(generates="length")] = None
     """The last window's share of the total. `tilt` then spans the other windows."""
-    lrs: Annotated[Annotated[list[Positive], PerWindow] | None, Schedule(), SearchableItems()] = None
+    lrs: Annotated[Annotated[list[Positive], PerWindow] | None, LaysOutSchedule(), SearchableItems()] = None
     """Each window's peak learning rate. The list replaces `training.lr` and `training.lr_coupling`."""
     advance_at: Annotated[Positive | None, OrNone, InWindows(), OmittedWhenEmpty()] = None
     """A window ends early once its own `advance_on` score reaches this value. The last window runs to its end."""
@@ -386,9 +389,9 @@ class Curriculum(Section):
         AddedLater(),
     ] = "easy_first"
     """The order in which a dataset's training examples are opened as the dial `share` grows."""
-    planned: Annotated[Annotated[list[Count], PerWindow] | None, Schedule(dropped_with="length"), NotSearchable()] = (
-        None
-    )
+    planned: Annotated[
+        Annotated[list[Count], PerWindow] | None, LaysOutSchedule(dropped_with="length"), NotSearchable()
+    ] = None
     """The iterations that the rate curve is laid out for, where `iterations` ends windows sooner.
 
     sortsweep writes this key so that a training whose windows ended early can be replayed.
@@ -408,7 +411,7 @@ class Curriculum(Section):
     @classmethod
     def with_schedule_defaults(cls, data: Tree, has_named_dials: bool) -> Tree:
         """Return a curriculum's keys with the schedule's defaults. A schedule key that is None counts as left out."""
-        markers = marked_fields(cls, Schedule)
+        markers = marked_fields(cls, LaysOutSchedule)
         given = {name: value for name, value in data.items() if value is not None or name not in markers}
         other_defaults = marked_fields(cls, DefaultWithDials) if has_named_dials else {}
         defaults: Tree = {}
@@ -427,7 +430,7 @@ class Curriculum(Section):
     @cache
     def spellings(cls) -> dict[Part, tuple[list[str], list[str]]]:
         """Return, for each part of the schedule, the keys that list its values and the keys that generate them."""
-        markers = marked_fields(cls, Schedule)
+        markers = marked_fields(cls, LaysOutSchedule)
         return {
             part: (
                 [name for name, marker in markers.items() if marker.lists == part],
@@ -439,7 +442,7 @@ class Curriculum(Section):
     @classmethod
     def schedule_keys(cls) -> set[str]:
         """Return the keys that lay out the windows. A schedule that is written anew replaces these keys only."""
-        return set(marked_fields(cls, Schedule))
+        return set(marked_fields(cls, LaysOutSchedule))
 
     @property
     def count(self) -> int:
@@ -549,7 +552,7 @@ class Sweep(Section):
     A list, which may also hold `flops` or `parameters`, gives a Pareto front.
     """
     sampler: Annotated[SamplerName, AnyCase] = "tpe"
-    """How trials are proposed: `tpe`, `branch`, `random` or `grid`. A grid needs finite ranges."""
+    """How trials are proposed. `samplers.py` lists the choices. A grid needs finite ranges."""
     pruning: Annotated[
         Literal["none", "asha", "median", "hopeless"], AnyCase, on_off_words(on="hopeless", off="none")
     ] = "none"

@@ -12,6 +12,7 @@ from sortsweep.config.dials import Dial
 from sortsweep.config.fields import comma_readings
 from sortsweep.config.markers import ByDial, marked_keys
 from sortsweep.config.problems import Problem, closest_match, describe_value, short_repr
+from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import MANY, ONE, File, is_argument, is_searchable, known_keys
 
 SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `sweep:`"
@@ -44,7 +45,7 @@ _FIXES_FOR_OTHER_TUNERS_KEYS = {
     "mode": _NO_DIRECTION,
     "goal": _NO_DIRECTION,
     "metric": "Write `objective: accuracy` under `sweep:`",
-    "method": "Write `sampler: tpe`, or branch, random or grid, under `sweep:`",
+    "method": f"Write `sampler: tpe` under `sweep:`. The samplers are {', '.join(SAMPLERS)}",
 }
 _SYNONYMS = {"learning_rate": "lr", "epochs": "iterations", "num_samples": "trials", "depth": "layers"}
 _SYNONYMS_WITH_DIALS = {"epochs": "steps", "max_steps": "total_steps"}

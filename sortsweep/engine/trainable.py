@@ -1,6 +1,7 @@
 """The worker's side of a job: train its curriculum, and report to Tune after each window.
 
-Tune calls `run_job` through `tune.curriculum`. The worker talks to the driver in two ways. Each window's result goes
+Tune calls `run_job` through `train_job` in `engine/tune.py`.
+The worker talks to the driver in two ways. Each window's result goes
 through `tune.report`. Everything else goes through the store actor: stored windows, the files that the recipe names,
 heartbeats, warnings, what the job prints, and the cause of a failure.
 

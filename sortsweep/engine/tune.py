@@ -5,7 +5,7 @@ and the callback below, all in one thread of the driver. A job takes this way:
 
 1. Tune calls `QueueSearcher.suggest`. If a slot is free, that takes a job from `queue.next_job`, and Tune starts a Tune
    trial for it.
-2. In a worker, Tune calls `curriculum`, which calls `trainable.run_job`. That reports a result after each window.
+2. In a worker, Tune calls `train_job`, which calls `trainable.run_job`. That reports a result after each window.
 3. Tune passes each result to `RecordingScheduler.on_trial_result`, which passes it to `queue.window_done`. The queue
    records the window, and decides whether the job is complete or pruned.
 4. When the Tune trial ends, Tune calls `MonitorCallback`. After an error, that asks the store actor for the cause, and
@@ -177,7 +177,7 @@ def run_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback])
 
 
 def _build_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback]) -> tune.Tuner:
-    trainable = tune.with_resources(tune.with_parameters(curriculum, store=launch.store), _job_resources)
+    trainable = tune.with_resources(tune.with_parameters(train_job, store=launch.store), _job_resources)
     tune_config = tune.TuneConfig(
         search_alg=QueueSearcher(launch),
         scheduler=RecordingScheduler(launch),
@@ -205,7 +205,7 @@ def _job_resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([{"CPU": job_config.cpus, "GPU": job_config.gpus}])
 
 
-def curriculum(config: dict[str, Any], store: Any) -> None:
+def train_job(config: dict[str, Any], store: Any) -> None:
     """The Tune trainable. This is the only function of this file that runs in a worker."""
     from sortsweep.engine.trainable import run_job  # This imports torch, which the driver must not.
 

@@ -138,11 +138,11 @@ class Report:
         """
         if self.best is None:
             return None
-        best_recipe = self.best.schedule
+        best_recipe = self.best.recipe_as_run
         curriculum = best_recipe.curriculum.model_copy(update={"control": True})
         control_recipe = best_recipe.model_copy(update={"curriculum": curriculum})
         for trial in [*read_trials(self.folder.confirmation_folder), *self.trials]:
-            if trial is not self.best and trial.state == "complete" and trial.schedule == control_recipe:
+            if trial is not self.best and trial.state == "complete" and trial.recipe_as_run == control_recipe:
                 return trial
         return None
 

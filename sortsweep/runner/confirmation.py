@@ -19,6 +19,7 @@ from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, Trial
 
 _CONTROL = "control"
+_MAX_FURTHER_RATES = 4
 
 _JobsByName = dict[str, list[Job]]
 """The jobs of some named recipes. Each list has one job for each fresh seed, in the order of the seeds."""
@@ -32,8 +33,9 @@ def confirm_leaders(session: Session, folder: SweepFolder, leaders: list[Trial],
     sweep = folder.space.sweep
     leaders = _rank_on_fresh_seeds(session, sweep, leaders, seeds)
     winner = leaders[0]
-    control_recipes, search_jobs = _search_control_rates(session, sweep, winner.schedule)
-    control_jobs, other_baselines = _train_baselines(session, sweep, control_recipes, winner.schedule, seeds)
+    rate_searches = _search_control_rates(session, sweep, winner.recipe_as_run)
+    control_recipes = {kind: _best_recipe(jobs, sweep) for kind, jobs in rate_searches.items()}
+    control_jobs, other_baselines = _train_baselines(session, sweep, control_recipes, winner.recipe_as_run, seeds)
     # The kind of control is chosen on all the fresh seeds, since a single seed would choose by luck.
     better_kind, worse_kind = sorted(control_jobs, key=lambda kind: _mean_loss(control_jobs[kind], sweep))
 
@@ -52,11 +54,12 @@ def confirm_leaders(session: Session, folder: SweepFolder, leaders: list[Trial],
         "trials": [leader.number for leader in leaders],
         "seeds": seeds,
         "candidates": candidates,
-        "control_search": [_control_tried(job, objective) for job in search_jobs],
+        "control_search": [_control_tried(job, objective) for jobs in rate_searches.values() for job in jobs],
         "verdicts": [
             _heading(winner.name, sweep),
             *_difference_verdicts(winner.name, candidates),
             _control_verdict(control_jobs, better_kind, worse_kind, objective, worst),
+            *_rate_verdicts(better_kind, rate_searches[better_kind], sweep),
             *_divergence_verdicts(candidates),
         ],
     }
@@ -64,27 +67,34 @@ def confirm_leaders(session: Session, folder: SweepFolder, leaders: list[Trial],
 
 def _rank_on_fresh_seeds(session: Session, sweep: Sweep, leaders: Sequence[Trial], seeds: list[int]) -> list[Trial]:
     """Train each leader's schedule as it ran. Returns copies of the leaders with their `fresh` jobs, best first."""
-    recipes = {leader.name: leader.schedule for leader in leaders}
+    recipes = {leader.name: leader.recipe_as_run for leader in leaders}
     jobs = _train_on_seeds(session, sweep, recipes, seeds, progress_label="leaders")
     retrained = [replace(leader, fresh=jobs[leader.name]) for leader in leaders]
     return ranking.rank_trials(retrained, sweep.objectives)
 
 
-def _search_control_rates(session: Session, sweep: Sweep, winner: Recipe) -> tuple[dict[str, Recipe], list[Job]]:
-    """Try each kind of control at several learning rates, on the winner's seed.
+def _search_control_rates(session: Session, sweep: Sweep, winner: Recipe) -> _JobsByName:
+    """Try each kind of control at several learning rates, on the winner's seed. Returns the jobs of each kind.
 
-    Returns the best recipe of each kind, and all the jobs that were tried.
+    For a task with named dials, nothing is known about good rates. So while the best rate is the lowest or the highest
+    that was tried, the search goes further that way.
     """
     proposals_by_kind = baselines.control_search(winner)
-    all_proposals = [proposal for proposals in proposals_by_kind.values() for proposal in proposals]
-    jobs = session.run_list(all_proposals, sweep, "control search")
+    jobs_by_kind: _JobsByName = {kind: [] for kind in proposals_by_kind}
+    for _ in range(1 + (_MAX_FURTHER_RATES if winner.task.dials else 0)):
+        all_proposals = [proposal for proposals in proposals_by_kind.values() for proposal in proposals]
+        if not all_proposals:
+            break
+        jobs = session.run_list(all_proposals, sweep, "control search")
+        for kind, tried in jobs_by_kind.items():
+            tried += [job for job in jobs if job.proposal in proposals_by_kind[kind]]
+            further = baselines.next_control(kind, tried, sweep.main_objective)
+            proposals_by_kind[kind] = [] if further is None else [further]
+    return jobs_by_kind
 
-    best_recipes = {}
-    for kind, proposals in proposals_by_kind.items():
-        jobs_of_kind = [job for job in jobs if job.proposal in proposals]
-        best_job = min(jobs_of_kind, key=lambda job: sweep.main_objective.loss(job.metrics))
-        best_recipes[kind] = best_job.recipe
-    return best_recipes, jobs
+
+def _best_recipe(jobs: Sequence[Job], sweep: Sweep) -> Recipe:
+    return min(jobs, key=lambda job: sweep.main_objective.loss(job.metrics)).recipe
 
 
 def _train_baselines(
@@ -167,6 +177,13 @@ def _control_verdict(
         f"The control has {better_kind}, with a validation {objective.metric} of {format_score(better_score)}. "
         f"With {worse_kind} it has {format_score(worse_score)}."
     )
+
+
+def _rate_verdicts(kind: str, rate_search: Sequence[Job], sweep: Sweep) -> list[str]:
+    """A warning if the control may be better at a learning rate outside those that were tried."""
+    if baselines.next_control(kind, rate_search, sweep.main_objective) is None:
+        return []
+    return ["The control's best learning rate was the lowest or the highest tried, so a better control may exist."]
 
 
 def _divergence_verdicts(candidates: Sequence[Candidate]) -> list[str]:

@@ -52,7 +52,7 @@ class FinalTraining(Observer):
     name: str
     recipe: Recipe
     runtime: Runtime
-    share: bool
+    reuse: bool
     """Whether the training may reuse windows that others have trained."""
     listener: Listener
     sources: list[Recipe]
@@ -97,7 +97,7 @@ class FinalTraining(Observer):
     def _choose_folder(self) -> None:
         """Take the first of `name`, `name-2`, ... that holds this same training or is empty."""
         keys = window_keys(self.recipe, self.runtime.identity())
-        self._identity = files.digest([self.recipe.to_dict(), keys, self.share])
+        self._identity = files.digest([self.recipe.to_dict(), keys, self.reuse])
         self.runs.create()
         with files.locked(self.runs.trained / ".lock"):
             for number in itertools.count(1):
@@ -135,14 +135,13 @@ class FinalTraining(Observer):
     def _train(self) -> Trained:
         """Train every window, score the model on the test set, and write the folder's files."""
         store = FolderStore(self.runs.windows)
-        curriculum = CurriculumRun(self.recipe, self.runtime, store, observer=self, owner=self._uid, share=self.share)
+        curriculum = CurriculumRun(self.recipe, self.runtime, store, observer=self, owner=self._uid, share=self.reuse)
         with closing(curriculum.each_window()) as windows:
             for window in windows:
                 self._window_done(window)
         with self.runtime.active():
-            test_scores = (
-                Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device, note=self.note).test().summary()
-            )
+            evaluator = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device, note=self.note)
+            test_scores = evaluator.test().summary()
 
         recipe_as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
         files.write(self.folder / "recipe.yaml", recipe_to_yaml(recipe_as_run))

@@ -129,6 +129,6 @@ def find_source_trial(recipes: list[Recipe], runs: RunsFolder) -> tuple[SweepFol
     for folder in SweepFolder.all(runs):
         with suppress(SortsweepError):
             for trial in folder.trials():
-                if trial.recipe.task == recipes[0].task and training_identity(trial.schedule) in identities:
+                if trial.recipe.task == recipes[0].task and training_identity(trial.recipe_as_run) in identities:
                     return folder, trial
     return None

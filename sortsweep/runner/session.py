@@ -53,7 +53,7 @@ class Session:
     retry_failed: bool = False
     timeout: float | None = None
     """The seconds after which running jobs save their state and stop."""
-    share: bool = True
+    reuse: bool = True
     """Whether a job may reuse windows that other jobs have trained."""
     callbacks: Sequence[Any] = ()
     """The user's Ray Tune callbacks."""
@@ -227,7 +227,7 @@ class Session:
                 queue=queue,
                 store=store,
                 placement=placement,
-                share=self.share,
+                share=self.reuse,
                 home=home,
                 should_stop=self._should_stop,
                 on_progress=progress.show,

@@ -53,7 +53,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "newer_than_confirmation": [trial.number for trial in newer],
         "edges": range_edges(folder.space, trials),
         "references": _references(folder.space.recipe_at({}), confirmation if confirmed else None),
-        "final_scale": _final_scale(winner.schedule) if winner else 1,
+        "final_scale": _final_scale(winner.recipe_as_run) if winner else 1,
         "ranking": [trial.number for trial in ranking.rank_trials(trials, sweep.objectives)],
         "front": [trial.number for trial in ranking.pareto_front(trials, sweep.objectives)],
         "compute": _compute(all_jobs(trials)),

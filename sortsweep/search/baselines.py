@@ -122,7 +122,7 @@ def control_search(winner: Recipe) -> dict[str, list[Proposal]]:
         target_alone: Tree = {"windows": 1, "steps": total}
     else:
         target_alone = {"lambdas": [winner.task.sigma_min], "iterations": total}
-    one_window = with_overrides(same_windows, {"curriculum": {**target_alone, "control": True}})
+    one_window = _with_plain_schedule(winner, target_alone | {"control": True})
     lr, coupling = _rate_and_coupling(winner)
     if coupling:
         first_rate = schedule.resolve(winner)[0].lr
@@ -143,6 +143,17 @@ def control_search(winner: Recipe) -> dict[str, list[Proposal]]:
         kind: [Proposal(recipe, label=f"control search, {kind}, {name}") for name, recipe in recipes.items()]
         for kind, recipes in kinds.items()
     }
+
+
+def next_control(kind: str, tried: Sequence[Job], objective: Objective) -> Proposal | None:
+    """Another learning rate to try for one kind of control, or None if its best rate has a worse one on each side."""
+    best = min(tried, key=lambda job: objective.loss(job.metrics))
+    rates = [job.plan[0].lr for job in tried]
+    if min(rates) < best.plan[0].lr < max(rates):
+        return None
+    factor = 0.5 if best.plan[0].lr == min(rates) else 2
+    recipe = schedule.with_scaled_rates(best.recipe, factor)
+    return Proposal(recipe, label=f"control search, {kind}, lr {best.plan[0].lr * factor:.2g}")
 
 
 def plain_curricula(winner: Recipe) -> dict[str, Recipe]:
@@ -166,7 +177,7 @@ def even_steps(winner: Recipe) -> Recipe:
     total_steps = schedule.total_steps(winner)
     curriculum = {"windows": min(_EVEN_STEPS_WINDOWS, total_steps), "total_steps": total_steps}
     lr, _ = _rate_and_coupling(winner)
-    return with_overrides(winner, {"curriculum": curriculum, "training.lr": lr})
+    return with_overrides(_with_plain_schedule(winner, curriculum), {"training.lr": lr})
 
 
 def paper_schedule(winner: Recipe) -> Recipe:
@@ -186,7 +197,17 @@ def paper_schedule(winner: Recipe) -> Recipe:
     total_iterations = max(sum(schedule.iterations(winner.curriculum)), len(lambdas))
     lr, coupling = _rate_and_coupling(winner)
     curriculum = {"lambdas": lambdas, "total_iterations": total_iterations}
-    return with_overrides(_with_rate(winner, lr, coupling), RESTARTS | {"curriculum": curriculum})
+    return with_overrides(_with_rate(_with_plain_schedule(winner, curriculum), lr, coupling), RESTARTS)
+
+
+def _with_plain_schedule(winner: Recipe, schedule_keys: Tree) -> Recipe:
+    """The winner's recipe with another schedule, and without the keys that choose what is drawn, and when.
+
+    Any other key of the curriculum is kept, since a baseline that lost it would be an unfair one.
+    """
+    replaced = winner.curriculum.schedule_keys() | {"control", "advance_at", "advance_on", "replay", "order"}
+    kept = winner.curriculum.model_dump(exclude=replaced)
+    return with_overrides(winner, {"curriculum": kept | schedule_keys})
 
 
 def _rate_and_coupling(recipe: Recipe) -> tuple[float, float]:

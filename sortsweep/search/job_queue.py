@@ -25,7 +25,11 @@ MAX_FIRST_FAILURES = 6
 
 
 class JobQueue:
-    """The jobs of one launch. `on_change` is called whenever a job starts, finishes a window or ends."""
+    """The jobs of one launch.
+
+    `on_change` is called whenever a job starts, finishes a window or ends. `Session.run` in `runner/session.py` passes
+    one that sends the job to MLflow.
+    """
 
     def __init__(
         self, study: Study, proposer: Proposer, sweep: Sweep, listener: Listener, on_change: Callable[[Job], None]

@@ -154,11 +154,12 @@ class SweepFolder:
     def recipe_text(self, trial: Trial) -> str:
         """The trial as a YAML recipe, under a comment that says how it did."""
         if trial.state == "complete":
-            seeds = f"{len(trial.fresh)} fresh seeds" if trial.fresh else f"{len(trial.seed_metrics)} seed(s)"
+            count = len(trial.fresh or trial.seed_metrics)
+            seeds = f"{count} {'fresh ' if trial.fresh else ''}seed{'' if count == 1 else 's'}"
             outcome = f"validation {self.space.sweep.reported_objective.describe(trial.ranking_metrics)} on {seeds}"
         else:
             outcome = f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows"
-        return recipe_to_yaml(trial.schedule, f"Trial {trial.number} of the sweep {self.name}: {outcome}.")
+        return recipe_to_yaml(trial.recipe_as_run, f"Trial {trial.number} of the sweep {self.name}: {outcome}.")
 
     def write_best(self, study_trials: list[Trial]) -> None:
         """Write the winner's recipe to `best.yaml`. The results of `confirm` are added to `study_trials` first."""

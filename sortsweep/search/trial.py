@@ -103,7 +103,7 @@ class Job:
         return schedule.total_steps(self.recipe)
 
     @property
-    def schedule(self) -> Recipe:
+    def recipe_as_run(self) -> Recipe:
         """The recipe with its schedule as lists. For a complete job, the lists say how long each window really ran."""
         if self.state != "complete":
             return schedule.with_explicit_lists(self.recipe)
@@ -154,8 +154,8 @@ class Trial:
         return self.first_job.recipe
 
     @property
-    def schedule(self) -> Recipe:
-        return self.first_job.schedule
+    def recipe_as_run(self) -> Recipe:
+        return self.first_job.recipe_as_run
 
     @property
     def state(self) -> State:

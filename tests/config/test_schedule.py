@@ -1,5 +1,7 @@
 """How a curriculum resolves to windows and learning rates."""
 
+from dataclasses import dataclass
+
 import pytest
 from support import tiny
 
@@ -99,3 +101,16 @@ def test_an_iteration_rounds_up_to_whole_batches():
 def test_the_papers_run_costs_what_is_known_of_it():
     assert schedule.total_steps(Recipe()) == 765_000
     assert cost.schedule_flops(Recipe()) == pytest.approx(2.7e16, rel=0.05)
+
+
+def test_a_field_added_to_a_rate_piece_changes_a_windows_identity_only_when_it_is_set():
+    @dataclass(frozen=True)
+    class LaterPiece(schedule.RatePiece):
+        cooldown: int = 0
+
+    def identity(piece):
+        return schedule.Window({"lambda": 1.0}, 1, 0.1, piece).identity()
+
+    before = identity(schedule.RatePiece(1, "cosine", 10))
+    assert identity(LaterPiece(1, "cosine", 10)) == before
+    assert identity(LaterPiece(1, "cosine", 10, cooldown=2)) != before

@@ -8,6 +8,20 @@ from released import record
 
 SURFACES = {release: record.read(release, "surface") for release in record.RELEASES}
 
+ONLY_WITH_LAMBDA = {
+    "lambda",
+    "accuracy",
+    "accuracies",
+    "accuracy_quantiles",
+    "error",
+    "error_quantiles",
+    "precision_limit",
+    "precision_saturated",
+    "window_accuracy",
+    "window_error",
+}
+"""A task with named dials lacks these fields. `test_json_fields` shows that the released tasks still have them."""
+
 
 def recorded(part):
     """Return (release, name) for each name in one part of the releases' surfaces."""
@@ -62,7 +76,8 @@ def test_public_names(release, module_name):
         if "parameters" in old:
             assert_accepts_old_calls(current["parameters"], old["parameters"])
         for part in old.keys() & {"fields", "required", "bases"}:
-            assert set(current[part]) >= set(old[part]), name
+            may_be_absent = ONLY_WITH_LAMBDA if part == "required" else set()
+            assert set(current[part]) >= set(old[part]) - may_be_absent, name
         for method, old_parameters in old.get("methods", {}).items():
             assert_accepts_old_calls(current["methods"][method], old_parameters)
         for constant, value in old.get("constants", {}).items():

@@ -1,5 +1,7 @@
 """The objective decides everywhere, for a task with named dials. The study is real, and the scores are made up."""
 
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -101,18 +103,29 @@ def test_a_task_with_only_a_loss_is_ranked_pruned_and_reported_by_it(tmp_path):
 def test_the_verdict_is_about_the_objective_and_not_about_the_accuracy(tmp_path):
     def scores_of(job):
         loss = 0.5 if job.recipe.curriculum.control else 0.18
-        return {"loss": loss + job.recipe.seed / 1000 + job.recipe.training.lr, "accuracy": 0.9}
+        best_rate = 1.25e-4 if job.recipe.curriculum.control else 1e-3
+        loss += abs(math.log(job.recipe.training.lr / best_rate)) / 100
+        return {"loss": loss + job.recipe.seed / 1000, "accuracy": 0.9}
 
     folder, _ = search(tmp_path, {}, scores_of)
     confirmation = confirm(folder, scores_of)
     winner, control, even_steps = confirmation["candidates"]
     assert confirmation["objective"] == "min:loss"
-    assert winner["scores"] == pytest.approx([0.182, 0.183, 0.184])
+    assert winner["scores"] == pytest.approx([0.181, 0.182, 0.183])
     assert winner["accuracies"] == [0.9] * 3
-    assert control["recipe"]["training"]["lr"] == 5e-4  # This rate has the lowest loss.
+    assert control["recipe"]["training"]["lr"] == 1.25e-4  # The first rates to be tried are all higher.
+    assert "better control may exist" not in " ".join(confirmation["verdicts"])
     assert even_steps["name"] == "even steps"
     verdict = sweep_status(folder)["summary"]["verdict"]
-    assert "test loss of 0.5025. The winner leads by 0.3195, which is beyond noise." in verdict
+    assert "test loss of 0.5020. The winner leads by 0.3200, which is beyond noise." in verdict
+
+
+def test_a_control_whose_best_rate_is_never_found_is_called_out(tmp_path):
+    def scores_of(job):
+        return {"loss": job.recipe.training.lr}
+
+    folder, _ = search(tmp_path, {}, scores_of)
+    assert "a better control may exist" in " ".join(confirm(folder, scores_of)["verdicts"])
 
 
 def test_a_seed_that_diverges_counts_as_the_worst_score(tmp_path):

@@ -1,4 +1,4 @@
-"""The samplers, one a file. A sampler chooses the next trial of a search.
+"""A sampler chooses the next trial of a search. There is one sampler in each file.
 
 To add one, subclass `base.Sampler` in a new file here, and add a line to the table in `config/samplers.py`.
 """

@@ -64,7 +64,11 @@ class Sampler:
         return []
 
     def optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
-        """The Optuna sampler that suggests one point. It is made anew for each point, with another seed."""
+        """The Optuna sampler that suggests one point.
+
+        It is made anew for each point, with another `seed`, so it can remember nothing but the study's trials. A
+        sampler that follows one fixed sequence should override `sample`, and index it by `len(self.study.trials)`.
+        """
         return optuna.samplers.RandomSampler(seed)
 
     def sample(self) -> Params | None:
@@ -117,7 +121,8 @@ class Sampler:
         seed = random.Random(f"{self.space.sweep.seed} {len(self.study.trials)} {attempt}").getrandbits(32)
         if attempt >= _ATTEMPTS_BEFORE_RANDOM:
             return optuna.samplers.RandomSampler(seed)
-        return self.optuna_sampler(seed)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            return self.optuna_sampler(seed)
 
     def _suggest(self, fixed: Params) -> Params | None:
         """Have Optuna choose the keys that `fixed` leaves open, until that gives a new point."""
