@@ -24,11 +24,13 @@ def test_a_branch_keeps_its_parents_first_windows_target_and_budget(moves, lambd
         "training.lr_schedule": rates,
         "training.lr_coupling": 0.5,
     }
-    parent, own = tiny(changes), 2 * len(lambdas) + 2
-    child, kept = fork(parent, moves, own, own + spare), kept_windows(parent, moves)
+    parent = tiny(changes)
+    budget = 2 * len(lambdas) + 2
+    child = fork(parent, moves, budget, budget + spare)
+    kept = kept_windows(parent, moves)
     assert schedule.resolve(child)[:kept] == schedule.resolve(parent)[:kept]
     assert (child.curriculum.lambdas[-1], checks.conflicts(child)) == (1e-4, [])
-    assert own <= sum(child.curriculum.iterations) <= own + spare
+    assert budget <= sum(child.curriculum.iterations) <= budget + spare
 
 
 def sweep(folder, overrides, accuracy):
@@ -36,9 +38,11 @@ def sweep(folder, overrides, accuracy):
     space = load_space(TINY, {"sweep": {"sampler": "branch", "trials": 12}} | overrides)
     while True:
         with Study.create(folder, "tree", space.sweep.objectives) as study:
-            if (proposal := SearchProposer(space, study).propose()) is None:
+            proposal = SearchProposer(space, study).propose()
+            if proposal is None:
                 return read_trials(folder)
-            study.add_window(job := study.add(proposal, space.ranges), window(accuracy(job)))
+            job = study.add(proposal, space.ranges)
+            study.add_window(job, window(accuracy(job)))
             study.finish(job, "complete")
 
 

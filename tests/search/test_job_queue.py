@@ -21,7 +21,8 @@ def queue(tmp_path):
 
 
 def test_lost_trials_come_first_and_postponed_ones_last(queue):
-    first, second = queue.next_job(), queue.next_job()
+    first = queue.next_job()
+    second = queue.next_job()
     queue.postpone(first, "needs more room")
     queue.worker_lost(second, hung=False, saved=False)
     assert [trial.number for trial in iter(queue.next_job, None)] == [1, 2, 0]
@@ -31,8 +32,9 @@ def test_lost_trials_come_first_and_postponed_ones_last(queue):
 def test_a_trial_fails_after_three_deaths_without_progress(queue):
     states = []
     for saved in (False, False, True, False, False):
-        queue.worker_lost(trial := queue.next_job(), hung=False, saved=saved)
-        states.append((trial.number, trial.state))
+        job = queue.next_job()
+        queue.worker_lost(job, hung=False, saved=saved)
+        states.append((job.number, job.state))
     assert states == [(0, "running")] * 4 + [(0, "failed")]
 
 

@@ -29,7 +29,7 @@ def search(folder, overrides, trials, score=lambda params: 0.5):
     space = load_space(TINY, overrides | {"sweep.trials": trials})
     with Study.create(folder, "search", space.sweep.objectives) as study:
         proposer = SearchProposer(space, study)
-        while proposal := proposer.propose():
+        for proposal in iter(proposer.propose, None):
             trial = study.add(proposal, space.ranges)
             study.add_window(trial, window(accuracy=score(proposal.params)))
             study.finish(trial, "complete")
@@ -167,7 +167,8 @@ def test_a_start_point_that_cannot_be_used_is_an_error(tmp_path):
     ],
 )
 def test_leaders_at_the_edge_of_a_range(key, range_, values, wider):
-    space, trials = load_space(TINY, {key: range_}), [trial(k, accuracy=1 - k / 10) for k in range(6)]
+    space = load_space(TINY, {key: range_})
+    trials = [trial(k, accuracy=1 - k / 10) for k in range(6)]
     for found, value in zip(trials, values, strict=False):
         found.first_job.proposal = Proposal(tiny(), {key: value})
     assert [edge["wider"] for edge in range_edges(space, trials)] == ([wider] if wider else [])

@@ -21,10 +21,13 @@ def race(folder, table, seeds=3, **sweep):
     space = load_space(TINY, {"model.layers": {"min": 1, "max": len(table)}, "sweep": sweep})
     while True:
         with Study.create(folder, "race", space.sweep.objectives) as study:
-            if (proposal := SearchProposer(space, study).propose()) is None:
+            proposal = SearchProposer(space, study).propose()
+            if proposal is None:
                 return ranking.rank_trials(read_trials(folder), space.sweep.objectives)
-            job, layers = study.add(proposal, space.ranges), proposal.recipe.model.layers
-            if (accuracy := table[layers - 1][proposal.recipe.seed]) is None:
+            job = study.add(proposal, space.ranges)
+            layers = proposal.recipe.model.layers
+            accuracy = table[layers - 1][proposal.recipe.seed]
+            if accuracy is None:
                 study.finish(job, "failed", diverged=True)
             else:
                 study.add_window(job, window(accuracy, flops=layers))
