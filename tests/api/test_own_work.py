@@ -26,17 +26,25 @@ def test_a_task_that_is_not_sorting_is_tuned_confirmed_and_reported(runs):
 
     confirmation = sortsweep.confirm("parity", top=1, seeds=2, runs=runs)
     assert confirmation["seeds"] == [2, 3]
-    assert any("minus control, in test margin" in line for line in confirmation["verdicts"])
+    assert "Paired differences in test margin, where higher is better" in confirmation["verdicts"][0]
     report = sortsweep.report("parity", runs=runs)
     assert 'class="maps"' in Path(report["report"]).read_text()
 
     # The commands that `train` suggests run as they are printed.
     out, _ = cli("train", runs / "sweeps/parity/best.yaml", "--runs", runs)
-    np.save(runs / "in.npy", np.ones((7, 40, 1)))
     _, _, suggestions = out.partition("Next:\n")
-    for line in suggestions.splitlines():
+    commands, _, python = suggestions.partition("Or, in Python:\n")
+    assert "sortsweep sort" not in commands
+    for line in commands.splitlines():
         _, *arguments = shlex.split(line)
         cli(*arguments, cwd=runs)
+    names = {"sortsweep": sortsweep}
+    exec(python.strip(), names)
+    assert names["model"].predict(np.ones((7, 40, 1), dtype="float32")).shape == (7,)
+
+    # `sort` is not suggested, but it works on this model as it did in earlier releases.
+    np.save(runs / "in.npy", np.ones((7, 40, 1)))
+    sortsweep.sort(runs / "trained/best", runs / "in.npy", runs / "out.npy", allow_factory=True)
     assert np.load(runs / "out.npy").shape == (7,)
 
 
