@@ -101,7 +101,7 @@ def evaluate(
         raise BadInput("the model's predictions are NaN on this task")
 
     shown = Objective.for_metrics(metrics)
-    _write_maps(maps, f"target {shown.metric} {shown.read(metrics):.3f}", picture_file, arrays_file)
+    _write_maps(maps, f"target {shown.describe(metrics)}", picture_file, arrays_file)
     flops = _training_flops(training_recipe, recipe, changes)
     return {
         "metrics": {**metrics, "parameters": count_parameters(saved_model), "flops": flops},

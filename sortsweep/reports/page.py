@@ -173,7 +173,7 @@ class Report:
             plots["importances"] = search_plots.importances(importances)
 
         for key, range_ in list(space.ranges.items())[:_MAX_PLOTTED_KEYS]:
-            points = [trial for trial in without_branches(tried) if key in trial.proposal.params]
+            points = [trial for trial in without_branches(tried) if analysis.has_effect(space, trial, key)]
             if points:
                 name = "score_by_" + re.sub(r"\W", "_", key)[:100]
                 plots[name] = search_plots.score_against_key(key, range_, points, self.objective)

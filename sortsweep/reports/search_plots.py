@@ -99,6 +99,7 @@ def front(trials: Sequence[Trial], objective: Objective) -> Plot:
 
     spans_a_decade = min(flops) > 0 and max(flops) > 10 * min(flops)
     axes.set_xscale("log" if spans_a_decade else "linear")
+    axes.tick_params(axis="x", which="minor", labelbottom=False)  # These labels would run into each other.
     caption = (
         f"The {objective.metric} against compute. "
         "The numbered trials are the Pareto front: no other trial beats them on both."

@@ -40,13 +40,15 @@ def range_edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
     return edges
 
 
-def _value_in_effect(space: Space, trial: Trial, key: str) -> Any:
-    """The trial's value of a searched key, or None if the key lies within an option that the trial did not take."""
+def has_effect(space: Space, trial: Trial, key: str) -> bool:
+    """Whether a trial has a value for a searched key that matters. One within an option it did not take does not."""
     params = trial.proposal.params
     needed = choices.options_needed(space.ranges, key)
-    if any(params.get(choice_key) != option for choice_key, option in needed.items()):
-        return None
-    return params.get(key)
+    return key in params and all(params.get(choice_key) == option for choice_key, option in needed.items())
+
+
+def _value_in_effect(space: Space, trial: Trial, key: str) -> Any:
+    return trial.proposal.params[key] if has_effect(space, trial, key) else None
 
 
 def _end_of_range(range_: Range, value: Any) -> str | None:

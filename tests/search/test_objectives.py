@@ -12,7 +12,7 @@ from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.objective import Objective
 from sortsweep.runner.confirmation import confirm_leaders
 from sortsweep.runner.status import sweep_status
-from sortsweep.search import baselines, ranking
+from sortsweep.search import analysis, baselines, ranking
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.proposers import ListProposer, SearchProposer
 from sortsweep.search.samplers.branch import MOVES, fork, kept_windows
@@ -170,6 +170,15 @@ def test_a_point_that_cannot_be_built_costs_no_trial(tmp_path):
         tmp_path, overrides, lambda job: {"loss": 1.0}, can_build=lambda recipe: recipe.model.args["layers"] % 2 == 0
     )
     assert sorted(trial.recipe.model.args["layers"] for trial in folder.trials()) == [0, 2, 4, 6]
+
+
+def test_a_range_within_a_choice_counts_only_for_the_trials_that_took_its_option(tmp_path):
+    options = [{"kind": "mlp", "hidden": {"min": 4, "max": 6}}, {"kind": "conv"}]
+    folder, _ = search(tmp_path, {"model.args.net": {"values": options}}, lambda job: {"loss": 1.0})
+    trials = folder.trials()
+    counted = [trial for trial in trials if analysis.has_effect(folder.space, trial, "model.args.net.values.0.hidden")]
+    assert len(trials) == 4
+    assert sorted(trial.summary()["params"]["model.args.net"]["hidden"] for trial in counted) == [4, 5, 6]
 
 
 @given(
