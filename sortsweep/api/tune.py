@@ -290,16 +290,15 @@ def _run_search(
     def write_best() -> None:
         folder.write_best(list(study.trials.values()))
 
-    problems: list[str] = []
+    has_warned = False
 
     def can_build(recipe: Recipe) -> bool:
+        nonlocal has_warned
         problem = build_problem(recipe)
-        if problem is None:
-            return True
-        if not problems:
+        if problem is not None and not has_warned:
             session.listener.warn(f"Points whose model cannot be built are skipped. The first one: {problem}")
-        problems.append(problem)
-        return False
+            has_warned = True
+        return problem is None
 
     proposer = SearchProposer(space, study, folder.warm_start(), can_build)
     session.run(proposer, space.sweep, examples, folder.name, write_best)

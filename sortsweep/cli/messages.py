@@ -26,6 +26,7 @@ from sortsweep.runner.preflight import describe_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, StrPath
 from sortsweep.utils.formatting import (
     format_command,
+    format_count,
     format_duration,
     format_interval,
     format_path,
@@ -71,7 +72,7 @@ def check(result: results.CheckResult, file: Path) -> Lines:
         lines.append(table(["searched key", "range"], result["ranges"].items()))
         lines.append(
             f"The {sweep['sampler']} sampler will optimise {format_value(sweep['objective'])} "
-            f"over {_count(result['cost']['trials'], 'trial')}, which will take about {cost}."
+            f"over {format_count(result['cost']['trials'], 'trial')}, which will take about {cost}."
         )
     else:
         planned = result["windows"] or []
@@ -100,7 +101,7 @@ def doctor(result: results.DoctorResult) -> Lines:
     for machine in result["machines"]:
         gpus = ", ".join(f"{gpu['name']} ({gpu['memory'] / _GIB:.0f} GiB)" for gpu in machine["gpus"])
         memory = f"{machine['memory'] / _GIB:.0f} GiB of memory"
-        lines.append(f"{machine['host']}: {_count(machine['cores'], 'core')}, {memory}, {gpus or 'no GPU'}")
+        lines.append(f"{machine['host']}: {format_count(machine['cores'], 'core')}, {memory}, {gpus or 'no GPU'}")
     for placement in result["placements"]:
         where = f"with {placement['gpus']:g} GPU each" if placement["gpus"] else "on the CPU"
         lines.append(f"Trials of the {placement['model']} model run {placement['slots']} at a time, {where}.")
@@ -147,7 +148,7 @@ def status(result: results.Status, max_trials: int | None = None) -> Lines:
         if compute["flops_pruned"]:
             savings += f", and pruning saved {compute['flops_pruned'] / planned_flops:.0%}"
         lines.append(
-            f"It trained {_count(compute['windows_trained'], 'window')} ({compute['flops_trained']:.2g} FLOPs) "
+            f"It trained {format_count(compute['windows_trained'], 'window')} ({compute['flops_trained']:.2g} FLOPs) "
             f"and reused {compute['windows_reused']}. {savings}."
         )
     if len(result["objectives"]) > 1:
@@ -393,7 +394,7 @@ def reproduce(result: results.ReproduceResult) -> Lines:
 
 def clean(result: results.CleanResult) -> Lines:
     freed = f"{result['bytes_freed'] / 1e6:.1f} MB"
-    deleted_windows = _count(result["windows_freed"], "window")
+    deleted_windows = format_count(result["windows_freed"], "window")
     lines: Lines = []
     if result["deleted_sweep"]:
         lines.append(
@@ -402,13 +403,15 @@ def clean(result: results.CleanResult) -> Lines:
         )
     else:
         lines.append(f"Deleted the weights of {deleted_windows}. This freed {freed}.")
-        lines.append(f"Kept the weights of {_count(result['windows_kept'], 'window')} for best and unfinished trials.")
+        lines.append(
+            f"Kept the weights of {format_count(result['windows_kept'], 'window')} for best and unfinished trials."
+        )
     return lines + _unreadable_warnings(result["unreadable"])
 
 
 def deletion_question(sweep: results.Status) -> str:
     """What `clean --sweep` asks before it deletes anything."""
-    trials = _count(len(sweep["trials"]), "trial")
+    trials = format_count(len(sweep["trials"]), "trial")
     return f"Delete the sweep {sweep['name']}, with its {trials} and its MLflow runs? [y/N]"
 
 
@@ -444,7 +447,3 @@ def _format_scores(metrics: Mapping[str, Any], objective: Objective) -> str:
 
 def _unreadable_warnings(causes: Mapping[str, str]) -> Lines:
     return [f"warning: skipped {name}, which cannot be read: {cause}" for name, cause in causes.items()]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from sortsweep.config.dials import Dial
 from sortsweep.config.objective import WORST, Objective
+from sortsweep.utils.formatting import format_score
 
 BLUE = "#2166ac"
 RED = "#d6402d"
@@ -88,12 +89,8 @@ def known_score(score: float | None) -> float | None:
 
 
 def short_score(score: float | None) -> str:
-    """Format a score for a title or a legend, with three decimals, or three digits if it is very small or large."""
-    if score is None:
-        return "none"
-    if score == 0 or 0.01 <= abs(score) < 100:
-        return f"{score:.3f}"
-    return f"{score:.3g}"
+    """Format a score for a title or a legend, which have room for three decimals."""
+    return format_score(score, decimals=3)
 
 
 def score_label(objective: Objective, split: str = "validation") -> str:

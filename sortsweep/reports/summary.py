@@ -8,7 +8,7 @@ from sortsweep.results import Candidate, Confirmation, References, Status, Summa
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tasks.sorting.published import PUBLISHED_FLOPS
-from sortsweep.utils.formatting import format_precision_limit, format_range_edge
+from sortsweep.utils.formatting import format_count, format_precision_limit, format_range_edge
 
 _MAX_LISTED_WINDOWS = 6
 _ORDERS = {"easy_first": "easiest first", "hard_first": "hardest first", "random": "in a random order"}
@@ -28,7 +28,7 @@ def summarise_sweep(status: Status, winner: Trial, confirmation: Confirmation | 
         confirmation = None
     # A confirmation by an earlier version compared accuracies, whatever the sweep's objective.
     objective = Objective(confirmation["objective"]) if confirmation else Objective.reported(status["objectives"])
-    complete = _count(status["counts"]["complete"], "complete trial")
+    complete = format_count(status["counts"]["complete"], "complete trial")
     return {
         "title": f"The best of {complete} is {winner.name}.",
         "schedule": _schedule(winner),
@@ -76,7 +76,7 @@ def _score(winner: Trial, objective: Objective, confirmation: Confirmation | Non
         if confirmed["interval"]:
             low, high = confirmed["interval"]
             score += f" (95% interval {format_score(low)} to {format_score(high)})"
-        score += f" on {_count(len(winner.fresh), 'fresh seed')}."
+        score += f" on {format_count(len(winner.fresh), 'fresh seed')}."
     elif objective.read(winner.metrics) is None:
         score = f"It has no mean {objective.metric}, since it diverged on one of its seeds."
     else:
@@ -160,7 +160,3 @@ def _comparison(subject: str, other: Candidate, objective: Objective) -> str:
         f"{subject} has a test {objective.metric} of {format_score(other['mean'])}. "
         f"The winner {direction} by {format_score(abs(difference['mean']))}, which {judgement}."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

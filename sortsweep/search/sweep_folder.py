@@ -22,6 +22,7 @@ from sortsweep.search.trial import Trial, all_jobs, without_branches
 from sortsweep.search.warm_start import WarmStart
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder, StrPath
+from sortsweep.utils.formatting import format_count
 
 _SPACE_FILE = "space.yaml"
 _WARM_START_FILE = "earlier.json"
@@ -154,8 +155,10 @@ class SweepFolder:
     def recipe_text(self, trial: Trial) -> str:
         """The trial as a YAML recipe, under a comment that says how it did."""
         if trial.state == "complete":
-            count = len(trial.fresh or trial.seed_metrics)
-            seeds = f"{count} {'fresh ' if trial.fresh else ''}seed{'' if count == 1 else 's'}"
+            if trial.fresh:
+                seeds = format_count(len(trial.fresh), "fresh seed")
+            else:
+                seeds = format_count(len(trial.seed_metrics), "seed")
             outcome = f"validation {self.space.sweep.reported_objective.describe(trial.ranking_metrics)} on {seeds}"
         else:
             outcome = f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows"

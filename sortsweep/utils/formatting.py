@@ -27,12 +27,18 @@ def format_value(value: Any) -> str:
     return str(value)
 
 
-def format_score(value: float | None) -> str:
-    """Return a score with four decimals, or with three digits where decimals would hide it or be too many."""
+def format_count(number: int, noun: str) -> str:
+    """Return a text such as `1 seed` or `5 seeds`."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def format_score(value: float | None, decimals: int = 4) -> str:
+    """Return a score with fixed decimals, or with three digits if it is too small or too large for them."""
     if value is None:
         return "none"
-    if value == 0 or 0.001 <= abs(value) < 1000:
-        return f"{value:.4f}"
+    limit = 10 ** (decimals - 1)
+    if value == 0 or 1 / limit <= abs(value) < limit:
+        return f"{value:.{decimals}f}"
     return f"{value:.3g}"
 
 
