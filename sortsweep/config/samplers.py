@@ -17,6 +17,7 @@ class SamplerEntry:
 
 
 SAMPLERS = {
+    "auto": SamplerEntry("tpe:TpeSampler"),
     "tpe": SamplerEntry("tpe:TpeSampler"),
     "branch": SamplerEntry("branch:BranchSampler", leaves_space=True),
     "random": SamplerEntry("random_search:RandomSampler"),
