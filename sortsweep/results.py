@@ -110,7 +110,8 @@ class Cost(TypedDict):
     """The expected cost of all trials together, before any sharing of windows or pruning."""
 
     trials: int
-    steps: int
+    steps: int | None
+    """None for a user's task or model under `curriculum.total_flops`, until its code has been run."""
     flops: float | None
     """None for a user's model, whose FLOPs are only known once it has been built."""
 
@@ -141,7 +142,9 @@ class CheckResult(TypedDict):
     warnings: list[str]
     cost: Cost
     windows: list[PlannedWindow] | None
-    """The schedule of a recipe, or None for a file that has ranges."""
+    """The schedule of a recipe, or None for a file that has ranges, or whose steps are not known."""
+    yaml: NotRequired[str]
+    """Present with `sweep.ranges: auto`: the file, with those ranges written out."""
     estimate: NotRequired[TimeEstimate]
     """Present with `--estimate`."""
 

@@ -1,6 +1,6 @@
 """`Schedule`: a recipe's dials and learning rates, step by step, for a training loop of your own.
 
-This module imports no torch, Ray, Optuna or MLflow. Only `Schedule.lr_scheduler` and `Schedule.sampler` import torch.
+This module imports no torch, Ray, Optuna or MLflow. Only `lr_scheduler`, `sampler` and `run_code` import torch.
 """
 
 import csv
@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, overload
 
+from sortsweep.config import budget
 from sortsweep.config import schedule as resolving
 from sortsweep.config.dials import SHARE, DialValues, has_datasets
 from sortsweep.config.dotted_keys import to_plain_data
 from sortsweep.config.fields import to_integer
-from sortsweep.config.loading import Source, load_recipe_alone
+from sortsweep.config.loading import Source, load_recipe_alone, load_single_point
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 
@@ -73,15 +74,30 @@ class Schedule(Sequence[Step]):
         self._bounds = [0, *accumulate(lengths)]
 
     @classmethod
-    def load(cls, recipe: Source) -> "Schedule":
+    def load(cls, recipe: Source, *, run_code: bool = False) -> "Schedule":
         """Return the schedule of a recipe, given as a path, a mapping or a `Recipe`.
 
         None of the code, packages and data that the recipe names need to exist, and none of its code is run.
 
+        Args:
+            recipe: The recipe.
+            run_code: Whether to run the recipe's task and model after all, to count the steps that
+                `curriculum.total_flops` pays for. The built-in task and models do not need this.
+
         Raises:
             BadInput: The recipe has a mistake, or is a search space.
         """
-        return cls(load_recipe_alone(recipe))
+        loaded = load_recipe_alone(recipe)
+        if budget.is_fitted(loaded):
+            return cls(loaded)
+        if not run_code:
+            raise BadInput(
+                "curriculum.total_flops: the steps that it pays for are known only once your model has been run. "
+                "Pass run_code=True, or load the recipe that `best` or `train` writes"
+            )
+        from sortsweep.runner.preflight import with_counted_flops
+
+        return cls(with_counted_flops(load_single_point(recipe)).recipe_at({}))
 
     @property
     def windows(self) -> list[Window]:

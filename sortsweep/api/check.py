@@ -3,12 +3,13 @@
 import tempfile
 from pathlib import Path
 
-from sortsweep.config import schedule
+from sortsweep.config import budget, schedule
 from sortsweep.config.dials import dial_fields
 from sortsweep.config.live_code.factories import Factory, with_factories
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
+from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import CheckResult, PlannedWindow
 from sortsweep.runner import preflight
@@ -34,6 +35,7 @@ def check(
     Returns:
         The `config` with its defaults filled in, the `searched` keys and their `ranges`, the `cost` in steps and
         FLOPs, and any `warnings`. A recipe also has its planned `windows`. The `estimate` is there if asked for.
+        A file with `sweep.ranges: auto` has the `yaml` of the same file with its ranges written out.
 
     Raises:
         BadInput: The file is invalid.
@@ -45,6 +47,8 @@ def check(
             return check(file, changes, estimate=estimate)
 
     space = load_space(file, overrides)
+    if estimate:
+        space = preflight.with_counted_flops(space)
     problems = space.unbuildable_starts()
     if problems:
         raise BadInput("\n".join(problems))
@@ -58,8 +62,10 @@ def check(
         "points": space.size,
         "warnings": space.warnings,
         "cost": preflight.expected_cost(examples, space.possible_trials),
-        "windows": None if space.ranges else _planned_windows(examples[0]),
+        "windows": None if space.ranges or not budget.is_fitted(examples[0]) else _planned_windows(examples[0]),
     }
+    if space.expanded is not None:
+        result["yaml"] = to_yaml(space.expanded)
     if estimate:
         from sortsweep.runner.time_estimate import estimate_time  # This imports torch.
 

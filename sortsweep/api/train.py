@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sortsweep.api.notebook_progress import shown_in_notebook
-from sortsweep.config import cost, schedule
+from sortsweep.config import budget, cost, schedule
 from sortsweep.config.fields import valid_name
 from sortsweep.config.live_code.factories import Factory, with_factories
-from sortsweep.config.loading import Source, load_recipe
+from sortsweep.config.loading import Source, load_recipe, load_single_point
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
 from sortsweep.results import TrainResult
-from sortsweep.runner.preflight import check_code, check_memory, describe_cost, expected_cost
+from sortsweep.runner.preflight import check_code, check_memory, describe_cost, expected_cost, with_counted_flops
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
 
@@ -79,12 +79,13 @@ def train(
     changes = with_factories(recipe, overrides, runs_folder, task=task, model=model)
     if init is not None:
         changes["model.init"] = init
-    unscaled_recipe, warnings = load_recipe(recipe, changes)
+    point = load_single_point(recipe, changes)
+    unscaled_recipe = with_counted_flops(point).recipe_at({})
     source_recipes = _source_recipes(recipe, unscaled_recipe, is_overridden=bool(overrides or init))
     _check_limits(scale, threads)
     name = _training_name(name, recipe)
     final_recipe = _scale_recipe(unscaled_recipe, float(scale), scale_lr)
-    for warning in warnings:
+    for warning in point.warnings:
         listener.warn(warning)
 
     # This imports torch, which takes seconds. A bad file has been refused by now.
@@ -111,7 +112,8 @@ def _source_recipes(source: Source, unscaled_recipe: Recipe, is_overridden: bool
     if is_overridden:
         with suppress(BadInput):  # The source may be a valid recipe only with its overrides.
             original_recipe, _ = load_recipe(source)
-            recipes.append(original_recipe)
+            if budget.is_fitted(original_recipe):
+                recipes.append(original_recipe)
     return recipes
 
 

@@ -28,6 +28,7 @@ from sortsweep.config.space import Space
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.results import Status
+from sortsweep.runner import preflight
 from sortsweep.runner.preflight import EXAMPLES, build_problem, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_command, format_path, summary_lines
@@ -103,10 +104,13 @@ def tune(
     changes = with_factories(space, overrides, runs_folder, task=task, model=model)
     search_space = _load_space(space, changes, trials, name)
     timeout_seconds = parse_duration(timeout)
+    search_space = preflight.with_counted_flops(search_space, listener.warn)
     # A few random points stand for the whole space in checks and estimates.
     examples = search_space.sample(EXAMPLES)
     for warning in search_space.warnings:
         listener.warn(warning)
+    if not search_space.ranges:
+        listener.warn("The file has no range. To search the schedule and the rate, add `sweep: {ranges: auto}`.")
     metric_names = check_code(examples, search_space.sweep.objectives)
     search_space = _with_loss_if_no_accuracy(search_space, metric_names, listener)
 
@@ -296,7 +300,7 @@ def _run_search(
         nonlocal has_warned
         problem = build_problem(recipe)
         if problem is not None and not has_warned:
-            session.listener.warn(f"Points whose model cannot be built are skipped. The first one: {problem}")
+            session.listener.warn(f"{preflight.SKIPPED_POINTS} {problem}")
             has_warned = True
         return problem is None
 

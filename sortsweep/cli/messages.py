@@ -74,8 +74,12 @@ def check(result: results.CheckResult, file: Path) -> Lines:
             f"The {sweep['sampler']} sampler will optimise {format_value(sweep['objective'])} "
             f"over {format_count(result['cost']['trials'], 'trial')}, which will take about {cost}."
         )
+        if "yaml" in result:
+            lines += ["", f"# To edit the ranges, save this beside {file}.", result["yaml"]]
+    elif result["windows"] is None:
+        lines.append(f"{file} is a valid recipe of at most {cost}. Add --estimate to count its steps.")
     else:
-        planned = result["windows"] or []
+        planned = result["windows"]
         rows = []
         for number, window in enumerate(planned, start=1):
             rows.append([number, *dial_cells(window), window["iterations"], window["lr"]])

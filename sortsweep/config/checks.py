@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sortsweep.config import cost, dial_checks, schedule
+from sortsweep.config import budget, cost, dial_checks, schedule
 from sortsweep.config.dials import LAMBDA
 from sortsweep.config.markers import ByDial, HoldsLambdas, LaysOutSchedule, marked_fields
 from sortsweep.config.objective import COSTS
@@ -12,6 +12,7 @@ from sortsweep.config.schema import MIN_LAMBDA, Curriculum, Recipe, Sweep, Task
 MAX_MEMORY = 512 * 2**30
 _MANTISSA_BITS = {"float32": 23, "float64": 52}
 _WINDOW_COUNT_KEYS = ("curriculum.windows", "curriculum.lambdas", "curriculum.dials")
+_COST_KEYS = ("task", "model", "training")
 _OPTIMIZER_COUNT_ARGUMENTS = {"soap": list(cost.SOAP_DEFAULTS), "muon": ["ns_steps"]}
 """The arguments that an optimiser's cost depends on. Each is a positive whole number."""
 
@@ -141,7 +142,9 @@ def _wrong_list_lengths(curriculum: Curriculum) -> Iterator[Problem]:
 def _iteration_conflicts(curriculum: Curriculum) -> Iterator[Problem]:
     unit = "steps" if curriculum.steps or curriculum.total_steps else "iterations"
     total = curriculum.total_steps or curriculum.total_iterations
-    if total is not None and total < curriculum.count:
+    if curriculum.total_flops is not None:
+        yield from _flops_conflicts(curriculum, curriculum.total_flops)
+    elif total is not None and total < curriculum.count:
         cause = f"{total} is too few for {curriculum.count} windows. Each needs at least 1"
         yield Problem(f"curriculum.total_{unit}", cause, involves=_WINDOW_COUNT_KEYS)
     elif curriculum.planned:
@@ -149,6 +152,17 @@ def _iteration_conflicts(curriculum: Curriculum) -> Iterator[Problem]:
         if any(planned < actual for planned, actual in pairs):
             cause = f"is below a window's {unit}. Raise it, or set it to null"
             yield Problem("curriculum.planned", cause, involves=(f"curriculum.{unit}",))
+
+
+def _flops_conflicts(curriculum: Curriculum, flops: float) -> Iterator[Problem]:
+    for name, unit in (("total_steps", "step"), ("total_iterations", "iteration")):
+        total = getattr(curriculum, name)
+        if total == 0:  # Only `budget.fitted` writes this total.
+            cause = f"{flops:g} FLOPs do not pay for one {unit} in each of {curriculum.count} windows"
+            fix = "Raise it, or lower training.sequences" if unit == "iteration" else "Raise it"
+            yield Problem("curriculum.total_flops", f"{cause}. {fix}", involves=(*_WINDOW_COUNT_KEYS, *_COST_KEYS))
+        elif total is not None:
+            yield Problem("curriculum.total_flops", f"cannot stand beside {name}. Keep one")
 
 
 def too_large(recipe: Recipe, limit: int, whose: str) -> Iterator[Problem]:
@@ -183,6 +197,7 @@ def sweep_conflicts(sweep: Sweep, task: Task) -> Iterator[Problem]:
 
 def warnings(recipe: Recipe) -> Iterator[Problem]:
     """Yield what a recipe is allowed to do, but probably does not mean to."""
+    recipe = budget.with_any_length(recipe)
     task = recipe.task
     if task.dials:
         yield from dial_checks.unreached_targets(recipe)

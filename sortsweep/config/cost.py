@@ -120,8 +120,11 @@ def step_flops(recipe: Recipe, forward: int | None = None, shapes: Sequence[Shap
 
 def schedule_flops(recipe: Recipe) -> int | None:
     """Return the FLOPs of a whole training, or None for a factory's model, which has to be built to be counted."""
-    if recipe.model.factory:
-        return None
+    return None if recipe.model.factory else built_in_flops(recipe)
+
+
+def built_in_flops(recipe: Recipe) -> int:
+    """Return the FLOPs of a whole training of a built-in model."""
     return total_steps(recipe) * step_flops(recipe)
 
 

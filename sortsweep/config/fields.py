@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Field
 from sortsweep.config.problems import closest_match, describe_value, short_repr
 
 MAX_WINDOWS = 1000
+MAX_COUNT = 10**12
 OPTIMIZERS = ("adam", "adamw", "soap", "muon")
 OBJECTIVES = ("accuracy", "error", "precision_limit", "flops", "parameters")
 RANGE_AND_TIE_WORDS = ("min", "max", "step", "log", "values", "same_as")
@@ -196,7 +197,7 @@ PerWindow = Field(min_length=1, max_length=MAX_WINDOWS)
 Number = Annotated[float, BeforeValidator(to_number)]
 IntOrFloat = Annotated[int | float, BeforeValidator(to_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(to_number)]
-Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(to_integer)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(to_integer)]
 Seed = Annotated[int, Field(ge=0, le=2**63), BeforeValidator(to_integer)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Bytes = Annotated[ByteSize, AfterValidator(int), PlainSerializer(int)]

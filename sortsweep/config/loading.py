@@ -11,7 +11,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sortsweep.config import choices, dial_checks, dotted_keys, ranges, schema, space_checks, validation, wandb_hints
+from sortsweep.config import (
+    auto_ranges,
+    choices,
+    dial_checks,
+    dotted_keys,
+    ranges,
+    schema,
+    space_checks,
+    validation,
+    wandb_hints,
+)
 from sortsweep.config.dials import Dial, dials_of
 from sortsweep.config.embed_sources import embed_sources
 from sortsweep.config.markers import ByDial, KeywordArguments, SearchableItems, is_section, marked_keys
@@ -38,8 +48,13 @@ def load_space(source: Source, overrides: Overrides = None) -> Space:
 
 def load_recipe(source: Source, overrides: Overrides = None) -> tuple[Recipe, list[str]]:
     """Load a recipe, which holds no range, and return it with the warnings about it."""
-    space = _load(source, overrides, allow_ranges=False)
+    space = load_single_point(source, overrides)
     return space.recipe_at({}), space.warnings
+
+
+def load_single_point(source: Source, overrides: Overrides = None) -> Space:
+    """Load a recipe as a space that has no range."""
+    return _load(source, overrides, allow_ranges=False)
 
 
 def load_recipe_alone(source: Source) -> Recipe:
@@ -57,6 +72,7 @@ def _load(source: Source, overrides: Overrides, allow_ranges: bool, embed: bool 
     parsed = _parse(source)
     document = parsed.document
     overridden = apply_overrides(document, as_mapping(overrides))
+    is_expanded = auto_ranges.expand(document)
 
     # 2. Walk the tree once. The schema supplies the defaults for what is left out.
     walk = _Walk(parsed, overridden, allow_ranges, embed)
@@ -68,6 +84,10 @@ def _load(source: Source, overrides: Overrides, allow_ranges: bool, embed: bool 
     if allow_ranges:
         default_name = parsed.path.stem if parsed.path else "sweep"
         space = replace(space, sweep=checker.checked_sweep(default_name))
+        if is_expanded:
+            # The name is written out, so that a copy of the file under another name is the same sweep.
+            expanded = document.data | {"sweep": {"name": space.sweep.name} | document.data["sweep"]}
+            space = replace(space, expanded=expanded)
     elif embed:
         checker.refuse_ranges("Fix it with --set, or run `tune` and then `best`")
     else:

@@ -82,6 +82,8 @@ class LaysOutSchedule(Marker):
     """The key's value if the file uses its spelling and leaves the key out."""
     dropped_with: Part | None = None
     """Overriding this part, in either spelling, drops this key."""
+    is_total: bool = False
+    """The key gives the length of the whole training. A recipe has at most one such key."""
 
 
 # Which tasks a key is for. A key with neither marker is for all tasks.

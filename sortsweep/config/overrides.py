@@ -115,7 +115,8 @@ def _schedule_keys_displaced_by(name: str) -> list[str]:
     listing_keys, generating_keys = Curriculum.spellings()[part]
     other_spelling = listing_keys if name in generating_keys else generating_keys
     dependents = [other for other, marker in markers.items() if marker.dropped_with == part]
-    return [*other_spelling, *dependents]
+    other_totals = [other for other, marker in markers.items() if marker.is_total and other != name]
+    return [*other_spelling, *dependents, *(other_totals if markers[name].is_total else [])]
 
 
 def _write_out_default_list(data: Tree, key: str) -> None:

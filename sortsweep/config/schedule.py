@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from sortsweep.config.dials import LAMBDA, Dial, DialValues, dials_of, target_values
 from sortsweep.config.schema import PAPER_ITERATIONS, Curriculum, Recipe
+from sortsweep.errors import BadInput
 
 RATE_POWER = -0.3
 """The best peak rate goes as this power of the number of steps. docs/results.md has the measurement."""
@@ -129,6 +130,11 @@ def replayed_window(replay: float, position: int, step: int) -> int:
 
 def iterations(curriculum: Curriculum) -> list[int]:
     """Return each window's number of iterations. For a task with named dials, these are steps."""
+    if curriculum.total_flops is not None:
+        raise BadInput(
+            "curriculum.total_flops: the steps that it pays for are known only once your model has been run. "
+            "Give the steps, or use the recipe that `best` or `train` writes"
+        )
     listed = curriculum.steps or curriculum.iterations
     if isinstance(listed, list):
         return list(listed)

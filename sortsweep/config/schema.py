@@ -356,7 +356,7 @@ class Curriculum(Section):
     ] = None
     """The iterations of each window, as one number for all of them or as a list."""
     total_iterations: Annotated[
-        Count | None, LaysOutSchedule(generates="length"), LambdaTasksOnly("Write `total_steps`")
+        Count | None, LaysOutSchedule(generates="length", is_total=True), LambdaTasksOnly("Write `total_steps`")
     ] = None
     """The iterations of all windows together. Use it instead of `iterations`. The default is 170 for each window."""
     steps: Annotated[
@@ -365,11 +365,13 @@ class Curriculum(Section):
     """The optimiser steps of each window, as one number for all of them or as a list."""
     total_steps: Annotated[
         Count | None,
-        LaysOutSchedule(generates="length"),
+        LaysOutSchedule(generates="length", is_total=True),
         NamedDialsOnly("Write `total_iterations`"),
         DefaultWithDials(1000),
     ] = None
     """The optimiser steps of all windows together. Use it instead of `steps`."""
+    total_flops: Annotated[Positive | None, LaysOutSchedule(generates="length", is_total=True)] = None
+    """The most FLOPs of all windows together, so that a larger model gets fewer steps. It replaces the other totals."""
     tilt: Annotated[Tilt | None, LaysOutSchedule(generates="length", default=1.0)] = None
     """The last window's length divided by the first's. The windows between them follow geometrically."""
     last_share: Annotated[Annotated[Positive, Field(lt=1)] | None, LaysOutSchedule(generates="length")] = None
@@ -403,8 +405,8 @@ class Curriculum(Section):
     @classmethod
     def _fill_in_spellings(cls, data: Any) -> Any:
         """Add the defaults of the spellings that are in use. Steps, in place of iterations, mean named dials."""
-        if not isinstance(data, dict):
-            return data
+        if not isinstance(data, dict) or data.get("total_flops") is not None:
+            return data  # FLOPs do not tell the kind of task, so `Recipe` adds the defaults.
         has_named_dials = data.get("steps") is not None or data.get("total_steps") is not None
         return cls.with_schedule_defaults(data, has_named_dials)
 
@@ -424,6 +426,8 @@ class Curriculum(Section):
                 in_use = generating_keys if has_named_dials else listing_keys
             for name in in_use:
                 defaults[name] = other_defaults[name].value if name in other_defaults else markers[name].default
+        if "total_flops" in given:
+            defaults.pop("total_steps", None)
         return defaults | given
 
     @classmethod
@@ -485,17 +489,19 @@ class Recipe(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_in_defaults_with_dials(cls, data: Any) -> Any:
-        """For a task with named dials, replace the paper's defaults with those that suit a general task."""
-        if not (isinstance(data, dict) and isinstance(data.get("task"), dict) and data["task"].get("dials")):
+    def _fill_in_defaults_of_task(cls, data: Any) -> Any:
+        """Add the defaults that depend on the task. With named dials, they suit a general task, and not the paper's."""
+        if not isinstance(data, dict):
             return data
         data = dict(data)
-        for key, marker in marked_keys(cls, DefaultWithDials).items():
+        has_named_dials = isinstance(data.get("task"), dict) and bool(data["task"].get("dials"))
+        other_defaults = marked_keys(cls, DefaultWithDials) if has_named_dials else {}
+        for key, marker in other_defaults.items():
             section, name = key.split(".")
             if section != "curriculum" and isinstance(data.setdefault(section, {}), dict):
                 data[section] = {name: marker.value} | data[section]
         if isinstance(data.setdefault("curriculum", {}), dict):
-            data["curriculum"] = Curriculum.with_schedule_defaults(data["curriculum"], has_named_dials=True)
+            data["curriculum"] = Curriculum.with_schedule_defaults(data["curriculum"], has_named_dials)
         return data
 
     def to_dict(self) -> Tree:
@@ -550,6 +556,11 @@ class Sweep(Section):
     """What ranks the trials: `accuracy`, `error`, `precision_limit`, or your task's `min:NAME` or `max:NAME`.
 
     A list, which may also hold `flops` or `parameters`, gives a Pareto front.
+    """
+    ranges: Annotated[Literal["written", "auto"], AnyCase, AddedLater()] = "written"
+    """With `auto`, the keys of the schedule and the learning rate that the file leaves out get ranges.
+
+    Loading replaces this key with those ranges.
     """
     sampler: Annotated[SamplerName, AnyCase] = "tpe"
     """How trials are proposed. `samplers.py` lists the choices. A grid needs finite ranges."""

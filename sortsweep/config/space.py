@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortsweep.config import checks, choices, dotted_keys, schema
+from sortsweep.config import budget, checks, choices, cost, dotted_keys, schema
 from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
@@ -45,6 +45,10 @@ class Space:
     """
     ties: dict[str, Tie] = field(default_factory=dict)
     """The keys that follow a searched key."""
+    count_flops: budget.FlopCounter | None = None
+    """Counts the FLOPs of a user's task or model, by running it. See `budget.py`."""
+    expanded: Tree | None = None
+    """For a file with `sweep.ranges: auto`: the file as it was written, with those ranges in place of that key."""
 
     @property
     def size(self) -> int | None:
@@ -68,7 +72,39 @@ class Space:
         return self.trials
 
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
-        """Return the recipe at a point. A searched key that `params` leaves out keeps its value in `base`."""
+        """Return the recipe at a point. A searched key that `params` leaves out keeps its value in `base`.
+
+        The recipe is fitted to its `curriculum.total_flops`, if the space can count its FLOPs.
+        """
+        recipe = self._written_recipe_at(params)
+        can_count = self.count_flops is not None or not (recipe.task.factory or recipe.model.factory)
+        if budget.is_fitted(recipe) or not can_count or checks.conflicts(recipe):
+            return recipe
+        return budget.fitted(recipe, self.flops_of)
+
+    def flops_of(self, recipe: Recipe) -> float:
+        """Return the FLOPs of a recipe's whole training. Only a space with `flops_budgets` can always count them."""
+        return (self.count_flops or cost.built_in_flops)(recipe)
+
+    def iterations_within(self, recipe: Recipe, flops: float) -> int:
+        """Return how many iterations of a recipe's schedule `flops` pay for, or 0 if not one for each window."""
+        return budget.iterations_within(recipe, flops, self.flops_of)
+
+    @property
+    def flops_budgets(self) -> list[float]:
+        """The value of `curriculum.total_flops`, or the extremes of its range. It is empty without that key."""
+        key = "curriculum.total_flops"
+        source = self.ties[key].source if key in self.ties else key
+        points = [{source: value} for value in self.ranges[source].extremes] if source in self.ranges else [{}]
+        budgets = [self._written_recipe_at(point).curriculum.total_flops for point in points]
+        return [flops for flops in budgets if flops is not None]
+
+    def is_within_flops_budget(self, recipe: Recipe) -> bool:
+        """Return whether a recipe that is no point of the space keeps to the largest `curriculum.total_flops`."""
+        budgets = self.flops_budgets
+        return not budgets or self.flops_of(recipe) <= max(budgets)
+
+    def _written_recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         data = copy.deepcopy(self.base)
         for key, value in self._applied(params).items():
             dotted_keys.put(data, key, value)
@@ -135,7 +171,7 @@ class Space:
 
     def to_dict(self) -> Tree:
         """Return the space as a file would have it, with the defaults filled in."""
-        data = self.recipe_at({}).to_dict()
+        data = self._written_recipe_at({}).to_dict()
         # A choice's options already hold the ranges within them.
         outermost = {key: self.ranges[key] for key in choices.outermost(self.ranges)}
         for key, range_or_tie in (outermost | self.ties).items():

@@ -4,11 +4,13 @@ A built-in model on the sorting task is counted by arithmetic. Any other model i
 window, because its cost may depend on their shapes.
 """
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from typing import Any, Self
 
@@ -74,9 +76,12 @@ def training_flops(recipe: Recipe) -> int:
 
 def steps_by_source(replay: float, position: int, steps: int) -> Counter[int]:
     """Return how many of a window's first `steps` steps draw from each window, by its position."""
-    if replay == 0:
-        return Counter({position: steps})
-    return Counter(schedule.replayed_window(replay, position, step) for step in range(steps))
+    earlier_windows = position - 1
+    replays = math.floor(steps * Fraction(str(replay))) if earlier_windows else 0
+    # The earlier windows take turns, as in `schedule.replayed_window`.
+    sources = Counter({index + 1: len(range(index, replays, earlier_windows)) for index in range(earlier_windows)})
+    sources[position] = steps - replays
+    return +sources
 
 
 def shapes_may_vary(recipe: Recipe) -> bool:

@@ -6,15 +6,18 @@ refuses only what fails in every example. A point whose model cannot be built is
 torch is imported only for a check that needs it, so that checking a plain file is fast.
 """
 
+import math
 import os
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from sortsweep.config import checks, cost, file_refs, schedule
+from sortsweep.config import budget, checks, cost, file_refs, schedule
 from sortsweep.config.dials import LAMBDA
 from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
+from sortsweep.config.space import Space
 from sortsweep.config.user_code import installed_code_hash
 from sortsweep.errors import BadInput, SortsweepError, describe, is_out_of_memory
 from sortsweep.results import Cost
@@ -22,6 +25,7 @@ from sortsweep.utils.files import digest
 
 EXAMPLES = 32
 """The number of examples to draw from a search space."""
+SKIPPED_POINTS = "Points whose model cannot be built are skipped. The first one:"
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -29,11 +33,48 @@ _SORTING_METRICS = ("accuracy", "error")
 _build_problems: dict[str, str | None] = {}
 
 
+def with_counted_flops(space: Space, warn: Callable[[str], None] = lambda message: None) -> Space:
+    """Return a space whose recipes are all fitted to their `curriculum.total_flops`. This runs the user's code.
+
+    `warn` hears of the first point that is skipped because its model cannot be built.
+
+    Raises:
+        BadInput: The user's code does not work, or the budget is too small at every point.
+    """
+    has_user_code = space.base["task"]["factory"] or space.base["model"]["factory"]
+    if not (space.flops_budgets and has_user_code):
+        return space
+    from sortsweep.models.flops import training_flops
+
+    examples = space.sample(EXAMPLES)
+    check_code(examples)
+    problems: list[str] = []
+
+    def count_flops(recipe: Recipe) -> float:
+        problem = build_problem(recipe)
+        if problem is None:
+            return training_flops(recipe)
+        if not problems:
+            problems.append(problem)
+            warn(f"{SKIPPED_POINTS} {problem}")
+        return math.inf
+
+    counted = replace(space, count_flops=count_flops)
+    if not counted.sample(1):
+        buildable = next(recipe for recipe in examples if build_problem(recipe) is None)
+        raise BadInput(str(checks.conflicts(budget.fitted(buildable, count_flops))[0]))
+    return counted
+
+
 def expected_cost(examples: Sequence[Recipe], trials: int) -> Cost:
     """The cost of `trials` trials like the examples, before any sharing or pruning.
 
-    The FLOPs are None if a user's factory builds a model, since they are then not known.
+    The FLOPs are None if a user's factory builds a model, since they are then not known. Under
+    `curriculum.total_flops` it is the steps that are not known, until the examples have been fitted.
     """
+    budgets = [recipe.curriculum.total_flops for recipe in examples if recipe.curriculum.total_flops]
+    if budgets:
+        return {"trials": trials, "steps": None, "flops": trials * statistics.fmean(budgets)}
     mean_steps = statistics.fmean(schedule.total_steps(recipe) for recipe in examples)
     flops = [cost.schedule_flops(recipe) for recipe in examples]
     known_flops = [value for value in flops if value is not None]
@@ -45,6 +86,8 @@ def expected_cost(examples: Sequence[Recipe], trials: int) -> Cost:
 
 
 def describe_cost(expected: Cost) -> str:
+    if expected["steps"] is None:
+        return f"{expected['flops']:.2g} FLOPs"
     steps = f"{expected['steps']:,} steps"
     if expected["flops"] is None:
         return steps
@@ -78,6 +121,7 @@ def check_code(examples: Sequence[Recipe], objectives: Sequence[str] = ()) -> li
     Returns:
         The names of the task's metrics, or None if there was no need to build the task.
     """
+    examples = [budget.with_any_length(recipe) for recipe in examples]
     check_installed(examples)
     for key, file in file_refs.referenced_files(examples[0]).items():
         file_refs.locate(file, key)

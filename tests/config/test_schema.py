@@ -70,7 +70,7 @@ def test_markers_refer_to_keys_of_their_own_section():
 def test_each_part_of_the_schedule_has_both_spellings():
     assert Curriculum.spellings() == {
         "difficulty": (["lambdas", "dials"], ["windows", "start", "end", "curve"]),
-        "length": (["iterations", "steps"], ["total_iterations", "total_steps", "tilt", "last_share"]),
+        "length": (["iterations", "steps"], ["total_iterations", "total_steps", "total_flops", "tilt", "last_share"]),
     }
 
 

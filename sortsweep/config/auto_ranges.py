@@ -1,0 +1,129 @@
+"""`sweep.ranges: auto`: ranges over the schedule and the learning rate, for the keys that a file leaves out.
+
+The ranges are written into the file's tree before it is read, so they are then like any that a user wrote.
+"""
+
+import math
+from typing import Any
+
+from sortsweep.config import dotted_keys, ranges
+from sortsweep.config.dials import LAMBDA, Dial, dials_of
+from sortsweep.config.fields import to_integer, to_number
+from sortsweep.config.overrides import written_dial_names
+from sortsweep.config.schema import PAPER_ITERATIONS, PAPER_LAMBDAS, Task
+from sortsweep.config.yaml_io import Document
+from sortsweep.results import Tree
+
+KEY = "sweep.ranges"
+
+RANGES: dict[str, Tree] = {
+    # One range serves all built-in optimisers, because the updates of SOAP and Muon have the size of Adam's.
+    "training.lr": {"min": 1e-4, "max": 3e-2, "log": True},
+    "curriculum.windows": {"min": 2, "max": 6},
+    "curriculum.last_share": {"min": 0.2, "max": 0.8},
+    "curriculum.curve": {"min": 0.5, "max": 2.0, "log": True},
+}
+HARDEST_START = 0.5
+"""A dial starts between its easy end and this part of the way to its target, on the dial's own scale."""
+
+
+def expand(document: Document) -> bool:
+    """Replace `sweep.ranges: auto` with the ranges that it stands for. Return whether the document had that line."""
+    data = document.data
+    if not dotted_keys.has(data, KEY) or str(dotted_keys.get(data, KEY)).strip().lower() != "auto":
+        return False
+    if not all(isinstance(data.get(name) or {}, dict) for name in ("task", "training", "curriculum")):
+        return False  # Reading the file reports the section.
+
+    # A mapping may also stand elsewhere in the file, through a YAML anchor, so the sections are copied.
+    for name in ("sweep", "training", "curriculum"):
+        data[name] = dotted_keys.to_plain_data(data.get(name) or {})
+    del data["sweep"]["ranges"]
+    for key, value in _additions(data).items():
+        if not dotted_keys.has(data, key):
+            dotted_keys.put(data, key, dotted_keys.to_plain_data(value))
+            if KEY in document.lines:
+                document.lines[key] = document.lines[KEY]
+    return True
+
+
+def _additions(data: Tree) -> Tree:
+    """Return the values by dotted key that would have an effect beside what the file sets."""
+    curriculum = {name: value for name, value in data["curriculum"].items() if value is not None}
+    lists_dials = bool(curriculum.keys() & {"lambdas", "dials"})
+    lists_lengths = bool(curriculum.keys() & {"iterations", "steps"})
+    has_total = any(str(name).startswith("total_") for name in curriculum)
+    most_windows = _most_windows(curriculum)
+
+    applies = {
+        "training.lr": "lrs" not in curriculum,
+        # A list fixes the number of windows. With one length for each, more windows would win by their budget.
+        "curriculum.windows": not (lists_dials or lists_lengths or "lrs" in curriculum),
+        "curriculum.last_share": not lists_lengths and most_windows > 1,
+        "curriculum.curve": not lists_dials and most_windows > 2,
+    }
+    additions: Tree = {"sweep.sampler": "auto"}
+    additions |= {key: range_ for key, range_ in RANGES.items() if applies[key]}
+    if not lists_dials and most_windows > 1:
+        additions |= _start_ranges(data)
+
+    has_named_dials = bool(written_dial_names(data))
+    if applies["curriculum.windows"] and not (has_total or has_named_dials or "windows" in curriculum):
+        # The default total grows with the number of windows, but all trials must have the same.
+        additions["curriculum.total_iterations"] = PAPER_ITERATIONS * len(PAPER_LAMBDAS)
+    return additions
+
+
+def _most_windows(curriculum: Tree) -> float:
+    """Return the number of windows if the file fixes it, and infinity otherwise."""
+    dials = curriculum.get("dials")
+    columns = dials.values() if isinstance(dials, dict) and not ranges.looks_like_range(dials) else []
+    for listed in (curriculum.get("lambdas"), *columns):
+        if isinstance(listed, list):
+            return len(listed)
+    try:
+        return to_integer(curriculum.get("windows"))
+    except ValueError:
+        return math.inf
+
+
+def _start_ranges(data: Tree) -> Tree:
+    written_task = data.get("task") or {}
+    written_start = data["curriculum"].get("start", {})
+    try:
+        task = Task(**{name: written_task[name] for name in written_task.keys() & {"dials", "sigma_min", "sigma_max"}})
+    except ValueError:
+        return {}  # Reading the file reports the key.
+
+    if not task.dials:
+        # Recorded data may hold no sequence that is easier than the default start.
+        easy = min(task.sigma_max, 1.0) if written_task.get("data") else task.sigma_max
+        end = _number_or(data["curriculum"].get("end"), task.sigma_min)
+        by_key = {"curriculum.start": Dial(LAMBDA, easy=easy, target=end, log=True)}
+    elif ranges.is_mapping_by_dial(written_start, task.dials):
+        by_key = {f"curriculum.start.{dial.name}": dial for dial in dials_of(task)}
+    else:
+        return {}
+    starts = {key: _start_range(dial) for key, dial in by_key.items()}
+    return {key: range_ for key, range_ in starts.items() if range_}
+
+
+def _start_range(dial: Dial) -> Tree | None:
+    """Return the range of a dial's first value, or None if there is nothing to choose from."""
+    if dial.log and min(dial.easy, dial.target) <= 0:
+        return None  # Reading the file reports the dial.
+    hardest = dial.between(dial.easy, dial.target, HARDEST_START)
+    rounded = float(f"{hardest:.3g}")
+    if not dial.whole and abs(rounded - hardest) < abs(dial.target - dial.easy) / 100:
+        hardest = rounded
+    if hardest in (dial.easy, dial.target):
+        return None
+    range_: Tree = {"min": min(dial.easy, hardest), "max": max(dial.easy, hardest)}
+    return range_ | {"log": True} if dial.log else range_
+
+
+def _number_or(value: Any, default: float) -> float:
+    try:
+        return to_number(value)
+    except ValueError:
+        return default
