@@ -196,3 +196,23 @@ def test_a_branch_of_named_dials_keeps_its_parents_first_windows_target_and_repl
     assert checks.conflicts(child) == []
     assert schedule.total_steps(child) == 400
     assert child.curriculum.replay == 0.2
+
+
+@pytest.mark.parametrize("objective", ["accuracy", ["accuracy", "flops"]])
+def test_a_branch_keeps_to_the_flops_budget_of_its_own_model(tmp_path, objective):
+    source = {
+        "sweep": {"sampler": "branch", "trials": 9, "objective": objective},
+        "model": {"width": {"values": [8, 32]}, "layers": 1},
+        "training": {"batch_size": 8, "sequences": 8, "lr": {"min": 1e-3, "max": 1e-2}},
+        "curriculum": {"windows": 3, "total_flops": 1e9},
+    }
+    space = load_space(source)
+
+    def scores_of(job):
+        return {"accuracy": job.recipe.model.width / 100}
+
+    with Study.create(tmp_path, "flops", space.sweep.objectives) as study:
+        run_queue(JobQueue(study, SearchProposer(space, study), space.sweep, Heard(), lambda job: None), scores_of)
+        trials = list(study.trials.values())
+    assert sum(trial.proposal.branch is not None for trial in trials) >= 4
+    assert all(0.99e9 < space.flops_of(trial.recipe) <= 1e9 for trial in trials)

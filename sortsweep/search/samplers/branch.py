@@ -73,7 +73,7 @@ class BranchSampler(TpeSampler):
             move_study.sampler = self.sampler_for_attempt(attempt)
             moves = move_study.ask(MOVES).params
             recipe = fork(parent.recipe, moves, smallest_budget, largest_budget)
-            if self.is_new(recipe):
+            if self.space.is_within_flops_budget(recipe) and self.is_new(recipe):
                 self.mark_tried(recipe)
                 branch = Branch(trial=parent.number, windows=kept_windows(parent.recipe, moves), moves=moves)
                 return Proposal(recipe, self._branch_params(parent, recipe), branch=branch)
@@ -88,8 +88,11 @@ class BranchSampler(TpeSampler):
         """A branch may be shorter than its parent only if a cost is among the objectives."""
         parent_budget = _total_iterations(parent.recipe)
         cost_matters = any(objective in COSTS for objective in self.study.objectives)
-        smallest = min(self._space_budgets) if cost_matters else parent_budget
-        return smallest, max(parent_budget, *self._space_budgets)
+        # What a budget of FLOPs pays for depends on the parent's model.
+        budgets = [self.space.iterations_within(parent.recipe, flops) for flops in self.space.flops_budgets]
+        budgets = budgets or self._space_budgets
+        smallest = min(budgets) if cost_matters else parent_budget
+        return smallest, max(parent_budget, *budgets)
 
     def _study_of_moves(self) -> optuna.Study:
         """An Optuna study in which each finished branch's moves have its loss minus its parent's as their value."""
