@@ -20,10 +20,9 @@ from torch import Tensor, nn
 from sortsweep.config import cost, schedule
 from sortsweep.config.dials import DialValues, target_values
 from sortsweep.config.schema import Recipe, Training
-from sortsweep.config.user_code import installed_code_hash
 from sortsweep.models.modes import for_training
 from sortsweep.models.network import build_model
-from sortsweep.tasks import batches
+from sortsweep.tasks import batches, installed_code
 from sortsweep.tasks.build import build_task
 from sortsweep.tasks.prediction import without_gradients
 from sortsweep.tasks.seeding import seeded_globals
@@ -94,7 +93,7 @@ def _measure(recipe: Recipe, dials: DialValues) -> _Measurement:
     training = Training(batch_size=recipe.training.batch_size, reuse_data=False)
     recipe = recipe.model_copy(update={"seed": 0, "training": training})
     sections = recipe.model_dump(include={"task", "model"})
-    key = digest([sections, installed_code_hash(recipe), training.batch_size, recipe.curriculum.order, dials])
+    key = digest([sections, installed_code.edit_count(), training.batch_size, recipe.curriculum.order, dials])
     if key not in _measurements:
         # The model is a new one, because a forward pass in training mode can change a model.
         model = build_model(recipe)

@@ -25,7 +25,7 @@ from sortsweep.config.embed_sources import MODEL_FILE
 from sortsweep.config.schema import Model, Recipe
 from sortsweep.errors import BadInput, describe
 from sortsweep.models.network import build_model
-from sortsweep.tasks import batches
+from sortsweep.tasks import batches, installed_code
 from sortsweep.tasks.base import Examples
 from sortsweep.tasks.build import build_task
 from sortsweep.tasks.prediction import ChunkedModel, without_gradients
@@ -218,6 +218,7 @@ def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
     require_trust(path, recipe.model.factory, allow_factory)
     if uses_task_forward:
         require_trust(path, recipe.task.factory, allow_factory)
+    installed_code.forget_edited()
     try:
         network = build_model(recipe, materialise=False)
         _load_weights(network, weights)
@@ -231,6 +232,7 @@ def initial_model(recipe: Recipe) -> nn.Module:
 
     Only the weights are taken from the `model.init` file. Any code in its recipe is never run.
     """
+    installed_code.forget_edited()
     network = build_model(recipe)
     init_file = file_refs.referenced_files(recipe).get("model.init")
     if init_file is None:

@@ -222,8 +222,10 @@ def _check_optimisers(examples: Sequence[Recipe]) -> None:
     custom = [training for training in settings if ":" in training.optimizer or training.optimizer_args]
     if not custom:
         return
+    from sortsweep.tasks import installed_code
     from sortsweep.training.optimisers import check_optimiser
 
+    installed_code.forget_edited()
     for name in {training.optimizer for training in custom}:
         _require_one_to_pass([training for training in custom if training.optimizer == name], check_optimiser)
 

@@ -8,6 +8,7 @@ from torch import nn
 from sortsweep.config import schema
 from sortsweep.config.dials import has_datasets
 from sortsweep.config.user_code import user_code_at
+from sortsweep.tasks import installed_code
 from sortsweep.tasks.base import Task
 from sortsweep.tasks.code_loader import FactoryError
 from sortsweep.tasks.datasets import DatasetTask, require_datasets
@@ -20,7 +21,7 @@ from sortsweep.tasks.user_task import DialTask, call_factory
 
 
 def build_task(config: schema.Task, device: torch.device = CPU) -> Task:
-    """Return the task for a recipe's `task` section. Repeated calls share one instance.
+    """Return the task for a recipe's `task` section. Repeated calls share one instance, until its code is edited.
 
     Only the paper's task draws its examples on `device`. A user's task and recorded data draw on the CPU, and the
     caller moves the examples.
@@ -28,12 +29,12 @@ def build_task(config: schema.Task, device: torch.device = CPU) -> Task:
     if config.factory or config.data:
         device = CPU
     # The config is not hashable, so its JSON is the cache's key.
-    return _build_cached(config.model_dump_json(), device)
+    return _build_cached(config.model_dump_json(), device, installed_code.edit_count())
 
 
 # Building may read a large file or run a user's code. The two entries hold the tasks for training and for scoring.
 @lru_cache(maxsize=2)
-def _build_cached(config_json: str, device: torch.device) -> Task:
+def _build_cached(config_json: str, device: torch.device, edit_count: int) -> Task:
     config = schema.Task.model_validate_json(config_json)
     if config.factory:
         return _build_user_task(config)

@@ -1,11 +1,10 @@
 """Loading the function or class that a recipe names for its task, its model or its optimiser.
 
-A name such as `package.module:build` is imported as usual. For a name such as `my_code.py:build`, the recipe holds the
-text of that file and of the modules that it imports. That text is what runs, so a worker on another machine needs no
-copy of the files, and editing them does not affect a sweep that is running.
+A name such as `package.module:build` is imported by `installed_code.py`. For a name such as `my_code.py:build`, the
+recipe holds the text of that file and of the modules that it imports. That text is what runs, so a worker on another
+machine needs no copy of the files, and editing them does not affect a sweep that is running.
 """
 
-import importlib
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -19,8 +18,9 @@ import torch
 from sortsweep.config import file_refs
 from sortsweep.config.markers import NamesCode, marked_keys
 from sortsweep.config.schema import Recipe
-from sortsweep.config.user_code import MAX_LEVELS_UP, UserCode, module_files, split_name
+from sortsweep.config.user_code import MAX_LEVELS_UP, UserCode, split_name
 from sortsweep.errors import BadInput, describe
+from sortsweep.tasks import installed_code
 from sortsweep.utils.files import digest
 
 _FOLDER_PREFIX = "sortsweep-code-"
@@ -105,8 +105,6 @@ class _UnpackedCode:
 
 _unpacked_code: dict[str, _UnpackedCode] = {}
 """The code that this process has unpacked, by a module name that contains the hash of its content."""
-_hashes_at_import: dict[str, dict[Path, str]] = {}
-"""For each installed module, the hashes that its files had when it was last imported."""
 
 
 @contextmanager
@@ -123,7 +121,10 @@ def load_function(program: UserCode) -> Iterator[Any]:
             # other weights than later ones. The fixed seed gives every worker the same tensors drawn on import.
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
-                module = _import_installed(location) if program.source is None else _import_embedded(program, stack)
+                if program.source is None:
+                    module = installed_code.import_module(location)
+                else:
+                    module = _import_embedded(program, stack)
             yield getattr(module, function_name)
     except Exception as error:
         message = f"{program.key}: {program.name} raised {describe(error)}"
@@ -132,22 +133,6 @@ def load_function(program: UserCode) -> Iterator[Any]:
             files_key = marked_keys(Recipe, NamesCode)[program.key].files
             message += f". If it lies beside {location}, list it under {section}.{files_key}"
         raise FactoryError(message) from error
-
-
-def _import_installed(module_name: str) -> ModuleType:
-    """Import an installed module, and import it afresh if its files have been edited since the last time.
-
-    That happens in a notebook. A window's key depends on the files on disk, so the code that runs must match them.
-    """
-    if not module_name.startswith("torch."):
-        hashes = {path: file_refs.sha256(path) for path in module_files(module_name)}
-        previous_hashes = _hashes_at_import.get(module_name, hashes)
-        if previous_hashes != hashes:
-            for name, module in list(sys.modules.items()):
-                if isinstance(module, ModuleType) and Path(vars(module).get("__file__") or "") in hashes:
-                    del sys.modules[name]
-        _hashes_at_import[module_name] = hashes
-    return importlib.import_module(module_name)
 
 
 def _import_embedded(code: UserCode, stack: ExitStack) -> ModuleType:

@@ -12,6 +12,7 @@ from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.models.network import build_model
+from sortsweep.models.saved import initial_model
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.store.keys import window_keys
 
@@ -146,7 +147,7 @@ def test_a_module_that_is_edited_meanwhile_is_imported_anew(tmp_path, monkeypatc
     monkeypatch.syspath_prepend(tmp_path)
     for width in (5, 66):
         (tmp_path / "edited.py").write_text(f"import torch\ndef build(n, d): return torch.nn.Linear(d, {width})")
-        assert build_model(tiny({"model.factory": "edited:build"})).out_features == width
+        assert initial_model(tiny({"model.factory": "edited:build"})).out_features == width
 
 
 def test_ties_keep_fractions_and_follow_nested_ranges_and_other_mappings_stay():
