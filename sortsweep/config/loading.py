@@ -96,7 +96,7 @@ def _load(source: Source, overrides: Overrides, allow_ranges: bool, embed: bool 
         raise ConfigError(parsed.label, checker.problems, document.lines)
 
     # 4. Warn about what is allowed but probably not meant.
-    warnings = [*walk.warnings, *checker.warnings, *space_checks.recipe_warnings(space)]
+    warnings = [*walk.warnings, *checker.warnings, *space_checks.recipe_warnings(space, walk.tree, overridden)]
     return replace(space, warnings=render(parsed.label, warnings, document.lines))
 
 

@@ -1,6 +1,7 @@
 """Checks of a whole search space, which loading makes once it has read each key."""
 
 import random
+from collections.abc import Collection
 from dataclasses import replace
 
 from sortsweep.config import checks, choices, dotted_keys, validation
@@ -9,11 +10,16 @@ from sortsweep.config.fields import valid_name
 from sortsweep.config.markers import NamesCode, marked_keys
 from sortsweep.config.problems import Problem, closest_match, short_repr
 from sortsweep.config.samplers import SAMPLERS
-from sortsweep.config.schema import File, Sweep, Task
+from sortsweep.config.schema import File, Recipe, Sweep, Task
 from sortsweep.config.space import Params, Space
+from sortsweep.config.unused_keys import unused_keys
+from sortsweep.results import Tree
 
 MAX_TRIALS = 10**6
 _RECIPES_TO_WARN_ABOUT = 8
+_RECIPES_TO_FIND_A_USE = 64
+_ALWAYS_WRITTEN = ("seed", "task.dtype", "training.eps", "training.compile", "evaluation.per_pixel", "evaluation.seed")
+"""Keys that every recipe and space that sortsweep writes has, and that a person hardly ever writes all of."""
 
 
 class SpaceChecker:
@@ -143,10 +149,35 @@ def _ranges_out_of_bounds(space: Space) -> list[Problem]:
     return problems
 
 
-def recipe_warnings(space: Space) -> list[Problem]:
-    """Return the warnings about a few of the space's recipes, at most one for each key."""
+def recipe_warnings(space: Space, written: Tree, overridden: set[str]) -> list[Problem]:
+    """Return the warnings about a few of the space's recipes. `written` is the file with its overrides."""
+    recipes = space.sample(_RECIPES_TO_WARN_ABOUT)
     by_key = {}
-    for recipe in space.sample(_RECIPES_TO_WARN_ABOUT):
+    for recipe in recipes:
         for warning in checks.warnings(recipe):
             by_key[warning.key] = warning
-    return list(by_key.values())
+
+    chosen = [*overridden, *space.ranges, *space.ties]
+    if not _is_written_in_full(written):
+        chosen += map(str, written)
+    unused = _unused_in_all(recipes, written, chosen)
+    if unused:
+        # The key may have an effect at only a few points.
+        unused = _unused_in_all(space.sample(_RECIPES_TO_FIND_A_USE), written, chosen)
+    return [*by_key.values(), *unused]
+
+
+def _is_written_in_full(written: Tree) -> bool:
+    """Return whether a file has all its defaults, as sortsweep writes it. Nobody chose each key of such a file."""
+    return all(dotted_keys.has(written, key) for key in _ALWAYS_WRITTEN)
+
+
+def _unused_in_all(recipes: list[Recipe], written: Tree, chosen: Collection[str]) -> list[Problem]:
+    """Return a warning for each key that the user gave a value, and that has an effect in none of the recipes."""
+    first, *others = [unused_keys(recipe) for recipe in recipes]
+    warnings = []
+    for key, reason in first.items():
+        has_value = dotted_keys.has(written, key) and dotted_keys.get(written, key) is not None
+        if has_value and dotted_keys.overlaps_any(key, chosen) and all(key in unused for unused in others):
+            warnings.append(Problem(key, f"has no effect, since {reason}"))
+    return warnings

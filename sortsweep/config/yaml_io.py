@@ -28,6 +28,7 @@ from sortsweep.config.fields import DECIMAL_COMMA, parse_number
 from sortsweep.config.markers import IgnoredIf, NamesCode, marked_keys
 from sortsweep.config.problems import ConfigError, Problem
 from sortsweep.config.schema import Recipe, Task
+from sortsweep.config.unused_keys import unused_keys
 from sortsweep.results import Tree
 
 MAX_BYTES = 256 * 1024
@@ -278,15 +279,20 @@ def to_yaml(data: Mapping[str, Any], comment: str = "") -> str:
 def recipe_to_yaml(recipe: Recipe, comment: str | None = None) -> str:
     """Return a recipe as YAML for people to read. Loading the text gives the same training.
 
-    The keys that have no effect on this recipe are left out. A file that several keys hold is written once, under an
-    anchor.
+    The keys that do not apply to this recipe's model and data are left out, and any other that has no effect says so in
+    a comment. A file that several keys hold is written once, under an anchor.
     """
     data = recipe.to_dict()
     for key in _keys_without_effect(recipe):
         section, name = key.split(".")
         data[section].pop(name, None)
     _share_repeated_files(data)
-    return to_yaml(data, comment or "")
+    styled = _styled(data, depth=0)
+    for key, reason in unused_keys(recipe).items():
+        section, name = key.split(".")
+        if name in styled[section]:
+            styled[section].yaml_add_eol_comment(f"This has no effect, since {reason}.", name, column=0)
+    return to_yaml(styled, comment or "")
 
 
 def _keys_without_effect(recipe: Recipe) -> Iterator[str]:

@@ -5,12 +5,15 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Heard
+from support import TINY, Heard, tiny
 
 from sortsweep.config import checks, schedule
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.objective import Objective
+from sortsweep.models.network import build_model
+from sortsweep.models.saved import save_model
 from sortsweep.runner.confirmation import confirm_leaders
+from sortsweep.runner.preflight import build_problem
 from sortsweep.runner.status import sweep_status
 from sortsweep.search import analysis, baselines, ranking
 from sortsweep.search.job_queue import JobQueue
@@ -216,3 +219,13 @@ def test_a_branch_keeps_to_the_flops_budget_of_its_own_model(tmp_path, objective
         trials = list(study.trials.values())
     assert sum(trial.proposal.branch is not None for trial in trials) >= 4
     assert all(0.99e9 < space.flops_of(trial.recipe) <= 1e9 for trial in trials)
+
+
+def test_a_width_that_the_initial_weights_do_not_fit_costs_no_trial(tmp_path):
+    save_model(tmp_path / "init.safetensors", build_model(tiny()), tiny())
+    searched = {"model.width": {"values": [8, 16]}, "training.lr": {"min": 1e-3, "max": 1e-2}}
+    space = load_space(TINY, searched | {"model.init": tmp_path / "init.safetensors", "sweep.trials": 6})
+    with Study.create(tmp_path, "init", space.sweep.objectives) as study:
+        proposer = SearchProposer(space, study, can_build=lambda recipe: build_problem(recipe) is None)
+        run_queue(JobQueue(study, proposer, space.sweep, Heard(), lambda job: None), lambda job: {"accuracy": 0.5})
+        assert [trial.recipe.model.width for trial in study.trials.values()] == [8] * 6
