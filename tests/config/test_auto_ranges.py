@@ -1,6 +1,7 @@
 """`sweep.ranges: auto` gives ranges to the keys that a file leaves out, where they have an effect."""
 
 import pytest
+from support import Heard
 
 import sortsweep
 from sortsweep.cli import messages
@@ -96,3 +97,11 @@ def test_check_prints_a_file_of_the_same_sweep(tmp_path):
 def test_a_mistake_beside_it_is_reported_as_usual(broken):
     with pytest.raises(BadInput):
         load_space(AUTO | broken)
+
+
+def test_tune_points_to_the_line_if_a_file_has_no_range(tmp_path):
+    listener = Heard()
+    # The missing optimiser ends the call before anything is trained.
+    with pytest.raises(BadInput, match="no module `absent`"):
+        sortsweep.tune({"training": {"optimizer": "absent:Lion"}}, runs=tmp_path, listener=listener)
+    assert "`sweep: {ranges: auto}`" in listener.text

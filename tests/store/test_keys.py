@@ -80,12 +80,13 @@ VALUES = {
 """Two values for each key of a recipe."""
 
 LISTED = {
+    "curriculum.total_flops": [1e8, 2e8],
     "curriculum.lambdas": [[1, 0.1, 1e-4], [1, 0.2, 1e-4]],
     "curriculum.iterations": [1, 2],
     "curriculum.lrs": [[1, 1, 1], [1, 2, 1]],
     "curriculum.planned": [[2, 2, 2], [2, 2, 3]],
 }
-"""The same for the keys that list the windows, which cannot stand beside those that generate them."""
+"""The same for the keys that lay out the windows in another way, and so cannot stand beside those above."""
 
 WITH_DIALS = {
     "task.dials": [{"share": {"easy": 0.25, "target": target}} for target in (0.5, 1)],
