@@ -154,7 +154,7 @@ def _read_jobs(study_folder: Path, sweep: SweepFolder | None) -> tuple[list[Job]
     jobs = all_jobs(trials)
     needed_jobs = [job for job in jobs if job.state == "running"]
     if sweep is not None:
-        best_trials = ranking.pareto_front(trials, sweep.space.sweep.objectives)
+        best_trials = ranking.leaders(trials, sweep.space.sweep.objectives)
         needed_jobs += [trial.first_job for trial in best_trials]
     return jobs, needed_jobs
 

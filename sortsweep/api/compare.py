@@ -12,6 +12,7 @@ from sortsweep.errors import BadInput
 from sortsweep.reports import plotting, schedule_plots
 from sortsweep.results import Compared, CompareResult, Metrics, Tree
 from sortsweep.search.intervals import mean_with_interval
+from sortsweep.search.ranking import rank_trials
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.store.windows import WindowResult
 from sortsweep.utils import files
@@ -53,13 +54,11 @@ def compare(*names: StrPath, output: StrPath | None = None, runs: StrPath = DEFA
     plot = schedule_plots.side_by_side({entry.name: entry.windows for entry in entries}, rows, objective)
     plot_file.write(plotting.render(plot.figure, plot_file.ending))
 
-    ranking = None
-    if not task_keys:  # Scores on different tasks cannot be ranked.
-        ranking = [row["name"] for row in sorted(rows, key=lambda row: objective.signed(row["mean"]))]
     return {
         "objective": objective.name,
         "entries": rows,
-        "ranking": ranking,
+        # Scores on different tasks cannot be ranked.
+        "ranking": None if task_keys else _ranking(entries, rows, objective),
         "task_keys": task_keys,
         "plot": str(plot_file.path),
     }
@@ -80,6 +79,10 @@ class _Entry:
     """The objective that a trial's sweep reports."""
     fresh: bool = False
     """Whether those seeds are the fresh ones of `confirm`."""
+    place: int = 0
+    """A trial's place in its sweep's ranking."""
+    ranked_by: Objective | None = None
+    """The objective of that ranking."""
 
     def recipe_values(self) -> Tree:
         return dotted_keys.flatten(self.recipe.to_dict())
@@ -139,7 +142,7 @@ def _trial_entry(runs: RunsFolder, given_name: str, sweep: str, number: int | No
     if trial is None or trial.state != "complete":
         raise BadInput(f"{given_name} does not name a complete trial, so it has no score to compare")
 
-    seed_metrics = [job.metrics for job in trial.fresh] if trial.fresh else trial.seed_metrics
+    seed_metrics = list(trial.metrics_by_fresh_seed.values()) if trial.fresh else trial.seed_metrics
     return _Entry(
         name=f"{folder.name}:{trial.number}",
         source=(folder.path, trial.number),
@@ -148,7 +151,17 @@ def _trial_entry(runs: RunsFolder, given_name: str, sweep: str, number: int | No
         seed_metrics=seed_metrics,
         objective=folder.space.sweep.reported_objective,
         fresh=bool(trial.fresh),
+        place=rank_trials(trials, folder.space.sweep.objectives).index(trial),
+        ranked_by=folder.space.sweep.main_objective,
     )
+
+
+def _ranking(entries: Sequence[_Entry], rows: Sequence[Compared], objective: Objective) -> list[str]:
+    """The entries' names, best first. The trials of one sweep keep its order, which compares them on the same seeds."""
+    folders = {entry.source[0] for entry in entries}
+    if len(folders) == 1 and entries[0].ranked_by == objective:
+        return [entry.name for entry in sorted(entries, key=lambda entry: entry.place)]
+    return [row["name"] for row in sorted(rows, key=lambda row: objective.signed(row["mean"]))]
 
 
 def _common_objective(entries: Sequence[_Entry]) -> Objective:

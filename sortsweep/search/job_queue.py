@@ -93,7 +93,7 @@ class JobQueue:
             self.on_change(job)
         if window.number == job.recipe.curriculum.count:
             self.finish(job, "complete", tests=tests)
-        elif window.number == len(job.windows) and pruning.should_prune(job, self.study.trials.values(), self.sweep):
+        elif window.number == len(job.windows) and pruning.should_prune(job, self.study.trials, self.sweep):
             self.finish(job, "pruned", reason=f"pruned by `{self.sweep.pruning}` after window {window.number}")
 
     def postpone(self, job: Job, why: str) -> None:

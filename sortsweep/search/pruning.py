@@ -5,7 +5,7 @@ A rule sees only learning curves. Those are read from the study, so a resumed sw
 
 import bisect
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sortsweep.config.objective import Objective
@@ -92,13 +92,34 @@ def hopeless(curve: Curve, others: Sequence[Curve], after: float = 0.1, lag: flo
 RULES: dict[str, Rule] = {"asha": asha, "median": median, "hopeless": hopeless}
 
 
-def should_prune(job: Job, trials: Iterable[Trial], sweep: Sweep) -> bool:
-    """Whether to stop `job` after its latest window. A further seed of a trial is never pruned."""
+def should_prune(job: Job, trials: Mapping[int, Trial], sweep: Sweep) -> bool:
+    """Whether to stop `job` after its latest window. `trials` are the sweep's, by number.
+
+    A further seed of a trial is never pruned. Nor is a trial on a window that it took from another training.
+    """
     if sweep.pruning == "none" or job.is_extra_seed or len(job.windows) == job.recipe.curriculum.count:
         return False
+    if job.windows[-1].reused:
+        return False
     objective = sweep.reported_objective
-    others = [Curve.of(trial.first_job, objective) for trial in trials if trial.first_job is not job and trial.windows]
-    return RULES[sweep.pruning](Curve.of(job, objective), others)
+    curve = Curve.of(job, objective)
+    branch = job.proposal.branch
+    if branch and _keeps_up_with(curve, Curve.of(trials[branch["trial"]].first_job, objective), branch["windows"]):
+        return False
+    first_jobs = [trial.first_job for trial in trials.values()]
+    others = [Curve.of(other, objective) for other in first_jobs if other is not job and other.windows]
+    return RULES[sweep.pruning](curve, others)
+
+
+def _keeps_up_with(branch: Curve, parent: Curve, shared_windows: int) -> bool:
+    """Whether a branch is still in its parent's windows, or no worse than its parent was at the same point.
+
+    The parent ended well, however slowly it started, so such a branch may end well too.
+    """
+    if len(branch.scores) <= shared_windows:
+        return True
+    parent_score = parent.score_before(branch.spent[-1])
+    return parent_score is None or branch.scores[-1] >= parent_score
 
 
 def _is_below_median(curve: Curve, other_scores: Iterable[float | None]) -> bool:

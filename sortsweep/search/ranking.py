@@ -1,17 +1,21 @@
-"""Scoring trials by the sweep's objectives, and putting them in order. Only a complete trial can win."""
+"""Scoring trials by the sweep's objectives, and putting them in order. Only a complete trial can win.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+`rank_trials` is the one place that orders trials. Whatever shows an order or chooses a best trial asks it.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cmp_to_key
 
 from sortsweep.config.objective import COSTS, WORST, Objective
 from sortsweep.config.schema import Sweep
-from sortsweep.results import Confirmation
+from sortsweep.results import Confirmation, Metrics
 from sortsweep.search.baselines import seed_label
-from sortsweep.search.trial import Job, Trial
+from sortsweep.search.trial import Job, Trial, mean_metrics
 
-_NEWER_AND_BETTER = 0
-_CONFIRMED = 1
-_UNCONFIRMED = 2
+_BySeed = dict[int, Metrics]
+"""A trial's final metrics, by the position of each seed."""
 
 
 def reported_values(finished: Job | Trial, objectives: Sequence[str]) -> list[float] | None:
@@ -28,28 +32,58 @@ def reported_values(finished: Job | Trial, objectives: Sequence[str]) -> list[fl
 
 
 def rank_trials(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
-    """The complete trials, best first. Scores count before costs.
+    """The complete trials, best first. Two trials are compared only on the seeds that both have.
 
-    Ties are broken by the accuracy if the task has one, then by FLOPs, then by trial number.
+    Scores count before costs. Ties are broken by the accuracy if the task has one, then by FLOPs, then by trial number.
+    A trial that has no mean score, because one of its seeds diverged, ranks last.
+
+    The search's seeds give the order. `confirm` has the last word among the trials that it retrained: its winner keeps
+    its place, and the others follow it directly.
     """
     scores_first = sorted(objectives, key=lambda objective: objective in COSTS)
     criteria = [*scores_first, "accuracy", "flops"]
     complete = [trial for trial in trials if trial.state == "complete"]
-    return sorted(complete, key=lambda trial: (trial.tier, _losses(trial, criteria), trial.number))
+    ranked = _rank_on_common_seeds(complete, criteria, lambda trial: trial.metrics_by_seed)
+    main_objective = Objective.main(objectives)
+    ranked.sort(key=lambda trial: main_objective.loss(trial.metrics) >= WORST)
+
+    retrained = [trial for trial in complete if trial.fresh]
+    if not retrained:
+        return ranked
+    confirmed = _rank_on_common_seeds(retrained, criteria, lambda trial: trial.metrics_by_fresh_seed)
+    confirmed.sort(key=lambda trial: trial.confirmed_place)
+    place = ranked.index(confirmed[0])
+    above = [trial for trial in ranked[:place] if not trial.fresh]
+    below = [trial for trial in ranked[place:] if not trial.fresh]
+    return [*above, *confirmed, *below]
 
 
 def pareto_front(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
-    """The complete trials that no other trial matches or beats in every objective, best first."""
+    """The complete trials that no other trial matches or beats in every objective, in the order of the ranking.
+
+    The front goes by the metrics that are shown for each trial. With one objective, it is the best trial alone.
+    """
     ranked = rank_trials(trials, objectives)
     if len(objectives) == 1:
         return ranked[:1]
-    # In ranking order, a trial can be beaten only by one that comes before it.
-    front: dict[Trial, tuple[float, ...]] = {}
-    for trial in ranked:
-        losses = _losses(trial, objectives)
-        if not any(_at_least_as_good(member_losses, losses) for member_losses in front.values()):
-            front[trial] = losses
-    return list(front)
+    losses = {trial: _losses(trial.ranking_metrics, objectives) for trial in ranked}
+    # In the order of their losses, a trial can be beaten only by one that comes before it.
+    front: set[Trial] = set()
+    for trial in sorted(ranked, key=lambda trial: losses[trial]):
+        if not any(_at_least_as_good(losses[member], losses[trial]) for member in front):
+            front.add(trial)
+    return [trial for trial in ranked if trial in front]
+
+
+def leaders(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
+    """The best trial, and then the rest of the Pareto front.
+
+    The best trial need not be on the front, where a trial with fewer seeds may show a luckier score.
+    """
+    ranked = rank_trials(trials, objectives)
+    if len(objectives) == 1:
+        return ranked[:1]
+    return list(dict.fromkeys([*ranked[:1], *pareto_front(ranked, objectives)]))
 
 
 def best_trial(
@@ -61,7 +95,7 @@ def best_trial(
     """The best trial within `max_flops`. With `min_accuracy`, the cheapest trial that reaches it."""
     allowed = rank_trials(trials, objectives)
     if max_flops is not None:
-        allowed = [trial for trial in allowed if trial.ranking_metrics["flops"] <= max_flops]
+        allowed = [trial for trial in allowed if trial.first_job.metrics["flops"] <= max_flops]
     if min_accuracy is not None:
         allowed = [trial for trial in allowed if Objective("accuracy").value(trial.ranking_metrics) >= min_accuracy]
         cost = next((objective for objective in objectives if objective in COSTS), "flops")
@@ -69,30 +103,18 @@ def best_trial(
     return allowed[0] if allowed else None
 
 
-def with_fresh_seeds(
-    trials: Sequence[Trial], confirmation: Confirmation, confirmation_jobs: Sequence[Job], sweep: Sweep
-) -> list[Trial]:
-    """Copies of `trials` that have the jobs which `confirm` ran for them, and a tier.
-
-    A leader's score in the search is partly luck, so it usually falls on fresh seeds. The trials that it beat in the
-    search still have their luck, and must not overtake it for that reason. Confirmed trials therefore rank above them.
-    Only a trial that finished after the confirmation, and scores better than every confirmed one, ranks higher still.
-    """
+def add_fresh_seeds(trials: Iterable[Trial], confirmation: Confirmation, confirmation_jobs: Iterable[Job]) -> None:
+    """Give each trial the jobs that `confirm` ran for it, and the place that it won with them."""
     jobs_by_name = {job.name: job for job in confirmation_jobs if job.has_result}
-    copies = []
+    # A leader that was dropped early has only the first seeds, though an earlier confirmation may have run more.
+    seed_counts = {candidate["name"]: len(candidate["scores"]) for candidate in confirmation["candidates"]}
     for trial in trials:
-        fresh = []
+        trial.fresh = []
         if trial.number in confirmation["trials"]:
-            names = [seed_label(trial.name, seed) for seed in confirmation["seeds"]]
-            fresh = [jobs_by_name[name] for name in names if name in jobs_by_name]
-        copies.append(replace(trial, fresh=fresh, tier=_CONFIRMED if fresh else _UNCONFIRMED))
-
-    confirmed_losses = [sweep.main_objective.loss(trial.ranking_metrics) for trial in copies if trial.fresh]
-    if confirmed_losses:
-        for trial in newer_than_confirmation(copies, confirmation, sweep):
-            is_better = sweep.main_objective.loss(trial.metrics) < min(confirmed_losses)
-            trial.tier = _NEWER_AND_BETTER if is_better else _UNCONFIRMED
-    return copies
+            seeds = confirmation["seeds"][: seed_counts[trial.name]]
+            names = [seed_label(trial.name, seed) for seed in seeds]
+            trial.fresh = [jobs_by_name[name] for name in names if name in jobs_by_name]
+            trial.confirmed_place = confirmation["trials"].index(trial.number)
 
 
 def newer_than_confirmation(trials: Sequence[Trial], confirmation: Confirmation, sweep: Sweep) -> list[Trial]:
@@ -111,8 +133,35 @@ def _guess_seen_trials(trials: Sequence[Trial], confirmation: Confirmation, swee
     return [*confirmation["trials"], *numbers[max(confirmed_places, default=0) :]]
 
 
-def _losses(trial: Trial, objectives: Sequence[str]) -> tuple[float, ...]:
-    metrics = trial.ranking_metrics
+def _rank_on_common_seeds(
+    trials: Sequence[Trial], criteria: Sequence[str], metrics_of: Callable[[Trial], _BySeed]
+) -> list[Trial]:
+    """Sort the trials that have the same seeds by their means, and merge those lists, the one with most seeds first.
+
+    Comparisons on different seeds can form a circle, so no order may agree with all of them. In this order each trial
+    is at least as good as the next one, and a trial that beats every other comes first.
+    """
+    metrics = {trial: metrics_of(trial) for trial in trials}
+    groups: dict[tuple[int, ...], list[Trial]] = defaultdict(list)
+    for trial in trials:
+        groups[tuple(metrics[trial])].append(trial)
+
+    def key_on(trial: Trial, seeds: Iterable[int]) -> tuple[float, ...]:
+        means = mean_metrics([metrics[trial][seed] for seed in seeds])
+        return (*_losses(means, criteria), trial.number)
+
+    def compare(trial: Trial, other: Trial) -> int:
+        common_seeds = [seed for seed in metrics[trial] if seed in metrics[other]]
+        return -1 if key_on(trial, common_seeds) < key_on(other, common_seeds) else 1
+
+    ranked: list[Trial] = []
+    for seeds in sorted(groups, key=lambda seeds: (-len(seeds), seeds)):
+        group = sorted(groups[seeds], key=lambda trial: key_on(trial, metrics[trial]))
+        ranked = list(heapq.merge(ranked, group, key=cmp_to_key(compare)))
+    return ranked
+
+
+def _losses(metrics: Metrics, objectives: Sequence[str]) -> tuple[float, ...]:
     return tuple(Objective(objective).loss(metrics) for objective in objectives)
 
 

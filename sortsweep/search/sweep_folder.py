@@ -17,6 +17,7 @@ from sortsweep.config.yaml_io import recipe_to_yaml, to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import Confirmation, Tree
 from sortsweep.search import ranking
+from sortsweep.search.departures import describe_departure
 from sortsweep.search.study import FILE_NAME, Study, read_trials
 from sortsweep.search.trial import Trial, all_jobs, without_branches
 from sortsweep.search.warm_start import WarmStart
@@ -100,7 +101,14 @@ class SweepFolder:
         """The sweep's trials in order of number, with the results of `confirm` if it has run."""
         trials = read_trials(self.path)
         self.update_file_paths(trials)
-        return self._with_confirmation(trials)
+        self.add_confirmation(trials)
+        return trials
+
+    def add_confirmation(self, trials: list[Trial]) -> None:
+        """Give the trials the results of the latest `confirm`, which every ranking of them respects."""
+        confirmation = self.confirmation()
+        if confirmation is not None:
+            ranking.add_fresh_seeds(trials, confirmation, all_jobs(read_trials(self.confirmation_folder)))
 
     def update_file_paths(self, trials: list[Trial]) -> None:
         """Point the trials' recipes at the space's data and model files, which may have moved since they ran."""
@@ -154,21 +162,31 @@ class SweepFolder:
 
     def recipe_text(self, trial: Trial) -> str:
         """The trial as a YAML recipe, under a comment that says how it did."""
-        if trial.state == "complete":
-            if trial.fresh:
-                seeds = format_count(len(trial.fresh), "fresh seed")
-            else:
-                seeds = format_count(len(trial.seed_metrics), "seed")
-            outcome = f"validation {self.space.sweep.reported_objective.describe(trial.ranking_metrics)} on {seeds}"
-        else:
-            outcome = f"{trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows"
-        return recipe_to_yaml(trial.recipe_as_run, f"Trial {trial.number} of the sweep {self.name}: {outcome}.")
+        sentences = [*self._describe_result(trial), *describe_departure(self.space, trial)]
+        return recipe_to_yaml(trial.recipe_as_run, "\n".join(sentences))
 
     def write_best(self, study_trials: list[Trial]) -> None:
         """Write the winner's recipe to `best.yaml`. The results of `confirm` are added to `study_trials` first."""
-        winner = self.winner(self._with_confirmation(study_trials))
+        self.add_confirmation(study_trials)
+        winner = self.winner(study_trials)
         if winner is not None:
             files.write(self.best_file, self.recipe_text(winner))
+
+    def _describe_result(self, trial: Trial) -> list[str]:
+        """Sentences on the score of the recipe that is written for a trial."""
+        heading = f"Trial {trial.number} of the sweep {self.name}"
+        if trial.state != "complete":
+            return [f"{heading}: {trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows."]
+        objective = self.space.sweep.reported_objective
+        if trial.fresh:
+            seeds = format_count(len(trial.fresh), "fresh seed")
+        else:
+            seeds = format_count(len(trial.seed_metrics), "seed")
+        sentences = [f"{heading}: validation {objective.describe(trial.ranking_metrics)} on {seeds}."]
+        if trial.fresh or len(trial.seed_metrics) > 1:
+            own_score = objective.describe(trial.first_job.metrics)
+            sentences.append(f"With seed {trial.recipe.seed}, as it is written here, it has {own_score}.")
+        return sentences
 
     def _read_space(self) -> Space:
         try:
@@ -178,13 +196,6 @@ class SweepFolder:
             return load_space(self.space_file)
         except BadInput as error:
             raise LostSpace(f"{error}\n`sortsweep tune` on the sweep's original file writes it again") from None
-
-    def _with_confirmation(self, trials: list[Trial]) -> list[Trial]:
-        confirmation = self.confirmation()
-        if confirmation is None:
-            return trials
-        confirmation_jobs = all_jobs(read_trials(self.confirmation_folder))
-        return ranking.with_fresh_seeds(trials, confirmation, confirmation_jobs, self.space.sweep)
 
     def _differences_from(self, space: Space) -> list[str]:
         lines = []

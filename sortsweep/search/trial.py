@@ -118,7 +118,7 @@ class Job:
     def metrics(self) -> Metrics:
         """The validation metrics after the latest window. A job that diverged has the worst scores, or none."""
         if self.diverged:
-            return _metrics_of_divergence([self])
+            return _metrics_of_divergence(self)
         return self.windows[-1].metrics
 
 
@@ -130,8 +130,8 @@ class Trial:
     """One job for each seed that the search has given this trial."""
     fresh: list[Job] = field(default_factory=list)
     """The jobs in which `confirm` trained this trial on seeds that the search did not use."""
-    tier: int = 0
-    """A lower tier ranks first, whatever the scores. `ranking.with_fresh_seeds` sets it."""
+    confirmed_place: int = 0
+    """The trial's place among those that `confirm` retrained, counted from 0."""
 
     @property
     def first_job(self) -> Job:
@@ -170,9 +170,19 @@ class Trial:
         return self.first_job.windows
 
     @property
+    def metrics_by_seed(self) -> dict[int, Metrics]:
+        """The final metrics of each of the search's seeds that has a result, by its position in `jobs`."""
+        return self._final_metrics(self.jobs)
+
+    @property
+    def metrics_by_fresh_seed(self) -> dict[int, Metrics]:
+        """The final metrics of each fresh seed, by its position in `fresh`."""
+        return self._final_metrics(self.fresh)
+
+    @property
     def seed_metrics(self) -> list[Metrics]:
         """The final metrics of each of the search's seeds that has a result."""
-        return _final_metrics(self.jobs)
+        return list(self.metrics_by_seed.values())
 
     @property
     def metrics(self) -> Metrics:
@@ -183,9 +193,9 @@ class Trial:
 
     @property
     def ranking_metrics(self) -> Metrics:
-        """The metrics that rank the trial: the mean over `confirm`'s fresh seeds if it has any, else `metrics`."""
+        """The metrics that are shown: the mean over `confirm`'s fresh seeds if the trial has any, else `metrics`."""
         if self.fresh:
-            return mean_metrics(_final_metrics(self.fresh))
+            return mean_metrics(list(self.metrics_by_fresh_seed.values()))
         return self.metrics
 
     @property
@@ -233,6 +243,14 @@ class Trial:
             "windows_reused": reused,
         }
 
+    def _final_metrics(self, jobs: Sequence[Job]) -> dict[int, Metrics]:
+        """A seed that diverged counts with the worst scores, since leaving it out would flatter the recipe."""
+        return {
+            position: _metrics_of_divergence(self.first_job) if job.diverged else job.metrics
+            for position, job in enumerate(jobs)
+            if job.has_result
+        }
+
 
 def all_jobs(trials: Iterable[Trial]) -> list[Job]:
     return [job for trial in trials for job in trial.jobs]
@@ -271,18 +289,13 @@ def mean_metrics(seed_metrics: Sequence[Metrics]) -> Metrics:
     return cast(Metrics, means)
 
 
-def _final_metrics(jobs: Sequence[Job]) -> list[Metrics]:
-    """A seed that diverged counts with the worst scores, since leaving it out would flatter the recipe."""
-    return [_metrics_of_divergence(jobs) if job.diverged else job.metrics for job in jobs if job.has_result]
-
-
-def _metrics_of_divergence(jobs: Sequence[Job]) -> Metrics:
-    """The metrics of a seed that diverged. `jobs` are the seeds of its recipe.
+def _metrics_of_divergence(first_job: Job) -> Metrics:
+    """The metrics of a seed that diverged, for the trial that has this first job.
 
     A task whose dial is λ scores chance. The metrics of a task with named dials have no known worst value, so they
-    are left out. The costs are those of a complete seed, so that diverging saves nothing.
+    are left out. The costs are those of the first job, so that diverging on a later seed saves nothing.
     """
-    recipe = jobs[0].recipe
+    recipe = first_job.recipe
     metrics: Metrics = {"parameters": 0, "flops": 0}
     if not recipe.task.dials:
         metrics = {
@@ -292,11 +305,10 @@ def _metrics_of_divergence(jobs: Sequence[Job]) -> Metrics:
             "precision_saturated": False,
             **metrics,
         }
-    complete_first = sorted(jobs, key=lambda job: job.state != "complete")
-    measured = [job.windows[-1].metrics for job in complete_first if job.windows]
-    if measured:
-        metrics["parameters"] = measured[0]["parameters"]
-        metrics["flops"] = measured[0]["flops"]
-        if "accuracy" not in measured[0]:
+    if first_job.windows:
+        measured = first_job.windows[-1].metrics
+        metrics["parameters"] = measured["parameters"]
+        metrics["flops"] = measured["flops"]
+        if "accuracy" not in measured:
             metrics.pop("accuracy", None)
     return metrics

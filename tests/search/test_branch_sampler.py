@@ -1,5 +1,8 @@
 """Branches, with a real study and made-up scores."""
 
+from dataclasses import replace
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import TINY, tiny, window
@@ -7,9 +10,13 @@ from support import TINY, tiny, window
 from sortsweep.config import checks, schedule
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_space
+from sortsweep.config.schema import Sweep
+from sortsweep.search.departures import ranges_left
 from sortsweep.search.proposers import SearchProposer
+from sortsweep.search.pruning import should_prune
 from sortsweep.search.samplers.branch import MOVES, fork, kept_windows
 from sortsweep.search.study import Study, read_trials
+from sortsweep.search.trial import Job, Proposal, Trial
 
 
 @given(
@@ -31,6 +38,45 @@ def test_a_branch_keeps_its_parents_first_windows_target_and_budget(moves, lambd
     assert schedule.resolve(child)[:kept] == schedule.resolve(parent)[:kept]
     assert (child.curriculum.lambdas[-1], checks.conflicts(child)) == (1e-4, [])
     assert budget <= sum(child.curriculum.iterations) <= budget + spare
+
+
+@pytest.mark.parametrize(("iterations", "window_counts"), [([4, 1, 1], range(9)), ([4, 4, 4], [2, 3])])
+def test_a_branch_adds_no_window_for_which_the_budget_or_the_space_has_no_room(iterations, window_counts):
+    parent = tiny({"curriculum.iterations": iterations, "training.lr_schedule": "single"})
+    moves = {"fork": 1, "stride": 0.5, "length": 1, "rate": 1.5, "budget": 1}
+    child = fork(parent, moves, sum(iterations), sum(iterations), window_counts)
+    assert child.curriculum.iterations == iterations
+    assert child.curriculum.lrs == [0.01, 0.01, 0.015]
+
+
+def test_a_branch_names_the_ranges_that_it_leaves():
+    ranges = {
+        "curriculum": {"windows": {"min": 2, "max": 3}, "curve": {"min": 1, "max": 2}, "total_iterations": 9},
+        "curriculum.last_share": {"min": 0.2, "max": 0.5},
+        "training.lr": {"min": 0.001, "max": 0.01},
+        "training.lr_coupling": 0.5,
+    }
+    space = load_space(TINY, ranges)
+
+    def ranges_left_by(iterations, lrs):
+        curriculum = {"lambdas": [1, 1e-4], "iterations": iterations, "lrs": lrs}
+        recipe = tiny({"curriculum": curriculum, "training.lr_coupling": 0.5})
+        return set(ranges_left(space, Trial([Job(1, Proposal(recipe, branch={"trial": 0, "windows": 1}))])))
+
+    assert ranges_left_by([5, 4], [0.01, 0.0001]) == {"curriculum.curve"}
+    assert ranges_left_by([4, 5], [0.01, 0.0002]) == {"curriculum.curve", "curriculum.last_share", "training.lr"}
+
+
+@pytest.mark.parametrize(("scores", "is_pruned"), [([0.1], False), ([0.1, 0.2], False), ([0.1, 0.15], True)])
+def test_a_branch_of_a_slow_starter_is_pruned_only_once_it_falls_behind_its_parent(scores, is_pruned):
+    def job(number, accuracies, **proposal):
+        windows = [replace(window(accuracy), steps=8 * place) for place, accuracy in enumerate(accuracies, start=1)]
+        return Job(number, Proposal(tiny(), **proposal), "complete", windows=windows)
+
+    trials = {number: Trial([job(number, [0.5, 0.55, 0.6])]) for number in (1, 2, 3)}
+    trials[0] = Trial([job(0, [0.1, 0.2, 0.8])])
+    branch = job(4, scores, branch={"trial": 0, "windows": 1})
+    assert should_prune(branch, trials, Sweep(pruning="median")) == is_pruned
 
 
 def sweep(folder, overrides, accuracy):

@@ -5,7 +5,8 @@ scores best at once often ends badly.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import optuna
@@ -13,11 +14,13 @@ from optuna.distributions import BaseDistribution, FloatDistribution
 
 from sortsweep.config import dotted_keys, schedule
 from sortsweep.config.dials import LAMBDA, Dial, DialValues, dials_of
+from sortsweep.config.fields import MAX_WINDOWS
 from sortsweep.config.objective import COSTS, WORST
-from sortsweep.config.schema import Curriculum, Recipe
+from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params, Space
 from sortsweep.results import Branch
 from sortsweep.search import ranking
+from sortsweep.search.departures import is_replaced_in_branches
 from sortsweep.search.samplers.base import MAX_ATTEMPTS
 from sortsweep.search.samplers.tpe import TpeSampler
 from sortsweep.search.study import new_optuna_study
@@ -63,7 +66,7 @@ class BranchSampler(TpeSampler):
 
     def _propose_branch(self) -> Proposal | None:
         can_fork = [trial for trial in self.study.trials.values() if trial.recipe.curriculum.count > 1]
-        parents = ranking.pareto_front(can_fork, self.study.objectives)
+        parents = ranking.leaders(can_fork, self.study.objectives)
         if not parents:
             return None
         parent = parents[len(self.study.trials) % len(parents)]
@@ -72,7 +75,7 @@ class BranchSampler(TpeSampler):
         for attempt in range(MAX_ATTEMPTS):
             move_study.sampler = self.sampler_for_attempt(attempt)
             moves = move_study.ask(MOVES).params
-            recipe = fork(parent.recipe, moves, smallest_budget, largest_budget)
+            recipe = fork(parent.recipe, moves, smallest_budget, largest_budget, self._space_window_counts)
             if self.is_new(recipe):
                 self.mark_tried(recipe)
                 branch = Branch(trial=parent.number, windows=kept_windows(parent.recipe, moves), moves=moves)
@@ -80,9 +83,18 @@ class BranchSampler(TpeSampler):
         return None
 
     @cached_property
+    def _space_sample(self) -> list[Recipe]:
+        return self.space.sample(200)
+
+    @cached_property
+    def _space_window_counts(self) -> set[int]:
+        """The numbers of windows of a sample of the space's points."""
+        return {recipe.curriculum.count for recipe in self._space_sample}
+
+    @cached_property
     def _space_budgets(self) -> list[int]:
         """The total iterations of a sample of the space's points."""
-        return [_total_iterations(recipe) for recipe in self.space.sample(200)]
+        return [_total_iterations(recipe) for recipe in self._space_sample]
 
     def _budget_limits(self, parent: Trial) -> tuple[int, int]:
         """A branch may be shorter than its parent only if a cost is among the objectives."""
@@ -109,12 +121,7 @@ class BranchSampler(TpeSampler):
 
     def _branch_params(self, parent: Trial, recipe: Recipe) -> Params:
         """The parent's params, with the branch's lists in place of the keys that laid out its windows and rates."""
-        replaced = {"training.lr", "training.lr_coupling", *(f"curriculum.{key}" for key in Curriculum.schedule_keys())}
-        params = {}
-        for key, value in parent.proposal.params.items():
-            # A searched key may lie within a list, as `curriculum.lambdas.1` does.
-            if ".".join(key.split(".")[:2]) not in replaced:
-                params[key] = value
+        params = {key: value for key, value in parent.proposal.params.items() if not is_replaced_in_branches(key)}
         values = recipe.model_dump()
         for key in self.extra_params(self.space):
             params[key] = dotted_keys.get(values, key)
@@ -135,15 +142,24 @@ def kept_windows(parent: Recipe, moves: dict[str, float]) -> int:
     return max(math.ceil(math.sqrt(moves["fork"]) * (parent.curriculum.count - 1)), 1)
 
 
-def fork(parent: Recipe, moves: dict[str, float], smallest_budget: int, largest_budget: int) -> Recipe:
-    """The branch that `moves` make: the parent's first windows, one new window, and then the parent's harder ones."""
+def fork(
+    parent: Recipe,
+    moves: dict[str, float],
+    smallest_budget: int,
+    largest_budget: int,
+    window_counts: Container[int] = range(1, MAX_WINDOWS + 1),
+) -> Recipe:
+    """The branch that `moves` make: the parent's first windows, one new window, and then the parent's harder ones.
+
+    If that would be a number of windows that is not in `window_counts`, or more than the budget has room for, the
+    branch keeps its parent's dials and changes only the lengths and the rates.
+    """
     rows = [
         _Row(values, window.iterations, window.lr)
         for values, window in zip(schedule.dial_values(parent), schedule.resolve(parent), strict=True)
     ]
     kept_count = kept_windows(parent, moves)
     kept_rows = rows[:kept_count]
-    new_rows = _rows_after_fork(rows, kept_count, moves, parent)
 
     if parent.training.lr_schedule == "single":
         # One rate curve spans the whole training, so another total would change the shared windows too.
@@ -151,6 +167,12 @@ def fork(parent: Recipe, moves: dict[str, float], smallest_budget: int, largest_
     else:
         total = round(smallest_budget + moves["budget"] * (largest_budget - smallest_budget))
     kept_iterations = [int(row.iterations) for row in kept_rows]
+
+    new_rows = _rows_after_fork(rows, kept_count, moves, parent)
+    if kept_count + len(new_rows) not in window_counts or len(new_rows) > total - sum(kept_iterations):
+        next_row = rows[kept_count]
+        new_rows = [replace(next_row, iterations=next_row.iterations * moves["length"]), *rows[kept_count + 1 :]]
+    # Each window needs one iteration. The parent's budget has room for that, even if the chosen total has not.
     iterations_left = max(total - sum(kept_iterations), len(new_rows))
 
     return schedule.with_windows(
