@@ -190,6 +190,8 @@ class Branch(TypedDict):
     """The number of windows that it shares with that trial."""
     moves: dict[str, float]
     """The sampled values that say where the schedule forks, and how the later windows change."""
+    outside: NotRequired[list[str]]
+    """The searched keys to whose ranges its later windows do not keep. A sweep's status has this field."""
 
 
 class TrialSummary(TypedDict):

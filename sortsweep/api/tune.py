@@ -137,6 +137,7 @@ def tune(
         listener.log_to(folder.path / "sweep.log")
         with session, session.open_sweep(folder) as study:
             folder.update_file_paths(list(study.trials.values()))
+            folder.add_confirmation(list(study.trials.values()))
             _announce(folder.name, search_space, study, examples, listener)
             if warm_start is not None:
                 folder.save_warm_start(warm_start)

@@ -9,6 +9,7 @@ from sortsweep.reports.summary import summarise_sweep
 from sortsweep.results import BriefStatus, Compute, Confirmation, References, Status
 from sortsweep.search import ranking
 from sortsweep.search.analysis import range_edges
+from sortsweep.search.departures import describe_departure, ranges_left
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, State, Trial, all_jobs, chance_accuracy
 from sortsweep.store.windows import flops_by_window
@@ -61,8 +62,12 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "mlflow_run_id": ids.runs.get(PARENT),
         "trials": [trial.summary(ids.runs, sweep.reported_objective) for trial in trials],
     }
+    for trial, summary in zip(trials, status["trials"], strict=True):
+        if summary["branch"]:
+            summary["branch"] = {**summary["branch"], "outside": ranges_left(folder.space, trial)}
     if winner is not None:
         status["summary"] = summarise_sweep(status, winner, confirmation)
+        status["summary"]["notes"] += describe_departure(folder.space, winner)
     return status
 
 
