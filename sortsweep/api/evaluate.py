@@ -1,5 +1,6 @@
 """`evaluate`: score a saved model, and draw its maps."""
 
+import io
 import itertools
 import math
 import zipfile
@@ -8,6 +9,8 @@ from dataclasses import fields
 from pathlib import Path
 
 import torch
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from sortsweep.api.load_model import load_model
 from sortsweep.config import cost, file_refs, schedule
@@ -32,6 +35,9 @@ from sortsweep.utils import files
 from sortsweep.utils.folders import StrPath
 from sortsweep.utils.outputs import Output
 from sortsweep.utils.process import restore_process_state
+
+_PICTURE_MARK = "sortsweep evaluate"
+"""The `Software` entry of the PNG files that `evaluate` writes, by which a later evaluation knows them."""
 
 
 @restore_process_state()
@@ -164,13 +170,13 @@ def _default_picture(model: Path, changes: Tree) -> Path:
 def _file_beside(main_file: Output, ending: str, inputs: Sequence[StrPath]) -> Output | None:
     """The companion of `main_file`. For the ending `.npz`, the names tried are `NAME.npz`, `NAME.maps1.npz`, ...
 
-    The user did not choose this name, so it may overwrite nothing but the arrays of an earlier evaluation.
+    The user did not choose this name, so it may overwrite nothing but a file of an earlier evaluation.
     """
     if main_file.is_stream:
         return None
     path = main_file.path.with_suffix(ending)
     numbers = itertools.count(1)
-    while path.exists() and not _holds_maps(path):
+    while path.exists() and not (_holds_maps(path) or _is_picture_of_maps(path)):
         path = main_file.path.with_suffix(f".maps{next(numbers)}{ending}")
     return Output.at(path, [ending], inputs)
 
@@ -184,16 +190,32 @@ def _holds_maps(path: Path) -> bool:
     return names == {field.name for field in fields(Maps)} or any(name.startswith("dial/0/") for name in names)
 
 
+def _is_picture_of_maps(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=["PNG"]) as picture:
+            return bool(picture.info.get("Software") == _PICTURE_MARK)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def _marked_png(picture: Image.Image) -> bytes:
+    info = PngInfo()
+    info.add_text("Software", _PICTURE_MARK)
+    content = io.BytesIO()
+    picture.save(content, "PNG", pnginfo=info)
+    return content.getvalue()
+
+
 def _write_maps(maps: Maps | DialScores, title: str, picture_file: Output | None, arrays_file: Output | None) -> None:
-    content = map_files(maps, heatmap(maps, None, title))
+    picture = heatmap(maps, None, title)
     if picture_file is not None:
         if picture_file.ending in (".pdf", ".svg"):
             figure = maps_figure([(title, maps, None)])
             picture_file.write(plotting.render(figure, picture_file.ending))
         else:
-            picture_file.write(content["png"])
+            picture_file.write(_marked_png(picture))
     if arrays_file is not None:
-        arrays_file.write(content["npz"])
+        arrays_file.write(map_files(maps, picture)["npz"])
 
 
 def _training_flops(training_recipe: Recipe, evaluation_recipe: Recipe, changes: Tree) -> int:

@@ -57,6 +57,15 @@ def test_inputs_and_stored_files_are_never_outputs(home):
     assert file_contents(home) == before
 
 
+def test_a_second_evaluation_replaces_the_picture_beside_its_arrays(home):
+    sortsweep.evaluate(MODEL, output="again.npz")
+    first_picture = (home / "again.png").read_bytes()
+    second = sortsweep.evaluate(MODEL, {"task.sigma_min": 0.01}, output="again.npz")
+    assert second["heatmap"] == str(home / "again.png")
+    assert (home / "again.png").read_bytes() != first_picture
+    assert sorted(path.name for path in home.glob("again*")) == ["again.npz", "again.png"]
+
+
 def test_evaluate_writes_its_second_file_beside_the_named_one_and_overwrites_nothing(home):
     users_arrays = (home / "data.npz").read_bytes()
     results = [sortsweep.evaluate(MODEL, output=name) for name in ("data.png", "data.png", "data.pdf", "x.svg")]
@@ -66,7 +75,8 @@ def test_evaluate_writes_its_second_file_beside_the_named_one_and_overwrites_not
 
     (home / "fig.png").write_text("mine")
     pictures = {sortsweep.evaluate(MODEL, output="fig.npz")["heatmap"] for _ in range(2)}
-    assert len(pictures - {str(home / "fig.png")}) == 2
+    assert pictures == {str(home / "fig.maps1.png")}
+    assert (home / "fig.png").read_text() == "mine"
 
     assert (home / "data.png").read_bytes().startswith(b"\x89PNG")
     assert (home / "data.pdf").read_bytes().startswith(b"%PDF")
