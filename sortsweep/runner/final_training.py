@@ -4,6 +4,7 @@ import itertools
 import uuid
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import Interrupts
 
 if TYPE_CHECKING:
+    from sortsweep.search.sweep_folder import SweepFolder
+    from sortsweep.search.trial import Trial
     from sortsweep.tracking.experiment import Experiment
 
 _EXPERIMENT_NAME = "sortsweep/train"
@@ -135,6 +138,8 @@ class FinalTraining(Observer):
     def _train(self) -> Trained:
         """Train every window, score the model on the test set, and write the folder's files."""
         store = FolderStore(self.runs.windows)
+        if self.reuse:
+            self._take_over_adaptive_windows(store)
         curriculum = CurriculumRun(self.recipe, self.runtime, store, observer=self, owner=self._uid, share=self.reuse)
         with closing(curriculum.each_window()) as windows:
             for window in windows:
@@ -155,6 +160,30 @@ class FinalTraining(Observer):
         }
         files.write_json(self.folder / "result.json", result)
         return result
+
+    @cached_property
+    def _source_trial(self) -> "tuple[SweepFolder, Trial] | None":
+        """The trial that the recipe came from, if there is one, with its sweep."""
+        from sortsweep.runner.publishing import find_source_trial  # Optuna takes a while to import.
+
+        return find_source_trial(self.sources, self.runs)
+
+    def _take_over_adaptive_windows(self, store: FolderStore) -> None:
+        """Store the windows of a trial that had `curriculum.advance_at` under this training's keys too.
+
+        The recipe of such a trial lists the lengths that its windows ran for. That is the same training, but its keys
+        differ.
+        """
+        if not any(self.runs.sweeps.glob("*")) or self._source_trial is None:
+            return
+        _, trial = self._source_trial
+        runtime = self.runtime.identity()
+        if not trial.recipe.curriculum.advance_at or trial.first_job.keys != window_keys(trial.recipe, runtime):
+            return
+        own_keys = window_keys(self.recipe, runtime)
+        for trial_key, key in zip(trial.first_job.keys, window_keys(trial.recipe_as_run, runtime), strict=True):
+            if key in own_keys:
+                store.copy_window(trial_key, key)
 
     def _window_done(self, window: WindowResult) -> None:
         self.windows.append(window)
@@ -220,14 +249,12 @@ class FinalTraining(Observer):
     def _link_to_source_trial(self, experiment: "Experiment") -> None:
         """If the recipe came from a trial that is logged to the same place, link the two runs to each other."""
         # These modules import Optuna and MLflow, which need not delay the start of the training.
-        from sortsweep.runner.publishing import find_source_trial
         from sortsweep.search.study import Study
         from sortsweep.tracking.experiment import Experiment
 
-        source = find_source_trial(self.sources, self.runs)
-        if source is None:
+        if self._source_trial is None:
             return
-        sweep_folder, trial = source
+        sweep_folder, trial = self._source_trial
         if not read_ids(sweep_folder.path).are_from(self._tracking_uri):
             return
         with Study(sweep_folder.path) as study:

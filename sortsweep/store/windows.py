@@ -83,6 +83,14 @@ class FolderStore:
             # A finished window is never resumed.
             self.path(key, "partial").unlink(missing_ok=True)
 
+    def copy_window(self, key: str, other_key: str) -> None:
+        """Store a finished window under `other_key` too. An entry that is already there stays."""
+        kinds: tuple[Kind, ...] = ("weights", "record")
+        for kind in kinds:
+            content = None if self.path(other_key, kind).exists() else self.get(key, kind)
+            if content is not None:
+                self.put(other_key, kind, content)
+
 
 # How an entry is encoded
 

@@ -258,6 +258,11 @@ def test_seeds_are_raced_and_an_adaptive_winner_replays(runs):
     assert sum(best["recipe"]["curriculum"]["iterations"]) < 18
     assert "advance_at" not in best["yaml"]
     recipe, _ = load_recipe(best["recipe"])
-    assert fresh_metrics(recipe) == winner["seeds"][0]["metrics"]
+    for seed in winner["seeds"]:
+        assert fresh_metrics(recipe.model_copy(update={"seed": seed["seed"]})) == seed["metrics"]
+    assert f"it has accuracy {winner['seeds'][0]['metrics']['accuracy']:.4f}" in best["yaml"]
+    trained = sortsweep.train(runs / "sweeps/sweep/best.yaml", runs=runs)
+    assert [window["reused"] for window in trained["windows"]] == [True] * 3
+    assert trained["metrics"] == winner["seeds"][0]["metrics"]
     audit.check_mlflow(runs, "sweep")
     audit.check_scores(runs, "sweep")
