@@ -19,12 +19,17 @@ from ray.actor import ActorProxy
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sortsweep.engine.job import Failure
+from sortsweep.store.disk_cap import DiskCap
 from sortsweep.store.windows import FolderStore, Kind
 from sortsweep.utils import files
 
 _SUSPENDED_SECONDS = 3
 """A driver that has not polled for this long was suspended, and its workers may have been suspended too."""
 _FILE_CHUNK_BYTES = 2**23
+_NO_ROOM = (
+    "sweep.max_disk has no room for the weights of every running trial, so some are not stored. They are trained "
+    "again after an interruption, or when they are needed. Raise it, or lower sweep.parallel."
+)
 
 
 @dataclass
@@ -48,13 +53,15 @@ class WorkerProgress:
 
 
 class StoreActor:
-    """The window store and the watchdog of one launch. The driver calls `poll` and `end`, and workers call the rest."""
+    """The window store and the watchdog of one launch. The driver calls `poll`, `end` and `set_disk_cap`."""
 
     def __init__(self, folder: Path, stall_seconds: float, log_file: Path) -> None:
         self._log_file = log_file
         self._windows = FolderStore(folder)
         self._stall_seconds = stall_seconds
         self._stopping = False
+        self._disk_cap: DiskCap | None = None
+        self._written_keys: set[str] = set()
         self._last_poll_at = time.monotonic()
         # These three are keyed by the job's number.
         self._progress: dict[int, WorkerProgress] = {}
@@ -74,12 +81,23 @@ class StoreActor:
 
     @ray.method
     def put(self, job_number: int, key: str, kind: Kind, content: bytes) -> None:
+        if self._disk_cap is not None and kind != "record":
+            # A job's first windows may be written before the driver knows their keys.
+            self._written_keys.add(key)
+            if not self._disk_cap.make_room(self._windows, len(content), self._written_keys):
+                self._record_call(job_number).warnings.append(_NO_ROOM)
+                return
         self._windows.put(key, kind, content)
         progress = self._record_call(job_number)
         if kind == "record":  # A window's record is written last, so the window is finished.
             self._release_claim(job_number)
         else:
             progress.saved = True
+
+    @ray.method
+    def set_disk_cap(self, cap: DiskCap) -> None:
+        """Hold this cap from now on. The driver sends a new one whenever the weights that matter most change."""
+        self._disk_cap = cap
 
     @ray.method
     def read_chunk(self, job_number: int, path: str, offset: int) -> bytes:

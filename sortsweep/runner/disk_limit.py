@@ -1,24 +1,19 @@
-"""Keeping a sweep within `sweep.max_disk`, by deleting the weights that are least likely to be used again."""
+"""Choosing which weights go when a sweep reaches `sweep.max_disk`: those least likely to be used again."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from sortsweep.search import ranking
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Job, Trial
-from sortsweep.store.windows import FolderStore
+from sortsweep.store.disk_cap import DiskCap
 
 
-def free_weights(study: Study, store: FolderStore, limit: int, protected_keys: Iterable[str]) -> None:
-    """Delete weights until those of the study's windows take at most `limit` bytes. Scores and maps are kept.
-
-    The weights that running jobs need, the best trial's final weights, and those of `protected_keys` always stay.
-    """
+def disk_cap(study: Study, limit: int) -> DiskCap:
+    """A cap of `limit` bytes on the study's windows. It keeps what running jobs need, and the best trial's model."""
     jobs = list(study.jobs.values())
     ranked = ranking.rank_trials(study.trials.values(), study.objectives)
     job_counts = Counter(key for job in jobs for key in job.keys)
-    sizes = _weight_sizes(store, job_counts)
     positions = _positions(ranked)
 
     def expendability(key: str) -> tuple[int, int, int]:
@@ -26,22 +21,8 @@ def free_weights(study: Study, store: FolderStore, limit: int, protected_keys: I
         rank, depth = positions.get(key, (len(ranked), 0))
         return -job_counts[key], rank, depth
 
-    kept = set(protected_keys) | _keys_in_use(jobs, ranked)
-    total = sum(sizes.values())
-    for key in sorted(sizes.keys() - kept, key=expendability, reverse=True):
-        if total <= limit:
-            break
-        store.path(key, "weights").unlink(missing_ok=True)
-        total -= sizes[key]
-
-
-def _weight_sizes(store: FolderStore, keys: Iterable[str]) -> dict[str, int]:
-    """The size in bytes of each key's weights, for the keys that have any."""
-    sizes = {}
-    for key in keys:
-        with suppress(FileNotFoundError):
-            sizes[key] = store.path(key, "weights").stat().st_size
-    return sizes
+    kept = _keys_in_use(jobs, ranked)
+    return DiskCap(limit, sorted(job_counts.keys() - kept, key=expendability, reverse=True), kept)
 
 
 def _positions(ranked: Sequence[Trial]) -> dict[str, tuple[int, int]]:

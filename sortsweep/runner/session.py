@@ -67,8 +67,8 @@ class Session:
     _deadline: float = field(default=math.inf, init=False, repr=False)
     _ray_scratch: Path | None = field(default=None, init=False, repr=False)
     """Ray's scratch folder, once Ray is up."""
-    _protected_keys: list[str] = field(default_factory=list, init=False, repr=False)
-    """The windows whose weights `sweep.max_disk` must not delete."""
+    _store_actor: Any = field(default=None, init=False, repr=False)
+    """The store actor, while jobs are running."""
 
     # `open` sets these for each study.
     study: Study = field(init=False, repr=False)
@@ -91,7 +91,6 @@ class Session:
     def open_sweep(self, folder: SweepFolder) -> AbstractContextManager[Study]:
         """Open a sweep's study. Its parent run in MLflow gets the sweep's summary and report."""
         self.attachments = lambda: publishing.attachments(folder, self.runs)
-        self._protected_keys = _final_key_of_confirmed_winner(folder)
         return self.open(
             folder.path,
             folder.name,
@@ -187,8 +186,12 @@ class Session:
                 self.study.add(job.proposal, proposer.ranges, retry_of=job)
 
     def _enforce_disk_limit(self, sweep: Sweep) -> None:
-        if sweep.max_disk is not None:
-            disk_limit.free_weights(self.study, FolderStore(self.runs.windows), sweep.max_disk, self._protected_keys)
+        if sweep.max_disk is None:
+            return
+        cap = disk_limit.disk_cap(self.study, sweep.max_disk)
+        cap.make_room(FolderStore(self.runs.windows), 0)
+        if self._store_actor is not None:
+            self._store_actor.set_disk_cap.remote(cap)
 
     def _check_code_version(self, example: Recipe, more_to_run: bool) -> None:
         """Warn if the study was run with other training code, and record the version that is about to run."""
@@ -235,7 +238,9 @@ class Session:
                 node_request=node_request,
             )
             launch.follow_cluster()
+            self._store_actor = store
             tune.run_tuner(launch, scratch, self.callbacks)
+        self._store_actor = None
         if node_request:
             node_request.ask_for(0)
 
@@ -293,13 +298,3 @@ def _plain_views(study: Study, name: str, state: str) -> list[RunView]:
     objective = Objective.main(study.objectives)
     jobs = [job_view(study.trial_of(job), job, objective=objective, interrupted=True) for job in study.jobs.values()]
     return [RunView(PARENT, name, state), *jobs]
-
-
-def _final_key_of_confirmed_winner(folder: SweepFolder) -> list[str]:
-    """The key of the last window of the trial that `confirm` chose. The list is empty if there is no such trial."""
-    if not folder.confirmation():
-        return []
-    winner = folder.winner(folder.trials())
-    if winner is None or not winner.fresh:
-        return []
-    return winner.first_job.keys[-1:]

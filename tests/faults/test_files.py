@@ -70,6 +70,14 @@ def test_max_disk_keeps_the_weights_most_likely_to_be_used(runs):
     assert {windows[0]["key"], windows[-1]["key"]} <= kept
 
 
+def test_max_disk_holds_even_if_a_running_trial_needs_more(runs):
+    listener = Heard()
+    status = sortsweep.tune(space({"sweep.max_disk": "100B"}), runs=runs, listener=listener)
+    assert states(status) == ["complete"]
+    assert not any(runs.glob("windows/*/*.weights"))
+    assert listener.text.count("sweep.max_disk has no room") == 1
+
+
 def test_the_estimate_of_the_disk_is_near_what_a_sweep_stores(runs):
     wide = space(RATES | {"model.width": 256, "training.keep_optimizer": True, "sweep.trials": 2})
     sortsweep.tune(wide, runs=runs)
