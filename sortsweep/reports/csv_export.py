@@ -93,7 +93,9 @@ def _metrics(item: Mapping[str, Any]) -> Row:
 
 def _last_fields(item: Mapping[str, Any]) -> Row:
     """The columns that follow the metrics."""
-    row = item.get("counts", {}) | item.get("params", {})
+    # A sweep's own `running` is a flag, so the number of its running trials needs another name.
+    counts = {"running_trials" if state == "running" else state: n for state, n in item.get("counts", {}).items()}
+    row = counts | item.get("params", {})
     fresh = _fresh(item)
     if fresh:
         row[_FRESH_SEEDS] = fresh["seeds"]

@@ -146,6 +146,7 @@ def test_compare_ranks_by_the_first_sweeps_objective_and_lists_a_trial_once(runs
     assert result["ranking"] == ["low:1", "high:0"]
     assert "Ranked by validation loss, best first: low:1, high:0." in shown(messages.compare(result))
     assert sortsweep.compare("high:1", "low:0", runs=runs)["ranking"] == ["low:0", "high:1"]
+    assert sortsweep.compare("low:0", "low", "low:1", runs=runs)["ranking"] == ["low:1", "low:0"]
     with pytest.raises(BadInput, match="all stand for low:1"):
         sortsweep.compare("low", "low:1", runs=runs)
 
@@ -167,6 +168,11 @@ def test_a_metric_does_not_overwrite_a_column_of_the_csv(runs):
     assert [row["seeds"] for row in rows] == ["1", "1", "1", "0"]
     assert rows[0]["'=sum"] == "4.0"
     assert "accuracy" not in rows[0]
+
+
+def test_the_list_of_sweeps_has_a_column_for_the_running_flag_and_one_for_the_running_trials(runs):
+    rows = status_rows(sortsweep.status(runs=runs))
+    assert [(row["running"], row["running_trials"]) for row in rows] == [(False, 1), (False, 1)]
 
 
 AWKWARD_NAMES = ["state", "digits", "loss", "window_loss", "training.lr", "metrics.state", "dials.state", "fresh_seeds"]
