@@ -376,7 +376,10 @@ class Mean(TypedDict):
 
 
 class Difference(Mean):
-    """The mean difference between the scores of two recipes, paired by seed."""
+    """The mean difference between the scores of two recipes, paired by seed.
+
+    In a confirmation, the interval may be wider than 95%, to allow for the chances to stop at fewer seeds.
+    """
 
     within_noise: bool
     """Whether the interval contains zero, or there is no interval."""
@@ -429,6 +432,11 @@ class Confirmation(TypedDict):
     chosen_among: NotRequired[list[int]]
     """The numbers of all trials that were complete at the time. Version 0.1 did not record them."""
     seeds: list[int]
+    """The fresh seeds that the winner got. Any other candidate got the first few of them, or all."""
+    trainings: NotRequired[int]
+    """The number of trainings, the search for the control included. Older confirmations did not record it."""
+    control_is_tuned: NotRequired[bool]
+    """Whether the control's search found a worse learning rate on each side of its best. Older ones lack this too."""
     candidates: list[Candidate]
     """The retrained trials, best first, then the winner's `control`, and then its other baselines."""
     control_search: list[ControlTried]
@@ -686,6 +694,8 @@ class ScheduleRow(OverSeeds):
     lr: float
     """The learning rate that was chosen from `rate_search`."""
     rate_search: list[RateTried]
+    is_tuned: bool
+    """Whether that search found a worse learning rate on each side of its best."""
     recipe: Tree
 
 

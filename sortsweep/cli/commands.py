@@ -259,7 +259,16 @@ def confirm(
     context: typer.Context,
     sweep: Sweep,
     top: Annotated[int, typer.Option(min=1, help="How many of the best trials to retrain.")] = 3,
-    seeds: Annotated[int, typer.Option(min=1, help="How many fresh seeds to train each candidate with.")] = 5,
+    seeds: Annotated[int, typer.Option(min=1, help="The most fresh seeds to train a candidate with.")] = 5,
+    all_seeds: Annotated[
+        bool, typer.Option("--all-seeds", help="Give each candidate every seed, even once its verdict is clear.")
+    ] = False,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Set how the jobs run, as in --set sweep.parallel=2. Can be repeated."
+        ),
+    ] = None,
     address: Address = None,
     tracking_uri: TrackingUri = None,
     retry_failed: RetryFailed = False,
@@ -269,16 +278,18 @@ def confirm(
     """Retrain a sweep's best trials on fresh seeds.
 
     A trial can win a search by luck. This picks the winner again on seeds that the search did not use, and compares
-    it with the same training without a curriculum (the control). A task whose dial is λ also gets the paper's schedule
-    as a baseline, and a dataset gets the other orders of its examples. Run the same command again to resume.
+    it with the same training without a curriculum (the control), and with a plain curriculum. A dataset also gets the
+    other orders of its examples. Run the same command again to resume.
 
     Next, write the winner's recipe with `sortsweep best`, or see the plots with `sortsweep report`.
     """
     terminal = _open_terminal(context, as_json)
     result = sortsweep.confirm(
         sweep,
+        overrides,
         top=top,
         seeds=seeds,
+        all_seeds=all_seeds,
         address=address,
         tracking_uri=tracking_uri,
         retry_failed=retry_failed,
