@@ -1,8 +1,10 @@
 """`confirm`: test whether a sweep's winner is more than luck, and better than its baselines."""
 
-from collections.abc import Sequence
-
 from sortsweep.api.notebook_progress import shown_in_notebook
+from sortsweep.config import dotted_keys, schedule
+from sortsweep.config.loading import load_space
+from sortsweep.config.overrides import Overrides, as_mapping
+from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.results import Confirmation
@@ -12,19 +14,25 @@ from sortsweep.runner.session import Session
 from sortsweep.search import ranking
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Trial
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
+from sortsweep.utils.formatting import format_count
 from sortsweep.utils.process import restore_process_state
+
+_MOST_RACE_SEEDS = 1000
+"""The largest value of `sweep.seeds`. A race counts up from the recipe's seed, and the fresh seeds follow its last."""
+_RESOURCE_KEYS = ("sweep.parallel", "sweep.resources", "sweep.max_disk", "sweep.stall_seconds")
 
 
 @shown_in_notebook(closing_lines=lambda result: result["verdicts"])
 @restore_process_state()
 def confirm(
     sweep: StrPath,
+    overrides: Overrides = None,
     *,
     top: int = 3,
     seeds: int = 5,
+    all_seeds: bool = False,
     address: str | None = None,
     tracking_uri: str | None = None,
     retry_failed: bool = False,
@@ -34,9 +42,10 @@ def confirm(
     """Train a sweep's best trials again on fresh seeds, and compare the winner with its baselines.
 
     The best score of a search is partly luck, so the winner is chosen again on seeds that the search did not use.
-    The baselines are the control, which has no curriculum, and a plain curriculum: the paper's schedule, or even steps
-    for a task with named dials. A task with datasets also gets the other two orders of its examples. Afterwards `best`
-    and `status` rank the confirmed trials by their fresh seeds. Calling `confirm` again resumes it.
+    The baselines are the control, which has no curriculum and a tuned learning rate, and a plain curriculum: the
+    paper's schedule on the paper's task, and even steps on any other. A task with datasets also gets the other two
+    orders of its examples. A baseline gets seeds only until its verdict is clear. Afterwards `best` and `status` rank
+    the confirmed trials by their fresh seeds. Calling `confirm` again resumes it.
 
     Example:
         >>> confirmation = sortsweep.confirm("lambda", top=3, seeds=5)
@@ -45,8 +54,11 @@ def confirm(
 
     Args:
         sweep: The sweep's name, or the file that it was started from.
+        overrides: Changes to how the jobs run, as values by dotted key or as `key=value` strings. The keys may be
+            `sweep.parallel`, `sweep.resources`, `sweep.max_disk` and `sweep.stall_seconds`. They are not stored.
         top: How many of the best trials to train again, from 1 to 1000.
-        seeds: How many fresh seeds each of those trials and each baseline gets, from 1 to 1000.
+        seeds: The most fresh seeds that a trial or a baseline gets, from 1 to 1000.
+        all_seeds: Whether each trial and baseline gets all those seeds, even if fewer would give a clear verdict.
         address: The `HOST:PORT` of a Ray cluster to join. The default is `RAY_ADDRESS`, or else a private cluster.
         tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
         retry_failed: Whether to run the confirmation's failed jobs again.
@@ -67,6 +79,7 @@ def confirm(
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
     folder = SweepFolder.find(runs_folder, sweep)
+    settings = _with_resources(folder, overrides)
     session = Session(runs_folder, listener, address=address, tracking_uri=tracking_uri, retry_failed=retry_failed)
 
     with folder.lock():
@@ -80,16 +93,26 @@ def confirm(
         log_file = folder.path / "sweep.log"
         listener.log_to(log_file)
         listener.say(
-            f"Confirming the best {len(leaders)} trials on {seeds} fresh seeds, beside the winner's baselines. "
+            f"Confirming the best {format_count(len(leaders), 'trial')} on {'' if all_seeds else 'up to '}"
+            f"{format_count(seeds, 'fresh seed')}, beside the winner's baselines. "
             "The control gets a search for its learning rate."
         )
+        fresh_seeds = _fresh_seeds(leaders[0].recipe, seeds)
+        earlier = folder.confirmation()
+        if earlier and earlier["seeds"][0] != fresh_seeds[0]:
+            listener.say(
+                "The stored confirmation has seeds that a race of `sweep.seeds` could also use. "
+                "This one trains on other seeds, and replaces it when it ends."
+            )
         with (
             session,
             session.open(
                 folder.confirmation_folder, f"{folder.name}/confirm", folder.space.sweep.objectives, log_file=log_file
             ),
         ):
-            confirmation = confirm_leaders(session, folder, leaders, _fresh_seeds(leaders[0], trials, seeds))
+            confirmation = confirm_leaders(
+                session, folder, leaders, fresh_seeds, sweep=settings, all_seeds=all_seeds, cost_of=_cost_of
+            )
             confirmation["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
             files.write_json(folder.confirmation_file, confirmation)
             folder.write_best(trials)
@@ -98,8 +121,30 @@ def confirm(
     return confirmation
 
 
-def _fresh_seeds(leader: Trial, trials: Sequence[Trial], count: int) -> list[int]:
-    """The seeds that follow the search's. A trial's jobs count up from its recipe's seed."""
-    most_seeds_used = max(len(trial.jobs) for trial in trials)
-    first_seed = leader.recipe.seed + most_seeds_used
-    return [(first_seed + offset) % 2**63 for offset in range(count)]
+def _with_resources(folder: SweepFolder, overrides: Overrides) -> Sweep:
+    """The sweep's settings after the overrides, which may change only how the jobs run."""
+    values = dotted_keys.flatten(as_mapping(overrides))
+    if not values:
+        return folder.space.sweep
+    for key in values:
+        if not any(dotted_keys.is_within(key, allowed) for allowed in _RESOURCE_KEYS):
+            raise BadInput(
+                f"confirm cannot set {key}. It trains the trials as the sweep did, so --set takes only "
+                f"{', '.join(_RESOURCE_KEYS)}. To confirm a changed recipe, write it with `sortsweep best -o FILE`, "
+                "run `sortsweep tune FILE --set KEY=VALUE`, and confirm that sweep"
+            )
+    return load_space(folder.space_file, values).sweep
+
+
+def _fresh_seeds(recipe: Recipe, count: int) -> list[int]:
+    """Seeds that no search of the recipe's sweep has used, or will use if it is extended."""
+    return [(recipe.seed + _MOST_RACE_SEEDS + offset) % 2**63 for offset in range(count)]
+
+
+def _cost_of(recipe: Recipe) -> int:
+    """A training's FLOPs, or its steps if they all cost the same. Only a user's task can vary a batch's shape."""
+    if not recipe.task.factory:
+        return schedule.total_steps(recipe)
+    from sortsweep.models.flops import training_flops  # This imports torch, which takes seconds.
+
+    return training_flops(recipe)

@@ -1,8 +1,8 @@
 """`reproduce`: run the paper's experiments, and draw its figures.
 
 The jobs run in two rounds. The first trains the models of the figures, and tries each arm at several learning rates.
-An *arm* is one schedule at one budget. The second round trains the arms at their best rates, and the ablation, on
-several seeds.
+An *arm* is one schedule at one budget. Further rates follow, until each arm's best has a worse one on each side. The
+second round trains the arms at their best rates, and the ablation, on several seeds.
 """
 
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ from sortsweep.api.notebook_progress import shown_in_notebook
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.listener import Listener
-from sortsweep.paper.experiments import Arm, Experiments
+from sortsweep.paper.experiments import Arm, Experiments, tuned_arms
 from sortsweep.paper.findings import figures, findings
 from sortsweep.results import Findings, ReproduceResult
 from sortsweep.runner.preflight import describe_cost, expected_cost
 from sortsweep.runner.session import Session
-from sortsweep.search.baselines import validation_accuracy
+from sortsweep.search.rate_search import RateSearch, finish_searches
 from sortsweep.search.trial import Job, Proposal
 from sortsweep.store.windows import FolderStore
 from sortsweep.utils import files
@@ -73,7 +73,8 @@ def reproduce(
     if overrides:  # A changed recipe gets a folder and an MLflow experiment of its own.
         name = f"{scale}-{files.digest(experiments.base.to_dict())[:6]}"
     folder = runs_folder.reproductions / name
-    first_round = _first_round(experiments)
+    searches = experiments.rate_searches()
+    first_round = list(chain(experiments.figures(), *(search.ask() for search in searches.values())))
 
     runs_folder.create()
     with files.lock_folder(folder, f"the reproduction {name!r}"):
@@ -81,20 +82,17 @@ def reproduce(
         _announce(experiments, first_round, listener)
         with session, session.open(folder, f"sortsweep/reproduce/{name}"):
             jobs = session.run_list(first_round, Sweep(), "figures and rates")
-            tuned_arms = _best_rates(experiments, jobs)
-            jobs += session.run_list(_second_round(experiments, tuned_arms), Sweep(), "seeds")
+            for search in searches.values():
+                search.tell(jobs)
+            finish_searches(list(searches.values()), lambda rates: session.run_list(rates, Sweep(), "further rates"))
+            jobs += session.run_list(_second_round(experiments, tuned_arms(searches)), Sweep(), "seeds")
 
-            result, pictures = _analyse(experiments, tuned_arms, jobs, runs_folder)
+            result, pictures = _analyse(experiments, searches, jobs, runs_folder)
             _write_results(folder, result, pictures)
             session.attachments = lambda: pictures | {_RESULTS_FILE: (folder / _RESULTS_FILE).read_bytes()}
 
     figure_paths = {file_name.removesuffix(".png"): str(folder / file_name) for file_name in pictures}
     return {**result, "figures": figure_paths}
-
-
-def _first_round(experiments: Experiments) -> list[Proposal]:
-    rate_searches = experiments.rate_search().values()
-    return list(chain(experiments.figures(), *rate_searches))
 
 
 def _second_round(experiments: Experiments, arms: dict[Arm, Recipe]) -> list[Proposal]:
@@ -109,26 +107,19 @@ def _announce(experiments: Experiments, first_round: list[Proposal], listener: L
     recipes = [proposal.recipe for proposal in proposals]
     cost = describe_cost(expected_cost(recipes, len(recipes)))
     listener.say(f"Reproducing at {experiments.name} scale: {len(recipes)} trainings, {cost}.")
-
-
-def _best_rates(experiments: Experiments, jobs: list[Job]) -> dict[Arm, Recipe]:
-    """Each arm's recipe at the learning rate that had the best validation accuracy."""
-    best_recipes = {}
-    for arm, proposals in experiments.rate_search().items():
-        tried = [_job_of(proposal, jobs) for proposal in proposals]
-        best_recipes[arm] = max(tried, key=validation_accuracy).recipe
-    return best_recipes
+    if experiments.arms():
+        listener.say("A schedule whose best learning rate is the lowest or the highest tried gets a few more.")
 
 
 def _analyse(
-    experiments: Experiments, tuned_arms: dict[Arm, Recipe], jobs: list[Job], runs: RunsFolder
+    experiments: Experiments, searches: Mapping[Arm, RateSearch], jobs: list[Job], runs: RunsFolder
 ) -> tuple[Findings, dict[str, bytes]]:
     """The findings, and the figures as PNG by file name."""
 
     def jobs_of(*proposals: Proposal) -> list[Job]:
         return [_job_of(proposal, jobs) for proposal in proposals]
 
-    result = findings(experiments, tuned_arms, jobs_of)
+    result = findings(experiments, searches, jobs_of)
     pictures = figures(experiments, jobs_of, result, FolderStore(runs.windows))
     return result, pictures
 

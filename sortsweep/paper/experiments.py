@@ -5,7 +5,9 @@ proposals. So the labels here, and the names that they are made of, must not cha
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +17,8 @@ from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.results import Tree
-from sortsweep.search.baselines import ONE_SCHEDULE, on_fresh_tasks, on_seeds
+from sortsweep.search.baselines import ACCURACY, ONE_SCHEDULE, on_fresh_tasks, on_seeds
+from sortsweep.search.rate_search import RateSearch
 from sortsweep.search.trial import Proposal
 from sortsweep.tasks.sorting.published import PUBLISHED_ACCURACIES, is_papers_task
 
@@ -29,8 +32,8 @@ SINGLE = "one schedule"
 CONTROL = "no curriculum"
 """The same as `SINGLE`, but every batch comes from the target. That amounts to one long window."""
 
-_RATE_FACTORS = (1 / 1.5, 1, 1.5)
-"""Each schedule's learning rate is tuned over these multiples."""
+_RATE_FACTOR = 1.5
+"""The ratio between neighbouring learning rates in an arm's search."""
 
 # The paper's curriculum has 1530 iterations. A point of its figure 2 has 300, and its reference run has 1600.
 _ALONE_SHARE = 300 / 1530
@@ -86,8 +89,8 @@ SCALES = {
 class Experiments:
     """Builds the proposals of every experiment at one scale. The user's `overrides` apply to all of them.
 
-    The jobs run in two rounds. `figures` and `rate_search` come first. `schedules` and `ablation` then take `tuned`,
-    which maps each arm to its recipe with the best learning rate.
+    `figures` and `rate_searches` run first. `schedules` and `ablation` then take `tuned`, which maps each arm to its
+    recipe with the best learning rate.
     """
 
     def __init__(self, scale: str, overrides: Overrides = None) -> None:
@@ -148,15 +151,12 @@ class Experiments:
                 arms[budget, name] = schedule.with_scaled_rates(at_budget, rate_factor)
         return arms
 
-    def rate_search(self) -> dict[Arm, list[Proposal]]:
-        """The same search over learning rates for every arm, on the recipe's own seed and direction."""
-        searches: dict[Arm, list[Proposal]] = {}
-        for arm, recipe in self.arms().items():
-            searches[arm] = []
-            for factor in _RATE_FACTORS:
-                label = f"{arm_name(arm, recipe)}, rate × {factor:.2g}"
-                searches[arm].append(Proposal(schedule.with_scaled_rates(recipe, factor), label=label))
-        return searches
+    def rate_searches(self) -> dict[Arm, RateSearch]:
+        """A new search over learning rates for every arm, on the recipe's own seed and direction."""
+        return {
+            arm: RateSearch(recipe, ACCURACY, _RATE_FACTOR, label=partial(_rate_search_label, arm))
+            for arm, recipe in self.arms().items()
+        }
 
     def schedules(self, tuned: dict[Arm, Recipe]) -> dict[Arm, list[Proposal]]:
         """Each arm on several seeds, at its tuned learning rate."""
@@ -191,9 +191,18 @@ class Experiments:
         return on_seeds(name, recipe, [recipe.seed + offset for offset in range(self.scale.seeds)])
 
 
+def tuned_arms(searches: Mapping[Arm, RateSearch]) -> dict[Arm, Recipe]:
+    """Each arm's recipe at the learning rate that had the best validation accuracy."""
+    return {arm: search.ranked_jobs()[0].recipe for arm, search in searches.items()}
+
+
 def arm_name(arm: Arm, recipe: Recipe) -> str:
     _, schedule_name = arm
     return f"{schedule_name}, {schedule.total_steps(recipe):,} steps"
+
+
+def _rate_search_label(arm: Arm, multiple: float, recipe: Recipe) -> str:
+    return f"{arm_name(arm, recipe)}, rate × {multiple:.2g}"
 
 
 def _total_iterations(recipe: Recipe) -> int:

@@ -10,15 +10,15 @@ from matplotlib.figure import Figure
 from sortsweep.config import schedule
 from sortsweep.config.dials import LAMBDA
 from sortsweep.config.objective import Objective
-from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
-from sortsweep.paper.experiments import BODIES, CONTROL, RESTARTS, SINGLE, Arm, Experiments, arm_name
+from sortsweep.paper.experiments import BODIES, CONTROL, RESTARTS, SINGLE, Arm, Experiments, arm_name, tuned_arms
 from sortsweep.reports import search_plots
 from sortsweep.reports.heatmap import Column, maps_figure, spread_evenly
 from sortsweep.reports.plotting import BLUE, DRAWING_LOCK, RED, render
 from sortsweep.results import Difference, Findings, LambdaRow, OverSeeds, RateTried, ScheduleRow, TestScores
 from sortsweep.search.baselines import summarise, validation_accuracy
 from sortsweep.search.intervals import paired_difference, verdict
+from sortsweep.search.rate_search import RateSearch, open_sides_warning
 from sortsweep.search.trial import Job
 from sortsweep.store.windows import FolderStore, WindowRecord
 from sortsweep.tasks.sorting.published import PUBLISHED_ACCURACIES
@@ -44,13 +44,14 @@ _BOX_STATISTICS = ("whislo", "q1", "med", "q3", "whishi")
 _WIDE_FIGURE_INCHES = 7
 
 
-def findings(experiments: Experiments, tuned: dict[Arm, Recipe], jobs_of: JobsOf) -> Findings:
-    """Collect the numbers for `results.json`. `tuned` maps each arm to its recipe with the best learning rate."""
+def findings(experiments: Experiments, searches: Mapping[Arm, RateSearch], jobs_of: JobsOf) -> Findings:
+    """Collect the numbers for `results.json`. `searches` has each arm's finished search over learning rates."""
+    tuned = tuned_arms(searches)
     alone = {body: _test_scores(jobs_of(*experiments.alone(body))) for body in BODIES}
     curriculum_jobs = {body: jobs_of(experiments.curriculum(body))[0] for body in BODIES}
     after_curriculum = {body: _test_scores([job]) for body, job in curriculum_jobs.items()}
     [reference] = jobs_of(experiments.reference())
-    schedules = _schedule_rows(experiments, tuned, jobs_of)
+    schedules = _schedule_rows(experiments, searches, jobs_of)
     ablation = {name: summarise(name, jobs_of(*proposals)) for name, proposals in experiments.ablation(tuned).items()}
     effects = _effects(experiments, ablation, schedules)
     return {
@@ -63,7 +64,14 @@ def findings(experiments: Experiments, tuned: dict[Arm, Recipe], jobs_of: JobsOf
         "ablation": list(ablation.values()),
         "schedules": list(schedules.values()),
         "effects": effects,
-        "verdicts": [verdict(name, difference) for name, difference in effects.items()],
+        "verdicts": [
+            *(verdict(name, difference) for name, difference in effects.items()),
+            *(
+                open_sides_warning(f'rate for "{schedules[arm]["name"]}"', search.open_sides())
+                for arm, search in searches.items()
+                if search.open_sides()
+            ),
+        ],
     }
 
 
@@ -95,16 +103,17 @@ def _lambda_rows(experiments: Experiments, alone: TestsByBody, after_curriculum:
     return rows
 
 
-def _schedule_rows(experiments: Experiments, tuned: dict[Arm, Recipe], jobs_of: JobsOf) -> dict[Arm, ScheduleRow]:
+def _schedule_rows(
+    experiments: Experiments, searches: Mapping[Arm, RateSearch], jobs_of: JobsOf
+) -> dict[Arm, ScheduleRow]:
     """Each arm's scores over its seeds, and the learning rates that were tried for it."""
-    rate_proposals = experiments.rate_search()
+    tuned = tuned_arms(searches)
     seed_proposals = experiments.schedules(tuned)
     rows: dict[Arm, ScheduleRow] = {}
     for arm, recipe in tuned.items():
         _, schedule_name = arm
         rates_tried: list[RateTried] = [
-            {"lr": job.recipe.training.lr, "validation": validation_accuracy(job)}
-            for job in jobs_of(*rate_proposals[arm])
+            {"lr": job.recipe.training.lr, "validation": validation_accuracy(job)} for job in searches[arm].jobs
         ]
         rows[arm] = {
             **summarise(arm_name(arm, recipe), jobs_of(*seed_proposals[arm])),
@@ -112,6 +121,7 @@ def _schedule_rows(experiments: Experiments, tuned: dict[Arm, Recipe], jobs_of: 
             "steps": schedule.total_steps(recipe),
             "lr": recipe.training.lr,
             "rate_search": rates_tried,
+            "is_tuned": not searches[arm].open_sides(),
             "recipe": recipe.to_dict(),
         }
     return rows

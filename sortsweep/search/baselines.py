@@ -6,7 +6,9 @@ baselines have the winner's model and budget, and a curriculum that needed no se
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from sortsweep.config import schedule
 from sortsweep.config.dials import has_datasets
@@ -16,10 +18,15 @@ from sortsweep.config.schema import PAPER_LAMBDAS, Recipe, Training
 from sortsweep.errors import SortsweepError
 from sortsweep.results import OverSeeds, Tree
 from sortsweep.search.intervals import mean_with_interval
+from sortsweep.search.rate_search import RateSearch
 from sortsweep.search.trial import Job, Proposal
+from sortsweep.tasks.sorting.published import is_papers_task
 
 ACCURACY = Objective("accuracy")
 _EVEN_STEPS_WINDOWS = 4
+_CONTROL_RATE_FACTOR = 2.0
+_COST_TOLERANCE = 0.01
+"""Budgets that differ by less than this share count as equal, since FLOPs are measured on a few batches only."""
 _ORDER_NAMES = {"easy_first": "easy first", "hard_first": "hard first", "random": "random order"}
 
 ONE_SCHEDULE = {"training.lr_schedule": "single", "training.keep_optimizer": True}
@@ -28,6 +35,9 @@ RESTARTS: Tree = {
     f"training.{key}": getattr(Training(), key) for key in ("lr_schedule", "keep_optimizer", "warmup", "decay")
 }
 """The overrides for the paper's way: each window restarts the optimiser and the learning rate curve."""
+
+CostOf = Callable[[Recipe], int]
+"""Gives the cost of a whole training: its FLOPs, or its steps if every step costs the same."""
 
 
 def seed_label(name: str, seed: int) -> str:
@@ -83,11 +93,16 @@ def summarise(name: str, jobs: Sequence[Job], objective: Objective = ACCURACY, w
         "validation": mean_validation_score(jobs, objective, worst),
         "precision_limits": [job.metrics.get("precision_limit") for job in jobs],
         "diverged": sum(job.diverged for job in jobs),
-        "flops": max((job.metrics["flops"] for job in jobs if job.windows), default=0),
+        "flops": most_flops(jobs),
     }
     if all("accuracy" in job.metrics for job in jobs):
         summary["accuracies"] = [_final_score(job, ACCURACY, worst, on_test_set=True) for job in jobs]
     return summary
+
+
+def most_flops(jobs: Sequence[Job]) -> int:
+    """The FLOPs of one training of a recipe. Those of a seed that diverged are too few."""
+    return max((job.metrics["flops"] for job in jobs if job.windows), default=0)
 
 
 def mean_validation_score(jobs: Sequence[Job], objective: Objective, worst: float) -> float:
@@ -111,73 +126,97 @@ def _final_score(job: Job, objective: Objective, worst: float, on_test_set: bool
     return objective.signed(worst)
 
 
-def control_search(winner: Recipe) -> dict[str, list[Proposal]]:
-    """The candidates for the control, by kind: the winner's windows, or one window of the same total length.
+def control_searches(
+    winner: Recipe, objective: Objective, cost_of: CostOf = schedule.total_steps
+) -> dict[str, RateSearch]:
+    """A search over learning rates for each kind of control. A rate that suits a curriculum may not suit its control.
 
-    Each kind is tried at three learning rates, since a rate that was tuned for a curriculum may not suit its control.
+    The kinds are the winner's windows, and one long window unless that is the same training. If the winner's rates
+    differ widely between its windows, a third kind has those windows at one rate. A kind that has one rate then starts
+    with about the lowest, the middle and the highest of the winner's.
     """
-    same_windows = with_overrides(winner, {"curriculum.control": True})
+    rates = [window.lr for window in schedule.resolve(winner)]
+    middle_rate = math.sqrt(min(rates) * max(rates))
+    reach = max(round(math.log(max(rates) / middle_rate, _CONTROL_RATE_FACTOR)), 1)
     total = sum(schedule.iterations(winner.curriculum))
     if winner.task.dials:
         target_alone: Tree = {"windows": 1, "steps": total}
     else:
         target_alone = {"lambdas": [winner.task.sigma_min], "iterations": total}
-    one_window = _with_plain_schedule(winner, target_alone | {"control": True})
-    lr, coupling = _rate_and_coupling(winner)
-    if coupling:
-        first_rate = schedule.resolve(winner)[0].lr
-        last_rate = schedule.resolve(winner)[-1].lr
-        same_windows_rates = [(lr, coupling / 2), (lr / 10, 0)]
-        one_window_rates = [first_rate, math.sqrt(first_rate * last_rate), last_rate]
-    else:
-        same_windows_rates = [(lr / 2, 0), (lr * 1.5, 0)]
-        one_window_rates = [lr, lr / 2, lr * 1.5]
+    same_windows = with_overrides(winner, {"curriculum.control": True})
+    one_window = _with_rate(_with_plain_schedule(winner, target_alone | {"control": True}), middle_rate, 0)
 
-    same_windows_recipes = {"the winner's rates": same_windows}
-    for rate, power in same_windows_rates:
-        name = f"lr {rate:.2g}" if winner.task.dials else f"lr {rate:.2g}, coupling {power:.2g}"
-        same_windows_recipes[name] = _with_rate(same_windows, rate, power)
-    one_window_recipes = {f"lr {rate:.2g}": _with_rate(one_window, rate, 0) for rate in one_window_rates}
-    kinds = {"the same windows": same_windows_recipes, "one long window": one_window_recipes}
-    return {
-        kind: [Proposal(recipe, label=f"control search, {kind}, {name}") for name, recipe in recipes.items()]
-        for kind, recipes in kinds.items()
-    }
+    kinds = {"the same windows": (same_windows, 1)}
+    if max(rates) > _CONTROL_RATE_FACTOR**2 * min(rates):
+        at_one_rate = _with_rate(same_windows, middle_rate, 0)
+        if not _is_same_training(at_one_rate, one_window):
+            kinds["the same windows at one rate"] = (at_one_rate, reach)
+    if not _is_same_training(same_windows, one_window):
+        kinds["one long window"] = (one_window, reach)
+
+    searches = {}
+    for kind, (recipe, first_reach) in kinds.items():
+        at_budget = _with_budget_of(winner, recipe, cost_of)
+        label = partial(_control_search_label, kind)
+        searches[kind] = RateSearch(at_budget, objective, _CONTROL_RATE_FACTOR, label, first_reach)
+    return searches
 
 
-def next_control(kind: str, tried: Sequence[Job], objective: Objective) -> Proposal | None:
-    """Another learning rate to try for one kind of control, or None if its best rate has a worse one on each side."""
-    best = min(tried, key=lambda job: objective.loss(job.metrics))
-    rates = [job.plan[0].lr for job in tried]
-    if min(rates) < best.plan[0].lr < max(rates):
-        return None
-    factor = 0.5 if best.plan[0].lr == min(rates) else 2
-    recipe = schedule.with_scaled_rates(best.recipe, factor)
-    return Proposal(recipe, label=f"control search, {kind}, lr {best.plan[0].lr * factor:.2g}")
+def is_control_of(recipe: Recipe, winner: Recipe) -> bool:
+    """Whether `recipe` is `winner` without its curriculum. Its windows may have other lengths, to match the FLOPs."""
+    lengths = {name: getattr(recipe.curriculum, name) for name in ("iterations", "steps", "planned")}
+    curriculum = winner.curriculum.model_copy(update=lengths | {"control": True})
+    return recipe == winner.model_copy(update={"curriculum": curriculum})
 
 
-def plain_curricula(winner: Recipe) -> dict[str, Recipe]:
-    """The baselines other than the control, by name.
+def _control_search_label(kind: str, _multiple: float, recipe: Recipe) -> str:
+    return f"control search, {kind}, lr {schedule.resolve(recipe)[0].lr:.2g}"
+
+
+def _is_same_training(control: Recipe, one_window: Recipe) -> bool:
+    """Whether a control's windows add up to `one_window`, so that the two differ only in which batches they draw."""
+    windows = schedule.resolve(control)
+    [whole] = schedule.resolve(one_window)
+    restarts = len(windows) > 1 and (control.training.reuse_data or not control.training.keep_optimizer)
+    has_same_rates = all(window.lr == whole.lr and replace(window.piece, offset=0) == whole.piece for window in windows)
+    return has_same_rates and not restarts
+
+
+def _with_budget_of(winner: Recipe, baseline: Recipe, cost_of: CostOf) -> Recipe:
+    """The baseline with its windows stretched or shrunk, so that it costs as much as the winner."""
+    winner_cost = cost_of(winner)
+    baseline_cost = cost_of(baseline)
+    # A model without matrix products has no FLOPs, and its budget stays in steps.
+    if 0 in (winner_cost, baseline_cost) or math.isclose(winner_cost, baseline_cost, rel_tol=_COST_TOLERANCE):
+        return baseline
+    return schedule.with_explicit_lists(baseline, winner_cost / baseline_cost)
+
+
+def plain_curricula(winner: Recipe, cost_of: CostOf = schedule.total_steps) -> dict[str, Recipe]:
+    """The baselines other than the control, by name. Only the paper's task gets the paper's schedule.
 
     A task with datasets also gets the winner's schedule with the examples opened in the other two orders, as Wu et
     al. ("When Do Curricula Work?", 2021) advise. If a random order does as well, the difficulties were of no use.
     """
-    if not winner.task.dials:
+    if is_papers_task(winner.task):
         return {"paper schedule": paper_schedule(winner)}
     recipes = {"even steps": even_steps(winner)}
     if has_datasets(winner.task):
         for order, name in _ORDER_NAMES.items():
             if order != winner.curriculum.order:
                 recipes[name] = with_overrides(winner, {"curriculum.order": order})
-    return recipes
+    return {name: _with_budget_of(winner, recipe, cost_of) for name, recipe in recipes.items()}
 
 
 def even_steps(winner: Recipe) -> Recipe:
     """Windows of equal length in which each dial goes evenly from its easy end to its target."""
-    total_steps = schedule.total_steps(winner)
-    curriculum = {"windows": min(_EVEN_STEPS_WINDOWS, total_steps), "total_steps": total_steps}
-    lr, _ = _rate_and_coupling(winner)
-    return with_overrides(_with_plain_schedule(winner, curriculum), {"training.lr": lr})
+    total = sum(schedule.iterations(winner.curriculum))
+    curriculum: Tree = {"windows": min(_EVEN_STEPS_WINDOWS, total)}
+    if winner.task.dials:
+        curriculum["total_steps"] = total
+    else:
+        curriculum |= {"start": _easy_lambda(winner), "total_iterations": total}
+    return _with_rate(_with_plain_schedule(winner, curriculum), *_rate_and_coupling(winner))
 
 
 def paper_schedule(winner: Recipe) -> Recipe:
@@ -188,9 +227,7 @@ def paper_schedule(winner: Recipe) -> Recipe:
     """
     task = winner.task
     lambdas = list(PAPER_LAMBDAS)
-    start = 1.0 if task.sigma_min < 1 <= task.sigma_max else task.sigma_max
-    if task.data:  # Recorded data may hold no sequence that is as easy as the paper's first window.
-        start = min(start, max(schedule.lambdas(winner)))
+    start = _easy_lambda(winner)
     if start != lambdas[0] or task.sigma_min != lambdas[-1]:
         power = math.log(task.sigma_min / start) / math.log(lambdas[-1])
         lambdas = [*(start * lam**power for lam in lambdas[:-1]), task.sigma_min]
@@ -198,6 +235,15 @@ def paper_schedule(winner: Recipe) -> Recipe:
     lr, coupling = _rate_and_coupling(winner)
     curriculum = {"lambdas": lambdas, "total_iterations": total_iterations}
     return with_overrides(_with_rate(_with_plain_schedule(winner, curriculum), lr, coupling), RESTARTS)
+
+
+def _easy_lambda(winner: Recipe) -> float:
+    """The λ at which a plain curriculum starts. That is the paper's 1, if the task has such a window."""
+    task = winner.task
+    start = 1.0 if task.sigma_min < 1 <= task.sigma_max else task.sigma_max
+    if task.data:  # Recorded data may hold no sequence that is as easy as that.
+        return min(start, max(schedule.lambdas(winner)))
+    return start
 
 
 def _with_plain_schedule(winner: Recipe, schedule_keys: Tree) -> Recipe:

@@ -1,4 +1,4 @@
-"""Means and differences over seeds, with Student's 95% confidence intervals."""
+"""Means and differences over seeds, with Student's confidence intervals."""
 
 import math
 import statistics
@@ -9,24 +9,31 @@ from scipy.special import stdtrit
 from sortsweep.config.objective import format_score
 from sortsweep.results import Difference, Mean
 
+ERROR_RATE = 0.05
+"""The chance that an interval misses the true mean, unless another is asked for."""
 
-def mean_with_interval(values: Sequence[float], low: float = -math.inf, high: float = math.inf) -> Mean:
+
+def mean_with_interval(
+    values: Sequence[float], low: float = -math.inf, high: float = math.inf, error_rate: float = ERROR_RATE
+) -> Mean:
     """The interval is cut to the values' possible range, `low` to `high`. A single value has no interval."""
     mean = statistics.fmean(values)
     count = len(values)
     if count < 2:
         return {"mean": mean, "interval": None}
-    half_width = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / math.sqrt(count)
+    half_width = float(stdtrit(count - 1, 1 - error_rate / 2)) * statistics.stdev(values) / math.sqrt(count)
     return {"mean": mean, "interval": [max(mean - half_width, low), min(mean + half_width, high)]}
 
 
-def paired_difference(scores: Sequence[float], other_scores: Sequence[float], largest: float = 1) -> Difference:
+def paired_difference(
+    scores: Sequence[float], other_scores: Sequence[float], largest: float = 1, error_rate: float = ERROR_RATE
+) -> Difference:
     """`scores` minus `other_scores`, seed by seed. `largest` is the greatest difference that the metric allows.
 
     Pairing removes noise, since equal seeds give the same data and, for equal models, the same initial weights.
     """
     differences = [score - other for score, other in zip(scores, other_scores, strict=True)]
-    mean = mean_with_interval(differences, -largest, largest)
+    mean = mean_with_interval(differences, -largest, largest, error_rate)
     interval = mean["interval"]
     return {**mean, "within_noise": interval is None or interval[0] <= 0 <= interval[1]}
 

@@ -25,7 +25,8 @@ def test_a_task_that_is_not_sorting_is_tuned_confirmed_and_reported(runs):
     audit.check_scores(runs, "parity")
 
     confirmation = sortsweep.confirm("parity", top=1, seeds=2, runs=runs)
-    assert confirmation["seeds"] == [2, 3]
+    assert confirmation["seeds"] == [1000, 1001]
+    assert confirmation["candidates"][-1]["name"] == "even steps"
     assert "Paired differences in test margin, where higher is better" in confirmation["verdicts"][0]
     report = sortsweep.report("parity", runs=runs)
     assert 'class="maps"' in Path(report["report"]).read_text()
@@ -106,6 +107,6 @@ def test_a_sweep_on_recorded_data_follows_its_file_and_is_confirmed(runs, tmp_pa
     assert [seed["state"] for seed in status["trials"][0]["seeds"]] == ["complete"] * 2
 
     confirmation = sortsweep.confirm("sweep", top=1, seeds=1, runs=runs)
-    paper_recipe = confirmation["candidates"][-1]["recipe"]
-    assert paper_recipe["task"]["data"] == str(tmp_path / "new.npz")
-    assert paper_recipe["curriculum"]["lambdas"][0] == 0.2
+    even_steps = confirmation["candidates"][-1]["recipe"]
+    assert even_steps["task"]["data"] == str(tmp_path / "new.npz")
+    assert even_steps["curriculum"]["lambdas"][0] == 0.2

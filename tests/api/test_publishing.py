@@ -31,16 +31,16 @@ def test_confirm_compares_the_winner_with_its_baselines_and_the_report_shows_it(
 
     status = sortsweep.tune(searched, trials=4, name=name, runs=runs)
     result = sortsweep.confirm(name, top=2, seeds=2, runs=runs)
-    winner, second, control, paper = result["candidates"]
+    winner, second, control, even_steps = result["candidates"]
     assert {winner["name"], second["name"]} == {f"trial {number}" for number in status["ranking"][:2]}
     assert control["name"] == "control"
-    assert paper["name"] == "paper schedule"
+    assert even_steps["name"] == "even steps"
     assert winner["validation"] >= second["validation"]
-    assert control["flops"] == paper["flops"] == winner["flops"]
+    assert control["flops"] == even_steps["flops"] == winner["flops"]
     assert control["recipe"]["curriculum"]["control"]
     assert control["recipe"]["curriculum"]["iterations"] in ([4, 4, 4], [12])
-    assert paper["recipe"]["curriculum"]["lambdas"] == list(PAPER_LAMBDAS)
-    assert 0 not in result["seeds"]
+    assert even_steps["recipe"]["curriculum"]["iterations"] == [3, 3, 3, 3]
+    assert result["seeds"] == [1000, 1001]
 
     # Each candidate's recipe replays to the accuracy that was reported for it.
     for candidate in result["candidates"]:
@@ -64,13 +64,13 @@ def test_confirm_compares_the_winner_with_its_baselines_and_the_report_shows_it(
 
     # A second confirmation trains nothing.
     stored = audit.finished_windows(runs)
-    assert sortsweep.confirm(name, top=2, seeds=2, runs=runs) == result
+    assert sortsweep.confirm(name, ["sweep.parallel=1"], top=2, seeds=2, runs=runs) == result
     assert audit.finished_windows(runs) == stored
 
     report = sortsweep.report(name, runs=runs)
     page = Path(report["report"]).read_text()
     assert report["attached"]
-    assert "paper schedule" in page
+    assert "even steps" in page
     assert "<i>" not in page
     addresses = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert [address[:10] for address in addresses] == ["data:image"] * 10
@@ -103,13 +103,14 @@ def test_the_cpu_scale_compares_schedules_fairly_on_the_papers_task():
     assert {window.dials["lambda"] for window in schedule.resolve(arms[1, CONTROL])} == {1e-4}
 
     # The seed and direction that choose the learning rates are not among those that give the reported scores.
-    for_tuning = {(recipe.seed, recipe.task.direction) for recipe in recipes_of(experiments.rate_search())}
+    first_rates = {arm: search.ask() for arm, search in experiments.rate_searches().items()}
+    for_tuning = {(recipe.seed, recipe.task.direction) for recipe in recipes_of(first_rates)}
     for_reporting = {(recipe.seed, recipe.task.direction) for recipe in recipes_of(experiments.schedules(arms))}
     assert for_tuning == {(0, 0)}
     assert for_reporting == {(seed, seed) for seed in range(1, 6)}
 
     small, _ = load_recipe(ROOT / "recipes/paper_small.yaml")
-    assert schedule.with_explicit_lists(small) in [proposal.recipe for proposal in experiments.rate_search()[1, SINGLE]]
+    assert schedule.with_explicit_lists(small) in [proposal.recipe for proposal in first_rates[1, SINGLE]]
 
 
 @pytest.mark.slow
@@ -134,5 +135,8 @@ def test_reproduce_draws_every_figure(ray_cluster, runs, scale):
     schedule_arms = 6 if scale == "cpu" else 0
     assert [len(arm["accuracies"]) for arm in result["schedules"]] == [5] * schedule_arms
     for arm in result["schedules"]:
-        best_tried = max(arm["rate_search"], key=lambda tried: tried["validation"])
-        assert arm["lr"] == best_tried["lr"]
+        scores = {tried["lr"]: tried["validation"] for tried in arm["rate_search"]}
+        best_score = scores[arm["lr"]]
+        assert best_score == max(scores.values())
+        worse_rates = [lr for lr, score in scores.items() if score < best_score]
+        assert arm["is_tuned"] == (min(worse_rates, default=1) < arm["lr"] < max(worse_rates, default=0))

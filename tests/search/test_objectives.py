@@ -104,7 +104,7 @@ def test_the_verdict_is_about_the_objective_and_not_about_the_accuracy(tmp_path)
     def scores_of(job):
         loss = 0.5 if job.recipe.curriculum.control else 0.18
         best_rate = 1.25e-4 if job.recipe.curriculum.control else 1e-3
-        loss += abs(math.log(job.recipe.training.lr / best_rate)) / 100
+        loss += abs(math.log(job.recipe.training.lr / best_rate)) / 10
         return {"loss": loss + job.recipe.seed / 1000, "accuracy": 0.9}
 
     folder, _ = search(tmp_path, {}, scores_of)

@@ -109,10 +109,11 @@ def test_baselines_of_a_winner_with_one_rate_schedule():
     winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
     paper = baselines.paper_schedule(winner).training
     assert (paper.lr_schedule, paper.keep_optimizer, paper.decay) == ("restart", False, "cosine")
-    same, long = ([proposal.recipe for proposal in kind] for kind in baselines.control_search(winner).values())
+    searches = baselines.control_searches(winner, baselines.ACCURACY)
+    same, long = ([proposal.recipe for proposal in search.ask()] for search in searches.values())
     assert all(control.curriculum.control for control in same + long)
     assert [schedule.iterations(control.curriculum) for control in same + long] == [[2, 2, 2]] * 3 + [[6]] * 3
-    assert [control.training.lr for control in same] == [c.training.lr for c in long] == [0.01, 0.005, 0.015]
+    assert [control.training.lr for control in same] == [c.training.lr for c in long] == [0.005, 0.01, 0.02]
 
 
 def test_the_papers_schedule_is_stretched_to_another_target():
