@@ -21,6 +21,7 @@ from sortsweep.reports.heatmap import Column, has_mark, maps_figure, spread_even
 from sortsweep.reports.plotting import Plot
 from sortsweep.results import Status, best_known_metrics, in_ranking_order
 from sortsweep.search import analysis, ranking
+from sortsweep.search.baselines import is_control_of
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial, without_branches
@@ -139,10 +140,8 @@ class Report:
         if self.best is None:
             return None
         best_recipe = self.best.recipe_as_run
-        curriculum = best_recipe.curriculum.model_copy(update={"control": True})
-        control_recipe = best_recipe.model_copy(update={"curriculum": curriculum})
         for trial in [*read_trials(self.folder.confirmation_folder), *self.trials]:
-            if trial is not self.best and trial.state == "complete" and trial.recipe_as_run == control_recipe:
+            if trial is not self.best and trial.state == "complete" and is_control_of(trial.recipe_as_run, best_recipe):
                 return trial
         return None
 
