@@ -1,148 +1,154 @@
-"""Compare search methods at equal FLOPs, by the test accuracy of each method's answer on fresh seeds. Takes hours."""
+"""Compare search methods from a cold start, by the test score of their answers on fresh seeds. Takes over an hour.
+
+Each search is saved in the folder `--keep` as it ends. So the same command resumes, and several commands with
+different `--tasks` can run side by side.
+"""
 
 import argparse
 import json
-import multiprocessing
+import math
 import statistics
 import tempfile
-from concurrent.futures import Executor, ProcessPoolExecutor
-from functools import partial
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from benchmarks.common import ROOT
-from benchmarks.methods import ALL_METHODS, SORTSWEEP_METHODS, curriculum_run
-from sortsweep.config import cost
+from benchmarks.methods import SHARES, History, Search, curriculum_run, sortsweep_search
+from benchmarks.tune_baselines import TuneBaselines, tune_baselines
 from sortsweep.config.dials import target_values
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
+from sortsweep.models.flops import training_flops
 from sortsweep.reports import plotting
-from sortsweep.search.trial import chance_accuracy
 from sortsweep.tasks.scoring import Evaluator, detailed_test
-from sortsweep.training.window import Diverged
-from sortsweep.utils.files import digest
+from sortsweep.utils import files
 
-SHARES = {"a third": 1 / 3, "two thirds": 2 / 3, "all": 1.0}
-"""The shares of the budget after which a method's answer is judged."""
-FIRST_FRESH_SEED = 101
-QUICK = {"training.sequences": 256, "training.compile": "never", "sweep.trials": 6, "evaluation.per_pixel": 1}
+TASKS = ["parity", "addition", "noisy_digits", "paper"]
+SAMPLERS = ["auto", "tpe", "branch"]
+BASELINES: dict[str, Callable[[TuneBaselines, Search], History]] = {
+    "random search": partial(TuneBaselines.optuna_search, random_points=True),
+    "Tune with OptunaSearch": TuneBaselines.optuna_search,
+    "the same with ASHA": partial(TuneBaselines.optuna_search, asha=True),
+    "Tune's PBT": TuneBaselines.population_based,
+}
+FIRST_FRESH_SEED = 10_000
+
 Scores = dict[str, list[list[float]]]
-"""For each method, a row for each of `SHARES`. A row has one accuracy for each sampler seed."""
+"""For each method, a row for each search. A row has the score of the answer at each of `SHARES`."""
 
 
-def answers(space: Space, method: str, seed: int, folder: Path) -> list[Recipe]:
-    """Return the recipe that a method has chosen after each of `SHARES` of the budget.
-
-    The budget is the space's number of trials at their mean cost. The method's history is kept in `folder` for reuse.
-    """
-    mean_flops = statistics.fmean(cost.schedule_flops(recipe) or 0 for recipe in space.sample(500))
-    budget = space.trials * mean_flops
-    history_file = folder / f"{method} {seed} {digest(space.to_dict())[:8]}.json"
-    if not history_file.exists():
-        history = ALL_METHODS[method](space, seed, budget, folder)
-        history_file.write_text(json.dumps([(spent, best.to_dict()) for spent, best in history]))
-    stored_history = json.loads(history_file.read_text())
-
-    recipes = []
-    for share in SHARES.values():
-        # For every method alike, the first answer counts even if it came too late for this share.
-        _, answer = stored_history[0]
-        for spent, best in stored_history:
-            if spent <= share * budget:
-                answer = best
-        recipes.append(Recipe.model_validate(answer))
-    return recipes
+def space_of(task: str, seed: int = 0) -> Space:
+    """Each search has its own seed, both for its sampler and for its trainings."""
+    return load_space(ROOT / f"benchmarks/spaces/cold_{task}.yaml", {"seed": seed, "sweep.seed": seed})
 
 
-def train_and_test(recipe: Recipe, folder: Path) -> float:
-    """Return the recipe's test accuracy on the target window. A training that diverges scores chance."""
-    run = curriculum_run(recipe, folder)
-    try:
+@cache
+def budget_of(task: str) -> float:
+    """Return the FLOPs of the space's number of trials, at their mean cost."""
+    space = space_of(task)
+    return space.trials * statistics.fmean(training_flops(recipe) for recipe in space.sample(200))
+
+
+def answer_at(share: float, search: Search, history: History) -> Recipe:
+    """For every method alike, the first answer counts even if it came too late for this share of the budget."""
+    _, answer = history[0]
+    for spent, recipe in history:
+        if spent <= share * search.budget:
+            answer = recipe
+    return answer
+
+
+def fresh_score(recipe: Recipe, search: Search, count: int) -> float:
+    """Return the recipe's mean test score on `count` seeds. All methods get the same ones, and each search others."""
+    first_seed = FIRST_FRESH_SEED + count * search.space.sweep.seed
+    scores = []
+    for seed in range(first_seed, first_seed + count):
+        run = curriculum_run(recipe.model_copy(update={"seed": seed}), search.folder)
         run.run()
-    except Diverged:
-        return chance_accuracy(recipe) or 0
-    evaluator = Evaluator(recipe, run.model.eval(), run.runtime.device)
-    return detailed_test(evaluator, target_values(recipe.task))["accuracy"]
+        with run.runtime.active():
+            evaluator = Evaluator(run.recipe, run.model.eval(), run.runtime.device)
+            scores.append(search.objective.value(detailed_test(evaluator, target_values(recipe.task))))
+    return statistics.fmean(scores)
 
 
-def fresh_accuracies(recipes_as_json: list[str], seeds: range, folder: Path, pool: Executor) -> dict[str, float]:
-    """Return each recipe's mean test accuracy over `seeds`. A recipe that is listed twice is trained only once."""
-    distinct = list(dict.fromkeys(recipes_as_json))
-    trainings = [(text, seed) for text in distinct for seed in seeds]
-    recipes = [Recipe.model_validate_json(text).model_copy(update={"seed": seed}) for text, seed in trainings]
-    accuracies = dict(zip(trainings, pool.map(partial(train_and_test, folder=folder), recipes), strict=True))
-    return {text: statistics.fmean(accuracies[text, seed] for seed in seeds) for text in distinct}
-
-
-def measure(space: Space, options: argparse.Namespace, folder: Path) -> Scores:
-    fresh_seeds = range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + options.fresh)
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        searches = {}
+def measure(task: str, options: argparse.Namespace, folder: Path, ray: Callable[[], TuneBaselines]) -> Scores:
+    scores: Scores = {method: [] for method in options.methods}
+    for seed in range(options.first_seed, options.first_seed + options.searches):
+        search = Search(space_of(task, seed), budget_of(task), folder)
         for method in options.methods:
-            for seed in options.seeds:
-                searches[method, seed] = pool.submit(answers, space, method, seed, folder)
-        # A recipe's JSON serves as its key.
-        chosen = {key: [recipe.model_dump_json() for recipe in search.result()] for key, search in searches.items()}
-        all_chosen = [text for texts in chosen.values() for text in texts]
-        accuracy_of = fresh_accuracies(all_chosen, fresh_seeds, folder, pool)
-
-    scores: Scores = {}
-    for method in options.methods:
-        scores[method] = []
-        for share_index in range(len(SHARES)):
-            row = [accuracy_of[chosen[method, seed][share_index]] for seed in options.seeds]
-            scores[method].append(row)
+            name = f"{task} {method} {seed} {files.digest([search.space.to_dict(), options.fresh])[:8]}.json"
+            if not (folder / name).exists():
+                history = BASELINES[method](ray(), search) if method in BASELINES else sortsweep_search(search, method)
+                answers = [answer_at(share, search, history) for share in SHARES.values()]
+                row = [fresh_score(answer, search, options.fresh) for answer in answers]
+                files.write_json(folder / name, {"scores": row, "answers": [answer.to_dict() for answer in answers]})
+            scores[method].append(json.loads((folder / name).read_text())["scores"])
     return scores
 
 
-def print_table(name: str, scores: Scores) -> None:
-    print(f"\n| `{name}` | {' | '.join(SHARES)} |")
+def means_and_errors(rows: list[list[float]]) -> tuple[list[float], list[float]]:
+    """Return the mean over the searches at each share of the budget, and its standard error."""
+    columns = list(zip(*rows, strict=True))
+    means = [statistics.fmean(column) for column in columns]
+    errors = [statistics.stdev(column) / math.sqrt(len(column)) if len(rows) > 1 else math.nan for column in columns]
+    return means, errors
+
+
+def print_table(task: str, scores: Scores) -> None:
+    print(f"\n| {task}, test {space_of(task).sweep.main_objective.metric} | {' | '.join(SHARES)} |")
     print("|" + "---|" * (len(SHARES) + 1))
     for method, rows in scores.items():
-        cells = [f"{statistics.fmean(row):.3f} ({min(row):.3f} to {max(row):.3f})" for row in rows]
+        cells = [f"{mean:.3f} ± {error:.3f}" for mean, error in zip(*means_and_errors(rows), strict=True)]
         print(f"| {method} | {' | '.join(cells)} |", flush=True)
 
 
-def plot(name: str, scores: Scores, output: Path) -> None:
-    figure, axes = plotting.new_figure(
-        4.2, title=name, xlabel="share of the FLOPs", ylabel="test accuracy on fresh seeds"
-    )
-    for method, rows in scores.items():
-        means = [statistics.fmean(row) for row in rows]
-        style = "o-" if method in SORTSWEEP_METHODS else "x--"
-        axes.plot(list(SHARES.values()), means, style, label=method, alpha=0.8)
-    axes.set_xticks(list(SHARES.values()), list(SHARES))
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    output.write_bytes(plotting.render(figure))
+def plot(scores_by_task: dict[str, Scores], output: Path) -> None:
+    figure = Figure(figsize=(8, 6.6), layout="constrained")
+    for place, (task, scores) in enumerate(scores_by_task.items(), start=1):
+        axes = figure.add_subplot(2, 2, place)
+        objective = space_of(task).sweep.main_objective
+        flops = [share * budget_of(task) for share in SHARES.values()]
+        for index, (method, rows) in enumerate(scores.items()):
+            means, errors = means_and_errors(rows)
+            # Each method is shifted a little, so that the error bars do not hide each other.
+            shifted = [value * 1.02 ** (index - len(scores) // 2) for value in flops]
+            style = "x--" if method in BASELINES else "o-"
+            axes.errorbar(shifted, means, errors, fmt=style, label=method, linewidth=2.5 if method == "auto" else 1)
+        better = "higher" if objective.maximize else "lower"
+        axes.set(title=task, xscale="log", xlabel="FLOPs spent", ylabel=f"test {objective.metric} ({better} is better)")
+        axes.set_xticks(flops, [f"{value:.1e}" for value in flops])
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    output.write_bytes(plotting.render(figure, dpi=120))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spaces", nargs="+", default=["lambda", "ranker"], help="names of files in search_spaces/")
-    parser.add_argument("--methods", nargs="+", default=list(ALL_METHODS), choices=list(ALL_METHODS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="the samplers' seeds")
+    methods = [*SAMPLERS, *BASELINES]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
+    parser.add_argument("--methods", nargs="+", default=methods, help=f"any of {methods}, or another sampler")
+    parser.add_argument("--searches", type=int, default=10, help="how many searches each method runs on each task")
+    parser.add_argument("--first-seed", type=int, default=1, help="the seed of the first search")
     parser.add_argument("--fresh", type=int, default=2, help="how many training seeds test each answer")
-    parser.add_argument("--trials", type=int, help="the budget, in average trials (default: the space's trials)")
-    parser.add_argument("--jobs", type=int, default=2, help="how many processes to use")
-    parser.add_argument("--quick", action="store_true", help="try the script in minutes, with meaningless scores")
-    parser.add_argument("--keep", type=Path, help="a folder for the trainings and plots, from which a run can resume")
+    parser.add_argument("--keep", type=Path, help="a folder for the trainings, the results and the plot")
     options = parser.parse_args()
-
-    overrides = {}
-    if options.quick:
-        options.seeds = options.seeds[:1]
-        overrides.update(QUICK)
-    if options.trials:
-        overrides["sweep.trials"] = options.trials
     folder = (options.keep or Path(tempfile.mkdtemp(prefix="search-"))).resolve()
     (folder / "windows").mkdir(parents=True, exist_ok=True)
 
-    for name in options.spaces:
-        space = load_space(ROOT / f"search_spaces/{name}.yaml", overrides)
-        scores = measure(space, options, folder)
-        print_table(f"{name}.yaml", scores)
-        plot(f"{name}.yaml", scores, folder / f"search_{name}.png")
-    print(f"\nThe plots are in {folder}")
+    scores_by_task = {}
+    with ExitStack() as stack:
+        ray = cache(lambda: stack.enter_context(tune_baselines()))  # Ray starts only if a baseline has yet to run.
+        for task in options.tasks:
+            scores_by_task[task] = measure(task, options, folder, ray)
+            print_table(task, scores_by_task[task])
+    plot(scores_by_task, folder / "search.png")
+    print(f"\nThe plot is {folder / 'search.png'}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 # Cost: about 1.6e12 FLOPs, or 5 minutes on two cores.
 sweep:
   trials: 40
+  sampler: auto
   objective: [accuracy, flops]
 
 model:

@@ -1,26 +1,27 @@
-# Searches the lambda schedule, learning rate, budget and depth of the paper's Transformer, on the paper's full task.
+# Searches the lambda schedule, learning rate, budget, width and depth of the paper's Transformer, on the paper's task.
 # The model is smaller than the paper's, and the optimiser is SOAP rather than Adam.
 # paper.yaml has the paper's own model and optimiser, and is meant for GPUs.
 # Cost: about 1.2e13 FLOPs, or 8 minutes on two cores. Without a C++ compiler it takes twice as long.
 sweep:
-  trials: 16
-  sampler: branch   # Two trials in three fork from the best trial, and reuse its first windows.
+  trials: 14
+  sampler: auto
   start_from:
     # The first trial is a plain schedule with a tuned learning rate, which is hard to beat.
     - curriculum.windows: 4
       curriculum.start: 3
       curriculum.curve: 1
       curriculum.last_share: 0.5
-      curriculum.total_iterations: 80
+      curriculum.total_flops: 1.2e12
       training.lr: 6e-3
       training.lr_schedule: hold
+      model.width: 32
       model.layers: 4
 
 model:
   stem: mlp
   body: transformer
   head: vectors
-  width: 32
+  width: {values: [24, 32, 48]}
   layers: {values: [3, 4]}
   heads: 8
   ff_width: 32
@@ -41,5 +42,5 @@ curriculum:
   windows: {min: 2, max: 9}
   start: {values: [5, 3, 1, 0.3]}                  # The first lambda. The last is the target's, 1e-4.
   curve: {min: 0.5, max: 2.5, step: 0.5}           # Above 1, more of the windows are easy ones.
-  total_iterations: {min: 60, max: 100, step: 20}
+  total_flops: {values: [6e11, 1.2e12]}            # A larger model gets fewer steps.
   last_share: {min: 0.2, max: 0.8, step: 0.1}      # The share of the iterations that the last window gets.

@@ -3,6 +3,7 @@
 # Cost: about 4e12 FLOPs, or 8 minutes on two cores.
 sweep:
   trials: 20
+  sampler: auto
   objective: [accuracy, parameters]
 
 model:

@@ -2,6 +2,7 @@
 # Cost: 14,400 steps, or a minute on two cores.
 sweep:
   trials: 8
+  sampler: auto
 
 model:
   factory: my_nets.py:build   # sortsweep calls it as build(length, dim, **args).

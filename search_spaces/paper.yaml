@@ -4,6 +4,7 @@
 # Cost: about 3e17 FLOPs, which is months on a CPU. `sortsweep check FILE --estimate` times it on your machine.
 sweep:
   trials: 16
+  sampler: auto
   start_from:
     # The first trial is the paper's own run, with its nine lambdas evenly spaced on a log axis.
     - curriculum.windows: 9

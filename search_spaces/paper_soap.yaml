@@ -3,6 +3,7 @@
 # Cost: about 3e17 FLOPs, which is months on a CPU. `sortsweep check FILE --estimate` times it on your machine.
 sweep:
   trials: 16
+  sampler: auto
   start_from:
     # The first trial has the paper's schedule.
     - curriculum.windows: 9

@@ -3,6 +3,7 @@
 # Cost: about 3e12 FLOPs, or 4 to 6 minutes on two cores.
 sweep:
   trials: 24
+  sampler: auto
   pruning: hopeless   # Stop trials that are far behind. `none` trains every trial to its end.
   start_from:
     # The first trial has nine windows of 300 steps, with lambdas evenly spaced on a log axis from 1 to 1e-4.

@@ -1,6 +1,6 @@
 # The sweep that benchmarks/soak.py kills and resumes.
 # Its trials share their early windows, and take a few seconds each.
-sweep: {seeds: 2, sampler: branch}
+sweep: {seeds: 2, sampler: auto}
 model: {stem: contrast, head: rank, norm: pre, width: 16, layers: 1, heads: 2, ff_width: 16}
 training: {lr: 1e-2, lr_coupling: 0.7, batch_size: 128, sequences: 1280, reuse_data: false, eps: 1e-8, clip: 1}
 curriculum:

@@ -17,7 +17,7 @@ class SamplerEntry:
 
 
 SAMPLERS = {
-    "auto": SamplerEntry("tpe:TpeSampler"),
+    "auto": SamplerEntry("auto:AutoSampler", leaves_space=True),
     "tpe": SamplerEntry("tpe:TpeSampler"),
     "branch": SamplerEntry("branch:BranchSampler", leaves_space=True),
     "random": SamplerEntry("random_search:RandomSampler"),

@@ -54,11 +54,14 @@ class BranchSampler(TpeSampler):
         return [*(f"curriculum.dials.{name}" for name in dial_names), "curriculum.steps", "curriculum.lrs"]
 
     def propose(self) -> Proposal | None:
-        points = len(without_branches(self.study.trials.values()))
-        point_is_due = points * POINT_EVERY <= len(self.study.trials)
-        if self.start_points or point_is_due:
+        if self.start_points or self.is_point_due():
             return super().propose() or self._propose_branch()
         return self._propose_branch() or super().propose()
+
+    def is_point_due(self) -> bool:
+        """Whether the next trial should be a point of the space, and not a branch."""
+        points = len(without_branches(self.study.trials.values()))
+        return points * POINT_EVERY <= len(self.study.trials)
 
     def is_waiting_for_results(self) -> bool:
         """Any running job may become a parent."""

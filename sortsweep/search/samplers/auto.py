@@ -1,0 +1,151 @@
+"""`sweep.sampler: auto`: a few planned trials, and then TPE's points and branches of the best trial in turns.
+
+A general tuner spends its first trials at random. The planned ones use what holds for curricula: the learning rate
+matters most, a plain schedule is a good first guess, and the next question is how much of a curriculum the task wants.
+docs/performance.md measures this sampler against the others.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+from sortsweep.config.dials import dials_of
+from sortsweep.config.space import Params
+from sortsweep.search import ranking
+from sortsweep.search.positions import is_ordered, nearest_value, position_of, value_at
+from sortsweep.search.samplers.branch import BranchSampler
+from sortsweep.search.trial import Trial, without_branches
+
+RATE = "training.lr"
+START = "curriculum.start"
+LAST_SHARE = "curriculum.last_share"
+BUDGETS = ("curriculum.total_flops", "curriculum.total_iterations", "curriculum.total_steps")
+
+PLAIN_SCHEDULE: Params = {
+    "curriculum.windows": 4,
+    "curriculum.curve": 1,
+    "curriculum.tilt": 1,
+    "curriculum.last_share": 0.5,
+    "curriculum.control": False,
+    "curriculum.order": "easy_first",
+    "training.lr_schedule": "hold",
+    "training.keep_optimizer": True,
+}
+"""The first guess: even steps, with half of the budget on the target. A range that lacks a value gives its nearest."""
+PLAIN_START = 0.25
+"""Where in its range each dial starts at first, from the easiest start, 0, to the hardest, 1."""
+MAX_MODEL_KEYS = 2
+"""This many of the model's searched numbers are each tried once higher and once lower."""
+
+Step = Callable[[Params], Params]
+"""Takes the best point so far, and returns the values to change."""
+
+
+class AutoSampler(BranchSampler):
+    def sample(self) -> Params | None:
+        # The number of points so far says which step is next, so a resumed sweep goes on where it was.
+        for step in self._plan[len(self._own_points()) :]:
+            best = self._best_point()
+            params = best | step(best)
+            if self.is_new(self.space.recipe_at(params)):
+                return params
+        return super().sample()
+
+    def is_point_due(self) -> bool:
+        if len(self.study.objectives) > 1:
+            return True  # A front needs trials all over the space, so it gets TPE's points alone.
+        own_points = self._own_points()
+        branches = len(self.study.trials) - len(without_branches(self.study.trials.values()))
+        return len(own_points) - len(self._plan) < branches
+
+    @cached_property
+    def _plan(self) -> list[Step]:
+        """The planned trials. A step that leads to no new point is skipped."""
+        if len(self.study.objectives) > 1:
+            return []
+        ranges = self.space.ranges
+        # A start point is a better guess than the plain schedule, and its rate is taken to be tuned.
+        is_cold = not (self.space.sweep.start_from or self._warm_start.starts)
+        tunes_rate = is_cold and RATE in ranges
+
+        steps: list[Step] = []
+        if is_cold:
+            steps.append(lambda best: self._first_guess())
+        if tunes_rate:
+            steps += [self._next_rate, self._next_rate]
+        if LAST_SHARE in ranges or self._starts_easy_at_low_end:
+            steps.append(partial(self._shift_curriculum, start=0.75, last_share=0.85))
+            steps.append(partial(self._shift_curriculum, start=0.1, last_share=0.15))
+        if tunes_rate:
+            steps.append(self._next_rate)
+        model_keys = [key for key in ranges if key.startswith("model.") and is_ordered(ranges[key])]
+        for key in model_keys[:MAX_MODEL_KEYS]:
+            steps += [partial(self._move, key=key, shift=0.4), partial(self._move, key=key, shift=-0.4)]
+        # The largest budget nearly always wins, so the summary's best trial at a smaller one needs a fair try.
+        for key in ranges.keys() & BUDGETS:
+            steps.append(partial(self._move, key=key, shift=-1))
+        return steps
+
+    def _own_points(self) -> list[Trial]:
+        """The trials that are points of the space, apart from the start points."""
+        points = without_branches(self.study.trials.values())
+        return [trial for trial in points if trial.proposal.start_from is None]
+
+    def _best_point(self) -> Params:
+        """The params of the best point. Until one is complete, those of the first."""
+        points = without_branches(self.study.trials.values())
+        candidates = ranking.rank_trials(points, self.study.objectives) or points
+        return candidates[0].proposal.params if candidates else self._first_guess()
+
+    def _first_guess(self) -> Params:
+        """The plain schedule at the largest budget, with every other key in the middle of its range."""
+        params = {}
+        for key, range_ in self.space.ranges.items():
+            # `curriculum.curve` may be searched for each dial, as in `curriculum.curve.digits`.
+            plain_key = ".".join(key.split(".")[:2])
+            if plain_key in PLAIN_SCHEDULE:
+                params[key] = nearest_value(range_, PLAIN_SCHEDULE[plain_key])
+            else:
+                params[key] = value_at(range_, 1 if key in BUDGETS else 0.5)
+        return params | self._starts(PLAIN_START)
+
+    def _next_rate(self, best: Params) -> Params:
+        """The rate in the middle of the wider gap beside the best one. Running trials count as tried."""
+        range_ = self.space.ranges[RATE]
+        position = position_of(range_, best[RATE])
+        tried = {position_of(range_, trial.proposal.params[RATE]) for trial in self._own_points()}
+        below = max((other for other in tried if other < position), default=0)
+        above = min((other for other in tried if other > position), default=1)
+        # Equal gaps are decided for the higher rate, which short trainings tend to prefer.
+        neighbour = above if above - position >= position - below - 0.01 else below
+        return {RATE: value_at(range_, (position + neighbour) / 2)}
+
+    def _shift_curriculum(self, best: Params, start: float, last_share: float) -> Params:
+        """Less of a curriculum starts harder and stays longer on the target. Both arguments are places in a range."""
+        params = self._starts(start)
+        if LAST_SHARE in self.space.ranges:
+            params[LAST_SHARE] = value_at(self.space.ranges[LAST_SHARE], last_share)
+        return params
+
+    def _move(self, best: Params, key: str, shift: float) -> Params:
+        """Move one key by a share of its range. A range with few values moves to the next one."""
+        range_ = self.space.ranges[key]
+        if range_.size == 2:
+            shift *= 2
+        return {key: value_at(range_, position_of(range_, best[key]) + shift)}
+
+    def _starts(self, hardness: float) -> Params:
+        """The searched starts of the dials, `hardness` of the way from the easiest in each range to the hardest."""
+        return {
+            key: value_at(self.space.ranges[key], hardness if is_low_easy else 1 - hardness)
+            for key, is_low_easy in self._starts_easy_at_low_end.items()
+        }
+
+    @cached_property
+    def _starts_easy_at_low_end(self) -> dict[str, bool]:
+        """For each key that searches a dial's start: whether the lowest value of its range is the easiest."""
+        directions = {}
+        for dial in dials_of(self.space.recipe_at({}).task):
+            for key in (START, f"{START}.{dial.name}"):
+                if key in self.space.ranges and is_ordered(self.space.ranges[key]):
+                    directions[key] = dial.easy < dial.target
+        return directions
