@@ -30,7 +30,8 @@ def clean(sweep: StrPath | None = None, *, runs: StrPath = DEFAULT_RUNS) -> Clea
     """Delete the stored weights that are not needed, or delete one whole sweep.
 
     Without `sweep`, the weights of each sweep's best trial or Pareto front are kept, as are those of unfinished jobs
-    and trainings. Metrics, maps and saved models always stay. This is safe while a sweep is running.
+    and trainings. Metrics, maps and saved models always stay. So do the arrays in `globals/`, since a recipe or a
+    model outside the runs folder may need them. This is safe while a sweep is running.
 
     Args:
         sweep: The name or file of a sweep to delete, without asking. Its MLflow experiments in the runs folder go

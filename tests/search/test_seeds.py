@@ -44,7 +44,7 @@ def test_a_lucky_trial_is_overtaken_and_a_hopeless_one_keeps_one_seed(tmp_path):
 
 
 def test_a_trial_that_trails_on_a_lucky_first_seed_still_gets_its_chance(tmp_path):
-    ranked = race(tmp_path, [[0.99, 0.8, 0.8], [0.87, 0.87, 0.87]])
+    ranked = race(tmp_path, [[0.99, 0.8, 0.8, 0.8, 0.8], [0.85] * 5], seeds=5)
     assert [trial.recipe.model.layers for trial in ranked] == [2, 1]
 
 
