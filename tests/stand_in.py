@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from optuna.storages import InMemoryStorage
 from support import Heard
 
+from sortsweep.api.confirm import _fresh_seeds
 from sortsweep.config import schedule
 from sortsweep.runner.confirmation import confirm_leaders
 from sortsweep.search import ranking
@@ -19,7 +20,7 @@ from sortsweep.utils import files
 
 
 def storage_in_memory():
-    """A replacement for `study._open_storage` that keeps each folder's study in memory. SQLite is 20 times slower."""
+    """A replacement for `study._open_storage` that keeps each folder's study in memory. SQLite is far slower."""
     storages = {}
 
     def open_storage(path, create_tables=False):
@@ -83,7 +84,7 @@ class StandIn:
         objectives = self.folder.space.sweep.objectives
         trials = read_trials(self.folder.path)
         leaders = ranking.rank_trials(trials, objectives)[:top]
-        fresh_seeds = [leaders[0].recipe.seed + 1000 + offset for offset in range(seeds)]
+        fresh_seeds = _fresh_seeds(leaders[0].recipe, seeds)
         self.folder.confirmation_folder.mkdir(exist_ok=True)
         with Study.create(self.folder.confirmation_folder, "confirm", objectives) as self.study:
             confirmation = confirm_leaders(self, self.folder, leaders, fresh_seeds)

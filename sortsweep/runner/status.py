@@ -62,12 +62,13 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "mlflow_run_id": ids.runs.get(PARENT),
         "trials": [trial.summary(ids.runs, sweep.reported_objective) for trial in trials],
     }
-    for trial, summary in zip(trials, status["trials"], strict=True):
-        if summary["branch"]:
-            summary["branch"] = {**summary["branch"], "outside": ranges_left(folder.space, trial)}
+    for trial, entry in zip(trials, status["trials"], strict=True):
+        if entry["branch"]:
+            entry["branch"] = {**entry["branch"], "outside": ranges_left(folder.space, trial)}
     if winner is not None:
-        status["summary"] = summarise_sweep(status, winner, confirmation)
-        status["summary"]["notes"] += describe_departure(folder.space, winner)
+        summary = summarise_sweep(status, winner, confirmation)
+        summary["notes"] += describe_departure(folder.space, winner)
+        status["summary"] = summary
     return status
 
 

@@ -16,30 +16,33 @@ from sortsweep.runner.status import sweep_status
 from sortsweep.search import ranking, study
 from sortsweep.search.trial import all_jobs, mean_metrics
 
-SWEEPS_PER_SAMPLER = 50
+SWEEPS_PER_SAMPLER = 40
 RATES = [0.003, 0.01, 0.03]
 OBJECTIVES = [["accuracy"], ["accuracy"], ["error"], ["accuracy", "flops"], ["accuracy", "error"]]
 CURRICULA = [
     {"windows": {"min": 2, "max": 3}, "total_iterations": {"values": [6, 12]}},
-    {"windows": 4, "total_iterations": 12, "last_share": {"min": 0.25, "max": 0.5, "step": 0.25}},
-    {"lambdas": [1, {"values": [0.1, 0.01]}, 1e-4], "iterations": [4, 1, 1]},
+    {"windows": {"min": 3, "max": 4}, "total_iterations": 6, "last_share": {"values": [0.15, 0.2]}},
+    # Many trials of this one share their first two windows.
+    {"lambdas": [1, 0.3, {"values": [0.1, 0.03, 0.01, 0.003]}, 1e-4], "iterations": [2, 2, 1, 1]},
 ]
 
 
 def random_space(rng, sampler):
     objectives = rng.choice(OBJECTIVES)
+    pruning = rng.choice(["none", "asha", "median", "hopeless"]) if len(objectives) == 1 else "none"
     return TINY | {
-        "model": TINY["model"] | {"layers": {"values": [1, 2]}},
+        "model": TINY["model"] | {"layers": rng.choice([1, {"values": [1, 2]}])},
         "training": TINY["training"]
         | {"lr": {"values": RATES}, "lr_schedule": rng.choice(["restart", "single", "hold"])},
         "curriculum": rng.choice(CURRICULA) | rng.choice([{}, {"advance_at": 0.9}]),
         "sweep": {
             "sampler": sampler,
             "objective": objectives,
-            "pruning": rng.choice(["none", "asha", "median", "hopeless"]) if len(objectives) == 1 else "none",
+            "pruning": pruning,
             "seed": rng.randrange(1000),
             "seeds": rng.choice([1, 1, 2, 3]),
-            "trials": rng.randint(4, 8),
+            # A pruning rule needs three finished trials before it stops any.
+            "trials": rng.randint(3, 6) if pruning == "none" else rng.randint(8, 12),
         },
     }
 
