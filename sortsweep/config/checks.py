@@ -22,6 +22,7 @@ def conflicts(recipe: Recipe) -> list[Problem]:
         *_task_conflicts(recipe),
         *_model_conflicts(recipe),
         *_optimizer_conflicts(recipe),
+        *_precision_conflicts(recipe),
         *_mixed_spellings(recipe.curriculum),
         *values_out_of_bounds(recipe),
         *dial_checks.unequal_lists(recipe.curriculum),
@@ -74,6 +75,18 @@ def _optimizer_conflicts(recipe: Recipe) -> Iterator[Problem]:
                 yield Problem(key, f"needs a whole number from 1 to 1e12, but is {short_repr(value)}")
         elif training.optimizer == "soap":
             yield Problem(key, f"is not an argument of soap, which takes {' and '.join(count_arguments)}")
+
+
+def _precision_conflicts(recipe: Recipe) -> Iterator[Problem]:
+    precision = recipe.training.precision
+    if precision == "float32":
+        return
+    if recipe.task.is_papers:
+        cause = f"{precision} cannot tell apart the close values that the paper's task sorts. Remove it"
+        yield Problem("training.precision", cause, involves=("task.factory",))
+    elif recipe.task.dtype != "float32":
+        cause = f"{precision} has no effect on a task.dtype of {recipe.task.dtype}. Remove one of them"
+        yield Problem("training.precision", cause, involves=("task.dtype",))
 
 
 def _mixed_spellings(curriculum: Curriculum) -> Iterator[Problem]:

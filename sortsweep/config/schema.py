@@ -177,6 +177,11 @@ class Task(Section):
     data_sha256: Annotated[Sha256 | None, OmittedWhenEmpty()] = None
     """The hash of the `data` file. Loading fills it in."""
 
+    @property
+    def is_papers(self) -> bool:
+        """Whether this is the paper's own task, and not the user's code or data."""
+        return not (self.factory or self.data)
+
 
 BuiltInOnly = IgnoredIf(lambda model: bool(model.factory))
 TransformerOnly = IgnoredIf(lambda model: bool(model.factory) or model.body == "cnn")
@@ -288,6 +293,8 @@ class Training(Section):
         NotInWindowKeys(),  # The keys hold whether the step really was compiled, as part of the runtime.
     ] = "auto"
     """Whether to compile the training step with torch.compile. With `auto`, sortsweep decides for each training."""
+    precision: Annotated[Literal["float32", "tf32", "bfloat16"], AnyCase, AddedLater()] = "float32"
+    """The precision of a training step's forward and backward passes. Weights, updates and scores stay in float32."""
 
 
 ObjectiveName = Annotated[str, BeforeValidator(objective_name)]
