@@ -21,6 +21,7 @@ from sortsweep.config.markers import NamesCode, marked_keys
 from sortsweep.config.schema import Recipe
 from sortsweep.config.user_code import MAX_LEVELS_UP, UserCode, module_files, split_name
 from sortsweep.errors import BadInput, describe
+from sortsweep.tasks.precision import restore_precision
 from sortsweep.utils.files import digest
 
 _FOLDER_PREFIX = "sortsweep-code-"
@@ -119,6 +120,8 @@ def load_function(program: UserCode) -> Iterator[Any]:
     location, function_name = split_name(program.name)
     try:
         with ExitStack() as stack:
+            # Many scripts turn TF32 on when they are imported. Only `training.precision` may do that.
+            stack.enter_context(restore_precision())
             # A module runs only once, so its random draws must not use the caller's stream: the first model would get
             # other weights than later ones. The fixed seed gives every worker the same tensors drawn on import.
             with torch.random.fork_rng(devices=[]):
