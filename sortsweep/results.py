@@ -591,6 +591,8 @@ class Gpu(TypedDict):
     name: str
     memory: int
     """The total memory in bytes."""
+    mps: bool
+    """Whether NVIDIA's Multi-Process Service is running on the GPU's machine."""
 
 
 class Machine(TypedDict):
@@ -652,7 +654,7 @@ class DoctorResult(TypedDict):
     placements: list[Placed]
     checks: list[Check]
     steps: list[StepTime]
-    """Empty unless every check passed."""
+    """Empty unless every check of training passed."""
 
 
 # The result of `reproduce`.
