@@ -5,12 +5,13 @@ driver ends, also after kill -9, so a request never outlives its sweep.
 """
 
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import ray
+
+from sortsweep.utils import private_apis
 
 _MAX_WAITING_TASKS = 64
 _AUTOSCALER_INTERVAL_SECONDS = 5
@@ -54,6 +55,6 @@ class NodeRequest:
 def _is_starting_nodes() -> bool:
     # Ray has two autoscalers, and `ray status` is the only public interface that both of them have.
     address = ray.get_runtime_context().gcs_address
-    command = [sys.executable, "-m", "ray.scripts.scripts", "status", "--address", address]
+    command = private_apis.ray_command("status", "--address", address)
     status = subprocess.run(command, capture_output=True, text=True).stdout
     return "Pending:" in status and "(no pending nodes)" not in status

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ray import tune
-from ray.tune import result as tune_keys
 
 from sortsweep.config.dials import dials_of
 from sortsweep.results import TestScores
 from sortsweep.store.windows import WindowResult
+from sortsweep.utils import private_apis
 from sortsweep.utils.formatting import column_names
 
 _TAKEN_KEYS = {
@@ -21,15 +21,15 @@ _TAKEN_KEYS = {
     "steps",
     "record",
     "tests",
-    *tune_keys.AUTO_RESULT_KEYS,
-    *tune_keys.DEBUG_METRICS,
-    tune_keys.DEFAULT_METRIC,
-    tune_keys.DONE,
-    tune_keys.EPISODES_THIS_ITER,
-    tune_keys.EXPERIMENT_TAG,
-    tune_keys.RESULT_DUPLICATE,
-    tune_keys.SHOULD_CHECKPOINT,
-    tune_keys.TIMESTEPS_THIS_ITER,
+    # Tune acts on these keys if a result has them.
+    "_metric",
+    "done",
+    "episodes_this_iter",
+    "experiment_tag",
+    "__duplicate__",
+    "should_checkpoint",
+    "timesteps_this_iter",
+    *private_apis.tune_result_keys(),
 }
 
 

@@ -25,7 +25,7 @@ from sortsweep.search import ranking
 from sortsweep.search.distributions import distributions, encode
 from sortsweep.search.trial import Job, Proposal, State, Trial
 from sortsweep.store.windows import WindowResult
-from sortsweep.utils import files
+from sortsweep.utils import files, private_apis
 
 FILE_NAME = "study.db"
 
@@ -74,14 +74,14 @@ class Study:
                 study.set_user_attr("format", files.FORMAT)
                 study.set_user_attr("uid", uuid.uuid4().hex[:12])
                 study.set_user_attr("objectives", list(objectives))
-                storage.engine.dispose()
+                private_apis.close_optuna_storage(storage)
         return cls(folder)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._storage.engine.dispose()
+        private_apis.close_optuna_storage(self._storage)
 
     def trial_of(self, job: Job) -> Trial:
         return self.trials[job.trial_number]

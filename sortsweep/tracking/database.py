@@ -8,6 +8,8 @@ import os
 import re
 import shutil
 import sqlite3
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,20 +17,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from sortsweep.errors import BadInput, SortsweepError, describe
+from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.utils import files, private_apis
 from sortsweep.utils.files import sqlite_uri
 from sortsweep.utils.folders import RunsFolder
 
 logger = logging.getLogger("sortsweep")
 
-_PATH_COLUMNS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-    "model_versions": "storage_location",
-}
-"""The tables in which MLflow stores absolute paths, each with the column that holds them."""
 _DEFAULT_EXPERIMENT_ID = "0"
 """The id of the experiment `Default`, which MLflow creates in every database."""
 
@@ -62,7 +57,7 @@ def open_database(runs: RunsFolder, warn: Callable[[str], None] = logger.warning
         if revision is None:
             with _replacement_database(runs) as replacement:
                 private_apis.create_mlflow_schema(sqlite_uri(replacement), runs.artifacts.as_uri())
-        elif revision != private_apis.mlflow_schema_revision():
+        elif private_apis.mlflow_needs_migration(revision):
             backup = _migrate(runs, revision)
             warn(f"{runs.database} was migrated to this MLflow. The old one is kept as {backup.name}")
         _update_artifact_paths(runs)
@@ -112,43 +107,26 @@ def _replacement_database(runs: RunsFolder) -> Iterator[Path]:
 
 def _migrate(runs: RunsFolder, revision: str) -> Path:
     """Upgrade the schema from `revision` to that of the installed MLflow. Returns the path of a backup."""
-    import sqlalchemy
-
     backup = runs.root / f"mlflow.{revision}.db"
     with _replacement_database(runs) as replacement:
         with _connect(runs) as old, closing(sqlite3.connect(replacement)) as new:
             old.backup(new)
         with files.atomic_path(backup) as temporary:
             shutil.copyfile(replacement, temporary)
-        engine = sqlalchemy.create_engine(sqlite_uri(replacement))
-        try:
-            private_apis.upgrade_mlflow_schema(engine)
-        except Exception as error:
+        command = [sys.executable, "-m", "mlflow", "db", "upgrade", sqlite_uri(replacement)]
+        upgrade = subprocess.run(command, capture_output=True, text=True)
+        if upgrade.returncode != 0:
             backup.unlink()
-            cause = f"{runs.database} cannot be migrated ({describe(error)})"
-            raise SortsweepError(f"{cause}. If a newer MLflow wrote it, install that; or move it aside") from error
-        finally:
-            engine.dispose()
+            last_line = upgrade.stderr.strip().rpartition("\n")[2]
+            cause = f"{runs.database} cannot be migrated ({last_line})"
+            raise SortsweepError(f"{cause}. If a newer MLflow wrote it, install that; or move it aside")
     return backup
 
 
 def _update_artifact_paths(runs: RunsFolder) -> None:
     """Rewrite MLflow's absolute paths if the runs folder has moved. Otherwise every run would list no artifacts."""
     with _connect(runs) as database, database:  # The second context is the transaction.
-        # The default experiment's artifacts are at `.../artifacts/0`, which shows where the folder was.
-        row = database.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
-        if row is None:
-            return
-        old = row[0].removesuffix(_DEFAULT_EXPERIMENT_ID)
-        new = f"{runs.artifacts.as_uri()}/"
-        if old == new or not old.endswith("/artifacts/"):
-            return
-        for table, column in _PATH_COLUMNS.items():
-            database.execute(
-                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                f"WHERE substr({column}, 1, length(:old)) = :old",
-                {"old": old, "new": new},
-            )
+        private_apis.move_mlflow_artifacts(database, runs.artifacts.as_uri())
 
 
 def remove_experiments(runs: RunsFolder, sweep: str) -> int:

@@ -1,50 +1,98 @@
-"""Every use of a private name of Ray or MLflow.
+"""Every use of a name that Ray, Optuna, MLflow or torch does not promise to keep.
 
-An upgrade of either library may move these names, so they are all listed in `NAMES`, and
-`tests/utils/test_private_apis.py` says which one has moved. The libraries are imported only when a name is used.
+An upgrade of a library may move these names, so they are all listed in `NAMES`, and `tests/utils/test_private_apis.py`
+says which one has moved. A name that is gone causes one warning, and the function that needs it does without it.
+The libraries are imported only when a name is used.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import inspect
+import logging
+import sqlite3
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from sortsweep.errors import without_password
 
+logger = logging.getLogger("sortsweep")
+
 NAMES = {
-    "ray._private.utils": ["set_sigterm_handler", "get_entrypoint_name"],
-    "ray._private.ray_constants": ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "ENABLE_RAY_CLUSTER"],
-    "ray._raylet": ["AuthenticationTokenLoader"],
-    "mlflow.tracking._tracking_service.utils": ["_artifact_repos_cache"],
-    "mlflow.store.db.utils": ["_get_latest_schema_revision", "_upgrade_db"],
-    "mlflow.store.tracking.sqlalchemy_store": ["SqlAlchemyStore", "SqlAlchemyStore._engine_map"],
+    "ray._private.utils": {
+        "set_sigterm_handler": "SIGTERM may end a sweep before its running trials are saved",
+        "get_entrypoint_name": "a password in the command line may appear in Ray's logs",
+    },
+    "ray._private.ray_constants": {
+        "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "SIGTERM may end a sweep before its running trials are saved",
+        "ENABLE_RAY_CLUSTER": "a Ray that was imported before sortsweep started it may listen on the network",
+    },
+    "ray._raylet": {"AuthenticationTokenLoader": "a process may be unable to start Ray a second time"},
+    "ray.tune.result": {
+        "AUTO_RESULT_KEYS": "a dial or a metric with the name of one of Tune's columns may be hidden by it",
+        "DEBUG_METRICS": "a dial or a metric with the name of one of Tune's columns may be hidden by it",
+    },
+    "mlflow.tracking._tracking_service.utils": {
+        "_artifact_repos_cache": "a process that opens a runs folder and its copy may mix up their pictures",
+    },
+    "mlflow.store.db.utils": {
+        "_get_latest_schema_revision": "an older MLflow's database must be migrated with `mlflow db upgrade`",
+    },
+    "mlflow.store.tracking.sqlalchemy_store": {
+        "SqlAlchemyStore": "a new runs folder loses its links to pictures if it is moved",
+        "SqlAlchemyStore._engine_map": "a process may keep reading an MLflow database that has been replaced",
+    },
+    "torch._dynamo.exc": {"TorchDynamoException": "any error in a compiled step makes training run without compiling"},
+    "torch._inductor": {"list_options": "torch.compile runs with its default options"},
 }
-"""The private names that sortsweep uses, by the module that defines them."""
+"""The private names that sortsweep uses, by the module that defines them, each with what is lost without it."""
+
+_RAY_MAIN_MODULE = "ray.scripts.scripts"
+
+MLFLOW_PATH_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+"""The tables in which MLflow stores absolute paths, each with the column that holds them."""
 
 
-def _module_of(name: str) -> ModuleType:
-    """Import the module under which `NAMES` lists the name."""
-    module_name = next(module for module, names in NAMES.items() if name in names)
-    return import_module(module_name)
+def _module_name(name: str) -> str:
+    return next(module for module, names in NAMES.items() if name in names)
 
 
 def _lookup(name: str) -> Any:
-    return attrgetter(name)(_module_of(name))
+    """Return the value of one of the `NAMES`, or None if the installed library does not have it."""
+    module_name = _module_name(name)
+    try:
+        return attrgetter(name)(import_module(module_name))
+    except (ImportError, AttributeError):
+        _warn_once(f"{module_name}.{name}", NAMES[module_name][name])
+        return None
+
+
+@cache
+def _warn_once(what: str, loss: str) -> None:
+    logger.warning(f"The installed libraries have no {what}, so {loss}. constraints.txt lists the tested versions")
 
 
 @contextmanager
 def _patched(name: str, value: object) -> Iterator[None]:
     """Give a private name another value during the block."""
-    module = _module_of(name)
-    original = getattr(module, name)
-    setattr(module, name, value)
-    try:
+    original = _lookup(name)
+    with ExitStack() as stack:
+        if original is not None:
+            module = import_module(_module_name(name))
+            stack.callback(setattr, module, name, original)
+            setattr(module, name, value)
         yield
-    finally:
-        setattr(module, name, original)
+
+
+# Ray
 
 
 @contextmanager
@@ -62,7 +110,10 @@ def disable_ray_sigterm_handlers() -> Iterator[None]:
 
 def hide_password_from_ray() -> AbstractContextManager[None]:
     """Hide any password in the driver's command line from Ray, which shows that line in its logs and its dashboard."""
-    command_line = without_password(_lookup("get_entrypoint_name")())
+    get_command_line = _lookup("get_entrypoint_name")
+    if get_command_line is None:
+        return nullcontext()
+    command_line = without_password(get_command_line())
     return _patched("get_entrypoint_name", lambda: command_line)
 
 
@@ -73,18 +124,48 @@ def ray_on_loopback() -> Iterator[None]:
     Setting environment variables is not enough. Ray keeps both settings from when it first read them, and the caller
     may have imported Ray long before.
     """
-    token_loader = _lookup("AuthenticationTokenLoader").instance()
-    token_loader.reset_cache()
-    try:
-        with _patched("ENABLE_RAY_CLUSTER", False):
-            yield
-    finally:
-        token_loader.reset_cache()
+    token_loader = _lookup("AuthenticationTokenLoader")
+    with ExitStack() as stack:
+        if token_loader is not None:
+            forget_token = token_loader.instance().reset_cache
+            forget_token()
+            stack.callback(forget_token)
+        stack.enter_context(_patched("ENABLE_RAY_CLUSTER", False))
+        yield
 
 
 def ray_init_options(scratch: Path) -> dict[str, Any]:
     """Return the private options of `ray.init` for a local cluster that keeps its temporary files in `scratch`."""
-    return {"_node_ip_address": "127.0.0.1", "_temp_dir": str(scratch)}
+    options = {"_node_ip_address": "127.0.0.1", "_temp_dir": str(scratch)}
+    # `ray.init` takes these options out of its `**kwargs`, so its signature does not show them. It refuses any others.
+    source = inspect.getsource(import_module("ray").init)
+    for name in list(options):
+        if name not in source:
+            _warn_once(f"option {name} of ray.init", "Ray uses its default")
+            del options[name]
+    return options
+
+
+def ray_command(*arguments: str) -> list[str]:
+    """Return a command line for the `ray` program of this Python, which need not be on the PATH."""
+    return [sys.executable, "-m", _RAY_MAIN_MODULE, *arguments]
+
+
+def tune_result_keys() -> set[str]:
+    """Return the keys that Tune adds to each result of a trial."""
+    return {*(_lookup("AUTO_RESULT_KEYS") or ()), *(_lookup("DEBUG_METRICS") or ())}
+
+
+# Optuna
+
+
+def close_optuna_storage(storage: Any) -> None:
+    """Close the connections of an `RDBStorage`. Its methods are documented, but its attribute `engine` is not."""
+    if hasattr(storage, "engine"):
+        storage.engine.dispose()
+
+
+# MLflow
 
 
 def forget_artifact_folders() -> None:
@@ -92,27 +173,68 @@ def forget_artifact_folders() -> None:
 
     The cache is keyed by run id. A copy of a runs folder has the same ids, so MLflow would use the original's folders.
     """
-    _lookup("_artifact_repos_cache").clear()
+    folders = _lookup("_artifact_repos_cache")
+    if folders is not None:
+        folders.clear()
 
 
 def close_mlflow_connections(uri: str) -> None:
     """Close MLflow's cached connections to a database, which would keep reading a file that has been replaced."""
-    engine = _lookup("SqlAlchemyStore._engine_map").get(uri)
-    if engine:
-        engine.dispose()
+    engines = _lookup("SqlAlchemyStore._engine_map") or {}
+    if uri in engines:
+        engines[uri].dispose()
 
 
 def create_mlflow_schema(uri: str, artifacts: str) -> None:
     """Create MLflow's tables in a new database, and close the connection. `artifacts` is the artifact root's URI."""
-    store = _lookup("SqlAlchemyStore")(uri, artifacts)
-    store.engine.dispose()
+    store_class = _lookup("SqlAlchemyStore")
+    if store_class is None:
+        # A client creates the tables too, but cannot be given an artifact root.
+        import_module("mlflow").MlflowClient(uri).search_experiments()
+    else:
+        store_class(uri, artifacts)
+    close_mlflow_connections(uri)
 
 
-def mlflow_schema_revision() -> str:
-    """Return the revision of the database schema that the installed MLflow expects."""
-    return str(_lookup("_get_latest_schema_revision")())
+def mlflow_needs_migration(revision: str) -> bool:
+    """Return whether the installed MLflow expects another revision of the database's schema."""
+    latest_revision = _lookup("_get_latest_schema_revision")
+    return latest_revision is not None and revision != latest_revision()
 
 
-def upgrade_mlflow_schema(engine: Any) -> None:
-    """Migrate the database behind an SQLAlchemy engine to that revision, as `mlflow db upgrade` does."""
-    _lookup("_upgrade_db")(engine)
+def move_mlflow_artifacts(database: sqlite3.Connection, artifacts: str) -> None:
+    """Point the absolute paths in MLflow's tables at `artifacts`, which is the URI of a runs folder's artifact root."""
+    try:
+        # The default experiment's artifacts are at `.../artifacts/0`, which shows where the folder was.
+        row = database.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
+        if row is None:
+            return
+        old = row[0].removesuffix("0")
+        new = f"{artifacts}/"
+        if old == new or not old.endswith("/artifacts/"):
+            return
+        for table, column in MLFLOW_PATH_COLUMNS.items():
+            database.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"old": old, "new": new},
+            )
+    except sqlite3.OperationalError as error:
+        if not str(error).startswith("no such "):
+            raise
+        _warn_once(f"{str(error).removeprefix('no such ')} in MLflow", "a moved runs folder may show no pictures")
+
+
+# torch
+
+
+def compiler_error() -> type[Exception]:
+    """Return the class of the errors that `torch.compile` raises when it cannot compile a function."""
+    return _lookup("TorchDynamoException") or Exception
+
+
+def known_compiler_options(options: Mapping[str, object]) -> dict[str, object]:
+    """Return those options of `torch.compile` that the installed torch has. It would refuse any other."""
+    list_options = _lookup("list_options")
+    known_names = list_options() if list_options else []
+    return {name: value for name, value in options.items() if name in known_names}
