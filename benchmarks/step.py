@@ -4,7 +4,6 @@ import argparse
 import importlib.util
 import itertools
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,6 +19,7 @@ from sortsweep.models.network import build_model
 from sortsweep.training.data import WindowData
 from sortsweep.training.runtime import Runtime, choose_runtime
 from sortsweep.training.step import Stepper
+from sortsweep.training.timing import mean_seconds
 
 Step = Callable[[], object]
 LAMBDA = 0.1
@@ -55,22 +55,10 @@ def median_seconds(steps: dict[str, Step], device: torch.device, repeats: int, t
     times: dict[str, list[float]] = {name: [] for name in steps}
     for turn in range(repeats + 1):
         for name, step in steps.items():
-            seconds = _mean_seconds(step, device, turn_seconds)
+            seconds = mean_seconds(step, device, turn_seconds)
             if turn > 0:  # The first turn warms up and compiles.
                 times[name].append(seconds)
     return {name: statistics.median(seconds) for name, seconds in times.items()}
-
-
-def _mean_seconds(step: Step, device: torch.device, turn_seconds: float) -> float:
-    """Repeat `step` for `turn_seconds`, but at least once, and return its mean time."""
-    count = 0
-    start = time.perf_counter()
-    while count == 0 or time.perf_counter() - start < turn_seconds:
-        step()
-        count += 1
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / count
 
 
 def measure_small_model(device: str, repeats: int) -> None:

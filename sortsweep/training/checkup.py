@@ -6,14 +6,12 @@
 import argparse
 import itertools
 import sys
-import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import torch
 
-from sortsweep.config.dials import DialValues, target_values
 from sortsweep.config.loading import load_recipe, with_overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError, describe
@@ -23,11 +21,12 @@ from sortsweep.store.windows import MemoryStore
 from sortsweep.tasks.batches import map_tensors
 from sortsweep.tasks.seeding import CPU
 from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
-from sortsweep.training.data import Batch, WindowData, window_batches
+from sortsweep.training.data import Batch, WindowData
 from sortsweep.training.runtime import Runtime, choose_runtime, pick_device
-from sortsweep.training.step import Stepper
+from sortsweep.training.step import CompileFailed, Stepper
+from sortsweep.training.timing import step_seconds
 
-_SMALL_RECIPE: Tree = {
+SMALL_RECIPE: Tree = {
     "model": {"width": 32, "layers": 4, "heads": 8},
     "training": {
         "optimizer": "soap",
@@ -44,7 +43,7 @@ _SMALL_RECIPE: Tree = {
 }
 """The model of `lambda.yaml`, with three windows of 20 steps."""
 
-_PAPER_RECIPE: Tree = {"training": {"reuse_data": False, "compile": "never"}}
+PAPER_RECIPE: Tree = {"training": {"reuse_data": False, "compile": "never"}}
 """The paper's model, without the cost of drawing its fixed dataset or of compiling."""
 
 _EASY_TASK = {"task": {"length": 4, "dim": 2, "mu": [-1, 1], "sigma_min": 0.1}, "curriculum.iterations": 10}
@@ -121,7 +120,7 @@ def check_agreement(recipe: Recipe, runtime: Runtime) -> str:
 
 def check_capture(recipe: Recipe, runtime: Runtime) -> str:
     """Check that the steps of the small model and of the paper's two models can be replayed as CUDA graphs."""
-    paper_transformer = _load(_PAPER_RECIPE)
+    paper_transformer = _load(PAPER_RECIPE)
     paper_cnn = with_overrides(paper_transformer, {"model.body": "cnn"})
     # A step that falls back to eager mode leaves a note.
     notes: list[str] = []
@@ -132,6 +131,25 @@ def check_capture(recipe: Recipe, runtime: Runtime) -> str:
     return "replayed steps equal eager ones"
 
 
+def check_compiling(recipe: Recipe, runtime: Runtime) -> str:
+    """Check that a compiled step has the gradient of an eager one, under Adam and then under SOAP.
+
+    The two optimisers lay the weights out differently, and the second runs on the kernels built for the first.
+    """
+    batch = next(WindowData(recipe, lam=1, position=1, device=runtime.device).batches())
+    errors = []
+    for optimiser in ("adam", "soap"):
+        variant = with_overrides(recipe, {"training.optimizer": optimiser, "training.compile": "always"})
+        eager = _gradient(variant, replace(runtime, compiled=False, captured=False), batch)
+        try:
+            compiled = _gradient(variant, replace(runtime, compiled=True, captured=False), batch)
+        except CompileFailed as error:
+            return f"torch.compile does not work here, so training will run without it ({error})"
+        errors.append((compiled - eager).norm() / eager.norm())
+    worst = float(torch.stack(errors).max())
+    return _require(worst < 1e-2, f"compiled gradients are within {worst:.0e} of eager ones; 1e-02 passes")
+
+
 CHECKS: dict[str, Callable[[Recipe, Runtime], str]] = {
     "learning": check_learning,
     "replay": check_replay,
@@ -139,16 +157,19 @@ CHECKS: dict[str, Callable[[Recipe, Runtime], str]] = {
     "precision": check_precision,
     "agreement": check_agreement,
     "capture": check_capture,
+    "compiling": check_compiling,
 }
 """The checks, by the name under which they are reported."""
 
 
-def checks(device: str | None) -> Iterator[Check]:
-    """Run the checks that apply to a device, and yield the result of each."""
-    recipe = _load(_SMALL_RECIPE)
+def checks(device: str | None, compile_on_cpu: bool = False) -> Iterator[Check]:
+    """Run the checks that apply to a device, and yield the result of each. Compiling can take a minute."""
+    recipe = _load(SMALL_RECIPE)
     runtime = choose_runtime(recipe, device)
     for name, check in CHECKS.items():
         if check is check_capture and not runtime.captured:
+            continue
+        if check is check_compiling and runtime.device.type == "cpu" and not compile_on_cpu:
             continue
         try:
             yield {"name": name, "ok": True, "finding": check(recipe, runtime)}
@@ -175,50 +196,27 @@ def _final_metrics(recipe: Recipe, runtime: Runtime, store: MemoryStore, observe
 def _step_losses(recipe: Recipe, runtime: Runtime, dtype: torch.dtype, batches: list[Batch]) -> list[float]:
     """Train a new model in `dtype` on the batches, and return the loss of each step."""
     losses = []
-    with runtime.active():
-        stepper = Stepper(build_model(recipe).to(runtime.device, dtype), recipe, runtime)
+    model = build_model(recipe).to(runtime.device, dtype)
+    with runtime.active(), closing(Stepper(model, recipe, runtime)) as stepper:
         for step, batch in enumerate(batches):
             on_device = map_tensors(lambda tensor: tensor.to(runtime.device, dtype), batch)
             losses.append(stepper(on_device, lr=1e-3, step=step).item())
     return losses
 
 
-# Timing
-
-
-def step_seconds(
-    recipe: Recipe,
-    runtime: Runtime,
-    seconds: float,
-    note: Callable[[str], None] = lambda message: None,
-    dials: DialValues | None = None,
-) -> float:
-    """Train for `seconds`, but at least one step, and return a step's mean time. By default, dials are at targets."""
-    fresh_data = recipe.training.model_copy(update={"reuse_data": False})
-    recipe = recipe.model_copy(update={"training": fresh_data})
-    # The first steps set things up and are not timed. CUDA graphs are captured and checked during them.
-    warmup_steps = 5 if runtime.captured else 1
+def _gradient(recipe: Recipe, runtime: Runtime, batch: Batch) -> torch.Tensor:
+    """Return the gradient of a new model on the batch."""
     with runtime.active():
-        stepper = Stepper(build_model(recipe).to(runtime.device), recipe, runtime, note)
-        batches = window_batches(recipe, dials or target_values(recipe.task), position=1, device=runtime.device)
-        for step in range(warmup_steps):
-            stepper(next(batches), lr=1e-6, step=step).item()
+        _, gradient = Stepper(build_model(recipe).to(runtime.device), recipe, runtime).loss_and_gradient(*batch)
+    return gradient
 
-        start = time.perf_counter()
-        timed_steps = 0
-        while True:
-            loss = stepper(next(batches), lr=1e-6, step=warmup_steps + timed_steps)
-            timed_steps += 1
-            if time.perf_counter() - start >= seconds:
-                break
-        # Reading the loss waits until a GPU has finished the steps.
-        loss.item()
-        return (time.perf_counter() - start) / timed_steps
+
+# Timing
 
 
 def step_times(device: str | None) -> Iterator[StepTime]:
     """Yield the time of a step for the small model and for the paper's: eager, and as a CUDA graph on a GPU."""
-    recipes = {"small": _load(_SMALL_RECIPE), "paper": _load(_PAPER_RECIPE)}
+    recipes = {"small": _load(SMALL_RECIPE), "paper": _load(PAPER_RECIPE)}
     for name, recipe in recipes.items():
         runtime = choose_runtime(recipe, device)
         eager = step_seconds(recipe, replace(runtime, captured=False), seconds=1)

@@ -1,14 +1,15 @@
 """Replaying a function as a CUDA graph, which takes one kernel launch instead of hundreds and needs no compiler."""
 
-import gc
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
 
 from sortsweep.errors import describe, is_out_of_memory
+from sortsweep.utils.process import without_garbage_collection
 
 TensorFunction = Callable[..., Sequence[Tensor]]
 """A function that takes tensors and returns tensors."""
@@ -19,27 +20,32 @@ CHECKED_CALLS = 3
 One call is not enough: a graph freezes whatever Python decided during the capture, which shows only in later calls.
 """
 
+_idle_streams: dict[int, list[torch.cuda.Stream]] = defaultdict(list)
+"""For each device, the streams whose graphs have been freed."""
 
-@cache
-def _side_stream(device: int) -> torch.cuda.Stream:
-    """Return the stream that all captures on a device share, because cuBLAS keeps a workspace for every stream."""
-    return torch.cuda.Stream(device)
+
+def _stream_for(graph: torch.cuda.CUDAGraph) -> torch.cuda.Stream:
+    """Return a stream on which no other living graph was captured.
+
+    cuBLAS has one workspace for each stream, and torch frees it together with any graph of that stream. Older versions
+    of torch never free it, so a stream is used again once its graph is gone.
+    """
+    idle_streams = _idle_streams[torch.cuda.current_device()]
+    stream = idle_streams.pop() if idle_streams else torch.cuda.Stream()
+    weakref.finalize(graph, idle_streams.append, stream)
+    return stream
 
 
 def capture(work: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], None], Sequence[Tensor]]:
     """Capture the kernels of `work`. Return a function that launches them again, and the tensors that they fill."""
     graph = torch.cuda.CUDAGraph()
-    side_stream = _side_stream(torch.cuda.current_device())
+    side_stream = _stream_for(graph)
     sync_debug_mode = torch.cuda.get_sync_debug_mode()
-
-    # The graphs of earlier windows lie in reference cycles. Freeing one during a capture would break the capture.
-    gc_was_enabled = gc.isenabled()
-    gc.collect()
-    gc.disable()
 
     side_stream.wait_stream(torch.cuda.current_stream())
     try:
-        with torch.cuda.stream(side_stream):
+        # The collector could free some other graph, which would break the capture.
+        with without_garbage_collection(), torch.cuda.stream(side_stream):
             # The first call lets the libraries set themselves up.
             work()
             # The second call raises if `work` waits for the device. That does no harm here, whereas within a
@@ -50,8 +56,6 @@ def capture(work: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], None], S
             with torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"):
                 outputs = work()
     finally:
-        if gc_was_enabled:
-            gc.enable()
         torch.cuda.set_sync_debug_mode(sync_debug_mode)
         torch.cuda.current_stream().wait_stream(side_stream)
     return graph.replay, outputs
@@ -102,21 +106,32 @@ class GraphedFunction:
 
     def _call_and_check(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Replay the graph and undo its effects, then call the function eagerly and compare. The eager call counts."""
-        replayed: list[Tensor] = []
-        cause = "a replay differs from an eager step"
+        device = inputs[0].device
         try:
             if self.checked_calls == 0:
                 self._capture(inputs)
-            with self._undoing_effects(inputs[0].device):
+            with self._undoing_effects(device):
                 replayed = [*self._replay(inputs), *(tensor.clone() for tensor in self.state())]
+            # The eager call needs its memory in addition to the graph's, so it too can run out.
+            with self._undoing_effects(device, only_on_error=True):
+                outputs = self.function(*inputs)
+                eager = [*outputs, *self.state()]
+                is_identical = len(replayed) == len(eager) and all(map(_are_identical, replayed, eager))
         except Exception as error:
             cause = "it needs more memory than there is" if is_out_of_memory(error) else describe(error)
+        else:
+            self.checked_calls += 1
+            if not is_identical:
+                self.close()
+                self._explain("a replay differs from an eager step")
+            return outputs
 
+        # The exception is gone by now, and with it the tensors that its frames held.
+        replayed = []
+        self.close()
         outputs = self.function(*inputs)
-        self.checked_calls += 1
-        eager = [*outputs, *self.state()]
-        if len(replayed) != len(eager) or not all(map(_are_identical, replayed, eager)):
-            self._fall_back_to_eager(cause)
+        # An error that is not the graph's fault has been raised again, and needs no note.
+        self._explain(cause)
         return outputs
 
     def _capture(self, inputs: Sequence[Tensor]) -> None:
@@ -124,23 +139,34 @@ class GraphedFunction:
         with self._undoing_effects(inputs[0].device):
             self.launch, self.static_outputs = capture(lambda: self.function(*self.static_inputs))
 
-    def _fall_back_to_eager(self, cause: str) -> None:
+    def close(self) -> None:
+        """Free the graph and its memory. Later calls run eagerly."""
         self.runs_eagerly = True
-        # Dropping these references frees the graph's memory.
         self.launch = lambda: None
+        self.static_inputs = []
         self.static_outputs = []
+
+    def _explain(self, cause: str) -> None:
         self.note(f"The step cannot be replayed as a CUDA graph, so it runs eagerly, which is slower ({cause})")
 
     @contextmanager
-    def _undoing_effects(self, device: torch.device) -> Iterator[None]:
+    def _undoing_effects(self, device: torch.device, only_on_error: bool = False) -> Iterator[None]:
         """Restore the function's state and the random generators when the block ends."""
         saved_state = [tensor.clone() for tensor in self.state()]
-        try:
-            with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-                yield
-        finally:
-            for tensor, saved in zip(self.state(), saved_state, strict=False):
-                tensor.copy_(saved)
+        generators = [torch.default_generator]
+        if device.type == "cuda":
+            generators.append(torch.cuda.default_generators[device.index])
+        with ExitStack() as undo:
+            for generator in generators:
+                undo.callback(generator.set_state, generator.get_state())
+            undo.callback(self._restore_state, saved_state)
+            yield
+            if only_on_error:
+                undo.pop_all()
+
+    def _restore_state(self, saved_state: Sequence[Tensor]) -> None:
+        for tensor, saved in zip(self.state(), saved_state, strict=False):
+            tensor.copy_(saved)
 
 
 def _are_identical(replayed: Tensor, eager: Tensor) -> bool:

@@ -13,9 +13,11 @@ from torch import nn
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
+from sortsweep.errors import BadInput
 from sortsweep.models.saved import initial_model
 from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import Store, WindowRecord, WindowResult, pack, read_arrays
+from sortsweep.tasks import precision
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import CompileFailed
 from sortsweep.training.window import Parent, WindowTraining, score_model, train_window
@@ -52,6 +54,9 @@ class Observer:
 
     def note(self, message: str) -> None:
         """Receive a message that the user should see."""
+
+    def activity(self, text: str) -> None:
+        """Receive what the run is busy with before a long wait, such as "compiling the model", and "" after it."""
 
 
 class CurriculumRun:
@@ -138,7 +143,19 @@ class CurriculumRun:
 
         # Scoring is so quick that it is not worth claiming the key first.
         if WindowRecord.read(self.store, self.keys[0]) is None:
-            score_model(self.parent, dials=None, note=self._note_once).write(self.store, self.keys[0])
+            record = score_model(self.parent, dials=None, note=self._note_once)
+            self._check_precision()
+            record.write(self.store, self.keys[0])
+
+    def _check_precision(self) -> None:
+        """Notice if the user's code has lowered torch's precision while it ran, as a model's `forward` can."""
+        if precision.is_full_precision():
+            return
+        precision.use_full_precision()
+        cause = "Your code lowers torch's float32 precision while it runs, as set_float32_matmul_precision does"
+        if self.recipe.task.is_papers:
+            raise BadInput(f"{cause}. The paper's task needs full precision, so remove that call")
+        self._note_once(f"{cause}. Results may then not replay exactly. Set training.precision instead")
 
     def _skip_stored_windows(self, need_model: bool) -> list[WindowRecord]:
         """Return the records of the first windows that need no training, and load the last of them as the parent."""
@@ -199,7 +216,9 @@ class CurriculumRun:
             heartbeat=heartbeat,
             note=self._note_once,
             heartbeat_seconds=self.observer.heartbeat_seconds,
+            activity=self.observer.activity,
         )
+        self._check_precision()
         record = replace(record, trained_by=self.owner)
         self.store.put(key, "weights", pack(self.parent.arrays()))
         # The record is written last, because it marks the window as finished.

@@ -3,13 +3,14 @@
 Each of these can change the last bits of a result, so a runtime's `identity` is part of every window's key.
 """
 
+import os
 import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import torch
 
@@ -17,6 +18,7 @@ from sortsweep.config import cost, schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput, SortsweepError, describe
 from sortsweep.results import Gpu, RuntimeIdentity
+from sortsweep.tasks.precision import restore_precision, use_full_precision
 
 COMPILE_GPU_STEPS = 20_000
 """From this many steps on a GPU, `training.compile: auto` expects fused kernels to repay a minute of compiling.
@@ -53,7 +55,8 @@ class Runtime:
         """Apply the device, the thread count and full precision within the block, then restore the caller's."""
         is_cuda = self.device.type == "cuda"
         with ExitStack() as stack:
-            stack.enter_context(_full_precision())
+            stack.enter_context(restore_precision())
+            use_full_precision()
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(self.threads)
             # After one large block is freed, glibc keeps freed memory. Otherwise each step would fault its pages in.
@@ -62,33 +65,6 @@ class Runtime:
                 stack.enter_context(torch.cuda.device(self.device))
             stack.enter_context(torch.autocast("cuda" if is_cuda else "cpu", enabled=False))
             yield
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Turn TF32 off and make cuDNN deterministic within the block.
-
-    Near 10, TF32 cannot resolve less than 0.008, while neighbouring scores in a sequence can be 3e-5 apart.
-    """
-    backends: Any = torch.backends
-    cudnn = backends.cudnn
-    mkldnn = backends.mkldnn
-    operations = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
-    settings: list[tuple[Any, str, object]] = [(operation, "fp32_precision", "ieee") for operation in operations]
-    settings += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
-
-    with ExitStack() as stack:
-        # All settings are saved before any is changed, because setting `allow_tf32` also changes `fp32_precision`.
-        for backend, name, _ in settings:
-            stack.callback(setattr, backend, name, getattr(backend, name))
-        # `allow_tf32` is torch's older switch, which `cudnn.flags` reads if a user's model calls that. Reading the
-        # switch raises where it disagrees with the newer ones.
-        with suppress(RuntimeError):
-            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-            cudnn.allow_tf32 = False
-        for backend, name, value in settings:
-            setattr(backend, name, value)
-        yield
 
 
 # Choosing a runtime
@@ -130,7 +106,13 @@ def gpus() -> list[Gpu]:
     if pick_device().type == "cpu":
         return []
     properties = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    return [{"name": gpu.name, "memory": gpu.total_memory} for gpu in properties]
+    return [{"name": gpu.name, "memory": gpu.total_memory, "mps": uses_mps()} for gpu in properties]
+
+
+def uses_mps() -> bool:
+    """Return whether NVIDIA's Multi-Process Service is running, under which processes use a GPU at the same time."""
+    # CUDA looks for the service's daemon in the same place.
+    return Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control").exists()
 
 
 def pick_device(name: str | None = None) -> torch.device:

@@ -5,6 +5,7 @@ Nothing here reads a tensor's value, because that would make the host wait for a
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -15,20 +16,20 @@ from sortsweep.config import cost
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import describe, is_out_of_memory
 from sortsweep.models.modes import for_training
+from sortsweep.tasks import precision
 from sortsweep.tasks.base import Task
 from sortsweep.tasks.build import build_task
 from sortsweep.tasks.sorting.metrics import squared_loss
-from sortsweep.training.cuda_graph import GraphedFunction, TensorFunction
+from sortsweep.training import compiling
+from sortsweep.training.cuda_graph import GraphedFunction
 from sortsweep.training.data import Batch
 from sortsweep.training.optimisers import build_optimiser
-from sortsweep.training.optimisers.base import CapturableOptimiser, flatten
+from sortsweep.training.optimisers.base import CapturableOptimiser
 from sortsweep.training.runtime import Runtime
+from sortsweep.utils import private_apis
 
 MICRO_BATCH_BYTES = 2**20
 """The largest size of one (n, b, width) activation on a CPU, chosen so that a layer's work stays in the cache."""
-
-RECOMPILE_LIMIT = 10_000
-"""A reused worker compiles many shapes. At torch's default limit, it would fall back to eager steps."""
 
 
 class CompileFailed(Exception):
@@ -45,8 +46,7 @@ def _forward(model: nn.Module, task: Task, inputs: Any, targets: Any, scales: Te
 
 @cache
 def _compiled_forward(on_cuda: bool) -> Callable[..., Tensor]:
-    # The compiler's own CUDA graphs stay off: they belong to one thread, and Tune runs each trial in a new one.
-    return torch.compile(_forward, dynamic=False, options={"compile_threads": 1, "deterministic": on_cuda})
+    return compiling.compile_function(_forward, on_cuda)
 
 
 def micro_batch_size(recipe: Recipe, device: torch.device) -> int:
@@ -66,6 +66,8 @@ class Stepper:
 
     The paper's loss is a root mean square. For that loss, `_forward` returns the square, which is a sum over
     sequences and can therefore be accumulated over micro-batches. The root is taken here, once for the batch.
+
+    Call `close` after the last step.
     """
 
     def __init__(
@@ -74,23 +76,26 @@ class Stepper:
         recipe: Recipe,
         runtime: Runtime,
         note: Callable[[str], None] = lambda message: None,
+        activity: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.model = for_training(model)
+        self.recipe = recipe
         self.runtime = runtime
+        self.activity = activity
+        self.precision = recipe.training.precision
         self.clip = recipe.training.clip
         self.optimiser = build_optimiser(model, recipe.training)
         self.micro_batch_size = micro_batch_size(recipe, runtime.device)
         self.is_user_model = recipe.model.factory is not None
         self.task = build_task(recipe.task)
         self.smallest_divisor = torch.finfo(self.optimiser.weights.dtype).tiny
-        self.loss_and_gradient: TensorFunction = self._loss_and_gradient
+        self.graphed_loss_and_gradient: GraphedFunction | None = None
+        self.has_stepped = False
 
         # Batches that are not plain tensors tend to change their shapes, and each new shape is compiled anew.
         self.compiled = runtime.compiled and (recipe.training.compile != "auto" or self.task.draws_tensors)
         if self.compiled:
-            # Each thread has its own limits, so they are set here and not once on import.
-            torch._dynamo.config.recompile_limit = RECOMPILE_LIMIT
-            torch._dynamo.config.accumulated_recompile_limit = RECOMPILE_LIMIT
+            compiling.allow_many_shapes()
         if runtime.captured and self.task.draws_tensors:
             self._use_cuda_graphs(note)
 
@@ -98,23 +103,40 @@ class Stepper:
         """Replay the forward and backward passes as one CUDA graph, and the update as another if it can be captured."""
         model = self.model
         optimiser = self.optimiser
-        self.loss_and_gradient = GraphedFunction(
+        self.graphed_loss_and_gradient = GraphedFunction(
             self.loss_and_gradient,
             state=lambda: [optimiser.weights, *model.buffers()],
             note=note,
         )
         if isinstance(optimiser, CapturableOptimiser):
             updated_tensors = [optimiser.weights, *optimiser.state_tensors.values()]
-            optimiser.update = GraphedFunction(optimiser.update, state=lambda: updated_tensors, note=note)
+            optimiser.graphed_update = GraphedFunction(optimiser.update, state=lambda: updated_tensors, note=note)
+
+    def close(self) -> None:
+        """Free the CUDA graphs at once. They lie in reference cycles, which the collector may not find for long."""
+        self.graphed_loss_and_gradient = None
+        if isinstance(self.optimiser, CapturableOptimiser):
+            self.optimiser.graphed_update = None
 
     def __call__(self, batch: Batch, lr: float, step: int) -> Tensor:
         """Update the weights, and return the loss before the update. `step` counts the optimiser's steps from 0."""
         arguments = batch[:2] if batch.scales is None else batch
-        return self.optimiser.step(lambda: self.loss_and_gradient(*arguments), lr, step)
+        loss_and_gradient = self.graphed_loss_and_gradient or self.loss_and_gradient
+        with self._compiling(batch):
+            loss = self.optimiser.step(lambda: loss_and_gradient(*arguments), lr, step)
+        self.has_stepped = True
+        return loss
 
-    def _loss_and_gradient(self, *batch: Any) -> tuple[Tensor, Tensor]:
+    def _compiling(self, batch: Batch) -> AbstractContextManager[None]:
+        if self.has_stepped or not self.compiled:
+            return nullcontext()
+        device = self.runtime.device
+        return compiling.first_step(compiling.step_key(self.recipe, batch, device), device, self.activity)
+
+    def loss_and_gradient(self, *batch: Any) -> tuple[Tensor, Tensor]:
         """Return the batch's loss, and its clipped gradient as one vector."""
-        task_loss, gradient = self._accumulate_micro_batches(*batch)
+        with precision.tf32() if self.precision == "tf32" else nullcontext():
+            task_loss, gradient = self._accumulate_micro_batches(*batch)
 
         # The chain rule and the clipping both divide the gradient, so they share one division.
         if self.task.loss_is_rms:
@@ -145,19 +167,27 @@ class Stepper:
 
     def _forward_and_backward(self, *batch: Any) -> tuple[Tensor, Tensor]:
         if not self.compiled:
-            return self._backward(_forward(self.model, self.task, *batch))
+            return self._backward(self._task_loss(_forward, batch))
         try:
             forward = _compiled_forward(self.runtime.device.type == "cuda")
             # The backward pass is compiled when it first runs, so it too can fail to compile.
-            return self._backward(forward(self.model, self.task, *batch))
-        except torch._dynamo.exc.TorchDynamoException as error:
+            return self._backward(self._task_loss(forward, batch))
+        except private_apis.compiler_error() as error:
             # Only the compiler's own errors have this type. Errors in the compiled code pass through.
             if is_out_of_memory(error):
                 raise
             raise CompileFailed(describe(error)) from error
 
+    def _task_loss(self, forward: Callable[..., Tensor], batch: tuple[Any, ...]) -> Tensor:
+        if self.precision != "bfloat16":
+            return forward(self.model, self.task, *batch)
+        # A CUDA graph must hold the casts of the weights, so they cannot come from autocast's cache.
+        with torch.autocast(self.runtime.device.type, torch.bfloat16, cache_enabled=False):
+            return forward(self.model, self.task, *batch).float()
+
     def _backward(self, task_loss: Tensor) -> tuple[Tensor, Tensor]:
         parameters = self.optimiser.parameters
+        flatten = self.optimiser.layout.flatten
         if not self.is_user_model:
             return task_loss.detach(), flatten(torch.autograd.grad(task_loss, parameters, materialize_grads=True))
 

@@ -7,6 +7,7 @@ Its data and any other random numbers follow from the recipe's seed and the wind
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -95,6 +96,7 @@ def train_window(
     heartbeat: Callable[["WindowTraining"], None] = lambda training: None,
     note: Callable[[str], None] = lambda message: None,
     heartbeat_seconds: float = 0.5,
+    activity: Callable[[str], None] = lambda text: None,
 ) -> tuple[Parent, WindowRecord]:
     """Train the parent's model in place on one window. Return the next window's parent, and this window's record.
 
@@ -105,8 +107,9 @@ def train_window(
         heartbeat: Called between steps with the training under way. It may save its `state()`, or raise.
         note: Called with messages that the user should see.
         heartbeat_seconds: The time between two calls of `heartbeat`.
+        activity: As `Observer.activity`.
     """
-    training = WindowTraining(parent, window, partial, note)
+    training = WindowTraining(parent, window, partial, note, activity)
     training.run(heartbeat, heartbeat_seconds)
 
     optimiser_state = training.stepper.optimiser.state() if parent.recipe.training.keep_optimizer else {}
@@ -163,7 +166,14 @@ def score_model(
 class WindowTraining:
     """The training loop of one window. It can be saved between any two steps, and resumed with identical results."""
 
-    def __init__(self, parent: Parent, window: Window, partial: Arrays | None, note: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        parent: Parent,
+        window: Window,
+        partial: Arrays | None,
+        note: Callable[[str], None],
+        activity: Callable[[str], None],
+    ) -> None:
         if partial is not None:
             parent = parent.load(partial, position=parent.position, steps=parent.steps)
         recipe = parent.recipe
@@ -184,7 +194,7 @@ class WindowTraining:
         self.seconds = 0.0
         """The time spent in training steps, which includes drawing their data."""
 
-        self.stepper = Stepper(parent.model, recipe, parent.runtime, note)
+        self.stepper = Stepper(parent.model, recipe, parent.runtime, note, activity)
         # An optimiser that is kept continues counting from the previous window.
         self.optimiser_step_offset = parent.steps if recipe.training.keep_optimizer else 0
         self.runs_user_code = bool(recipe.model.factory or recipe.task.factory or ":" in recipe.training.optimizer)
@@ -205,7 +215,7 @@ class WindowTraining:
         device = self.parent.runtime.device
         batches = window_batches(self.recipe, self.window.dials, self.position, device, start=self.step)
         # Each step seeds the global generators anew. This block gives the caller's states back afterwards.
-        with seeded_globals(0, device):
+        with seeded_globals(0, device), closing(self.stepper):
             self._take_steps(batches, heartbeat, heartbeat_seconds)
         self.stepper.optimiser.release()
 

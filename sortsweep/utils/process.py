@@ -3,6 +3,7 @@
 A command may be called from a notebook or from a user's script, so it must leave the process as it found it.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -46,6 +47,18 @@ def temporary_environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Keep Python from looking for reference cycles during the block."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

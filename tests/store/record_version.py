@@ -384,6 +384,11 @@ CASES = {
     "named dials that advance early": Case(
         DIALS | {"curriculum.total_steps": 150, "curriculum.advance_at": 20, "curriculum.advance_on": "min:loss"}
     ),
+    "TF32, which a CPU ignores": Case(DIALS | {"task.dtype": "float32", "training.precision": "tf32"}, tolerance=LOOSE),
+    "bfloat16": Case(
+        DIALS | {"task.dtype": "float32", "training.precision": "bfloat16"},
+        tolerance=Tolerance(relative=2e-2, accuracy=0.02),
+    ),
     "datasets": Case(DATASETS),
     "datasets with the hardest first, and replay": Case(
         DATASETS | {"curriculum.order": "hard_first", "curriculum.replay": 0.3}, from_partial_window

@@ -1,17 +1,23 @@
 """`doctor`'s checks pass here, and each fails on the fault that it looks for."""
 
+import importlib.metadata
 import itertools
+import json
+import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support import ROOT, tiny
 
+import sortsweep
 from sortsweep.errors import SortsweepError
 from sortsweep.tasks.seeding import CPU
-from sortsweep.training import checkup, runtime
-from sortsweep.training.optimisers.base import Optimiser
+from sortsweep.training import checkup, runtime, step, timing
+from sortsweep.training.optimisers import layout
+from sortsweep.training.optimisers.base import CapturableOptimiser
 from sortsweep.training.runtime import Runtime
 from sortsweep.training.step import Stepper
 
@@ -37,7 +43,7 @@ def linear_like_tf32(x, weight, bias):
     [
         (checkup.check_learning, scaled_rates(itertools.repeat(0))),
         (checkup.check_replay, scaled_rates(itertools.count(1, 1e-6))),
-        (checkup.check_resume, (Optimiser, "restore", lambda self, state: None)),
+        (checkup.check_resume, (CapturableOptimiser, "restore", lambda self, state: None)),
         (checkup.check_precision, (torch.nn.functional, "linear", linear_like_tf32)),
         (checkup.check_agreement, scaled_rates(itertools.count(1, 20))),
     ],
@@ -49,14 +55,82 @@ def test_each_check_can_fail(monkeypatch, check, fault):
         check(tiny({"training.sequences": 160}), Runtime(CPU))
 
 
-@pytest.mark.slow
-def test_the_training_checks_need_few_packages():
-    blocked = ["ray", "optuna", "mlflow", "matplotlib", "scipy", "psutil", "joblib", "typer", "rich", "PIL"]
-    code = f"import sys, runpy; sys.modules.update(dict.fromkeys({blocked})); "
-    code += "runpy.run_module('sortsweep.training.checkup', run_name='__main__')"
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+def test_the_check_of_compiling_notices_a_kernel_that_misreads_unaligned_weights(monkeypatch):
+    def assuming_alignment(model, *arguments):
+        is_aligned = all(parameter.data_ptr() % 16 == 0 for parameter in model.parameters())
+        return step._forward(model, *arguments) * (1 if is_aligned else 2)
+
+    monkeypatch.setattr(step, "_compiled_forward", lambda on_cuda: assuming_alignment)
+    recipe = tiny({"training.clip": None, "model.head": "vectors"})
+    with pytest.raises(SortsweepError, match="passes"):
+        checkup.check_compiling(recipe, Runtime(CPU))
+    monkeypatch.setitem(layout.ALIGNMENT_BYTES, "cpu", 16)
+    assert "within 0e+00" in checkup.check_compiling(recipe, Runtime(CPU))
+
+
+def test_doctor_reports_missing_libraries_and_checks_the_rest(monkeypatch):
+    def version(name):
+        if name in ("ray", "mlflow"):
+            raise importlib.metadata.PackageNotFoundError(name)
+        return "1"
+
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    monkeypatch.setattr(checkup, "CHECKS", {"precision": checkup.check_precision})
+    monkeypatch.setattr(checkup, "step_seconds", lambda *arguments, seconds: 1)
+    result = sortsweep.doctor(device="cpu")
+    assert [(check["name"], check["ok"]) for check in result["checks"]] == [("libraries", False), ("precision", True)]
+    assert "needs ray, mlflow" in result["checks"][0]["finding"]
+    assert len(result["steps"]) == 2
+    assert not result["ok"]
+
+
+def run_with_few_packages(folder, *arguments):
+    """Run Python where the large libraries cannot be imported, not even by the processes that it starts."""
+    for name in ["ray", "optuna", "mlflow", "matplotlib", "scipy", "psutil", "joblib", "typer", "rich", "PIL"]:
+        (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError('{name} is not installed', name='{name}')")
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("ok  ") == 5, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+def test_the_training_checks_need_few_packages(tmp_path):
+    assert run_with_few_packages(tmp_path, "-m", "sortsweep.training.checkup").count("ok  ") == 5
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_on_a_cpu_with_few_packages(tmp_path):
+    results = json.loads(run_with_few_packages(tmp_path, "-m", "benchmarks.gpu", "--quick"))
+    assert [check["ok"] for check in results["checks"]] == [True] * 5
+    assert [row["processes"] for row in results["sharing"]] == [1, 2]
+    assert [row["mode"] for row in results["steps"]] == ["torch.linalg.qr", "batched", "eager"]
+    assert results["recipe"][0]["steps_per_second"] > 0
+
+
+def test_timing_never_queues_much_more_work_than_it_has_time_for(monkeypatch):
+    """A call returns at once, as on a GPU. Its quarter of a second passes only when the host waits for the device."""
+    clock = SimpleNamespace(now=0.0, queued=0)
+
+    def work():
+        clock.queued += 1
+        clock.now += 1e-5
+
+    def synchronize(device):
+        clock.now += 0.25 * clock.queued
+        clock.queued = 0
+
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    assert timing.mean_seconds(work, torch.device("cuda"), seconds=2.6) == pytest.approx(0.25, rel=1e-3)
+    assert 2.6 <= clock.now < 2.86
+
+
+def test_mps_is_found_by_its_pipe(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    assert not runtime.uses_mps()
+    (tmp_path / "control").touch()
+    assert runtime.uses_mps()
 
 
 @pytest.mark.gpu

@@ -1,5 +1,9 @@
 """Each test runs with a real CUDA graph where there is a GPU, and everywhere with a tape of the CPU's kernels."""
 
+import gc
+import weakref
+from collections import defaultdict
+
 import pytest
 import torch
 from support import ARCHITECTURES, ROOT, named, tiny, trained
@@ -7,9 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sortsweep.store.windows import MemoryStore
-from sortsweep.training import cuda_graph
+from sortsweep.training import cuda_graph, step
 from sortsweep.training.curriculum import CurriculumRun, Observer
 from sortsweep.training.runtime import Runtime
+from sortsweep.utils.process import without_garbage_collection
 
 
 class Tape(TorchDispatchMode):
@@ -98,6 +103,71 @@ def test_a_model_that_reads_a_value_falls_back_to_eager_steps(device):
 def test_a_model_that_a_graph_would_freeze_falls_back_to_eager_steps(device):
     _, notes = errors_and_notes(awkward("annealing"), device, captured=True)
     assert "a replay differs from an eager step" in notes
+
+
+def test_an_eager_check_that_runs_out_of_memory_frees_the_graph_and_counts_once(device):
+    total = torch.zeros(3, device=device)
+    notes = []
+
+    def add_noise(x):
+        total.add_(x + torch.rand_like(x))
+        # The check's eager call is the only one that gets the caller's own tensor while the graph is held.
+        if x is ones and graphed.static_outputs:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return [total.clone()]
+
+    ones = torch.ones(3, device=device)
+    graphed = cuda_graph.GraphedFunction(add_noise, state=lambda: [total], note=notes.append)
+    torch.manual_seed(0)
+    [result] = graphed(ones)
+    torch.manual_seed(0)
+    assert torch.equal(result, ones + torch.rand_like(ones))
+    assert len(notes) == 1
+    assert "more memory" in notes[0]
+
+
+def test_a_functions_own_error_is_not_blamed_on_the_graph(device):
+    notes = []
+    graphed = cuda_graph.GraphedFunction(lambda x: [x.view(7)], state=lambda: [], note=notes.append)
+    with pytest.raises(RuntimeError, match="invalid for input of size 3"):
+        graphed(torch.ones(3, device=device))
+    assert notes == []
+
+
+def test_a_windows_graphs_and_optimiser_are_freed_without_the_collector(device, monkeypatch):
+    built = []
+
+    def remembering(build):
+        def build_and_remember(*arguments, **options):
+            result = build(*arguments, **options)
+            built.append(weakref.ref(result))
+            return result
+
+        return build_and_remember
+
+    # On its first use, torch imports modules whose reference cycles hold the frames of their callers.
+    errors_and_notes(tiny(), device, captured=True)
+    monkeypatch.setattr(step, "GraphedFunction", remembering(step.GraphedFunction))
+    monkeypatch.setattr(step, "build_optimiser", remembering(step.build_optimiser))
+    monkeypatch.setattr(gc, "collect", lambda: pytest.fail("a collection takes a fifth of a second"))
+    with without_garbage_collection():
+        errors_and_notes(tiny(), device, captured=True)
+        assert [reference() for reference in built] == [None] * 9
+
+
+def test_living_graphs_never_share_a_stream(monkeypatch):
+    class Graph:
+        pass
+
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "Stream", object)
+    monkeypatch.setattr(cuda_graph, "_idle_streams", defaultdict(list))
+    graphs = [Graph(), Graph()]
+    first_stream, second_stream = map(cuda_graph._stream_for, graphs)
+    assert first_stream is not second_stream
+    graphs[0] = Graph()
+    assert cuda_graph._stream_for(graphs[0]) is first_stream
+    assert cuda_graph._stream_for(Graph()) not in (first_stream, second_stream)
 
 
 def test_weights_that_are_moved_keep_training(device):

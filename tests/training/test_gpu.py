@@ -61,6 +61,17 @@ def test_the_quick_recipe_is_learnt(mode):
     assert run.results[-1].metrics["accuracy"] > 0.9
 
 
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_a_lower_precision_changes_the_result_a_little(precision):
+    rule = {"task.factory": f"{ROOT / 'search_spaces/my_rule.py'}:build", "model.width": 64, "training.lr": 1e-4}
+    exact = trained(tiny(rule), device="cuda").results[-1].metrics["error"]
+    lowered = trained(tiny(rule | {"training.precision": precision}), device="cuda").results[-1].metrics["error"]
+    assert lowered == pytest.approx(exact, rel=0.2)
+    has_tf32 = torch.cuda.get_device_capability() >= (8, 0)
+    if has_tf32:
+        assert lowered != exact
+
+
 def test_a_sweep_trains_on_the_gpu_and_train_reuses_it(runs):
     import sortsweep
 

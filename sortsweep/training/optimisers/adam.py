@@ -35,7 +35,7 @@ class Adam(CapturableOptimiser):
         self._update_used(gradient)
         return loss
 
-    def _update(self, gradient: Tensor) -> tuple[()]:
+    def update(self, gradient: Tensor) -> tuple[()]:
         beta_1, beta_2 = self.betas
         weight_decay = self.training.weight_decay
         if weight_decay and self.training.optimizer == "adamw":

@@ -8,14 +8,12 @@ from torch import Tensor, nn
 
 from sortsweep.config.schema import Training
 from sortsweep.store.windows import Arrays
+from sortsweep.training.optimisers.layout import FlatLayout
 
 LossAndGradient = Callable[[], Sequence[Tensor]]
-"""Returns the loss at the current weights, and its gradient as one vector in the order of `Optimiser.parameters`."""
+"""Returns the loss at the current weights, and its gradient as one vector in the optimiser's `layout`."""
 
-
-def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    """Copy tensors, one after the other, into one vector."""
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+_MOMENTS = ("mean", "variance")
 
 
 class Optimiser(ABC):
@@ -28,10 +26,11 @@ class Optimiser(ABC):
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
         self.parameters = parameters
         self.training = training
-        self.weights = flatten([parameter.detach() for parameter in parameters])
-        nn.utils.vector_to_parameters(self.weights, parameters)
-        self.sizes = [parameter.numel() for parameter in parameters]
-        self._weight_slices = self.weights.split(self.sizes)
+        self.layout = FlatLayout(parameters)
+        self.weights = self.layout.flatten([parameter.detach() for parameter in parameters])
+        self._weight_slices = self.layout.split(self.weights)
+        for parameter, weight_slice in zip(parameters, self._weight_slices, strict=True):
+            parameter.data = weight_slice.view_as(parameter)
         self.unused: list[int] = []
         """The indices of the parameters that got no gradient in this step. They are neither updated nor decayed."""
         self.state_tensors: dict[str, Tensor] = {}
@@ -97,22 +96,33 @@ class CapturableOptimiser(Optimiser):
         self.decay_factor = self.weights.new_zeros(())
         """Decoupled weight decay multiplies the weights by this factor."""
 
-        self.update: Callable[[Tensor], Sequence[Tensor]] = self._update
-        """On a GPU, `Stepper` replaces this with a CUDA graph of `_update`."""
+        self.graphed_update: Callable[[Tensor], Sequence[Tensor]] | None = None
+        """On a GPU, `Stepper` sets this to a CUDA graph of `update`."""
+
+    def state(self) -> Arrays:
+        # The moments are stored without the padding that this device needs.
+        moments = {name: self.layout.without_padding(self.state_tensors[name]) for name in _MOMENTS}
+        return {name: tensor.cpu().numpy().copy() for name, tensor in (self.state_tensors | moments).items()}
+
+    def restore(self, state: Arrays) -> None:
+        for name, tensor in self.state_tensors.items():
+            stored = torch.tensor(state[name])
+            tensor.copy_(self.layout.with_padding(stored) if name in _MOMENTS else stored)
 
     @abstractmethod
-    def _update(self, gradient: Tensor) -> tuple[()]:
+    def update(self, gradient: Tensor) -> tuple[()]:
         """Change the weights and the state in place. The empty tuple stands for a graph that has no outputs."""
 
     def _update_used(self, gradient: Tensor) -> None:
         """Call `update`, and undo what it does to the weights and the moments of the unused parameters."""
+        update = self.graphed_update or self.update
         if not self.unused:
-            self.update(gradient)
+            update(gradient)
             return
-        vectors = [vector.split(self.sizes) for vector in (self.weights, self.mean, self.variance)]
+        vectors = [self.layout.split(vector) for vector in (self.weights, self.mean, self.variance)]
         spared = [pieces[index] for pieces in vectors for index in self.unused]
         copies = [piece.clone() for piece in spared]
-        self.update(gradient)
+        update(gradient)
         for piece, copy in zip(spared, copies, strict=True):
             piece.copy_(copy)
 

@@ -87,7 +87,7 @@ class LibraryOptimiser(Optimiser):
         return losses[0]
 
     def _set_gradients(self, gradient: Tensor) -> None:
-        pieces = gradient.split(self.sizes)
+        pieces = self.layout.split(gradient)
         for parameter, piece in zip(self.wrapped_parameters, pieces, strict=True):
             parameter.grad = piece.view_as(parameter)
         for index in self.unused:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from sortsweep.config.cost import SOAP_DEFAULTS, Shape
 from sortsweep.config.schema import Training
 from sortsweep.training.optimisers.base import CapturableOptimiser, LossAndGradient
+from sortsweep.training.optimisers.qr import orthonormal_factors
 
 DEFAULT_BETAS = (0.95, 0.95)
 
@@ -36,11 +37,13 @@ class Soap(CapturableOptimiser):
     def _build_stacks(self, max_precondition_dim: int) -> list["WeightStack"]:
         stacks = []
         start = 0
-        for shape, group in itertools.groupby(parameter.shape for parameter in self.parameters):
+        shapes = [parameter.shape for parameter in self.parameters]
+        for (shape, slot_size), group in itertools.groupby(zip(shapes, self.layout.slot_sizes, strict=True)):
             count = len(list(group))
+            span = slice(start, start + count * slot_size)
             if len(shape) > 1:
-                stacks.append(WeightStack(self.weights, start, count, shape, max_precondition_dim))
-            start += count * math.prod(shape)
+                stacks.append(WeightStack(self.weights, span, count, shape, max_precondition_dim))
+            start = span.stop
         return stacks
 
     def step(self, loss_and_gradient: LossAndGradient, lr: float, step: int) -> Tensor:
@@ -61,7 +64,7 @@ class Soap(CapturableOptimiser):
                 stack.refresh_bases(self.variance)
         return loss
 
-    def _update(self, gradient: Tensor) -> tuple[()]:
+    def update(self, gradient: Tensor) -> tuple[()]:
         beta_1, beta_2 = self.betas
         # The mean is kept in the weights' own basis, and the variance in the eigenbasis.
         self.mean.lerp_(gradient, 1 - beta_1)
@@ -83,34 +86,37 @@ class Soap(CapturableOptimiser):
 
 
 class WeightStack:
-    """`count` weights of the same shape, which lie side by side in the flat vector from index `start`.
+    """`count` weights of the same shape, whose slots lie side by side in the part `span` of the flat vector.
 
     The stack has the shape (count, *shape), so a weight's own axes are numbered from 1. Each axis that is no longer
     than `max_precondition_dim` has a covariance and an eigenbasis, both of the shape (count, side, side).
     """
 
-    def __init__(self, weights: Tensor, start: int, count: int, shape: Shape, max_precondition_dim: int) -> None:
+    def __init__(self, weights: Tensor, span: slice, count: int, shape: Shape, max_precondition_dim: int) -> None:
         self.shape = (count, *shape)
-        self.span = slice(start, start + count * math.prod(shape))
+        self.span = span
+        self.weight_size = math.prod(shape)
         sides = {axis: side for axis, side in enumerate(shape, 1) if side <= max_precondition_dim}
         self.covariances = {axis: weights.new_zeros(count, side, side) for axis, side in sides.items()}
         self.bases = {axis: weights.new_zeros(count, side, side) for axis, side in sides.items()}
 
     def view_of(self, flat: Tensor) -> Tensor:
         """Return this stack's part of a flat vector, in the stack's shape."""
-        return flat[self.span].view(self.shape)
+        slots = flat[self.span].view(self.shape[0], -1)
+        return slots[:, : self.weight_size].view(self.shape)
 
     def rotate(self, flat: Tensor, back: bool = False) -> None:
         """Rotate this stack's part of a flat vector in place, into the eigenbasis or back out of it."""
         count, *sides = self.shape
-        x = flat[self.span]
+        stack = self.view_of(flat)
+        x = stack
         # Each round moves a weight's first axis to the end, so after the last round the axes are in order again.
         for axis, side in enumerate(sides, 1):
             x = x.reshape(count, side, -1).mT  # (count, other axes, side)
             basis = self.bases.get(axis)
             if basis is not None:
                 x = torch.bmm(x, basis.mT if back else basis)
-        flat[self.span] = x.reshape(-1)
+        stack.copy_(x.reshape(self.shape))
 
     def update_covariances(self, gradient: Tensor, beta: float) -> None:
         """Add a gradient to each axis's moving average."""
@@ -133,8 +139,7 @@ class WeightStack:
             product = torch.bmm(self.covariances[axis], basis)
             eigenvalues = (basis * product).sum(1, keepdim=True)  # (count, 1, side)
             order = eigenvalues.argsort(dim=2, descending=True, stable=True)
-            orthonormal, _ = torch.linalg.qr(product.gather(2, order.expand_as(product)))
-            basis.copy_(orthonormal)
+            basis.copy_(orthonormal_factors(product.gather(2, order.expand_as(product))))
 
             order_shape = [size if dim in (0, axis) else 1 for dim, size in enumerate(self.shape)]
             stack_variance.copy_(stack_variance.gather(axis, order.view(order_shape).expand(self.shape)))
