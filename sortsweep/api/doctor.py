@@ -28,31 +28,44 @@ def doctor(*, device: str | None = None, address: str | None = None, listener: L
 
     Returns:
         The `checks`, and `ok`, which says whether all of them passed. The result also has the libraries' `versions`,
-        the cluster's `machines`, the `placements` of a small and a large model, and, if `ok`, the times of `steps`.
+        the cluster's `machines`, the `placements` of a small and a large model, and the times of `steps`
+        if training works.
 
     Raises:
         BadInput: `device` or `address` is invalid.
     """
     listener = listener or Listener()
-    result = DoctorResult(ok=False, device=None, versions=_versions(), machines=[], placements=[], checks=[], steps=[])
+    versions = {"sortsweep": __version__, "python": platform.python_version()}
+    result = DoctorResult(ok=False, device=None, versions=versions, machines=[], placements=[], checks=[], steps=[])
+    _check_libraries(result)
     _check_device(result, device)
 
-    listener.say("Asking Ray about its nodes...")
-    resources = Resources(gpus=0 if device == "cpu" else "auto")
-    _check_ray(result, resources, cluster.resolve_address(address, listener.warn))
+    address = cluster.resolve_address(address, listener.warn)
+    if "ray" in versions:
+        listener.say("Asking Ray about its nodes...")
+        _check_ray(result, Resources(gpus=0 if device == "cpu" else "auto"), address)
 
     if result["device"]:
         listener.say(f"Training on {result['device']}...")
-        result["checks"] += checkup.checks(result["device"])
+        training_checks = list(checkup.checks(result["device"]))
+        result["checks"] += training_checks
+        if all(check["ok"] for check in training_checks):
+            result["steps"] += checkup.step_times(result["device"])
     result["ok"] = all(check["ok"] for check in result["checks"])
-    if result["ok"]:
-        result["steps"] += checkup.step_times(result["device"])
     return result
 
 
-def _versions() -> dict[str, str]:
-    libraries = {name: importlib.metadata.version(name) for name in ("torch", "ray", "optuna", "mlflow")}
-    return {"sortsweep": __version__, "python": platform.python_version(), **libraries}
+def _check_libraries(result: DoctorResult) -> None:
+    """Add the libraries' versions to the result, and a failed check for any that are missing."""
+    missing = []
+    for name in ("torch", "ray", "optuna", "mlflow"):
+        try:
+            result["versions"][name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            missing.append(name)
+    if missing:
+        finding = f"a sweep needs {', '.join(missing)}. Install sortsweep again, with its dependencies"
+        result["checks"].append({"name": "libraries", "ok": False, "finding": finding})
 
 
 def _check_device(result: DoctorResult, device: str | None) -> None:

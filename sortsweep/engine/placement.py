@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 from sortsweep.config.schema import Resources
 from sortsweep.engine.job import require_versions
 from sortsweep.errors import BadInput, SortsweepError
-from sortsweep.results import Machine
+from sortsweep.results import Gpu, Machine
 
 MAX_JOBS_PER_GPU = 4
-"""The most jobs that share a GPU under `gpus: auto`."""
+"""The most jobs that share a GPU under `gpus: auto`. Their kernels take turns, so more would gain little."""
+MAX_JOBS_PER_GPU_WITH_MPS = 16
+"""The same under NVIDIA's Multi-Process Service, which runs the kernels of different processes at the same time."""
+_GPU_BYTES_PER_JOB = 1.5 * 2**30
+"""The memory that is allowed for a small model and its process's CUDA context, when many jobs share a GPU."""
 _ROUNDING = 1e-9
 
 Nodes = Mapping[str, Mapping[str, float]]
@@ -103,13 +107,21 @@ def _automatic_gpus(cpus: float, nodes: Nodes, machines: Mapping[str, Machine], 
             offer = nodes[node_id]
             slots_by_cpu = min(offer.get("CPU", 0), machine["cores"]) / cpus
             jobs_per_gpu_by_node.append(slots_by_cpu // offer["GPU"])
+            jobs_per_gpu_by_node += [_most_jobs_on(gpu) for gpu in machine["gpus"]]
     if not jobs_per_gpu_by_node:
         return 0
     if not small:
         return 1.0
-    jobs_per_gpu = max(1, min(MAX_JOBS_PER_GPU, *jobs_per_gpu_by_node))
+    jobs_per_gpu = max(1, min(jobs_per_gpu_by_node))
     # Ray counts resources in ten-thousandths, so the share is rounded down to those.
     return math.floor(1e4 / jobs_per_gpu) / 1e4
+
+
+def _most_jobs_on(gpu: Gpu) -> int:
+    if not gpu["mps"]:
+        return MAX_JOBS_PER_GPU
+    jobs_by_memory = int(gpu["memory"] / _GPU_BYTES_PER_JOB)
+    return max(MAX_JOBS_PER_GPU, min(MAX_JOBS_PER_GPU_WITH_MPS, jobs_by_memory))
 
 
 def _describe_nodes(nodes: Nodes) -> str:

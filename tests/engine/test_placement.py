@@ -7,7 +7,7 @@ from sortsweep.engine.placement import NoRoom, place
 from sortsweep.errors import SortsweepError
 
 
-def node(cpus, offered=0, usable=None, cores=None, torch="2.13.0", fault=None):
+def node(cpus, offered=0, usable=None, cores=None, torch="2.13.0", fault=None, mps=False, gib=16):
     """Return what Ray offers on a node, and what the probe finds there. `offered` and `usable` count GPUs."""
     offer = {"CPU": cpus}
     if offered:
@@ -17,7 +17,7 @@ def node(cpus, offered=0, usable=None, cores=None, torch="2.13.0", fault=None):
     machine = {
         "host": f"{cpus}-core",
         "cores": cores or cpus,
-        "gpus": [{"name": "a GPU", "memory": 2**34}] * usable,
+        "gpus": [{"name": "a GPU", "memory": gib * 2**30, "mps": mps}] * usable,
         "fault": fault,
         "versions": {"torch": torch},
     }
@@ -37,6 +37,15 @@ def test_small_models_share_a_gpu_and_large_ones_get_their_own():
     assert placed(node(16, 2), small=False) == (2, "1 GPU each")
     assert placed(node(3, 1)) == (3, "0.3333 GPU each")
     assert placed(node(2)) == (2, "on the CPU")
+
+
+def test_more_small_models_share_a_gpu_under_mps():
+    assert placed(node(32, 1, gib=80)) == (4, "0.25 GPU each")
+    assert placed(node(32, 1, gib=80, mps=True)) == (16, "0.0625 GPU each")
+    assert placed(node(32, 1, gib=80, mps=True), small=False) == (1, "1 GPU each")
+    assert placed(node(7, 1, gib=80, mps=True)) == (7, "0.1428 GPU each")
+    assert placed(node(32, 1, gib=12, mps=True)) == (8, "0.125 GPU each")
+    assert placed(node(32, 1, gib=80, mps=True), node(32, 1, gib=80)) == (8, "0.25 GPU each")
 
 
 def test_only_usable_cores_count():
