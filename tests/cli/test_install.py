@@ -1,6 +1,7 @@
-"""The package works when it is installed from a wheel or from git."""
+"""The package works when it is installed from a wheel or from git, and with the oldest libraries that it allows."""
 
 import os
+import shutil
 import site
 import subprocess
 import sys
@@ -33,3 +34,32 @@ def test_it_installs_and_runs_outside_the_checkout(tmp_path, way):
     short = ["--trials", "1", "--set", "training.sequences=128", "--set", "training.compile=never"]
     assert "1 complete" in run("env/bin/sortsweep", "tune", "search_spaces/lambda.yaml", *short)
     assert "Wrote" in run("env/bin/sortsweep", "report", "lambda")
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the oldest libraries are tested on the oldest Python")
+def test_it_leaves_an_older_torch_in_place_and_runs_with_the_oldest_libraries(tmp_path, request):
+    """This downloads torch with its CUDA libraries, which takes minutes and 7 GB."""
+
+    def run(*arguments):
+        done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    request.addfinalizer(lambda: shutil.rmtree(tmp_path / "env", ignore_errors=True))
+    oldest = (ROOT / "constraints-oldest.txt").read_text().replace("ray==", "ray[tune]==")
+    (tmp_path / "oldest.txt").write_text(oldest)
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", ROOT)
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "--no-compile", "--requirement", "oldest.txt")
+
+    before = set(run("env/bin/pip", "freeze").splitlines())
+    run("env/bin/pip", "install", next(tmp_path.glob("dist/*.whl")))
+    after = set(run("env/bin/pip", "freeze").splitlines())
+    assert [line.split()[0] for line in before ^ after] == ["sortsweep"]
+
+    run("env/bin/sortsweep", "init")
+    short = ["--trials", "3", "--set", "training.sequences=128", "--set", "training.compile=never"]
+    assert "3 complete" in run("env/bin/sortsweep", "tune", "search_spaces/lambda.yaml", *short)
+    assert "Wrote" in run("env/bin/sortsweep", "report", "lambda")
+    # MLflow's faults never stop a sweep, so only its pictures show that it works.
+    assert len(list(tmp_path.glob("runs/artifacts/*/*/artifacts/heatmaps/window_01.png"))) == 3
