@@ -93,6 +93,7 @@ WITH_DIALS = {
     "curriculum.steps": [[2, 2], [2, 3]],
     "curriculum.total_steps": [8, 10],
     "curriculum.order": ["easy_first", "random"],
+    "training.precision": ["float32", "tf32"],
 }
 """The same for the keys of a task with named dials."""
 
