@@ -26,6 +26,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.worker_share
 	$(BIN)/python -m benchmarks.sharing
