@@ -17,6 +17,7 @@ from sortsweep.errors import without_password
 NAMES = {
     "ray._private.utils": ["set_sigterm_handler", "get_entrypoint_name"],
     "ray._private.ray_constants": ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "ENABLE_RAY_CLUSTER"],
+    "ray._private.node": ["Node.start_monitor", "Node.start_log_monitor", "Node.start_api_server"],
     "ray._raylet": ["AuthenticationTokenLoader"],
     "mlflow.tracking._tracking_service.utils": ["_artifact_repos_cache"],
     "mlflow.store.db.utils": ["_get_latest_schema_revision", "_upgrade_db"],
@@ -80,6 +81,24 @@ def ray_on_loopback() -> Iterator[None]:
             yield
     finally:
         token_loader.reset_cache()
+
+
+@contextmanager
+def without_ray_monitors() -> Iterator[None]:
+    """Keep `ray.init` from starting its autoscaler, its log monitor and its dashboard's server.
+
+    Each is a process that takes a second to start, and a private cluster has no use for any of them.
+    """
+    node_class = import_module("ray._private.node").Node
+    names = [name.removeprefix("Node.") for name in NAMES["ray._private.node"]]
+    originals = {name: method for name, method in vars(node_class).items() if name in names}
+    for name in originals:
+        setattr(node_class, name, lambda *arguments, **options: None)
+    try:
+        yield
+    finally:
+        for name, method in originals.items():
+            setattr(node_class, name, method)
 
 
 def ray_init_options(scratch: Path) -> dict[str, Any]:
