@@ -31,7 +31,7 @@ from sortsweep.results import Status
 from sortsweep.runner.preflight import EXAMPLES, build_problem, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_command, format_path, summary_lines
-from sortsweep.utils.process import restore_process_state
+from sortsweep.utils.process import driver_settings, restore_process_state
 
 if TYPE_CHECKING:
     from sortsweep.runner.session import Session
@@ -46,6 +46,7 @@ _NUMBER_AND_UNIT = r"(\d+(?:\.\d+)?)(min|[dhms]|$)"
 
 @shown_in_notebook(closing_lines=lambda status: summary_lines(status["summary"]))
 @restore_process_state()
+@driver_settings()
 def tune(
     space: Source,
     overrides: Overrides = None,

@@ -1,5 +1,6 @@
 """The entry point. It turns every way that a command can end into a message and an exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -49,6 +50,8 @@ def main() -> None:
         sys.exit(report(KeyboardInterrupt()))
     except (Exception, KeyboardInterrupt) as error:
         sys.exit(report(error))
+    finally:
+        gc.freeze()  # At its exit, Python would spend a second on collecting the objects of torch, Ray and MLflow.
 
 
 def _report_error(error: BaseException, terminal: Terminal) -> int:

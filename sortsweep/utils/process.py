@@ -3,6 +3,7 @@
 A command may be called from a notebook or from a user's script, so it must leave the process as it found it.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -102,6 +103,22 @@ def restore_process_state() -> Iterator[None]:
             # None stands for a handler that was installed outside Python, which cannot be put back.
             if handler is not None and signal.getsignal(number) != handler:
                 signal.signal(number, handler)
+
+
+@contextmanager
+def driver_settings() -> Iterator[None]:
+    """Set the interpreter up, during the block, for a process that coordinates workers."""
+    thresholds = gc.get_threshold()
+    switch_interval = sys.getswitchinterval()
+    # With the default of 700, a sixth of a small sweep's driver time goes to collecting during the large imports.
+    gc.set_threshold(10_000)
+    # Workers wait for the driver's answers, which must not queue behind the thread that draws and logs.
+    sys.setswitchinterval(0.001)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(switch_interval)
 
 
 def stop_signals() -> list[signal.Signals]:
