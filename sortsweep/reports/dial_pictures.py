@@ -104,6 +104,11 @@ class _Scale:
             return cls(10.0**first_decade, 10.0**last_decade, log=True)
         if low >= 0 and high <= 1 and (objective.maximize or high == 0):
             return cls(0, 1)
+        if low < 0 < high:
+            # Each pair of ends needs a frame of its own, so an end that is close to zero gets no rounding of its own.
+            least_extent = max(-low, high) / 4
+            low = min(low, -least_extent)
+            high = max(high, least_extent)
         return cls(-_round_up(-low), _round_up(high))
 
     def norm(self) -> Normalize:
@@ -288,11 +293,14 @@ class _TitleStrip:
     def __init__(self) -> None:
         self.canvas = _new_canvas(BITMAP_PIXELS[0], _TITLE_PIXELS)
         self.text = self.canvas.figure.text(0.5, 0.4, "", ha="center", parse_math=False)
+        self.canvas.draw()
+        self.background = self.canvas.copy_from_bbox(self.canvas.figure.bbox)
 
     def draw(self, title: str) -> Image.Image:
         shrink = _TITLE_CHARACTERS / max(len(title), _TITLE_CHARACTERS)
         self.text.set(text=title, fontsize=13 * shrink)
-        self.canvas.draw()
+        self.canvas.restore_region(self.background)
+        self.canvas.figure.draw_artist(self.text)
         return _to_image(self.canvas)
 
 
@@ -309,7 +317,8 @@ class _Frame:
         height = 0.74
         self.axes = drawn.add_axes((left, bottom, right - left, height))
         panel.set_up(self.axes)
-        self.axes.set(title=panel.label, xlabel=panel.dials[0].label)
+        self.axes.set_title(panel.label, y=1)  # Without a position, matplotlib would lay the ticks out twice.
+        self.axes.set_xlabel(panel.dials[0].label)
         if panel.is_heatmap:
             self.axes.set_ylabel(panel.dials[1].label)
             colorbar_axes = drawn.add_axes((right + 8 / width, bottom, 12 / width, height))
@@ -331,5 +340,5 @@ class _Frame:
 
 
 _title_strip = lru_cache(maxsize=1)(_TitleStrip)
-_cached_frame = lru_cache(maxsize=24)(_Frame)
+_cached_frame = lru_cache(maxsize=48)(_Frame)
 """A sweep needs a frame for each scale that its metrics pass through. A frame takes about 2 MB."""
