@@ -123,7 +123,9 @@ class TimeEstimate(TypedDict):
     """The number of trials that would train at once."""
     flops: float
     hours: float
-    """The hours of training alone. Start-up and scoring come on top."""
+    """The hours of the whole sweep, with start-up, scoring and logging."""
+    training_hours: float
+    """The part of those that goes to training steps."""
     disk_bytes: int
 
 

@@ -88,7 +88,8 @@ def check(result: results.CheckResult, file: Path) -> Lines:
         lines.append(
             f"On this machine ({estimate['device']}, {estimate['parallel']} at a time), "
             f"{estimate['flops']:.2g} FLOPs take about {estimate['hours']:.3g} hours "
-            f"({format_duration(estimate['hours'] * 3600)}). This ignores shared windows, pruning and compile time. "
+            f"({format_duration(estimate['hours'] * 3600)}), with start-up and scoring. "
+            "This ignores shared windows, pruning and compile time. "
             f"The results need about {estimate['disk_bytes'] / 1e6:,.0f} MB of disk space."
         )
     return lines

@@ -2,9 +2,13 @@
 
 import math
 import statistics
+import subprocess
+import sys
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -19,6 +23,7 @@ from sortsweep.results import TimeEstimate
 from sortsweep.training.checkup import step_seconds
 from sortsweep.training.optimisers import build_optimiser
 from sortsweep.training.runtime import Runtime, choose_runtime, threads_for
+from sortsweep.training.window import Parent, score_model
 
 _EXAMPLES_TIMED = 8
 _SECONDS_PER_EXAMPLE = 0.4
@@ -26,18 +31,27 @@ _WINDOWS_TIMED = 6
 _BYTES_PER_WINDOW = 220_000
 """What a window takes besides its weights: its record in the store, and its pictures and maps in MLflow."""
 
+# A sweep's own costs are Python's work, so they are measured in units of the time that importing torch takes here.
+_START_AND_END_IMPORTS = 9
+"""Starting the driver, Ray, MLflow and the workers, and drawing the report."""
+_WINDOW_IMPORTS = 0.05
+"""Storing a window, recording it in the study, drawing its picture and logging it."""
+
 
 def estimate_time(examples: Sequence[Recipe], trials: int, sweep: Sweep) -> TimeEstimate:
     """The time, FLOPs and disk space of `trials` trials like the examples, without compiling, sharing or pruning."""
     placement, slots = _room_on_this_machine(sweep)
     parallel = min(trials, sweep.parallel or trials, slots)
 
+    timed_examples = examples[:_EXAMPLES_TIMED]
+    runtimes = []
     seconds = []
     flops = []
     weight_bytes = []
-    for recipe in examples[:_EXAMPLES_TIMED]:
+    for recipe in timed_examples:
         runtime = choose_runtime(recipe, placement.device, threads_for(recipe, placement.cpus))
-        seconds.append(_training_seconds(recipe, replace(runtime, compiled=False)))
+        runtimes.append(replace(runtime, compiled=False))
+        seconds.append(_training_seconds(recipe, runtimes[-1]))
         flops.append(training_flops(recipe))
         weight_bytes.append(_weight_bytes_per_window(recipe) * recipe.curriculum.count)
 
@@ -45,13 +59,47 @@ def estimate_time(examples: Sequence[Recipe], trials: int, sweep: Sweep) -> Time
     if sweep.max_disk is not None:
         total_weight_bytes = min(total_weight_bytes, sweep.max_disk)
     total_windows = trials * statistics.fmean(recipe.curriculum.count for recipe in examples)
+
+    turns = math.ceil(trials / parallel)
+    training_seconds = turns * statistics.fmean(seconds)
+    scoring_seconds = turns * _scoring_seconds(timed_examples, runtimes, seconds)
+    logging_seconds = total_windows * _WINDOW_IMPORTS * _import_seconds()
+    # The driver competes with the workers for cores, and it logs alone however many workers there are.
+    busy_seconds = max(training_seconds + scoring_seconds + logging_seconds / parallel, logging_seconds)
     return {
         "disk_bytes": round(total_weight_bytes + total_windows * _BYTES_PER_WINDOW),
         "device": placement.device,
         "parallel": parallel,
         "flops": trials * statistics.fmean(flops),
-        "hours": math.ceil(trials / parallel) * statistics.fmean(seconds) / 3600,
+        "hours": (_START_AND_END_IMPORTS * _import_seconds() + busy_seconds) / 3600,
+        "training_hours": training_seconds / 3600,
     }
+
+
+@cache
+def _import_seconds() -> float:
+    """The time that a new process takes to import torch, on this machine and under its present load."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import os, torch; os._exit(0)"], capture_output=True, check=True)
+    return time.perf_counter() - start
+
+
+def _scoring_seconds(recipes: Sequence[Recipe], runtimes: Sequence[Runtime], seconds: Sequence[float]) -> float:
+    """The mean time in which a trial scores all its windows. `seconds` has the time of each recipe's steps.
+
+    Only the recipe with the quickest step is scored. The others are taken to be slower in proportion.
+    """
+    step_times = [total / schedule.total_steps(recipe) for recipe, total in zip(recipes, seconds, strict=True)]
+    quickest = int(np.argmin(step_times))
+    recipe = recipes[quickest]
+    runtime = runtimes[quickest]
+    with runtime.active():
+        parent = Parent(recipe, runtime, build_model(recipe).to(runtime.device))
+        steps_per_scoring = score_model(parent, schedule.resolve(recipe)[0].dials).seconds / step_times[quickest]
+    return statistics.fmean(
+        recipe.curriculum.count * steps_per_scoring * step_time
+        for recipe, step_time in zip(recipes, step_times, strict=True)
+    )
 
 
 def _training_seconds(recipe: Recipe, runtime: Runtime) -> float:

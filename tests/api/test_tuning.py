@@ -221,7 +221,7 @@ def test_an_estimate_grows_with_the_work():
     small = sortsweep.check(TINY, {"curriculum.iterations": 1}, estimate=True)["estimate"]
     large = sortsweep.check(TINY, {"curriculum.iterations": 10**6}, estimate=True)["estimate"]
     assert large["flops"] == 10**6 * small["flops"] == sortsweep.check(TINY)["cost"]["flops"] * 500_000
-    assert large["hours"] > small["hours"] > 0
+    assert large["hours"] > small["hours"] > small["training_hours"] > 0
 
 
 def test_parallel_limits_the_running_jobs_and_tpe_leaves_slots_free(runs):

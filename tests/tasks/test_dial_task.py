@@ -87,7 +87,7 @@ def test_the_estimate_counts_each_windows_own_flops():
     recipe = own_recipe(SUMS, curriculum={"replay": 0.25})
     estimate = estimate_time([recipe], trials=3, sweep=Sweep(resources={"gpus": 0}))
     assert estimate["flops"] == 3 * trained(recipe).results[-1].metrics["flops"]
-    assert 0 < estimate["hours"] < 0.01
+    assert 0 < estimate["training_hours"] < 0.01
 
 
 def test_a_window_advances_on_the_named_metric_and_replays():
