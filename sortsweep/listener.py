@@ -36,6 +36,12 @@ class Listener:
     def running(self, trials: Sequence[RunningTrial]) -> None:
         """Receive the trials that are training. A sweep calls this before each call of `progress`."""
 
+    def activity(self, text: str) -> None:
+        """Receive what holds the training up, such as `compiling the model`, or an empty text if nothing does.
+
+        A sweep calls this before each call of `progress`.
+        """
+
     def log_to(self, path: Path) -> None:
         """Receive the path of the command's log file.
 

@@ -89,6 +89,7 @@ class NotebookListener(Listener):
         self._message_count = 0
         self._label: str | None = None
         self._done = 0.0
+        self._activity = ""
         self._running: Sequence[RunningTrial] = ()
         self._leaders: Sequence[TrialSummary] = ()
         self._closing_lines: Sequence[str] = ()
@@ -113,6 +114,10 @@ class NotebookListener(Listener):
         with self._lock:
             self._running = list(trials)
 
+    def activity(self, text: str) -> None:
+        with self._lock:
+            self._activity = text
+
     def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
         with self._lock:
             self._label = label
@@ -126,6 +131,7 @@ class NotebookListener(Listener):
         """Give standard error back, and show the final state, which ends with `lines`."""
         with self._lock:
             self._running = ()
+            self._activity = ""
             self._closing_lines = list(lines)
             if has_finished and self._done < 1:
                 self._label = None  # A bar that is not full would look as if the command still ran.
@@ -153,7 +159,7 @@ class NotebookListener(Listener):
         if self._message_count > len(blocks):
             blocks.insert(0, _line(f"({self._message_count - len(blocks)} earlier messages are not shown.)"))
         if self._label is not None:
-            blocks.append(_bar(self._label, self._done))
+            blocks.append(_bar(self._label, self._done, self._activity))
         if self._running:
             blocks.append(_running_table(self._running))
         if self._leaders:
@@ -171,8 +177,10 @@ def _line(text: str, style: str = "") -> _Block:
     return _Block(text, f'<div style="white-space: pre-wrap; {style}">{html.escape(text)}</div>')
 
 
-def _bar(label: str, done: float) -> _Block:
+def _bar(label: str, done: float, activity: str) -> _Block:
     text = f"{label}, {done:.0%}"
+    if activity:
+        text += f", {activity}"
     return _Block(text, f'<div><progress max="1" value="{done:.3f}"></progress> {html.escape(text)}</div>')
 
 

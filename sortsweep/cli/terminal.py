@@ -35,6 +35,10 @@ _SETTLING_SECONDS = 2
 """Progress that comes this soon after the first is taken to be resumed work, which says nothing about speed."""
 _NEW_STAGE_DROP = 0.2
 """If progress falls by more than this, the command has begun a new stage."""
+_TRUSTED_SHARE = 0.05
+_TRUSTED_SECONDS = 10
+_LONGEST_MEASUREMENT_SECONDS = 120
+"""A speed is trusted once it was measured over that share of the work and that many seconds, or for this long."""
 
 
 class Terminal(Listener):
@@ -53,6 +57,8 @@ class Terminal(Listener):
         # This reference keeps standard output open when `resolve_output` replaces `_out`.
         self._real_stdout = self._out.file
         self._running_jobs: Sequence[RunningTrial] = ()
+        self._activity = ""
+        self._printed_activities = {""}
         self._live: Live | None = None
         self._pace = Pace()
         self._last_progress_line = time.monotonic()
@@ -77,9 +83,14 @@ class Terminal(Listener):
     def running(self, trials: Sequence[RunningTrial]) -> None:
         self._running_jobs = trials
 
+    def activity(self, text: str) -> None:
+        self._activity = text
+
     def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
         text = f"{label}, {done:.0%}"
-        seconds_left = self._pace.seconds_left(done, time.monotonic())
+        if self._activity:
+            text += f", {self._activity}"
+        seconds_left = self._pace.seconds_left(done, time.monotonic(), is_held_up=bool(self._activity))
         if seconds_left is not None:
             text += f", about {format_duration(seconds_left)} left"
         if self._err.is_terminal:
@@ -133,8 +144,10 @@ class Terminal(Listener):
         self._err.print(message, style=style, soft_wrap=True)
 
     def _print_progress_line(self, text: str, leaders: Sequence[TrialSummary]) -> None:
-        if time.monotonic() - self._last_progress_line <= _PROGRESS_LINE_SECONDS:
+        is_due = time.monotonic() - self._last_progress_line > _PROGRESS_LINE_SECONDS
+        if not is_due and self._activity in self._printed_activities:
             return
+        self._printed_activities.add(self._activity)
         self._last_progress_line = time.monotonic()
         if leaders:
             best = leaders[0]
@@ -176,23 +189,31 @@ class Pace:
         # The speed is measured from this point.
         self._start_time = 0.0
         self._start_done = 0.0
+        self._is_trusted = False
 
-    def seconds_left(self, done: float, now: float) -> float | None:
-        """Record that the share `done` is finished at the time `now`. Return None while the speed is not known."""
+    def seconds_left(self, done: float, now: float, is_held_up: bool = False) -> float | None:
+        """Record that the share `done` is finished at the time `now`. Return None while the speed is not known.
+
+        `is_held_up` says that workers are starting or compiling. Until the speed is known, that restarts its
+        measurement, since the first such wait is by far the longest. Later ones count as part of the speed.
+        """
         if done < self._last_done - _NEW_STAGE_DROP:
             self._first_progress_time = math.inf
         elif done != self._last_done:
             self._first_progress_time = min(self._first_progress_time, now)
         self._last_done = done
 
-        if now < self._first_progress_time + _SETTLING_SECONDS:
+        if now < self._first_progress_time + _SETTLING_SECONDS or (is_held_up and not self._is_trusted):
             self._start_time = now
             self._start_done = done
 
         elapsed = now - self._start_time
-        if done <= self._start_done or elapsed < 1:
+        gained = done - self._start_done
+        seconds_needed = _TRUSTED_SECONDS if gained >= _TRUSTED_SHARE else _LONGEST_MEASUREMENT_SECONDS
+        self._is_trusted = gained > 0 and elapsed >= seconds_needed
+        if not self._is_trusted:
             return None
-        return (1 - done) * elapsed / (done - self._start_done)
+        return (1 - done) * elapsed / gained
 
 
 class _TolerantStream(io.FileIO):

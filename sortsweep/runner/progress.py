@@ -41,8 +41,13 @@ class SweepProgress:
         ranked = ranking.rank_trials(trials, self.queue.sweep.objectives)
         self._leaders = [trial.summary(objective=self._objective) for trial in ranked[:_LEADERS_SHOWN]]
 
-    def show(self, steps: dict[int, int]) -> None:
-        """Update the display. `steps` maps the number of each job on a worker to the steps that it has done."""
+    def show(self, steps: dict[int, int], activity: str = "") -> None:
+        """Update the display.
+
+        `steps` maps the number of each job on a worker to the steps that it has done. `activity` is what holds the
+        training up, if anything does.
+        """
+        self.listener.activity(activity)
         jobs = [self.queue.study.jobs[number] for number in steps]
         running = [job for job in jobs if job.state == "running"]
         self.listener.running([_running_row(job, self._objective) for job in running])

@@ -40,11 +40,12 @@ def test_one_display_shows_everything_with_the_users_text_escaped():
         listener = NotebookListener()
         listener.warn("<script>")
         listener.running([running])
+        listener.activity("compiling the model")
         listener.progress("<s>: 1 of 2 trials", 0.5, [leader])
     final = captured.outputs[-1].data
     assert final["text/plain"].splitlines() == [
         "warning: <script>",
-        "<s>: 1 of 2 trials, 50%",
+        "<s>: 1 of 2 trials, 50%, compiling the model",
         "running | window | dials | target <b> so far",
         "<i> | 2/3 | digits = 4 | 0.5000",
         "best trials | <b> | params",

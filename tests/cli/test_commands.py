@@ -92,3 +92,13 @@ def test_the_time_left_ignores_start_up_and_resumed_work():
     assert pace.seconds_left(done=0.5, now=22) is None
     assert pace.seconds_left(done=0.6, now=32) == pytest.approx(40)
     assert pace.seconds_left(done=0, now=33) is None  # A new stage begins.
+
+
+def test_the_time_left_waits_for_the_first_compile_and_for_enough_progress():
+    pace = Pace()
+    assert pace.seconds_left(done=0, now=0) is None
+    assert pace.seconds_left(done=0.001, now=10) is None
+    assert pace.seconds_left(done=0.002, now=70, is_held_up=True) is None
+    assert pace.seconds_left(done=0.022, now=80) is None  # Two percent say too little.
+    assert pace.seconds_left(done=0.102, now=120) == pytest.approx(449)
+    assert pace.seconds_left(done=0.102, now=130, is_held_up=True) == pytest.approx(538.8)  # A later compile counts.
