@@ -4,6 +4,7 @@
 default of 12 falls in the second window. The model and the test talk through files in `folder`:
 
 - `steps` gets a line for each training step but a model's first two, with the node's name and its visible GPUs.
+- `workers` gets the process id of each model that trains.
 - `fixed` turns the fault off, once the test has created it.
 """
 
@@ -32,6 +33,9 @@ class Faulty(nn.Linear):
             if self.steps > 2:  # The check before a sweep also takes a step, which must not be logged.
                 time.sleep(self.pause)
                 self.log_step()
+            if self.steps == 3:
+                with (self.folder / "workers").open("a") as log:
+                    print(os.getpid(), file=log)
             if self.steps == self.at and not self.is_fixed():
                 getattr(self, self.fault)()
         return super().forward(inputs) * self.factor
@@ -86,11 +90,31 @@ class Faulty(nn.Linear):
         while not self.is_fixed():
             time.sleep(0.1)
 
+    def meet(self):
+        """Wait until an even number of models have come this far."""
+        log = self.folder / "met"
+        with log.open("a") as file:
+            file.write("x")
+        while log.stat().st_size % 2:
+            time.sleep(0.1)
+
     def hang(self):
         if self.is_first_time():
             time.sleep(3600)
 
+    def hang_in_build(self):
+        """`build` calls this too. The driver also builds the model, and must not hang."""
+        if is_worker():
+            self.hang()
+
+
+def is_worker():
+    return "RAY_JOB_ID" in os.environ
+
 
 def build(length, dim, folder, fault="none", at=12, pause=0, point=0):
     """`pause` slows each step by that many seconds. `point` has no effect: it gives a sweep a key to search."""
-    return Faulty(dim, folder, fault, at, pause)
+    model = Faulty(dim, folder, fault, at, pause)
+    if fault == "hang_in_build":
+        model.hang_in_build()
+    return model

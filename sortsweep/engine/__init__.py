@@ -16,10 +16,11 @@ Three kinds of process take part:
 3. `placement.place` decides what each job gets. On a cluster that was joined, `autoscaling` asks for more nodes.
 4. `store_actor.start_store_actor` starts the store actor.
 5. `tune.run_tuner` runs jobs until the queue is empty. Tune calls `trainable.run_job` in a worker for each of them.
+   `rounds` keeps that Tuner and its workers for the next queue, if the command has several.
 
 `job` and `window_report` hold the values that the driver and the workers exchange, and `job_output` collects what a job
 prints. To follow one job from the queue to a worker and back, start with the docstring of `tune.py`.
 
-Ray reads some settings when it is imported, and `cluster.connect` sets them. So `autoscaling`, `store_actor`, `tune`,
-`window_report` and `trainable`, which import Ray at the top, must be imported only after that call.
+Ray reads some settings when it is imported, and `cluster.connect` sets them. So the modules that import Ray at the top,
+such as `autoscaling`, `rounds`, `store_actor` and `tune`, must be imported only after that call.
 """

@@ -37,12 +37,23 @@ QUIET = {
 """The environment variables that keep Ray from sending anything unasked."""
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Without this variable Ray listens on the machine's routable address. Despite its name, it applies to Linux too."""
+_LEAN = {
+    # Tune's workers cannot use the processes that Ray starts in advance.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Only Ray's dashboard reads the metrics and the tasks' events.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
+"""The environment variables that turn off the work of which a private cluster has no use."""
 
 _SCRATCH_PREFIX = "sortsweep-"
 _MAX_SCRATCH_PATH_BYTES = 43
 """Ray puts its sockets below the scratch folder, and the length of a socket's path is limited."""
 _MIN_ABANDONED_SECONDS = 60
 """A younger scratch folder is never removed, since its driver may be just about to lock it."""
+_private_nodes: set[str] = set()
+"""The ids of the nodes that this process has started."""
 
 
 def resolve_address(option: str | None, warn: Callable[[str], None]) -> str | None:
@@ -124,7 +135,11 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
         private_apis.ray_on_loopback(),
     ):
         try:
-            with temporary_environment(private_home(scratch) | guard_variables | priority), _sighup_blocked():
+            with (
+                temporary_environment(private_home(scratch) | guard_variables | priority | _LEAN),
+                private_apis.without_ray_monitors(),
+                _sighup_blocked(),
+            ):
                 ray.init(
                     address="local",  # Without an address, Ray would join the last cluster that `ray start` made.
                     num_cpus=probe.usable_cores(),
@@ -134,6 +149,7 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
                     object_store_memory=256 * 2**20,
                     **private_apis.ray_init_options(scratch),
                 )
+            _private_nodes.update(nodes())
             yield
         finally:
             ray.shutdown()
@@ -204,7 +220,14 @@ def survey(resources: Resources) -> tuple[Nodes, dict[str, Machine]]:
     """Return what Ray offers on every node, and what the probe finds on each node that has CPUs for jobs."""
     offers = nodes()
     nodes_with_cpus = {node_id: offer for node_id, offer in offers.items() if offer.get("CPU")}
-    machines = probe.probe_nodes(nodes_with_cpus, look_for_gpus=resources.gpus != 0)
+    look_for_gpus = resources.gpus != 0
+    machines = {}
+    for node_id, offer in nodes_with_cpus.items():
+        # A private node's workers are like this process, which can answer for them unless that would start CUDA.
+        if node_id in _private_nodes and not (look_for_gpus and "GPU" in offer):
+            machines[node_id] = probe.probe(look_for_gpus=False)
+    other_nodes = {node_id: offer for node_id, offer in nodes_with_cpus.items() if node_id not in machines}
+    machines |= probe.probe_nodes(other_nodes, look_for_gpus)
     # The driver trains nothing, so its torch may differ from the workers'.
     required = {"sortsweep": probe.versions()["sortsweep"]}
     for machine in machines.values():

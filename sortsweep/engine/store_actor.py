@@ -4,7 +4,7 @@ Workers therefore need no shared disk and no connection of their own. Tune's che
 need shared storage and belong to one Tune trial, whereas jobs whose schedules start alike share their windows.
 
 The actor sees every call that a worker makes. So it also collects each job's progress for the driver, and is the
-watchdog that kills a hung worker, which Tune would not notice. It also writes what the jobs print to the log.
+watchdog that finds a hung worker, which Tune would not notice. It also writes what the jobs print to the log.
 """
 
 import time
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import ray
 from ray.actor import ActorProxy
@@ -38,9 +38,13 @@ class WorkerProgress:
     saved: bool = False
     """Whether this attempt has stored any weights or partial state."""
     hung: bool = False
-    """Whether the watchdog has killed the worker."""
+    """Whether the worker has been silent for too long. The driver then kills it."""
+    has_begun: bool = False
+    """Whether the job has built its model."""
+    activity: str = ""
+    """What the job is busy with instead of training, such as `compiling the model`."""
     failure: Failure | None = None
-    """Why the job raised. It stays None if the worker died instead."""
+    """Why the job failed. It stays None if the worker died instead."""
     warnings: list[str] = field(default_factory=list)
     """The warnings that the driver has yet to fetch."""
     last_call_at: float = field(default_factory=time.monotonic)
@@ -56,16 +60,25 @@ class StoreActor:
         self._stall_seconds = stall_seconds
         self._stopping = False
         self._last_poll_at = time.monotonic()
-        # These three are keyed by the job's number.
+        # These two are keyed by the job's number.
         self._progress: dict[int, WorkerProgress] = {}
-        self._workers: dict[int, Any] = {}
         self._claims: dict[int, IO[bytes]] = {}
 
     @ray.method
-    def begin(self, job_number: int, keys: list[str], worker: Any) -> None:
-        """Record a job's window keys, and start to watch `worker`, the handle of the actor that runs the job."""
-        self._record_call(job_number).keys = keys
-        self._workers[job_number] = worker
+    def watch(self, job_number: int) -> None:
+        """Start to watch a new attempt at a job. A worker calls this before it runs any of the user's code."""
+        self._progress[job_number] = WorkerProgress()
+
+    @ray.method
+    def begin(self, job_number: int, keys: list[str]) -> None:
+        """Record a job's window keys."""
+        progress = self._record_call(job_number)
+        progress.keys = keys
+        progress.has_begun = True
+
+    @ray.method
+    def activity(self, job_number: int, text: str) -> None:
+        self._record_call(job_number).activity = text
 
     @ray.method
     def get(self, job_number: int, key: str, kind: Kind) -> bytes | None:
@@ -121,18 +134,18 @@ class StoreActor:
 
     @ray.method
     def fail(self, job_number: int, failure: Failure) -> None:
-        """Record why a job is about to raise. Tune tells its callbacks that a Tune trial raised, but not what."""
+        """Record why a job has failed. Tune tells its callbacks that a Tune trial raised, but not what."""
         self._record_call(job_number).failure = failure
 
     @ray.method
     def poll(self, stop: bool) -> dict[int, WorkerProgress]:
-        """Kill the hung workers, and return the progress of each running job by its number.
+        """Mark the hung workers, and return the progress of each running job by its number.
 
         With `stop`, each worker is told at its next heartbeat to save its state and return.
         """
         self._stopping = stop
         self._discount_suspension()
-        self._kill_hung_workers()
+        self._mark_hung_workers()
         snapshot = {job_number: replace(progress) for job_number, progress in self._progress.items()}
         for progress in self._progress.values():
             # The driver gets these only once.
@@ -144,7 +157,6 @@ class StoreActor:
     def end(self, job_number: int) -> WorkerProgress:
         """Forget a job whose Tune trial has ended, and return its final progress."""
         self._release_claim(job_number)
-        self._workers.pop(job_number, None)
         return self._progress.pop(job_number, WorkerProgress())
 
     def _record_call(self, job_number: int) -> WorkerProgress:
@@ -168,13 +180,10 @@ class StoreActor:
             for progress in self._progress.values():
                 progress.last_call_at = min(progress.last_call_at + since_last_poll, now)
 
-    def _kill_hung_workers(self) -> None:
-        for job_number, worker in self._workers.items():
-            progress = self._progress[job_number]
-            silent_seconds = time.monotonic() - progress.last_call_at
-            if not progress.hung and silent_seconds > self._stall_seconds:
+    def _mark_hung_workers(self) -> None:
+        for progress in self._progress.values():
+            if time.monotonic() - progress.last_call_at > self._stall_seconds:
                 progress.hung = True
-                ray.kill(worker)
 
 
 @contextmanager

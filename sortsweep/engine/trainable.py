@@ -1,9 +1,10 @@
 """The worker's side of a job: train its curriculum, and report to Tune after each window.
 
-Tune calls `run_job` through `train_job` in `engine/tune.py`.
-The worker talks to the driver in two ways. Each window's result goes
-through `tune.report`. Everything else goes through the store actor: stored windows, the files that the recipe names,
-heartbeats, warnings, what the job prints, and the cause of a failure.
+Tune calls `run_job` through `train_job` in `engine/worker_entry.py`.
+
+The worker talks to the driver in two ways. Each window's result goes through `tune.report`. Everything else goes
+through the store actor: stored windows, the files that the recipe names, heartbeats, warnings, what the job prints,
+and the cause of a failure.
 
 This module imports torch, so the driver must not import it.
 """
@@ -15,7 +16,7 @@ import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import ray
 import torch
@@ -59,8 +60,9 @@ def run_job(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
 
 
 def _train(job: JobConfig, client: "_StoreClient") -> Generator[dict[str, object], None, None]:
-    """Yield a Tune result for each window, reused ones included. A failure is sent to the store actor, then raised."""
+    """Yield a Tune result for each window, reused ones included. A failure is sent to the store actor."""
     try:
+        client.watch()
         run = _prepare_run(job, client)
         for window in run.each_window(need_model=bool(job.test_dials)):
             tests = []
@@ -73,7 +75,9 @@ def _train(job: JobConfig, client: "_StoreClient") -> Generator[dict[str, object
     except (Exception, SystemExit) as error:  # A user's code may call `sys.exit`.
         failure = _classify(error)
         client.fail(failure)
-        raise SortsweepError(failure.reason) from error
+        # Tune replaces a worker that raises. That is wanted after an error, which may have left CUDA unusable.
+        if failure.kind != "diverged":
+            raise SortsweepError(failure.reason) from error
 
 
 def _prepare_run(job: JobConfig, client: "_StoreClient") -> CurriculumRun:
@@ -106,7 +110,7 @@ def _fetch_files(recipe: Recipe, folder: Path, client: "_StoreClient") -> None:
             continue
         local_copy = folder / file.sha256
         file_refs.transferred_copies[file.sha256] = local_copy
-        with files.locked(local_copy.with_suffix(".lock")):
+        with client.lock(local_copy.with_suffix(".lock")):
             if not local_copy.exists():
                 client.download(file.path, local_copy)
         if not file_refs.find(file):  # The copy does not have the checksum that the recipe holds.
@@ -137,15 +141,29 @@ class _StoreClient(Observer):
     def put(self, key: str, kind: Kind, content: bytes) -> None:
         _result_of(self._actor.put.remote(self._job_number, key, kind, content))
 
+    def watch(self) -> None:
+        _result_of(self._actor.watch.remote(self._job_number))
+
     def begin(self, keys: list[str]) -> None:
-        this_worker = ray.get_runtime_context().current_actor
-        _result_of(self._actor.begin.remote(self._job_number, keys, this_worker))
+        _result_of(self._actor.begin.remote(self._job_number, keys))
+
+    def activity(self, text: str) -> None:
+        _result_of(self._actor.activity.remote(self._job_number, text))
 
     def claim(self, key: str) -> None:
         # The heartbeats keep the watchdog from killing a worker that waits, and let it notice a request to stop.
         while self.heartbeat(steps=0):
             if _result_of(self._actor.claim.remote(self._job_number, key)):
                 return
+            time.sleep(_CLAIM_RETRY_SECONDS)
+        raise Paused
+
+    def lock(self, path: Path) -> IO[bytes]:
+        """Wait for a file lock on this node, with heartbeats as in `claim`. Closing the result releases the lock."""
+        while self.heartbeat(steps=0):
+            lock = files.try_lock(path)
+            if lock is not None:
+                return lock
             time.sleep(_CLAIM_RETRY_SECONDS)
         raise Paused
 

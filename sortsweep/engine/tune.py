@@ -5,14 +5,17 @@ and the callback below, all in one thread of the driver. A job takes this way:
 
 1. Tune calls `QueueSearcher.suggest`. If a slot is free, that takes a job from `queue.next_job`, and Tune starts a Tune
    trial for it.
-2. In a worker, Tune calls `train_job`, which calls `trainable.run_job`. That reports a result after each window.
+2. In a worker, Tune calls `worker_entry.train_job`, which calls `trainable.run_job`. That reports after each window.
 3. Tune passes each result to `RecordingScheduler.on_trial_result`, which passes it to `queue.window_done`. The queue
    records the window, and decides whether the job is complete or pruned.
-4. When the Tune trial ends, Tune calls `MonitorCallback`. After an error, that asks the store actor for the cause, and
+4. When the Tune trial ends, Tune calls `MonitorCallback`. After a failure, that asks the store actor for the cause, and
    has the queue retry, postpone or fail the job. A job that runs again starts at step 1 as a new Tune trial.
 
 Meanwhile `MonitorCallback.on_step_end` polls the store actor for the workers' progress. Once the queue has stopped,
 the same poll has the workers save their state and return. Their jobs stay unfinished, and the next launch resumes them.
+
+Tune ends all idle workers but one. So if further rounds may follow (see `rounds.py`), the Tune trial of a complete job
+is *parked*: it stays open, and thereby keeps its worker, until there is another job for that worker.
 
 In this file, `job` is the search's `Job`. `trial` and `trial_id` are Tune's names for one attempt at a job.
 """
@@ -24,6 +27,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +43,7 @@ from sortsweep.engine.job import JobConfig
 from sortsweep.engine.placement import Placement
 from sortsweep.engine.store_actor import StoreActor, WorkerProgress
 from sortsweep.engine.window_report import TrialTable
+from sortsweep.engine.worker_entry import job_resources, train_job
 from sortsweep.errors import SortsweepError
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.trial import Job
@@ -46,8 +51,7 @@ from sortsweep.utils.process import temporary_environment
 
 _TICK_SECONDS = 0.5
 """How often the driver polls the workers and the cluster."""
-_SAVE_SECONDS = 15
-"""How long a launch that is stopping waits for its workers to save."""
+_STARTING = "starting the workers"
 
 _TUNE_ENVIRONMENT = {
     # Tune's handler would count an interrupted Tune trial as finished, and would stay installed after `fit`.
@@ -78,8 +82,9 @@ class Launch:
     """The user's real HOME, if the cluster was started under a private one."""
     should_stop: Callable[[], bool]
     """Returns True once the user has interrupted the command or its time is up."""
-    on_progress: Callable[[dict[int, int]], None]
-    """Is called about twice a second with the steps that each running job has done, by job number."""
+    on_progress: Callable[[dict[int, int], str], None]
+    """Is called about twice a second with the steps that each running job has done, by job number, and with what the
+    workers are busy with instead of training, if anything."""
     parallel: int
     """The most jobs that may run at once."""
     node_request: NodeRequest | None
@@ -92,9 +97,26 @@ class Launch:
     """The jobs that Tune is running, by the ids of their Tune trials."""
     needs_whole_gpu: set[int] = field(default_factory=set)
     """The numbers of the jobs that ran out of memory on a shared GPU. Each gets a whole GPU when it runs again."""
+    save_seconds: float = 15
+    """How long a launch that is stopping waits for its workers to save."""
+    wait_for_round: Callable[[], bool] | None = None
+    """If further rounds may follow, this waits until `queue` has been replaced, or returns False if none does."""
+    parked: list[Callable[[], None]] = field(default_factory=list)
+    """For each parked Tune trial, the function that ends it."""
+    has_idle_worker: bool = False
+    """Whether Tune keeps a worker whose Tune trial has ended."""
+    may_take_worker: bool = True
+    """Tune holds one idle worker at a time, so parked ones are passed on at the rate of one in each turn of its loop."""
 
     def __getstate__(self) -> None:
         """Pickle nothing. Tune's snapshots include the searcher, scheduler and callbacks, but are never restored."""
+
+    def begin_round(self, queue: JobQueue, on_progress: Callable[[dict[int, int], str], None], parallel: int) -> None:
+        """Take the jobs from another queue of the same study."""
+        self.queue = queue
+        self.on_progress = on_progress
+        self.parallel = parallel
+        self.follow_cluster()
 
     def gpus_for(self, job: Job) -> float:
         return 1 if job.number in self.needs_whole_gpu else self.placement.gpus
@@ -149,6 +171,13 @@ class Launch:
         self.queue.worker_reported(job, progress.keys, progress.warnings)
         return job, progress
 
+    def free_a_worker(self) -> None:
+        """Have a worker ready for the job that is about to start, if there is one to spare."""
+        if self.parked and not self.has_idle_worker:
+            self.parked.pop()()
+        self.has_idle_worker = False
+        self.may_take_worker = False
+
     @contextmanager
     def stop_on_error(self) -> Iterator[None]:
         """Stop the queue on an error of the driver's, such as a full disk. Tune would blame a Tune trial for it."""
@@ -177,7 +206,7 @@ def run_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback])
 
 
 def _build_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callback]) -> tune.Tuner:
-    trainable = tune.with_resources(tune.with_parameters(train_job, store=launch.store), _job_resources)
+    trainable = tune.with_resources(tune.with_parameters(train_job, store=launch.store), job_resources)
     tune_config = tune.TuneConfig(
         search_alg=QueueSearcher(launch),
         scheduler=RecordingScheduler(launch),
@@ -200,18 +229,6 @@ def _build_tuner(launch: Launch, scratch: Path, callbacks: Sequence[tune.Callbac
     return tune.Tuner(trainable, tune_config=tune_config, run_config=run_config)
 
 
-def _job_resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    job_config = config["job"]
-    return tune.PlacementGroupFactory([{"CPU": job_config.cpus, "GPU": job_config.gpus}])
-
-
-def train_job(config: dict[str, Any], store: Any) -> None:
-    """The Tune trainable. This is the only function of this file that runs in a worker."""
-    from sortsweep.engine.trainable import run_job  # This imports torch, which the driver must not.
-
-    run_job(config["job"], store)
-
-
 class QueueSearcher(Searcher):
     """A Tune searcher that hands out the queue's jobs.
 
@@ -226,15 +243,24 @@ class QueueSearcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         """Return the config of a new Tune trial, None if Tune should ask again later, or `FINISHED`."""
         launch = self.launch
+        if launch.parked and not launch.may_take_worker:
+            return None
         with launch.stop_on_error():
             # Wait for a free slot, so that the sampler has seen as many results as possible when it proposes.
             if len(launch.running) < launch.slots:
                 job = launch.queue.next_job()
                 if job is not None:
                     launch.running[trial_id] = job
+                    launch.free_a_worker()
                     return job.proposal.params | {"seed": job.recipe.seed, "job": launch.job_config(job)}
         # A running job may yet lead to more jobs: a retry, a further seed or a branch.
-        return None if launch.running else Searcher.FINISHED
+        if launch.running:
+            return None
+        if launch.wait_for_round and not launch.queue.stopped_at and launch.wait_for_round():
+            return self.suggest(trial_id)
+        while launch.parked:
+            launch.parked.pop()()
+        return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Do nothing. `MonitorCallback` handles the end of a Tune trial, since it also learns the cause."""
@@ -264,6 +290,11 @@ class RecordingScheduler(FIFOScheduler):
             launch.queue.window_done(job, result["record"], result.get("tests", []))
         if job.state == "pruned" or launch.queue.stopped_at:
             return self.STOP
+        if job.state == "complete" and launch.wait_for_round:
+            with launch.stop_on_error():
+                launch.end_attempt(trial.trial_id)
+            launch.parked.append(partial(tune_controller.stop_trial, trial))
+            return self.NOOP
         return self.CONTINUE
 
 
@@ -273,11 +304,19 @@ class MonitorCallback(tune.Callback):
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self._last_tick_at = 0.0
+        self._has_begun = False
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        """Free the slot. The scheduler has already finished the job, unless the job was interrupted."""
-        with self.launch.stop_on_error():
-            self.launch.end_attempt(trial.trial_id)
+        """Free the slot. The scheduler has already finished the job, unless it diverged or was interrupted."""
+        launch = self.launch
+        self._has_begun = True
+        launch.has_idle_worker = True
+        if trial.trial_id not in launch.running:  # This Tune trial was parked.
+            return
+        with launch.stop_on_error():
+            job, progress = launch.end_attempt(trial.trial_id)
+            if progress.failure and job.state == "running":
+                launch.queue.finish(job, "failed", reason=progress.failure.reason, diverged=True)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         """Retry, postpone or fail the job. Tune's `max_failures` is not used, as it also retries a job's own errors."""
@@ -300,6 +339,7 @@ class MonitorCallback(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         """Poll every `_TICK_SECONDS`, and at once on a request to stop. Tune calls this at each turn of its loop."""
         launch = self.launch
+        launch.may_take_worker = True
         queue = launch.queue
         if not queue.stopped_at and launch.should_stop():
             queue.stop()
@@ -308,12 +348,38 @@ class MonitorCallback(tune.Callback):
         self._last_tick_at = time.monotonic()
 
         with launch.stop_on_error():
-            steps_by_job = {}
+            progress_by_job = {}
             # Until a Tune trial runs, the store actor may not be up either, and polling it would block.
             if any(trial.status == "RUNNING" for trial in trials):
-                steps_by_job = {number: progress.steps for number, progress in launch.poll_workers().items()}
-            launch.on_progress(steps_by_job)
+                progress_by_job = launch.poll_workers()
+            self._tend_workers(trials, progress_by_job)
+            self._show_progress(progress_by_job)
             launch.follow_cluster()
 
-        if queue.stopped_at and self._last_tick_at - queue.stopped_at > _SAVE_SECONDS:
+        if queue.stopped_at and self._last_tick_at - queue.stopped_at > launch.save_seconds:
             raise TimeoutError  # This leaves `fit` without the workers that have not saved in time.
+
+    def _tend_workers(self, trials: list[Any], progress_by_job: dict[int, WorkerProgress]) -> None:
+        """Kill the workers that the watchdog finds hung, and give a parked worker up if a job is waiting for room."""
+        launch = self.launch
+        hung_jobs = {number for number, progress in progress_by_job.items() if progress.hung}
+        is_waiting = False
+        for trial in trials:
+            job = launch.running.get(trial.trial_id)
+            if job is None:
+                continue
+            worker = trial.temporary_state.ray_actor
+            if worker is None:
+                is_waiting = True
+            elif job.number in hung_jobs:
+                ray.kill(worker)
+        if is_waiting and launch.parked:
+            launch.parked.pop()()
+            launch.has_idle_worker = False
+
+    def _show_progress(self, progress_by_job: dict[int, WorkerProgress]) -> None:
+        all_progress = progress_by_job.values()
+        self._has_begun |= any(progress.has_begun for progress in all_progress)
+        activities = sorted({progress.activity for progress in all_progress if progress.activity})
+        activity = " and ".join(activities) if self._has_begun else _STARTING
+        self.launch.on_progress({number: progress.steps for number, progress in progress_by_job.items()}, activity)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sortsweep.config import cost
 from sortsweep.config.objective import Objective
@@ -31,15 +31,19 @@ from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.recorder import Destination, Recorder, track
 from sortsweep.tracking.view import PARENT, RunView, job_view
 from sortsweep.utils.folders import RunsFolder
-from sortsweep.utils.process import Interrupts
+from sortsweep.utils.process import Interrupts, driver_settings
+
+if TYPE_CHECKING:
+    from sortsweep.engine.rounds import Rounds
+    from sortsweep.engine.tune import Launch
 
 
 @dataclass
 class Session:
     """Runs the jobs of one command.
 
-    A session has one study open at a time. Ray starts only when there is a job to run, and stays up until the session
-    ends:
+    A session has one study open at a time. Ray starts only when there is a job to run, and stays up for later studies.
+    The calls of `run_list` on one study share their workers.
 
         with session, session.open_sweep(folder) as study:
             session.run(proposer, sweep, examples, label)
@@ -67,8 +71,15 @@ class Session:
     _deadline: float = field(default=math.inf, init=False, repr=False)
     _ray_scratch: Path | None = field(default=None, init=False, repr=False)
     """Ray's scratch folder, once Ray is up."""
+    _ray: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
+    """Closing this shuts a private cluster down, or leaves one that was joined."""
     _protected_keys: list[str] = field(default_factory=list, init=False, repr=False)
     """The windows whose weights `sweep.max_disk` must not delete."""
+    _workers: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
+    """Closing this ends the Tuner, its workers and the store actor."""
+    _rounds: "Rounds | None" = field(default=None, init=False, repr=False)
+    _round_settings: tuple[object, ...] = field(default=(), init=False, repr=False)
+    """What decided the placement and the store actor of `_rounds`."""
 
     # `open` sets these for each study.
     study: Study = field(init=False, repr=False)
@@ -82,7 +93,9 @@ class Session:
 
     def __enter__(self) -> Self:
         self._deadline = time.monotonic() + (self.timeout or math.inf)
+        self._exit_stack.enter_context(driver_settings())
         self._interrupts = self._exit_stack.enter_context(Interrupts())
+        self._exit_stack.callback(self._leave_ray)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,6 +110,7 @@ class Session:
             folder.name,
             folder.space.sweep.objectives,
             views=lambda state: publishing.sweep_views(folder, self.runs, state),
+            is_last=True,
         )
 
     @contextmanager
@@ -107,11 +121,13 @@ class Session:
         objectives: Sequence[str] = ("accuracy",),
         views: Callable[[str], list[RunView]] | None = None,
         log_file: Path | None = None,
+        is_last: bool = False,
     ) -> Iterator[Study]:
         """Open the study in `folder`, and log it to the MLflow experiment `name`. The caller holds the folder's lock.
 
         `views` takes the state of the parent run, and gives the views of all runs. By default the parent has only a
         name and a state. What the jobs print goes to `log_file`, by default `sweep.log` in `folder`.
+        If the study `is_last` in the session, Ray shuts down while MLflow catches up and the report is drawn.
         """
         with Study.create(folder, name, objectives) as study:
             self.study = study
@@ -126,16 +142,18 @@ class Session:
                 final_tasks=[lambda experiment: experiment.attach(PARENT, self.attachments())],
                 in_a_hurry=lambda outcome: self._interrupts.requested,
                 home_restored=self._home_restored,
+                meanwhile=self._leave_ray if is_last else lambda: None,
             ) as recorder:
                 self._recorder = recorder
-                yield study
+                with self._workers:
+                    yield study
                 recorder.work_remains = self.timed_out
 
     def run_list(self, proposals: Sequence[Proposal], sweep: Sweep, label: str) -> list[Job]:
         """Run the proposals that have no result yet, and return the job of each. `sweep` gives the resources."""
         plain_sweep = sweep.model_copy(update={"pruning": "none", "seeds": 1})
         recipes = [proposal.recipe for proposal in proposals]
-        self.run(ListProposer(proposals, self.study), plain_sweep, recipes, label)
+        self.run(ListProposer(proposals, self.study), plain_sweep, recipes, label, keep_workers=True)
         jobs = [self._job_of(proposal) for proposal in proposals]
         baselines.require_results(jobs)
         return jobs
@@ -147,11 +165,12 @@ class Session:
         examples: Sequence[Recipe],
         label: str,
         finished: Callable[[], None] = lambda: None,
+        keep_workers: bool = False,
     ) -> None:
         """Run the jobs of `proposer` until none is left, the time is up or the user interrupts.
 
         `examples` are typical of the recipes to come, and `label` heads the progress display. `finished` is called
-        after each job ends.
+        after each job ends. With `keep_workers`, the workers wait for another such call until the study is closed.
         """
 
         def on_change(job: Job) -> None:
@@ -170,7 +189,7 @@ class Session:
         if not queue.remaining():
             return
 
-        self._run_on_ray(queue, progress, examples)
+        self._run_on_ray(queue, progress, examples, keep_workers)
         if self._interrupts.requested:
             raise KeyboardInterrupt
         if queue.error:
@@ -207,48 +226,77 @@ class Session:
     def _should_stop(self) -> bool:
         return time.monotonic() > self._deadline or self._interrupts.requested
 
-    def _run_on_ray(self, queue: JobQueue, progress: SweepProgress, examples: Sequence[Recipe]) -> None:
+    def _run_on_ray(
+        self, queue: JobQueue, progress: SweepProgress, examples: Sequence[Recipe], keep_workers: bool
+    ) -> None:
         """Have Ray Tune take jobs from the queue, until the queue is empty or stopped."""
         scratch = self._connect_to_ray()
         # These modules import Ray, which must first be imported by `cluster.connect`, with its settings in place.
-        from sortsweep.engine import store_actor, tune
-        from sortsweep.engine.autoscaling import NodeRequest
+        from sortsweep.engine.rounds import Rounds
+        from sortsweep.engine.tune import run_tuner
 
+        small = all(cost.is_small(recipe) for recipe in examples)
+        if not keep_workers:
+            with self._workers:
+                run_tuner(self._new_launch(queue, progress, small), scratch, self.callbacks)
+            return
+
+        settings = (self.study, queue.sweep.resources, queue.sweep.stall_seconds, small)
+        if self._rounds is None or self._rounds.has_ended or settings != self._round_settings:
+            self._rounds = Rounds(self._new_launch(queue, progress, small), scratch, self.callbacks)
+            self._round_settings = settings
+            self._workers.callback(self._rounds.close)
+        else:
+            launch = self._rounds.launch
+            launch.begin_round(queue, progress.show, self._choose_parallelism(queue, launch.placement))
+        self._rounds.run()
+
+    def _new_launch(self, queue: JobQueue, progress: SweepProgress, small: bool) -> "Launch":
+        """End any earlier workers, and prepare a launch with a store actor that lasts until `_workers` is closed."""
+        from sortsweep.engine.autoscaling import NodeRequest
+        from sortsweep.engine.store_actor import start_store_actor
+        from sortsweep.engine.tune import Launch
+
+        self._workers.close()
         sweep = queue.sweep
-        placement = self._choose_placement(sweep.resources, small=all(cost.is_small(recipe) for recipe in examples))
+        placement = self._choose_placement(sweep.resources, small)
         parallel = self._choose_parallelism(queue, placement)
         # The workers of a private cluster start with a temporary HOME, and are given the real one back.
         home = None if self.address else os.environ.get("HOME")
         # Only a cluster that was joined can have an autoscaler.
         node_request = NodeRequest(placement.cpus, placement.gpus) if self.address else None
-
-        with store_actor.start_store_actor(self.runs.windows, sweep.stall_seconds, self._log_file) as store:
-            launch = tune.Launch(
-                queue=queue,
-                store=store,
-                placement=placement,
-                share=self.reuse,
-                home=home,
-                should_stop=self._should_stop,
-                on_progress=progress.show,
-                parallel=parallel,
-                node_request=node_request,
-            )
-            launch.follow_cluster()
-            tune.run_tuner(launch, scratch, self.callbacks)
         if node_request:
-            node_request.ask_for(0)
+            self._workers.callback(node_request.ask_for, 0)
+
+        store = self._workers.enter_context(start_store_actor(self.runs.windows, sweep.stall_seconds, self._log_file))
+        launch = Launch(
+            queue=queue,
+            store=store,
+            placement=placement,
+            share=self.reuse,
+            home=home,
+            should_stop=self._should_stop,
+            on_progress=progress.show,
+            parallel=parallel,
+            node_request=node_request,
+        )
+        launch.follow_cluster()
+        return launch
 
     def _connect_to_ray(self) -> Path:
         """Start or join Ray, unless this session already has. Returns Ray's scratch folder."""
         if self._ray_scratch is None and not self._interrupts.requested:
             self.listener.say(f"Joining Ray at {self.address}..." if self.address else "Starting Ray...")
-            self._ray_scratch = self._exit_stack.enter_context(cluster.connect(self.address))
+            self._ray_scratch = self._ray.enter_context(cluster.connect(self.address))
         # Starting Ray takes seconds, and the user may have pressed Ctrl-C before or during that.
         if self._ray_scratch is None or self._interrupts.requested:
             raise KeyboardInterrupt
         self._home_restored.set()
         return self._ray_scratch
+
+    def _leave_ray(self) -> None:
+        self._ray_scratch = None
+        self._ray.close()
 
     def _choose_placement(self, resources: Resources, small: bool) -> Placement:
         """Decide which CPUs and GPUs a job gets. `small` says that every model to be trained is small."""

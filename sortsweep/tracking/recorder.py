@@ -94,6 +94,7 @@ def track(
     final_tasks: Sequence[FinalTask] = (),
     in_a_hurry: Callable[[Outcome], bool] = lambda outcome: False,
     home_restored: threading.Event | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator["Recorder"]:
     """Log to MLflow during the block, and wait at its end until MLflow has caught up.
 
@@ -108,6 +109,7 @@ def track(
         home_restored: A block that starts Ray passes an event, and sets it once Ray is up. HOME points elsewhere while
             Ray starts, and a server's credentials may lie in HOME. So a tracking URI is not contacted until the event
             is set or the block ends. The runs folder's own database needs no credentials, and does not wait.
+        meanwhile: This runs on the caller's thread at the end of the block, while MLflow catches up.
     """
     recorder = Recorder(destination, listener, may_connect=home_restored if destination.uri else None)
     for view in first_views:
@@ -125,9 +127,9 @@ def track(
     finally:
         views = list(final_views(outcome))
         if in_a_hurry(outcome):
-            recorder.close(views, tasks=(), timeout=_HURRIED_WAIT_SECONDS)
+            recorder.close(views, tasks=(), timeout=_HURRIED_WAIT_SECONDS, meanwhile=meanwhile)
         else:
-            recorder.close(views, tasks=final_tasks, timeout=None)
+            recorder.close(views, tasks=final_tasks, timeout=None, meanwhile=meanwhile)
 
 
 class _Reopen(Exception):
@@ -172,7 +174,9 @@ class Recorder:
             self._enqueue(view)
             self._wake_thread()
 
-    def close(self, views: Iterable[RunView], tasks: Sequence[FinalTask], timeout: float | None) -> None:
+    def close(
+        self, views: Iterable[RunView], tasks: Sequence[FinalTask], timeout: float | None, meanwhile: Callable[[], None]
+    ) -> None:
         """Log what is waiting and then `views`, run `tasks`, and warn if MLflow did not get it all in time."""
         with self._changed:
             for view in views:
@@ -182,6 +186,7 @@ class Recorder:
             self._wake_thread()
         if self._may_connect is not None:
             self._may_connect.set()
+        meanwhile()
         self._thread.join(timeout)
         if not self._caught_up:
             self._listener.warn("MLflow is behind. No result is lost: the same command, run again, logs the rest.")

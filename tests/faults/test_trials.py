@@ -5,14 +5,18 @@ import re
 import optuna
 import pytest
 from driving import faulty, space, states
-from support import Heard
+from support import Heard, tiny
 
 import sortsweep
 from benchmarks import audit
+from sortsweep.config.schema import Sweep
 from sortsweep.engine.job_output import FIRST_LINES, LAST_LINES
 from sortsweep.errors import SortsweepError
+from sortsweep.runner.session import Session
 from sortsweep.search.study import Study
+from sortsweep.search.trial import Proposal
 from sortsweep.utils.files import sqlite_uri
+from sortsweep.utils.folders import RunsFolder
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -126,6 +130,33 @@ def test_killed_and_hung_workers(runs, tmp_path):
     assert len((tmp_path / "steps").read_text().splitlines()) == 2 * (10 + 14)
     audit.check_mlflow(runs, "sweep")
     audit.check_scores(runs, "sweep")
+
+
+@pytest.mark.slow
+def test_a_worker_that_hangs_while_it_builds_its_model_is_replaced(runs, tmp_path):
+    listener = Heard()
+    hanging = space(faulty(tmp_path, fault="hang_in_build") | {"sweep.stall_seconds": 10})
+    assert states(sortsweep.tune(hanging, runs=runs, listener=listener)) == ["complete"]
+    assert (tmp_path / "hang_in_build").exists()
+    assert "was silent for 10 s" in listener.text
+
+
+def test_rounds_and_diverged_jobs_keep_their_workers(runs, tmp_path):
+    def proposals(*points):
+        recipes = [tiny(faulty(tmp_path, fault=fault, point=point, pause=0.02)) for fault, point in points]
+        return [Proposal(recipe, label=f"job {recipe.model.args}") for recipe in recipes]
+
+    sweep = Sweep.model_validate({"parallel": 2, "resources": {"cpus": 0.5}})
+    with Session(RunsFolder.at(runs), Heard()) as session, session.open(runs / "rounds", "rounds"):
+        # Each of the first two jobs waits for the other, so both workers are up when they end.
+        jobs = session.run_list(proposals(("meet", 0), ("meet", 1)), sweep, "first")
+        jobs += session.run_list(proposals(("nan", 2)), sweep, "second")
+        jobs += session.run_list(proposals(("meet", 3), ("meet", 4)), sweep, "third")
+    assert [job.state for job in jobs] == ["complete", "complete", "failed", "complete", "complete"]
+    assert jobs[2].diverged
+    workers = (tmp_path / "workers").read_text().split()
+    assert len(workers) == 5
+    assert set(workers[:2]) == set(workers[3:])
 
 
 @pytest.mark.slow
