@@ -106,7 +106,7 @@ class Launch:
     has_idle_worker: bool = False
     """Whether Tune keeps a worker whose Tune trial has ended."""
     may_take_worker: bool = True
-    """Tune holds one idle worker at a time, so parked ones are passed on at the rate of one in each turn of its loop."""
+    """Tune holds only one idle worker, so at most one parked worker is passed on in each turn of its loop."""
 
     def __getstate__(self) -> None:
         """Pickle nothing. Tune's snapshots include the searcher, scheduler and callbacks, but are never restored."""

@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 _IDS_FILE = "mlflow.json"
 _SAVE_IDS_SECONDS = 2
 """While views are waiting to be logged, the run ids are saved at most this often."""
+_GATHER_SECONDS = 1.0
+"""After it has caught up, the recorder pauses for this long, so that a run's quick windows are logged as one view."""
 _RETRY_SECONDS = 15.0
 _ATTEMPTS_WHEN_CLOSING = 2
 _HURRIED_WAIT_SECONDS = 20
@@ -255,6 +257,8 @@ class Recorder:
     def _next_view(self) -> RunView | None:
         """Wait for a view to log. Returns None once the recorder is closing and no view is waiting."""
         with self._changed:
+            if not self._waiting:
+                self._changed.wait_for(lambda: self._closing, _GATHER_SECONDS)
             self._changed.wait_for(lambda: self._waiting or self._closing)
             if not self._waiting:
                 return None
