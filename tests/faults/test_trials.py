@@ -1,10 +1,14 @@
 """Jobs that fail, and workers that die or hang, while the rest of the sweep continues."""
 
+import os
 import re
+import signal
+import threading
+import time
 
 import optuna
 import pytest
-from driving import faulty, space, states
+from driving import faulty, space, states, wait_until
 from support import Heard, tiny
 
 import sortsweep
@@ -157,6 +161,28 @@ def test_rounds_and_diverged_jobs_keep_their_workers(runs, tmp_path):
     workers = (tmp_path / "workers").read_text().split()
     assert len(workers) == 5
     assert set(workers[:2]) == set(workers[3:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("presses", "pause"), [(1, 1), (2, 0)])
+def test_ctrl_c_ends_a_round_and_its_tuner(runs, tmp_path, presses, pause):
+    """The first Ctrl-C lets a slow job save. The second does not wait for a job that is stuck."""
+
+    def press():
+        wait_until((tmp_path / "workers").exists)
+        for _ in range(presses):
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.5)
+
+    proposal = Proposal(tiny(faulty(tmp_path, fault="held", pause=pause)))
+    session = Session(RunsFolder.at(runs), Heard())
+    with pytest.raises(KeyboardInterrupt), session, session.open(runs / "rounds", "rounds"):
+        threading.Thread(target=press, daemon=True).start()
+        session.run_list([proposal], Sweep(), "only")
+    (tmp_path / "fixed").touch()
+    assert session.study.jobs[0].state == "running"
+    assert "tune" not in [thread.name for thread in threading.enumerate()]
+    assert any(runs.glob("windows/*/*.partial")) == (presses == 1)
 
 
 @pytest.mark.slow
