@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 _IDS_FILE = "mlflow.json"
 _SAVE_IDS_SECONDS = 2
 """While views are waiting to be logged, the run ids are saved at most this often."""
+_GATHER_SECONDS = 1.0
+"""After it has caught up, the recorder pauses for this long, so that a run's quick windows are logged as one view."""
 _RETRY_SECONDS = 15.0
 _ATTEMPTS_WHEN_CLOSING = 2
 _HURRIED_WAIT_SECONDS = 20
@@ -94,6 +96,7 @@ def track(
     final_tasks: Sequence[FinalTask] = (),
     in_a_hurry: Callable[[Outcome], bool] = lambda outcome: False,
     home_restored: threading.Event | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator["Recorder"]:
     """Log to MLflow during the block, and wait at its end until MLflow has caught up.
 
@@ -108,6 +111,7 @@ def track(
         home_restored: A block that starts Ray passes an event, and sets it once Ray is up. HOME points elsewhere while
             Ray starts, and a server's credentials may lie in HOME. So a tracking URI is not contacted until the event
             is set or the block ends. The runs folder's own database needs no credentials, and does not wait.
+        meanwhile: This runs on the caller's thread at the end of the block, while MLflow catches up.
     """
     recorder = Recorder(destination, listener, may_connect=home_restored if destination.uri else None)
     for view in first_views:
@@ -125,9 +129,9 @@ def track(
     finally:
         views = list(final_views(outcome))
         if in_a_hurry(outcome):
-            recorder.close(views, tasks=(), timeout=_HURRIED_WAIT_SECONDS)
+            recorder.close(views, tasks=(), timeout=_HURRIED_WAIT_SECONDS, meanwhile=meanwhile)
         else:
-            recorder.close(views, tasks=final_tasks, timeout=None)
+            recorder.close(views, tasks=final_tasks, timeout=None, meanwhile=meanwhile)
 
 
 class _Reopen(Exception):
@@ -172,7 +176,9 @@ class Recorder:
             self._enqueue(view)
             self._wake_thread()
 
-    def close(self, views: Iterable[RunView], tasks: Sequence[FinalTask], timeout: float | None) -> None:
+    def close(
+        self, views: Iterable[RunView], tasks: Sequence[FinalTask], timeout: float | None, meanwhile: Callable[[], None]
+    ) -> None:
         """Log what is waiting and then `views`, run `tasks`, and warn if MLflow did not get it all in time."""
         with self._changed:
             for view in views:
@@ -182,6 +188,7 @@ class Recorder:
             self._wake_thread()
         if self._may_connect is not None:
             self._may_connect.set()
+        meanwhile()
         self._thread.join(timeout)
         if not self._caught_up:
             self._listener.warn("MLflow is behind. No result is lost: the same command, run again, logs the rest.")
@@ -250,6 +257,8 @@ class Recorder:
     def _next_view(self) -> RunView | None:
         """Wait for a view to log. Returns None once the recorder is closing and no view is waiting."""
         with self._changed:
+            if not self._waiting:
+                self._changed.wait_for(lambda: self._closing, _GATHER_SECONDS)
             self._changed.wait_for(lambda: self._waiting or self._closing)
             if not self._waiting:
                 return None

@@ -30,6 +30,11 @@ NAMES = {
         "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "SIGTERM may end a sweep before its running trials are saved",
         "ENABLE_RAY_CLUSTER": "a Ray that was imported before sortsweep started it may listen on the network",
     },
+    "ray._private.node": {
+        "Node.start_monitor": "Ray may take a second longer to start",
+        "Node.start_log_monitor": "Ray may take a second longer to start",
+        "Node.start_api_server": "Ray may take a second longer to start",
+    },
     "ray._raylet": {"AuthenticationTokenLoader": "a process may be unable to start Ray a second time"},
     "ray.tune.result": {
         "AUTO_RESULT_KEYS": "a dial or a metric with the name of one of Tune's columns may be hidden by it",
@@ -86,9 +91,12 @@ def _patched(name: str, value: object) -> Iterator[None]:
     original = _lookup(name)
     with ExitStack() as stack:
         if original is not None:
-            module = import_module(_module_name(name))
-            stack.callback(setattr, module, name, original)
-            setattr(module, name, value)
+            owner_name, _, attribute = name.rpartition(".")
+            owner = import_module(_module_name(name))
+            if owner_name:
+                owner = getattr(owner, owner_name)
+            stack.callback(setattr, owner, attribute, original)
+            setattr(owner, attribute, value)
         yield
 
 
@@ -131,6 +139,18 @@ def ray_on_loopback() -> Iterator[None]:
             forget_token()
             stack.callback(forget_token)
         stack.enter_context(_patched("ENABLE_RAY_CLUSTER", False))
+        yield
+
+
+@contextmanager
+def without_ray_monitors() -> Iterator[None]:
+    """Keep `ray.init` from starting its autoscaler, its log monitor and its dashboard's server.
+
+    Each is a process that takes a second to start, and a private cluster has no use for any of them.
+    """
+    with ExitStack() as stack:
+        for name in ("Node.start_monitor", "Node.start_log_monitor", "Node.start_api_server"):
+            stack.enter_context(_patched(name, lambda *arguments, **options: None))
         yield
 
 

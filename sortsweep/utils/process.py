@@ -117,6 +117,22 @@ def restore_process_state() -> Iterator[None]:
                 signal.signal(number, handler)
 
 
+@contextmanager
+def driver_settings() -> Iterator[None]:
+    """Set the interpreter up, during the block, for a process that coordinates workers."""
+    thresholds = gc.get_threshold()
+    switch_interval = sys.getswitchinterval()
+    # With the default of 700, a sixth of a small sweep's driver time goes to collecting during the large imports.
+    gc.set_threshold(10_000)
+    # Workers wait for the driver's answers, which must not queue behind the thread that draws and logs.
+    sys.setswitchinterval(0.001)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(switch_interval)
+
+
 def stop_signals() -> list[signal.Signals]:
     """Return the signals that ask a command to stop. SIGHUP is left out if it is being ignored, as under `nohup`."""
     signals = [signal.SIGINT, signal.SIGTERM]

@@ -83,7 +83,7 @@ def test_names_that_are_gone_cost_one_warning_each(monkeypatch, caplog, tmp_path
     monkeypatch.chdir(tmp_path)
     with private_apis.disable_ray_sigterm_handlers(), private_apis.hide_password_from_ray():
         assert private_apis.ray_init_options(tmp_path) == {}
-    with private_apis.ray_on_loopback():
+    with private_apis.ray_on_loopback(), private_apis.without_ray_monitors():
         assert private_apis.tune_result_keys() == set()
     for _ in range(2):
         private_apis.forget_artifact_folders()
