@@ -217,6 +217,10 @@ class FinalTraining(Observer):
     def note(self, message: str) -> None:
         self.listener.warn(message)
 
+    def activity(self, text: str) -> None:
+        if text:
+            self.listener.say(f"{text.capitalize()}...")
+
     # What MLflow gets.
 
     def _view(self, state: str, reason: str | None = None, note: str = "") -> RunView:
