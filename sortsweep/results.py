@@ -181,6 +181,15 @@ class Edge(TypedDict):
     """A range to try instead, which extends beyond that end."""
 
 
+class BestAtBudget(TypedDict):
+    """The best of the trials that fit into one budget, and into no smaller one."""
+
+    key: str
+    """The searched key that sets the budget, such as `curriculum.total_steps`."""
+    budget: float
+    trial: int
+
+
 class Branch(TypedDict):
     """The origin of a trial that keeps the first windows of another trial and changes the later ones."""
 
@@ -219,6 +228,8 @@ class TrialSummary(TypedDict):
     windows_trained: int
     windows_reused: int
     """The number of windows that were read from the store instead of being trained again."""
+    schedule: str
+    """The schedule in a few words, such as `λ 3→0.36→0.0001 in 4,000 steps`."""
 
 
 class RunningTrial(Dialled):
@@ -327,6 +338,8 @@ class Status(BriefStatus):
     """The numbers of the complete trials, best first."""
     front: list[int]
     """The numbers of the trials on the Pareto front of the objectives, best first."""
+    best_at_budget: list[BestAtBudget]
+    """The best trial at each budget, from the smallest. The list is empty unless the space searches the budget."""
     compute: Compute
     mlflow_experiment_id: str | None
     mlflow_run_id: str | None

@@ -20,7 +20,7 @@ from sortsweep.config.dials import format_dials
 from sortsweep.config.objective import Objective, format_score
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary, best_known_metrics
-from sortsweep.utils.formatting import format_params, format_path
+from sortsweep.utils.formatting import format_choices, format_path
 
 _REFRESH_SECONDS = 1.0
 _MAX_MESSAGES = 30
@@ -191,7 +191,8 @@ def _leaders_table(trials: Sequence[TrialSummary]) -> _Block:
     for trial in trials:
         metrics, _ = best_known_metrics(trial)
         score = format_score(Objective(trial["objective"]).read(metrics))
-        rows.append([str(trial["number"]), score, format_params(trial["params"]) or trial["name"]])
+        choices = format_choices(trial["params"], trial["branch"], trial["schedule"])
+        rows.append([str(trial["number"]), score, choices or trial["name"]])
     return _table(["best trials", Objective(trials[0]["objective"]).metric, "params"], rows)
 
 

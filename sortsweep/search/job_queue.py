@@ -14,7 +14,7 @@ from sortsweep.search.proposers import Proposer
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Job, State
 from sortsweep.store.windows import WindowResult
-from sortsweep.utils.formatting import format_params
+from sortsweep.utils.formatting import format_choices
 
 MAX_DEATHS = 3
 """A job fails once this many of its workers have died in a row without saving any progress."""
@@ -145,7 +145,7 @@ class JobQueue:
             trial = self.study.trial_of(job)
             details = f"(mean {format_score(objective.read(trial.metrics))} of {len(trial.seed_metrics)} seeds)"
         else:
-            details = format_params(job.proposal.shown_params)
+            details = format_choices(job.proposal.shown_params, job.proposal.branch, job.short_schedule)
         return f"{job.name}: {result}  {details}".rstrip()
 
     def _stop_if_nothing_works(self) -> None:

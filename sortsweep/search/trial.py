@@ -16,6 +16,7 @@ from sortsweep.config.dials import LAMBDA, DialValues, target_values
 from sortsweep.config.objective import WORST, Objective
 from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
+from sortsweep.config.short_schedule import short_schedule
 from sortsweep.config.space import Params
 from sortsweep.results import Branch, Fresh, Metrics, SeedSummary, TestScores, TrialSummary
 from sortsweep.store.windows import WindowResult
@@ -108,6 +109,12 @@ class Job:
         if self.state != "complete":
             return schedule.with_explicit_lists(self.recipe)
         return schedule.as_run(self.recipe, [window.iterations for window in self.windows])
+
+    @property
+    def short_schedule(self) -> str:
+        """The schedule in a few words. A complete job has the steps that it really took."""
+        steps = self.windows[-1].steps if self.state == "complete" and self.windows else self.planned_steps
+        return short_schedule([window.dials for window in self.plan], steps)
 
     @property
     def has_result(self) -> bool:
@@ -231,6 +238,7 @@ class Trial:
             "windows_planned": self.recipe.curriculum.count,
             "windows_trained": len(self.windows) - reused,
             "windows_reused": reused,
+            "schedule": self.first_job.short_schedule,
         }
 
 
