@@ -9,7 +9,14 @@ from rich.table import Table
 from sortsweep.config.dials import dial_label, format_dial_value
 from sortsweep.config.objective import COSTS, WORST, Objective
 from sortsweep.results import Dialled, RunningTrial, TrialSummary, best_known_metrics
-from sortsweep.utils.formatting import format_params, format_precision_limit, format_score, format_value
+from sortsweep.utils.formatting import (
+    format_fork,
+    format_params,
+    format_precision_limit,
+    format_score,
+    format_value,
+    params_beside_schedule,
+)
 
 UNFINISHED_MARK = "*"
 _MAX_RUNNING_ROWS = 8
@@ -98,17 +105,29 @@ def leaderboard(
         best_rows = [[trial["number"], *score_cells(trial)] for trial in trials]
         return table(["best trials", *score_headers], best_rows, brief=True)
 
+    with_schedules = len({trial["schedule"] for trial in trials}) > 1
     rows = []
     for trial in trials:
         state = trial["state"]
         if interrupted and state == "running":
             state = "paused"
         windows = f"{trial['windows_trained'] + trial['windows_reused']}/{trial['windows_planned']}"
-        params = format_params(trial["params"]) or trial["name"]
+        params = _params_cell(trial, with_schedules)
         if state == "failed":
             params = f"{trial['reason']}; {params}"
         rows.append([trial["number"], state, *score_cells(trial), windows, params])
-    return table(["trial", "state", *score_headers, "windows", "params"], rows)
+    last_header = "schedule and params" if with_schedules else "params"
+    return table(["trial", "state", *score_headers, "windows", last_header], rows)
+
+
+def _params_cell(trial: TrialSummary, with_schedule: bool) -> str:
+    """A trial's schedule on one line, and its origin and searched values on the next."""
+    choices = format_params(params_beside_schedule(trial["params"], trial["branch"]))
+    if trial["branch"]:
+        choices = f"{format_fork(trial['branch'])} {choices}"
+    if with_schedule:
+        return f"{trial['schedule']}\n{choices}".rstrip()
+    return choices or trial["name"]
 
 
 def _other_score(name: str, score: float | None) -> str | None:

@@ -14,16 +14,17 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from sortsweep import __version__
+from sortsweep.config import choices
 from sortsweep.config.dials import dials_of, format_dial_value, format_dials, has_datasets
 from sortsweep.config.objective import Objective, format_score
 from sortsweep.reports import plotting, schedule_plots, search_plots
 from sortsweep.reports.heatmap import Column, has_mark, maps_figure, spread_evenly
 from sortsweep.reports.plotting import Plot
 from sortsweep.results import Status, best_known_metrics, in_ranking_order
-from sortsweep.search import analysis, ranking
+from sortsweep.search import analysis, factors
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Trial, without_branches
+from sortsweep.search.trial import Trial
 from sortsweep.store.windows import FolderStore, WindowRecord
 from sortsweep.tasks.dial_scores import DialScores
 from sortsweep.tasks.sorting.maps import Maps
@@ -33,6 +34,8 @@ _MAX_HEATMAP_WINDOWS = 9
 _MAX_PLOTTED_KEYS = 24
 _PLOTTED_LEADERS = 3
 _PDF_LINE_LENGTH = 54
+_TARGET_ONLY = "target only"
+"""The name of `Report.target_only` in the pictures. The name "control" is kept for the tuned one of `confirm`."""
 
 
 class Report:
@@ -79,7 +82,9 @@ class Report:
             "png_data_uri": self._png_data_uri,
             "metrics_and_seeds": best_known_metrics,
             "format_value": formatting.format_value,
-            "format_params": formatting.format_params,
+            "format_count": formatting.format_count,
+            "format_fork": formatting.format_fork,
+            "params_beside_schedule": formatting.params_beside_schedule,
             "format_precision_limit": formatting.format_precision_limit,
             "format_dial_value": format_dial_value,
             "format_score": _format_known_score,
@@ -92,7 +97,7 @@ class Report:
             summary_lines=self.summary_lines,
             plots=self.plots,
             trials=in_ranking_order(self.status),
-            searched_keys=list(self.folder.space.ranges),
+            searched_keys=choices.outermost(self.folder.space.ranges),
             objective=self.objective,
             other_objectives=self._other_objectives(),
             dials=dials_of(self.task),
@@ -101,11 +106,12 @@ class Report:
             picture=self._picture_kind(),
             has_mark=self.best is not None and has_mark(self.best.recipe),
             best=self.best,
-            control=self.control,
+            target_only=self.target_only,
             confirmation=self.confirmation,
             confirmed_objective=Objective(self.confirmation["objective"]) if self.confirmation else None,
             next_commands=self._next_commands(),
-            trials_for_importances=analysis.trials_needed(self.folder.space),
+            trials_for_importances=analysis.MIN_TRIALS_FOR_IMPORTANCES,
+            finished_trials=len(analysis.final_losses(self.folder.space, self.trials)),
             recipe_text=self.folder.recipe_text(self.best) if self.best else None,
             space_text=self.folder.space_file.read_text(encoding="utf-8"),
             version=__version__,
@@ -131,7 +137,7 @@ class Report:
         return buffer.getvalue()
 
     @cached_property
-    def control(self) -> Trial | None:
+    def target_only(self) -> Trial | None:
         """The training that has the best trial's seed, windows and learning rates, but no curriculum.
 
         `confirm` trains it, and a sweep that searches `curriculum.control` may contain it too.
@@ -154,7 +160,8 @@ class Report:
             confirmed_objective = Objective(self.confirmation["objective"])
             plots["confirmation"] = search_plots.intervals(self.confirmation["candidates"], confirmed_objective)
 
-        ranked = ranking.rank_trials(self.trials, space.sweep.objectives)
+        trials_by_number = {trial.number: trial for trial in self.trials}
+        ranked = [trials_by_number[number] for number in self.status["ranking"]]
         if ranked:
             plots["leaders"] = schedule_plots.schedules(ranked[:_PLOTTED_LEADERS], self.objective)
             plots["front"] = search_plots.front(ranked, self.objective)
@@ -168,19 +175,21 @@ class Report:
         plots["history"] = search_plots.history(tried, self.objective)
         plots["tree"] = schedule_plots.tree(with_windows, self.objective)
 
-        importances = analysis.importances(space, self.trials)
-        if importances:
-            plots["importances"] = search_plots.importances(importances)
+        if any(trial.proposal.branch for trial in with_windows):
+            plots["forks"] = schedule_plots.forks(with_windows, self.objective)
 
-        for key, range_ in list(space.ranges.items())[:_MAX_PLOTTED_KEYS]:
-            points = [trial for trial in without_branches(tried) if analysis.has_effect(space, trial, key)]
-            if points:
-                name = "score_by_" + re.sub(r"\W", "_", key)[:100]
-                plots[name] = search_plots.score_against_key(key, range_, points, self.objective)
+        importances = factors.importances(space, self.trials)
+        if importances:
+            finished = list(analysis.final_losses(space, self.trials))
+            plots["importances"] = search_plots.importances(importances, factors.factors_of(space, finished))
+
+        for factor in factors.factors_of(space, tried)[:_MAX_PLOTTED_KEYS]:
+            name = "score_by_" + re.sub(r"\W", "_", factor.name)[:100]
+            plots[name] = search_plots.score_against_factor(factor, self.objective)
         return plots
 
     def _pictured_trainings(self) -> dict[str, Trial]:
-        trainings = {"best": self.best, "control": self.control}
+        trainings = {"best": self.best, _TARGET_ONLY: self.target_only}
         return {name: trial for name, trial in trainings.items() if trial is not None}
 
     def _read_maps(self) -> dict[int, dict[str, Maps | DialScores]]:
@@ -202,7 +211,7 @@ class Report:
         return [maps for maps_by_training in self._maps.values() for maps in maps_by_training.values()]
 
     def _heatmap_plots(self) -> dict[str, Plot]:
-        """The best trial's pictures after some of its windows, each beside the control's if there is one."""
+        """The best trial's pictures after some of its windows, each beside that of `target_only` if there is one."""
         return {f"maps_window_{index + 1:02}": self._heatmap_plot(index) for index in self._maps}
 
     def _heatmap_plot(self, index: int) -> Plot:

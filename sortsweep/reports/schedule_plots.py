@@ -1,11 +1,13 @@
 """Plots that follow trainings window by window."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from sortsweep.config.dials import Dial, DialValues, dials_of
@@ -45,6 +47,7 @@ def schedules(trials: Sequence[Trial], objective: Objective) -> Plot:
         values = [window.dials[dial.name] for trial in trials for window in trial.windows]
         plotting.set_scale_and_ticks(axes, "y", values, log=dial.log, whole=dial.whole)
     rate_axes.set(xlabel="step", ylabel="learning rate")
+    rate_axes.locator_params(axis="x", nbins=5)
     rate_axes.spines[["top", "right"]].set_visible(False)
     peak_rates = [window.lr for trial in trials for window in trial.windows]
     if max(peak_rates) > 30 * min(peak_rates):
@@ -123,8 +126,7 @@ def tree(trials: Sequence[Trial], objective: Objective) -> Plot:
     colours = plotting.score_colours(scores, objective)
     end_steps = [node.window.steps for node in nodes.values()]
     axes.scatter(end_steps, [node.y for node in nodes.values()], c=colours.to_rgba(plottable(scores)), s=18, zorder=3)
-    stride = math.ceil(len(ordered) / _MAX_TRIAL_TICKS)
-    axes.set_yticks(range(0, len(ordered), stride), [str(trial.number) for trial in ordered[::stride]])
+    _set_trial_and_step_ticks(axes, [str(trial.number) for trial in ordered])
     figure.colorbar(colours, ax=axes, label=plotting.score_label(objective))
 
     shared = sum(len(node.trial_positions) > 1 for node in nodes.values())
@@ -133,6 +135,64 @@ def tree(trials: Sequence[Trial], objective: Objective) -> Plot:
         f"here, {shared} of {len(nodes)}."
     )
     return Plot(figure, caption, rows)
+
+
+def forks(trials: Sequence[Trial], objective: Objective) -> Plot:
+    """Plot which trial forked from which. Each trial is a row, and a branch hangs below its parent."""
+    ordered = _in_family_order(trials)
+    row_of = {trial.number: row for row, trial in enumerate(ordered)}
+    scores = [known_score(objective.read(trial.ranking_metrics)) for trial in ordered]
+    scores = [score if trial.state == "complete" else None for trial, score in zip(ordered, scores, strict=True)]
+    colours = plotting.score_colours(scores, objective)
+    figure, axes = new_figure(height=min(1.6 + 0.16 * len(trials), 7), xlabel="step", ylabel="trial")
+    rows = []
+    for row, (trial, score) in enumerate(zip(ordered, scores, strict=True)):
+        parent = _parent_among(trial, row_of)
+        fork_step = 0
+        if trial.proposal.branch and parent is not None:
+            fork_step = trial.windows[: trial.proposal.branch["windows"]][-1].steps
+            axes.plot([0, fork_step], [row, row], ":", color=GREY, linewidth=0.8, zorder=1)
+            axes.plot([fork_step, fork_step], [row_of[parent], row], color=GREY, linewidth=0.8, zorder=1)
+            axes.plot([fork_step], [row_of[parent]], "o", color="black", markersize=3.5, zorder=3)
+        colour = colours.to_rgba(plottable([score]))[0]
+        axes.plot([fork_step, trial.windows[-1].steps], [row, row], color=colour, linewidth=3, zorder=2)
+        origin = {"trial": trial.number, "parent": parent, "fork_step": fork_step}
+        rows.append(data_row(origin, scores={objective.metric: score}))
+    labels = [str(row["trial"]) if row["parent"] is None else f"{row['parent']} → {row['trial']}" for row in rows]
+    _set_trial_and_step_ticks(axes, labels)
+    axes.invert_yaxis()
+    figure.colorbar(colours, ax=axes, label=plotting.score_label(objective))
+    caption = (
+        "Which trial forked from which, as parent → branch. A branch hangs from a dot on its parent, at the step "
+        "where it leaves it. Light grey trials have no final score."
+    )
+    return Plot(figure, caption, rows)
+
+
+def _in_family_order(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials, each followed by its branches and theirs."""
+    numbers = {trial.number for trial in trials}
+    children = defaultdict[int | None, list[Trial]](list)
+    for trial in trials:
+        children[_parent_among(trial, numbers)].append(trial)
+    ordered = []
+    waiting = children[None][::-1]
+    while waiting:
+        trial = waiting.pop()
+        ordered.append(trial)
+        waiting += children[trial.number][::-1]
+    return ordered
+
+
+def _parent_among(trial: Trial, numbers: Container[int]) -> int | None:
+    branch = trial.proposal.branch
+    return branch["trial"] if branch and branch["trial"] in numbers else None
+
+
+def _set_trial_and_step_ticks(axes: Axes, trial_labels: Sequence[str]) -> None:
+    stride = math.ceil(len(trial_labels) / _MAX_TRIAL_TICKS)
+    axes.set_yticks(range(0, len(trial_labels), stride), trial_labels[::stride])
+    axes.locator_params(axis="x", nbins=4)
 
 
 def _easiest_first(window: WindowResult, dials: Sequence[Dial]) -> tuple[list[float], int, str]:

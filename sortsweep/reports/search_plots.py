@@ -4,22 +4,28 @@ Each trial is drawn with the metrics that rank it, so a confirmed trial shows it
 unfinished trials have markers of their own, and so have those without a score, which lie on the plot's worse edge.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from sortsweep.config.dials import dials_of
 from sortsweep.config.objective import WORST, Objective
-from sortsweep.config.ranges import Interval, Range
+from sortsweep.config.ranges import Interval
 from sortsweep.reports import plotting
+from sortsweep.reports.labels import label_points
 from sortsweep.reports.plotting import BLUE, GREY, RED, Plot, data_row, known_score, new_figure, plottable, safe_label
 from sortsweep.results import OverSeeds
 from sortsweep.search import ranking
+from sortsweep.search.factors import Factor
 from sortsweep.search.trial import Trial
 from sortsweep.utils.formatting import format_value
 
+_CHARACTERS_PER_AXIS = 36
+_MAX_CATEGORY_TICKS = 16
 _MARKERS: dict[str, dict[str, Any]] = {
     "complete": {"c": BLUE},
     "fresh seeds": {"c": RED, "marker": "D"},
@@ -55,6 +61,7 @@ def schedules(trials: Sequence[Trial], best: Trial | None, objective: Objective)
         values = [window.dials[dial.name] for trial in trials for window in trial.windows]
         plotting.set_scale_and_ticks(axes, "y", values, log=dial.log, whole=dial.whole)
     panels[-1].set_xlabel("FLOPs")
+    panels[-1].locator_params(axis="x", nbins=4)
     figure.colorbar(colours, ax=panels, label=plotting.score_label(objective))
     if best is not None:
         # Schedules end at the target, so the corner at the dial's easy end is empty.
@@ -94,68 +101,80 @@ def front(trials: Sequence[Trial], objective: Objective) -> Plot:
     front_flops = [_flops(trial) for trial in left_to_right]
     front_scores = plottable([_score(trial, objective) for trial in left_to_right])
     axes.step(front_flops, front_scores, where="post", color=GREY)
-    for trial, x, y in zip(left_to_right, front_flops, front_scores, strict=True):
-        axes.annotate(str(trial.number), (x, y), xytext=(-3, 4), textcoords="offset points", ha="right")
 
     spans_a_decade = min(flops) > 0 and max(flops) > 10 * min(flops)
-    axes.set_xscale("log" if spans_a_decade else "linear")
+    if spans_a_decade:
+        axes.set_xscale("log")
+    else:
+        axes.locator_params(axis="x", nbins=4)
     axes.tick_params(axis="x", which="minor", labelbottom=False)  # These labels would run into each other.
+    points = {str(trial.number): (_flops(trial), _score(trial, objective) or 0) for trial in pareto_front}
+    label_points(axes, points)
     caption = (
         f"The {objective.metric} against compute. "
-        "The numbered trials are the Pareto front: no other trial beats them on both."
+        "The line joins the Pareto front: no other trial beats those on both. They are numbered where there is room."
     )
     return Plot(figure, caption, rows)
 
 
-def score_against_key(key: str, range_: Range, trials: Sequence[Trial], objective: Objective) -> Plot:
-    """Plot the score against the value of one searched key, which all of `trials` have."""
-    figure, axes = new_figure(height=2.6, xlabel=safe_label(key, max_length=44))
-    values = [trial.proposal.params[key] for trial in trials]
-    if isinstance(range_, Interval):
-        _set_interval_axis(axes, range_)
+def score_against_factor(factor: Factor, objective: Objective) -> Plot:
+    """Plot the score against the value of one searched key, or of one feature of the schedule."""
+    figure, axes = new_figure(height=2.6, xlabel=safe_label(factor.label, max_length=44))
+    trials = list(factor.values)
+    values = list(factor.values.values())
+    if isinstance(factor.range, Interval):
+        _set_interval_axis(axes, factor.range, values)
         x_positions = values
     else:
-        tried = [value for value in range_.values if value in values]
+        tried = [value for value in factor.range.values if value in values]
         if all(isinstance(value, int | float) for value in tried):
             tried.sort()
-        _set_category_axis(axes, tried)
+        _set_category_axis(figure, axes, tried)
         x_positions = [tried.index(value) for value in values]
 
     _scatter(axes, trials, x_positions, objective)
-    rows = [_row(trial, objective, **{key: value}) for trial, value in zip(trials, values, strict=True)]
-    return Plot(figure, f"Each trial's validation {objective.metric} against its value of {key}.", rows)
+    rows = [_row(trial, objective, **{factor.name: value}) for trial, value in factor.values.items()]
+    return Plot(figure, f"The validation {objective.metric} against {factor.label}.", rows)
 
 
-def _set_interval_axis(axes: Axes, interval: Interval) -> None:
+def _set_interval_axis(axes: Axes, interval: Interval, values: Sequence[float]) -> None:
     axes.set_xscale("log" if interval.log else "linear")
     if not interval.log:
-        axes.locator_params(axis="x", integer=isinstance(interval.low, int))
-    elif interval.high < 20 * interval.low:
-        # The range is too narrow for ticks at powers of ten.
-        ticks = [float(f"{tick:.2g}") for tick in np.geomspace(interval.low, interval.high, 4)]
+        axes.locator_params(axis="x", nbins=4, integer=isinstance(interval.low, int))
+        return
+    # The labels of minor ticks would run into each other.
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
+    if max(values) < 100 * min(values):
+        # The values are too close together for ticks at powers of ten.
+        ticks = sorted({float(f"{tick:.2g}") for tick in np.geomspace(min(values), max(values), 3)})
         axes.set_xticks(ticks, [format_value(tick) for tick in ticks])
         axes.minorticks_off()
 
 
-def _set_category_axis(axes: Axes, categories: Sequence[Any]) -> None:
+def _set_category_axis(figure: Figure, axes: Axes, categories: Sequence[Any]) -> None:
     labels = [safe_label(format_value(category), max_length=18) for category in categories]
-    crowded = sum(len(label) for label in labels) > 30
-    axes.set_xticks(range(len(categories)), labels, rotation=30 if crowded else 0)
+    # Each label gets an equal part of the axis, so the longest decides whether they fit side by side.
+    crowded = (max(len(label) for label in labels) + 1) * len(labels) > _CHARACTERS_PER_AXIS
+    stride = math.ceil(len(labels) / _MAX_CATEGORY_TICKS)
+    axes.set_xticks(range(0, len(labels), stride), labels[::stride], rotation=90 if crowded else 0)
     axes.set_xlim(-0.5, len(categories) - 0.5)
+    if crowded:
+        figure.set_figheight(figure.get_figheight() + 0.08 * max(len(label) for label in labels))
 
 
-def importances(shares: Mapping[str, float]) -> Plot:
-    """Plot the share of the ranking that each searched key explains."""
+def importances(shares: Mapping[str, float], factors: Sequence[Factor]) -> Plot:
+    """Plot the share of the ranking that each factor explains. `shares` are keyed by the factors' names."""
     figure, axes = new_figure(height=1 + 0.28 * len(shares), xlabel="share of the ranking explained")
     keys = sorted(shares, key=lambda key: shares[key])
     bars = axes.barh(range(len(keys)), [shares[key] for key in keys], color=BLUE)
-    keys_without_section = [key.partition(".")[2] for key in keys]
-    axes.set_yticks(range(len(keys)), [safe_label(key, max_length=20) for key in keys_without_section])
+    labels_without_section = {factor.name: factor.label.split(".", 1)[-1] for factor in factors}
+    axes.set_yticks(range(len(keys)), [safe_label(labels_without_section[key], max_length=20) for key in keys])
+    axes.locator_params(axis="x", nbins=4)
     axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.margins(x=0.15)
     caption = (
-        "How much of the trials' ranking each key explains by itself. Pruned and diverged trials rank last. "
-        "Keys can overlap, so the shares need not add up to 1."
+        "How much of the trials' ranking each one explains by itself. Pruned and diverged trials rank last. "
+        "They can overlap, so the shares need not add up to 1."
     )
     rows = [{"key": key, "importance": shares[key]} for key in reversed(keys)]
     return Plot(figure, caption, rows)
@@ -181,6 +200,7 @@ def intervals(candidates: Sequence[OverSeeds], objective: Objective) -> Plot:
     axes.set_yticks(range(len(candidates)), labels)
     axes.set_ylim(len(candidates) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)
+    axes.locator_params(axis="x", nbins=4)
     caption = "Each dot is one fresh seed. The red marks are the mean and its 95% interval."
     return Plot(figure, caption if objective.maximize else f"{caption} Lower is better.", rows)
 

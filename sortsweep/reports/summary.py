@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from sortsweep.config.dials import LAMBDA, dial_label, format_dial_value, format_dials, has_datasets
 from sortsweep.config.objective import COSTS, Objective, format_score
-from sortsweep.results import Candidate, Confirmation, References, Status, Summary
+from sortsweep.results import Candidate, Confirmation, References, Status, Summary, best_known_metrics
+from sortsweep.search.budgets import BUDGET_UNITS
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tasks.sorting.published import PUBLISHED_FLOPS
@@ -13,7 +14,7 @@ from sortsweep.utils.formatting import format_count, format_precision_limit, for
 _MAX_LISTED_WINDOWS = 6
 _ORDERS = {"easy_first": "easiest first", "hard_first": "hardest first", "random": "in a random order"}
 _BASELINE_SUBJECTS = {
-    "control": "Without a curriculum, the same training",
+    "control": "The control, without a curriculum,",
     "paper schedule": "The paper's schedule",
     "even steps": "A plain curriculum of even steps",
     "easy first": "With the easiest examples first, the same schedule",
@@ -76,7 +77,7 @@ def _score(winner: Trial, objective: Objective, confirmation: Confirmation | Non
         if confirmed["interval"]:
             low, high = confirmed["interval"]
             score += f" (95% interval {format_score(low)} to {format_score(high)})"
-        score += f" on {format_count(len(winner.fresh), 'fresh seed')}."
+        score += f" on {format_count(len(confirmed['scores']), 'fresh seed')}."
     elif objective.read(winner.metrics) is None:
         score = f"It has no mean {objective.metric}, since it diverged on one of its seeds."
     else:
@@ -97,7 +98,7 @@ def _verdict(objective: Objective, confirmation: Confirmation | None) -> str:
 
 
 def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Confirmation | None) -> list[str]:
-    notes = _other_metrics(winner, objective)
+    notes = _best_at_budgets(status) + _other_metrics(winner, objective)
     chosen_by = Objective.main(status["objectives"])
     if chosen_by != objective:
         notes.append(f"The winner was chosen for its {chosen_by.metric}.")
@@ -108,6 +109,24 @@ def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Co
     if newer:
         notes.append(f"The confirmation is older than {len(newer)} of the trials. Run confirm again to include them.")
     return notes + [f"{format_range_edge(edge)}." for edge in status["edges"]]
+
+
+def _best_at_budgets(status: Status) -> list[str]:
+    """A sentence for each budget, with its best trial's validation score and schedule."""
+    objective = Objective.reported(status["objectives"])
+    trials = {trial["number"]: trial for trial in status["trials"]}
+    sentences = []
+    for best in status["best_at_budget"]:
+        unit = BUDGET_UNITS[best["key"]]
+        budget = f"{best['budget']:.3g}" if unit == "FLOPs" else f"{best['budget']:,}"
+        trial = trials[best["trial"]]
+        metrics, _ = best_known_metrics(trial)
+        seeds = " on fresh seeds" if trial["fresh"] else ""
+        sentences.append(
+            f"At {budget} {unit}, the best is {trial['name']}, "
+            f"with validation {objective.describe(metrics)}{seeds}: {trial['schedule']}."
+        )
+    return sentences
 
 
 def _other_metrics(winner: Trial, objective: Objective) -> list[str]:

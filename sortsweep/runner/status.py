@@ -9,6 +9,7 @@ from sortsweep.reports.summary import summarise_sweep
 from sortsweep.results import BriefStatus, Compute, Confirmation, References, Status
 from sortsweep.search import ranking
 from sortsweep.search.analysis import range_edges
+from sortsweep.search.budgets import best_at_each_budget
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, State, Trial, all_jobs, chance_accuracy
 from sortsweep.store.windows import flops_by_window
@@ -45,6 +46,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
     confirmation = folder.confirmation()
     confirmed = bool(winner and winner.fresh)
     newer = ranking.newer_than_confirmation(trials, confirmation, sweep) if confirmation else []
+    ranked_numbers = [trial.number for trial in ranking.rank_trials(trials, sweep.objectives)]
     status: Status = {
         **brief_status(folder, trials),
         "summary": None,
@@ -54,8 +56,9 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "edges": range_edges(folder.space, trials),
         "references": _references(folder.space.recipe_at({}), confirmation if confirmed else None),
         "final_scale": _final_scale(winner.recipe_as_run) if winner else 1,
-        "ranking": [trial.number for trial in ranking.rank_trials(trials, sweep.objectives)],
+        "ranking": ranked_numbers,
         "front": [trial.number for trial in ranking.pareto_front(trials, sweep.objectives)],
+        "best_at_budget": best_at_each_budget(folder.space, trials, ranked_numbers),
         "compute": _compute(all_jobs(trials)),
         "mlflow_experiment_id": ids.experiment,
         "mlflow_run_id": ids.runs.get(PARENT),

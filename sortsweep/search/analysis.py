@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from sortsweep.results import Edge, Tree
 from sortsweep.search import ranking
 from sortsweep.search.trial import Trial, without_branches
 
+MIN_TRIALS_FOR_IMPORTANCES = 10
 _LEADERS = 3
 _MIN_TRIALS_FOR_EDGES = 6
 _EDGE_MARGIN = 0.1
@@ -101,36 +102,37 @@ def _extend(range_: Range, end: str, stretch: float) -> Tree:
     return range_.to_dict() | {bound: range_.snap(float(f"{beyond:.2g}"))}
 
 
-def trials_needed(space: Space) -> int:
-    """The fewest finished trials from which `importances` are computed."""
-    return max(10, 2 * len(space.ranges))
+def final_losses(space: Space, trials: Sequence[Trial]) -> dict[Trial, float]:
+    """The loss of each trial that has ended with a result. A pruned or diverged one has no final score, and is last.
 
-
-def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
-    """The share of the variance in the trials' ranks that each key explains on its own, less what chance would explain.
-
-    This is the eta squared of the Kruskal-Wallis test. A pruned or diverged trial has no final score, and ranks last.
+    These are the search's own scores, since only a few trials have fresh seeds.
     """
     losses = {}
-    for trial in without_branches(trials):
+    for trial in trials:
         if trial.state == "complete":
             losses[trial] = space.sweep.main_objective.loss(trial.metrics)
         elif trial.state == "pruned" or trial.diverged:
             losses[trial] = np.inf
-    if len(losses) < trials_needed(space) or len(set(losses.values())) < 2:
-        return {}
+    return losses
+
+
+def importance(values: Mapping[Trial, Any], losses: Mapping[Trial, float]) -> float | None:
+    """The share of the variance in the trials' ranks that `values` explain, less what chance would explain.
+
+    This is the eta squared of the Kruskal-Wallis test. It is None if there are too few trials, or they do not differ.
+    """
+    if len(losses) < MIN_TRIALS_FOR_IMPORTANCES or len(set(losses.values())) < 2:
+        return None
     from scipy.stats import kruskal  # This import takes most of a second.
 
-    shares = {}
-    for key in space.ranges:
-        labels = _group_labels([_value_in_effect(space, trial, key) for trial in losses])
-        groups = defaultdict[object, list[float]](list)
-        for label, loss in zip(labels, losses.values(), strict=True):
-            groups[label].append(loss)
-        if 1 < len(groups) < len(losses):
-            statistic = float(kruskal(*groups.values()).statistic)
-            shares[key] = max((statistic - len(groups) + 1) / (len(losses) - len(groups)), 0)
-    return shares
+    labels = _group_labels([values.get(trial) for trial in losses])
+    groups = defaultdict[object, list[float]](list)
+    for label, loss in zip(labels, losses.values(), strict=True):
+        groups[label].append(loss)
+    if not 1 < len(groups) < len(losses):
+        return None
+    statistic = float(kruskal(*groups.values()).statistic)
+    return max((statistic - len(groups) + 1) / (len(losses) - len(groups)), 0)
 
 
 def _group_labels(values: list[Any]) -> list[object]:

@@ -1,0 +1,129 @@
+"""The summary, the tables and the plots of a sweep that has branches and searches its budget."""
+
+import itertools
+from dataclasses import replace
+
+import made_up_branches
+import pytest
+from made_up import DIGITS, dial_file, dial_recipe, finished_job
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+from sortsweep.cli import messages
+from sortsweep.config.loading import load_space
+from sortsweep.config.objective import Objective
+from sortsweep.config.ranges import Choice, Interval
+from sortsweep.config.short_schedule import short_schedule
+from sortsweep.reports import search_plots
+from sortsweep.runner.publishing import build_report
+from sortsweep.search.budgets import best_at_each_budget
+from sortsweep.search.factors import Factor
+from sortsweep.search.trial import Trial
+
+LOSS = Objective("min:loss")
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    return build_report(*made_up_branches.branching_sweep(tmp_path_factory.mktemp("branches")))
+
+
+def colliding_labels(figure):
+    """The pairs of tick labels and point labels that overlap."""
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    figure.draw_without_rendering()
+    labels = []
+    for axes in figure.axes:
+        labels += axes.texts
+        for axis in (axes.xaxis, axes.yaxis):
+            low, high = sorted(axis.get_view_interval())
+            ticks = [*axis.get_major_ticks(), *axis.get_minor_ticks()]
+            labels += [tick.label1 for tick in ticks if low <= tick.get_loc() <= high]
+    boxes = [(text.get_text(), text.get_window_extent(renderer)) for text in labels if text.get_visible()]
+    pairs = itertools.combinations([(text, box) for text, box in boxes if text], 2)
+    return [(text, other) for (text, box), (other, other_box) in pairs if box.overlaps(other_box)]
+
+
+def test_the_summary_names_the_best_trial_at_each_budget(report):
+    status = report.status
+    # Trial 8 is a branch of 600 steps, whose parent has 450.
+    assert [(best["budget"], best["trial"]) for best in status["best_at_budget"]] == [(300, 5), (600, 8), (900, 10)]
+    expected = "At 600 steps, the best is trial 8, with validation accuracy 0.8000: digits 1→3→4→6 in 600 steps."
+    assert expected in status["summary"]["notes"]
+
+
+@pytest.mark.parametrize(
+    ("range_", "expected"),
+    [
+        (300, []),
+        ({"min": 100, "max": 1000}, [(400, 1), (700, 2), (1000, 3)]),
+        ({"min": 100, "max": 1000, "step": 300}, [(100, 0), (400, 1), (700, 2), (1000, 3)]),
+    ],
+)
+def test_the_budgets_of_an_interval(range_, expected):
+    space = load_space(dial_file(DIGITS, curriculum={"windows": 2, "total_steps": range_}))
+    trials = []
+    for number, steps in enumerate([100, 400, 700, 1000]):
+        params = {"curriculum.total_steps": steps}
+        trials.append(Trial([finished_job(number, space.recipe_at(params), 1, params=params)]))
+    found = best_at_each_budget(space, trials, ranking=[3, 2, 1, 0])
+    assert [(best["budget"], best["trial"]) for best in found] == expected
+
+
+def test_a_branch_that_spends_its_parents_flops_has_its_budget():
+    key = "curriculum.total_flops"
+    space = replace(load_space(dial_file(DIGITS)), ranges={key: Choice((8.9e5, 2e6))})
+    # Rounding to whole steps has taken the parent, and its first branch, to 9e5 FLOPs. The second branch takes 1.2e6.
+    trials = [Trial([finished_job(0, dial_recipe(), 1, params={key: 8.9e5})])]
+    for number in (4, 5):
+        trials.append(Trial([finished_job(number, dial_recipe(), 1, branch={"trial": 0, "windows": 1, "moves": {}})]))
+    found = best_at_each_budget(space, trials, ranking=[5, 4, 0])
+    assert [(best["budget"], best["trial"]) for best in found] == [(8.9e5, 4), (2e6, 5)]
+
+
+def test_every_trial_counts_in_the_score_plots_and_the_importances(report):
+    score_plots = {name: plot for name, plot in report.plots.items() if name.startswith("score_by")}
+    assert {len(plot.rows) for plot in score_plots.values()} == {12}
+    assert "score_by_training_batch_size" in score_plots
+    assert [row["schedule.steps"] for row in score_plots["score_by_schedule_steps"].rows] == made_up_branches.STEPS
+    assert "schedule.last_share" in {row["key"] for row in report.plots["importances"].rows}
+    assert "Importances need" not in report.html
+
+
+def test_each_branch_hangs_below_its_parent(report):
+    rows = report.plots["forks"].rows
+    assert {row["trial"]: row["parent"] for row in rows if row["parent"] is not None} == made_up_branches.PARENTS
+    assert [row["trial"] for row in rows] == [0, 1, 2, 4, 7, 10, 11, 8, 5, 3, 6, 9]
+    assert rows[1]["fork_step"] == report.trials[0].windows[0].steps
+
+
+def test_the_terminal_gives_a_branch_a_short_schedule_in_place_of_its_lists(report):
+    best_cell = next(iter(messages.status(report.status)[0].columns[-1].cells))
+    assert best_cell == "digits 1→3→4→6 in 900 steps\n(from trial 7 after window 1) batch_size=32"
+
+
+def test_a_long_schedule_is_cut_short():
+    assert short_schedule([{"lambda": 3.0}, {"lambda": 0.361}, {"lambda": 1e-4}], 4000) == (
+        "λ 3→0.36→0.0001 in 4,000 steps"
+    )
+    windows = [{"a": number, "b": number / 10, "c": 0} for number in range(1, 10)]
+    assert short_schedule(windows, 90) == "a 1→…→9, b 0.1→…→0.9, … in 9 windows, 90 steps"
+
+
+def test_no_labels_collide_in_the_reports_plots(report):
+    plots = {name: plot for name, plot in report.plots.items() if not name.startswith("maps")}
+    assert {name: colliding_labels(plot.figure) for name, plot in plots.items()} == {name: [] for name in plots}
+
+
+def test_no_labels_collide_on_a_crowded_front_or_axis():
+    trials = [Trial([finished_job(number, dial_recipe(), 1 / (1 + number))]) for number in range(30)]
+    for trial in trials:
+        trial.windows[-1].metrics["flops"] = 10**6 + 1000 * trial.number**3
+    front = search_plots.front(trials, LOSS).figure
+    assert colliding_labels(front) == []
+    assert {"29", "0"} <= {text.get_text() for text in front.axes[0].texts}
+
+    names = [f"a long option {number}" for number in range(30)]
+    rates = [0.001 * 1.12**number for number in range(30)]
+    for range_, values in [(Choice(tuple(names)), names), (Interval(1e-3, 3e-2, None, True), rates)]:
+        factor = Factor("key", "key", range_, dict(zip(trials, values, strict=True)))
+        assert colliding_labels(search_plots.score_against_factor(factor, LOSS).figure) == []
