@@ -30,6 +30,21 @@ def visit(page, url, width=1440):
     return page
 
 
+def close_assistant(page):
+    """Close the panel that MLflow opens on a browser's first visit."""
+    page.locator("[data-component-id='mlflow.assistant.chat_panel.close']").click()
+
+
+def listed_trials(page, count):
+    """Wait for MLflow's table to list `count` trials, and return their numbers from the top."""
+    from playwright.sync_api import expect
+
+    names = page.locator(".ag-row a", has_text=re.compile(r"^trial"))
+    expect(names).to_have_count(count)
+    from_the_top = sorted(names.all(), key=lambda name: name.bounding_box()["y"])
+    return [int(name.inner_text().split()[1]) for name in from_the_top]
+
+
 def target(page, name):
     """Return the URL of the link called `name` in a run's description."""
     return page.get_by_role("link", name=name, exact=True).first.evaluate("a => a.href")
@@ -53,12 +68,9 @@ def check_links(page, shown, status):
     links = shown["links"]
     best = status["trials"][status["best"]]
 
-    visit(page, links["trials"]).locator("[data-component-id='mlflow.assistant.chat_panel.close']").click()
-    names = page.locator(".ag-row a", has_text=re.compile(r"^trial"))
-    expect(names).to_have_count(len(status["ranking"]))
-    from_the_top = sorted(names.all(), key=lambda name: name.bounding_box()["y"])
-    assert [int(name.inner_text().split()[1]) for name in from_the_top] == status["ranking"]
-    for column in ("score/accuracy", "cost/flops", "training.lr"):
+    close_assistant(visit(page, links["trials"]))
+    assert listed_trials(page, len(status["ranking"])) == status["ranking"]
+    for column in ("score/accuracy", "cost/flops", "schedule", "training.lr"):
         expect(page.get_by_role("columnheader").filter(has_text=column).first).to_be_in_viewport()
     check_heatmap(visit(page, links["heatmaps"]))
 

@@ -1,5 +1,7 @@
 """Made-up results of tasks with named dials, for the tests of what shows results. Nothing here trains."""
 
+import re
+
 import numpy as np
 
 from sortsweep.config.dials import dials_of
@@ -7,6 +9,7 @@ from sortsweep.config.schema import Recipe
 from sortsweep.search.trial import Job, Proposal
 from sortsweep.store.windows import WindowRecord, WindowResult
 from sortsweep.tasks.dial_scores import DialScores
+from sortsweep.tracking.view import WORKFLOW
 from sortsweep.utils.files import digest
 
 DIGITS = {"digits": {"easy": 1, "target": 6}}
@@ -58,6 +61,12 @@ def finished_job(number, recipe, loss, metrics=(), store=None, **proposal):
             curve = {"loss_steps": np.array([1]), "losses": np.array([window_loss])}
             WindowRecord(target, own, 100, 1000, 1.0, maps, **curve).write(store, key)
     return job
+
+
+def with_addresses(description):
+    """A description with the longest addresses that a tracking server gives, in place of its placeholders."""
+    address = "#/experiments/123456789012345678/runs/" + "f" * 32
+    return re.sub(r"<<\w+(.*?)>>", rf"{address}\1?{WORKFLOW}", description)
 
 
 def diverged(job, after_windows):

@@ -94,6 +94,8 @@ def _result_with_links(url: str, folder: SweepFolder | None) -> UiResult:
         winner_run_and_window = (ids.runs[str(winner.number)], len(winner.windows))
     with Study(folder.path) as study:
         sweep_links = links(url, ids.experiment, study.uid, ids.runs.get(PARENT), winner_run_and_window)
-    if all(trial.state == "complete" for trial in trials):
-        del sweep_links["unfinished"]
+    if not folder.is_running():
+        del sweep_links["live"]
+        if all(trial.state == "complete" for trial in trials):
+            del sweep_links["unfinished"]
     return {"url": url, "sweep": folder.name, "links": sweep_links, "serving": False}

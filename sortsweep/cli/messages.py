@@ -41,8 +41,9 @@ Lines = list[str | Table]
 _TRIALS_SHOWN_BY_TUNE = 10
 _GIB = 2**30
 _LINK_TITLES = {
+    "live": "The curves of the newest trainings, as they grow",
     "trials": "The complete trials, best first",
-    "charts": "The trials' curves, window by window",
+    "charts": "The best trials' curves, with the winner's on top",
     "unfinished": "The pruned, failed and running trials",
     "answer": "The winner, and how to train it",
     "heatmaps": "The best trial's heatmaps or curves over the dials",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sortsweep.config import choices
@@ -10,11 +11,11 @@ from sortsweep.config.identity import training_identity
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.listener import Listener
+from sortsweep.results import Status
 from sortsweep.runner.status import sweep_status
-from sortsweep.search.samplers import sampler_class
 from sortsweep.search.study import FILE_NAME, Study
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Job, Trial
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.descriptions import sweep_description
@@ -26,6 +27,9 @@ from sortsweep.utils.folders import RunsFolder
 if TYPE_CHECKING:
     from sortsweep.reports.page import Report
     from sortsweep.tracking.experiment import Experiment
+
+_LIVE_RANKS = 10
+"""While a sweep runs, this many places of MLflow's table are exact. Keeping all exact would rewrite most runs often."""
 
 
 def publish(
@@ -49,7 +53,9 @@ def publish(
         # A running sweep holds the lock and logs its runs itself, so it gets only the artifacts.
         if lock is None:
             return []
-        return sweep_views(folder, runs, outcome.state)
+        # Nothing was trained, so this command cannot know whether the sweep's last launch ended in an error.
+        parent, *jobs = sweep_views(folder, runs, outcome.state)
+        return [replace(parent, keeps_bad_ending=True), *jobs]
 
     def attach(experiment: "Experiment") -> None:
         nonlocal attached
@@ -72,18 +78,52 @@ def _where_logged(folder: SweepFolder, uri: str | None) -> str | None:
 def sweep_views(folder: SweepFolder, runs: RunsFolder, state: str) -> list[RunView]:
     """The view of the parent run, in `state`, and then that of every job, as they stand while no job is training."""
     trials = folder.trials()
-    sweep = folder.space.sweep
-    objective = sweep.main_objective
-    searched_keys = [*sampler_class(sweep.sampler).extra_params(folder.space), *choices.outermost(folder.space.ranges)]
-    parent = RunView(
+    status = sweep_status(folder, trials)
+    if state == "complete" and trials and all(trial.state == "failed" for trial in trials):
+        state = "failed"
+    ranks = _ranks(status)
+    objective = folder.space.sweep.main_objective
+    jobs = [
+        job_view(trial, job, objective=objective, interrupted=True, rank=ranks.get(trial.number))
+        for trial in trials
+        for job in trial.jobs
+    ]
+    return [_parent_view(folder, runs, status, state), *jobs]
+
+
+def views_after_job(folder: SweepFolder, runs: RunsFolder, study: Study, job: Job) -> list[RunView]:
+    """The views that change in a running sweep when `job` ends: the leaders' places, and the parent's answer."""
+    trials = list(study.trials.values())
+    status = sweep_status(folder, trials)
+    ranks = _ranks(status)
+    # The trial just behind the leaders may have been one of them until now.
+    changed = {job.trial_number, *status["ranking"][: _LIVE_RANKS + 1]}
+    objective = folder.space.sweep.main_objective
+    views = [
+        job_view(trial, trial.first_job, objective=objective, rank=ranks.get(trial.number))
+        for trial in trials
+        if trial.number in changed
+    ]
+    return [*views, _parent_view(folder, runs, status, "running")]
+
+
+def _ranks(status: Status) -> dict[int, int]:
+    return {number: rank for rank, number in enumerate(status["ranking"], start=1)}
+
+
+def _parent_view(folder: SweepFolder, runs: RunsFolder, status: Status, state: str) -> RunView:
+    space = folder.space
+    # A command that trains nothing also holds the sweep's lock.
+    status["running"] = state == "running"
+    return RunView(
         id=PARENT,
         name=folder.name,
         state=state,
-        note=sweep_description(sweep_status(folder, trials), runs.root),
-        pages=sweep_pages(objective, searched_keys, dials_of(folder.space.recipe_at({}).task)),
+        note=sweep_description(status, runs.root),
+        pages=sweep_pages(
+            space.sweep.main_objective, choices.outermost(space.ranges), dials_of(space.recipe_at({}).task)
+        ),
     )
-    jobs = [job_view(trial, job, objective=objective, interrupted=True) for trial in trials for job in trial.jobs]
-    return [parent, *jobs]
 
 
 def build_report(folder: SweepFolder, runs: RunsFolder, running: bool = False) -> "Report":

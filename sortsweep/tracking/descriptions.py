@@ -1,7 +1,7 @@
 """The descriptions of runs, in Markdown.
 
-`<<ID>>` stands for the address of the run whose view has that id. `Experiment` fills the addresses in, since only it
-knows MLflow's run ids.
+`<<ID>>` stands for the address of the run whose view has that id, and `<<ID/PATH>>` for a page within that run.
+`Experiment` fills the addresses in, since only it knows MLflow's run ids.
 """
 
 import math
@@ -14,16 +14,13 @@ from sortsweep.config.objective import format_score
 from sortsweep.results import Status
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking.view import PARENT, RunView, heatmap_path
-from sortsweep.utils.formatting import format_command, format_value, summary_lines
+from sortsweep.utils.formatting import format_command, format_count, format_value
 
-_MAX_TABLE_ROWS = 20
+_MAX_TABLE_ROWS = 16
 """A description has room for 5,000 characters, so the table of a long schedule skips windows."""
 _DIALS_PER_ROW = 12
 """About this many dials take as much room as all the rest of a row, whose link is long."""
 _MAX_NAME_LENGTH = 40
-_HEADLINES = 4
-"""The title, schedule, score and verdict come first in `summary_lines`. The notes follow them."""
-_LINE_BREAK = "  \n"
 
 
 def escape_markdown(text: object) -> str:
@@ -32,24 +29,29 @@ def escape_markdown(text: object) -> str:
 
 
 def sweep_description(status: Status, runs: Path) -> str:
-    """The sweep's answer, then the command that trains the winner and the links, then the notes.
-
-    The UI folds all but the first few lines under "Show more", so the top has line breaks rather than paragraphs.
-    """
-    summary = [escape_markdown(line) for line in summary_lines(status["summary"])]
-    top = summary[:_HEADLINES]
-    notes = summary[_HEADLINES:]
-
-    links = []
+    """The sweep's schedule, score and verdict, then the command that trains the winner, the links and the notes."""
+    summary = status["summary"]
     best = status["best"]
-    if best is not None:
-        command = format_command("train", Path(status["folder"], "best.yaml"), runs=runs)
-        top.append(f"Train it with {_inline_code(command)}")
-        links.append(f"[trial {best}](<<{best}>>)")
-        links.append(f"[best.yaml](<<{PARENT}>>/artifacts/best.yaml)")
-    links.append(f"[the report](<<{PARENT}>>/artifacts/report.html)")
-    top.append(f"See {', '.join(links)}.")
-    return "\n\n".join([_LINE_BREAK.join(top), *notes])
+    ended = sum(status["counts"].values()) - status["counts"]["running"]
+    progress = f"The sweep is still running, with {ended} of {format_count(status['target_trials'], 'trial')} done."
+    report = f"[the report](<<{PARENT}/artifacts/report.html>>)"
+    if summary is None:
+        return progress if status["running"] else f"No trial is complete. See {report}."
+
+    command = format_command("train", Path(status["folder"], "best.yaml"), runs=runs)
+    # A sweep attaches its files when it ends.
+    links = f"See [trial {best}](<<{best}>>), [best.yaml](<<{PARENT}/artifacts/best.yaml>>) and {report}."
+    title = escape_markdown(summary["title"])
+    paragraphs = [
+        f"{title} {progress}" if status["running"] else title,
+        f"**Schedule:** {escape_markdown(summary['schedule'])}",
+        f"**Score:** {escape_markdown(summary['score'])}",
+        f"**Verdict:** {escape_markdown(summary['verdict'])}",
+        f"Train it with {_inline_code(command)}",
+        f"See [trial {best}](<<{best}>>)." if status["running"] else links,
+        "\n".join(f"- {escape_markdown(note)}" for note in summary["notes"]),
+    ]
+    return "\n\n".join(paragraphs).rstrip()
 
 
 def _inline_code(text: str) -> str:
@@ -113,4 +115,4 @@ def _table_row(cells: Sequence[str]) -> str:
 
 
 def _heatmap_address(view_id: str, window: WindowResult) -> str:
-    return f"<<{view_id}>>/artifacts/{heatmap_path(window.number)}"
+    return f"<<{view_id}/artifacts/{heatmap_path(window.number)}>>"

@@ -24,13 +24,15 @@ _DEFAULT_PARAMS = ("seed", "training.lr", "training.lr_coupling", "curriculum.co
 _NOT_SCORES = (*COSTS, "precision_saturated")
 _GOLDEN_ANGLE = 0.381966
 """As a fraction of the circle."""
+_LUMINANCES = (0.21, 0.15, 0.27)
+"""Colours of these luminances have a contrast of 3 to 1 or more, on the UI's light background and on its dark one."""
 
 
 def window_metrics(window: WindowResult, view: RunView, record: WindowRecord | None) -> list[Metric]:
     """The rows of `window`, which is one of the view's. The loss curve comes from the stored `record`."""
     values: dict[str, Any] = {
         metric_keys.RATE: window.lr,
-        "cost/flops": window.metrics["flops"],
+        metric_keys.FLOPS: window.metrics["flops"],
         "cost/seconds": sum(earlier.seconds for earlier in view.windows[: window.number]),
     }
     for name, value in window.dials.items():
@@ -96,9 +98,16 @@ def run_colour(view_id: str) -> str:
     """The colour of a run's curves. Hues step by the golden angle, which keeps neighbouring jobs apart."""
     number = int(view_id) if view_id.lstrip("-").isdecimal() else 0
     hue = number * _GOLDEN_ANGLE % 1
-    lightness = (0.45, 0.3, 0.6)[number % 3]
-    red, green, blue = colorsys.hls_to_rgb(hue, lightness, 0.75)
+    wanted = _LUMINANCES[number % len(_LUMINANCES)]
+    shades = [colorsys.hls_to_rgb(hue, percent / 100, 0.75) for percent in range(100)]
+    red, green, blue = min(shades, key=lambda shade: abs(_luminance(shade) - wanted))
     return f"#{round(255 * red):02x}{round(255 * green):02x}{round(255 * blue):02x}"
+
+
+def _luminance(colour: tuple[float, float, float]) -> float:
+    """How bright a colour looks, from 0 to 1. At equal lightness, yellow looks far brighter than blue."""
+    red, green, blue = (float(channel**2.2) for channel in colour)
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
 
 
 def _timestamp() -> int:

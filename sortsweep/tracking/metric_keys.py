@@ -12,6 +12,7 @@ from sortsweep.utils.files import digest
 
 RATE = "window/lr"
 """Every window of every task has one row under this key."""
+FLOPS = "cost/flops"
 SEEDS = "score/seeds"
 
 _MAX_NAME_LENGTH = 200

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sortsweep.errors import SortsweepError
 from sortsweep.tracking.database import open_database
-from sortsweep.tracking.view import PAGES, heatmap_path, page_key
+from sortsweep.tracking.view import PAGES, SUMMARY_FILE, WORKFLOW, heatmap_path, page_key
 from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import QUIET_MLFLOW
 
@@ -108,13 +108,13 @@ def links(base: str, experiment: str, group: str, parent: str | None, best: tupl
     `parent` is the id of the parent run. `best` is the id of the best trial's run, and the number of its last window.
     """
     runs_url = f"{base.rstrip('/')}/#/experiments/{experiment}/runs"
-    workflow = "workflowType=machine_learning"  # Without this, the UI opens on its GenAI view.
-    urls = {page: f"{runs_url}?viewStateShareKey={page_key(group, page)}&{workflow}" for page in PAGES}
-    urls["charts"] += "&compareRunsMode=CHART"
+    urls = {page: f"{runs_url}?viewStateShareKey={page_key(group, page)}&{WORKFLOW}" for page in PAGES}
+    for page in ("live", "charts"):
+        urls[page] += "&compareRunsMode=CHART"
     if parent:
-        urls["answer"] = f"{runs_url}/{parent}?{workflow}"
+        urls["answer"] = f"{runs_url}/{parent}/artifacts/{SUMMARY_FILE}?{WORKFLOW}"
     if best:
         run_id, last_window = best
-        urls["heatmaps"] = f"{runs_url}/{run_id}/artifacts/{heatmap_path(last_window)}?{workflow}"
-        urls["slider"] = f"{runs_url}/{run_id}/model-metrics?{workflow}"
+        urls["heatmaps"] = f"{runs_url}/{run_id}/artifacts/{heatmap_path(last_window)}?{WORKFLOW}"
+        urls["slider"] = f"{runs_url}/{run_id}/model-metrics?{WORKFLOW}"
     return urls

@@ -12,17 +12,39 @@ from sortsweep.results import Tree
 from sortsweep.search.trial import Job, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import metric_keys
+from sortsweep.utils.formatting import format_count, params_beside_schedule
 
 GROUP_TAG = "sortsweep.group"
 """The runs of one sweep, or of one final training, have the same value of this tag."""
+VIEW_ID_TAG = "sortsweep.id"
 PAGE_TAG = "sortsweep.listed"
 """This tag names the page whose table lists the run."""
+RANK_TAG = "sortsweep.rank"
+"""A complete trial's place in the sweep's ranking. MLflow sorts tags as text, so it has leading zeros."""
+CHARTED_TAG = "sortsweep.charted"
+"""Whether a trial's rank is within `CHARTED_RANKS`. The UI cannot filter by comparing a tag with a number."""
+CHARTED_RANKS = 5
+"""The page `charts` shows this many trials, which is as many as its legend has room for."""
+SCHEDULE_PARAM = "schedule"
 PARENT = "parent"
 """The view id of a sweep's parent run."""
-PAGES = ("trials", "charts", "unfinished")
-"""The tables of runs that `sortsweep ui` links to."""
+PAGES = {
+    "live": "live curves",
+    "trials": "trials, best first",
+    "charts": "best curves",
+    "unfinished": "unfinished trials",
+}
+"""The tables of runs that `sortsweep ui` links to, each with its name in the UI's menu of saved views."""
+SUMMARY_FILE = "summary.md"
+"""The parent's description as an artifact. The UI shows an artifact whole, but only five lines of a description."""
 NAME_SEPARATOR = " · "
 """The UI hides metric columns by default, so a finished run has its score in its name, after this separator."""
+WORKFLOW = "workflowType=machine_learning"
+"""A link without this query opens the UI's GenAI view."""
+
+_CHART_HEIGHT = 400
+_NAME_COLUMN = "attributes.`Run Name`"
+_COLUMN_WIDTHS = {_NAME_COLUMN: 270, f"params.`{SCHEDULE_PARAM}`": 340}
 
 
 @dataclass(frozen=True)
@@ -36,7 +58,7 @@ class RunView:
     """A job's state, or `interrupted`."""
     recipe: Recipe | None = None
     params: Mapping[str, object] = field(default_factory=dict)
-    """The values of the searched keys."""
+    """The short schedule and the values of the searched keys."""
     untrained_key: str | None = None
     """The key of the untrained model in the window store."""
     windows: Sequence[WindowResult] = ()
@@ -47,11 +69,15 @@ class RunView:
     scores: Mapping[str, float] = field(default_factory=dict)
     """The scores by which a complete job's trial is ranked. Each is logged as `score/NAME`."""
     note: str = ""
-    """Markdown that begins the description. `<<ID>>` stands for the address of the run whose view has that id."""
+    """Markdown that begins the description. `descriptions.py` says how it links to other runs."""
     pages: Mapping[str, Tree] = field(default_factory=dict)
     """The state of the UI's table on each of the `PAGES`. Only the parent has these."""
     objective: Objective | None = None
     """The objective that the pictures and the description show. A training outside a sweep has none."""
+    rank: int | None = None
+    """The trial's place in the sweep's ranking, from 1. With None, the run keeps the place that it has."""
+    keeps_bad_ending: bool = False
+    """Whether a run that MLflow has as failed or interrupted stays so. `state` then only stands in for a lost one."""
 
     @property
     def short_name(self) -> str:
@@ -63,7 +89,9 @@ class RunView:
         return self.objective or Objective.for_metrics(window.metrics)
 
 
-def job_view(trial: Trial, job: Job, *, objective: Objective, interrupted: bool = False) -> RunView:
+def job_view(
+    trial: Trial, job: Job, *, objective: Objective, interrupted: bool = False, rank: int | None = None
+) -> RunView:
     """The run of `job`, which is one of `trial.jobs`. `objective` is the sweep's main one, which ranks the trials.
 
     The first job stands for the trial, so its run shows the trial's mean score. An extra seed shows its own score.
@@ -77,7 +105,7 @@ def job_view(trial: Trial, job: Job, *, objective: Objective, interrupted: bool 
         name=_run_name(job, state, scored, reported),
         state=state,
         recipe=job.recipe,
-        params=job.proposal.shown_params,
+        params=_params(job),
         untrained_key=job.keys[0] if job.keys else None,
         windows=tuple(job.windows),
         reason=job.reason,
@@ -85,6 +113,7 @@ def job_view(trial: Trial, job: Job, *, objective: Objective, interrupted: bool 
         scores=_scores(scored, objective) if state == "complete" else {},
         note=_branch_note(job),
         objective=reported,
+        rank=None if job.is_extra_seed else rank,
     )
 
 
@@ -92,6 +121,14 @@ def name_with_score(name: str, metrics: Mapping[str, Any], objective: Objective)
     """The name of a complete run, such as `trial 3 · loss 0.1812`. An accuracy goes without saying."""
     score = format_score(objective.read(metrics)) if objective.metric == "accuracy" else objective.describe(metrics)
     return f"{name}{NAME_SEPARATOR}{score}"
+
+
+def _params(job: Job) -> dict[str, object]:
+    """A job outside a search has no searched keys, and `entries.params_and_tags` chooses its params."""
+    proposal = job.proposal
+    if not proposal.params:
+        return {}
+    return {SCHEDULE_PARAM: job.short_schedule, **params_beside_schedule(proposal.shown_params, proposal.branch)}
 
 
 def _run_name(job: Job, state: str, scored: Trial, objective: Objective) -> str:
@@ -102,7 +139,7 @@ def _run_name(job: Job, state: str, scored: Trial, objective: Objective) -> str:
     name = name_with_score(job.name, scored.ranking_metrics, objective)
     seeds = _seed_count(scored)
     if scored.fresh:
-        return f"{name} ({seeds} fresh seeds)"
+        return f"{name} ({format_count(seeds, 'fresh seed')})"
     if seeds > 1:
         return f"{name} ({seeds} seeds)"
     return name
@@ -163,14 +200,28 @@ def sweep_pages(objective: Objective, searched_keys: Sequence[str], dials: Seque
         score_metrics.append("accuracy")
     target_keys = [metric_keys.metric_key("target", metric) for metric in curve_metrics]
 
+    params = [SCHEDULE_PARAM, *searched_keys]
     trials = _table_state(
-        listed="trials",
-        metrics=[*map(metric_keys.score_key, score_metrics), "cost/flops"],
-        params=searched_keys,
-        ascending=not objective.maximize,
+        f"tags.`{PAGE_TAG}` = 'trials'",
+        order_by=f"tags.`{RANK_TAG}`",
+        ascending=True,
+        metrics=[*map(metric_keys.score_key, score_metrics), metric_keys.FLOPS],
+        params=params,
     )
     unfinished = _table_state(
-        listed="unfinished", metrics=["cost/flops", *target_keys], params=searched_keys, ascending=False
+        f"tags.`{PAGE_TAG}` = 'unfinished'",
+        order_by=f"metrics.`{metric_keys.FLOPS}`",
+        ascending=False,
+        metrics=[metric_keys.FLOPS, *target_keys],
+        params=params,
+    )
+    newest_jobs = _table_state(
+        f"tags.`{VIEW_ID_TAG}` != '{PARENT}'",
+        # This is an alias of `start_time`. Sorted by that name, the UI would fold the runs under their parent.
+        order_by="attributes.created",
+        ascending=False,
+        metrics=target_keys,
+        params=params,
     )
     chart_keys = [
         *target_keys,
@@ -178,19 +229,42 @@ def sweep_pages(objective: Objective, searched_keys: Sequence[str], dials: Seque
         metric_keys.RATE,
         *(metric_keys.window_score_key(metric, dial_names) for metric in curve_metrics),
     ]
-    # The filter is a regular expression. The only special character that a key can have is a dot, which matches itself.
-    charts = trials | {"chartsSearchFilter": "|".join(dict.fromkeys(chart_keys))}
-    return {"trials": trials, "charts": charts, "unfinished": unfinished}
+    charts = _charts_state(list(dict.fromkeys(chart_keys)))
+    # The UI draws the last row's curve on top, so the winner comes last.
+    leaders = trials | {"searchFilter": f"tags.`{CHARTED_TAG}` = 'true'", "orderByAsc": False}
+    return {"live": newest_jobs | charts, "trials": trials, "charts": leaders | charts, "unfinished": unfinished}
 
 
-def _table_state(*, listed: str, metrics: Sequence[str], params: Sequence[str], ascending: bool) -> Tree:
-    """A table that is sorted by its first metric. A name that is given twice gets one column."""
+def _table_state(
+    search_filter: str, *, order_by: str, ascending: bool, metrics: Sequence[str], params: Sequence[str]
+) -> Tree:
+    """A table of runs. A name that is given twice gets one column."""
     columns = [f"metrics.`{name}`" for name in dict.fromkeys(metrics)]
     columns += [f"params.`{key}`" for key in dict.fromkeys(params)]
     return {
-        "searchFilter": f"tags.`{PAGE_TAG}` = '{listed}'",
-        "orderByKey": columns[0],
+        "searchFilter": search_filter,
+        "orderByKey": order_by,
         "orderByAsc": ascending,
         "selectedColumns": columns,
-        "columnOrder": ["attributes.`Run Name`", *columns],
+        "columnOrder": [_NAME_COLUMN, *columns],
+        "columnWidths": _COLUMN_WIDTHS,
+    }
+
+
+def _charts_state(keys: Sequence[str]) -> Tree:
+    """One wide chart for each metric, in this order.
+
+    The charts are over FLOPs. The UI would call the window's number "Step", and windows differ in length.
+    """
+    section = {"uuid": "curves", "name": "After each window", "display": True, "isReordered": True}
+    section |= {"columns": 1, "cardHeight": _CHART_HEIGHT}
+    x_axis = {"xAxisKey": "metric", "selectedXAxisMetricKey": metric_keys.FLOPS, "lineSmoothness": 0}
+    chart = {"type": "LINE", "metricSectionId": "curves", "deleted": False, "isGenerated": False, "displayPoints": True}
+    return {
+        "compareRunSections": [section],
+        "isAccordionReordered": True,
+        "compareRunCharts": [{"uuid": key, "metricKey": key, **chart, **x_axis} for key in keys],
+        "globalLineChartConfig": x_axis,
+        # The filter is a regular expression. A key's only special character is a dot, which matches itself.
+        "chartsSearchFilter": "|".join(keys),
     }

@@ -101,7 +101,7 @@ def test_mlflow_holds_the_documented_keys(sweep):
     assert max(row.step for row in client.get_metric_history(run_id, "train/loss")) == 120
     with np.load(client.download_artifacts(run_id, "heatmaps/window_01.npz")) as maps:
         assert set(maps) == {"mu", "sigma", "error", "unweighted_error", "accuracy"}
-    assert list(client.get_run(run_id).data.params) == ["training.lr"]
+    assert set(client.get_run(run_id).data.params) == {"schedule", "training.lr"}
     colours = {client.get_run(trial["mlflow_run_id"]).data.tags["mlflow.runColor"] for trial in sweep.status["trials"]}
     assert len(colours) == 4
     assert "recipe.yaml" in {file.path for file in client.list_artifacts(run_id)}
@@ -185,6 +185,7 @@ def test_the_links_that_ui_prints_work_in_a_browser(sweep):
             visit(page, links[name]).get_by_text("Show more").first.click()
             training = target(page, "final")
             assert final["mlflow_run_id"] in training
+            assert target(visit(page, shown["links"]["answer"]), "final") == training
             assert target(visit(page, training), f"{name} of first") == links[name]
             expect(visit(page, shown["links"]["charts"]).get_by_text("window/log10_lambda").first).to_be_attached()
         finally:

@@ -1,12 +1,13 @@
 """A report's plots and descriptions, built from made-up trials."""
 
 import pytest
+from made_up import with_addresses
 from support import TINY, tiny
 
 from sortsweep.config.loading import load_space
 from sortsweep.config.objective import Objective
 from sortsweep.reports import plotting, schedule_plots, search_plots
-from sortsweep.search.analysis import importances
+from sortsweep.search.factors import factors_of, importances
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import descriptions
@@ -60,7 +61,8 @@ def test_a_users_text_is_not_read_as_markup():
     text = r"$\nosuch$ <b>[x](y)|"
     key = "model.args.kind"
     space = load_space(TINY, {"model": {"factory": "a.py:f", "source": "x", "args": {"kind": {"values": [text, "b"]}}}})
-    plot = search_plots.score_against_key(key, space.ranges[key], [make_trial(0, {key: text}, 0.5)], ACCURACY)
+    [factor] = factors_of(space, [make_trial(0, {key: text}, 0.5)])
+    plot = search_plots.score_against_factor(factor, ACCURACY)
     assert plotting.render(plot.figure).startswith(b"\x89PNG")
     description = descriptions.run_description(RunView("0", "a", "failed", reason=text), False)
     assert not set(description) & set("<>[]|$\\")
@@ -69,6 +71,6 @@ def test_a_users_text_is_not_read_as_markup():
 def test_a_description_has_room_for_any_number_of_windows():
     trial = make_trial(0, {}, 0.5, keys=map(str, range(1000)))
     description = descriptions.run_description(job_view(trial, trial.first_job, objective=ACCURACY), True)
-    with_links = description.replace("<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32)
+    with_links = with_addresses(description)
     assert len(with_links) < 4800
     assert "| 1000&emsp;|" in with_links

@@ -2,12 +2,13 @@
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up import DIGITS, NOISE, dial_recipe, diverged, finished_job
+from made_up import DIGITS, NOISE, dial_recipe, diverged, finished_job, with_addresses
 from mlflow.utils.validation import path_not_unique, validate_param_and_metric_name
 
 from sortsweep.config.dials import dials_of
 from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
+from sortsweep.search.ranking import rank_trials
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking import descriptions, metric_keys
@@ -53,7 +54,7 @@ def test_a_run_has_each_dial_and_metric_under_its_own_key_and_only_once(runs):
     assert len(experiment.client.list_artifacts(run.info.run_id, "heatmaps")) == 2 * 3
 
 
-def test_the_saved_view_ranks_by_a_metric_whose_name_mlflow_refuses(runs):
+def test_the_saved_view_ranks_and_shows_a_metric_whose_name_mlflow_refuses(runs):
     folder = RunsFolder.at(runs)
     experiment = Experiment(folder, None, "ranked", "group")
     objective = Objective("min:miss@`5`")
@@ -63,7 +64,8 @@ def test_the_saved_view_ranks_by_a_metric_whose_name_mlflow_refuses(runs):
         experiment.show(job_view(trial, trial.first_job, objective=objective))
     # The best trial's second seed diverges, which leaves the trial without a score.
     trials[1].jobs.append(diverged(finished_job(-1, recipe, 1, repeats=1), after_windows=0))
-    experiment.show(job_view(trials[1], trials[1].first_job, objective=objective))
+    for rank, trial in enumerate(rank_trials(trials, [objective.name]), start=1):
+        experiment.show(job_view(trial, trial.first_job, objective=objective, rank=rank))
 
     pages = sweep_pages(objective, [], dials_of(recipe.task))
     assert pages["trials"]["orderByAsc"]
@@ -73,12 +75,14 @@ def test_the_saved_view_ranks_by_a_metric_whose_name_mlflow_refuses(runs):
         "trial 0 · miss@`5` 0.5000",
         "trial 1 · miss@`5` none (2 seeds)",
     ]
+    score_key = pages["trials"]["selectedColumns"][0].removeprefix("metrics.").strip("`")
+    assert [str(run.data.metrics[score_key]) for run in ranked] == ["0.25", "0.5", "nan"]
     assert set(pages["charts"]["chartsSearchFilter"].split("|")) <= ranked[0].data.metrics.keys()
 
 
-def test_the_precision_limit_ranks_the_runs_and_the_accuracy_is_charted():
+def test_the_precision_limit_is_the_first_column_and_the_accuracy_is_charted():
     pages = sweep_pages(Objective("precision_limit"), [], dials_of(Recipe().task))
-    assert pages["trials"]["orderByKey"] == "metrics.`score/precision_limit`"
+    assert pages["trials"]["selectedColumns"][0] == "metrics.`score/precision_limit`"
     assert pages["charts"]["chartsSearchFilter"] == "target/accuracy|window/log10_lambda|window/lr|window/accuracy"
 
 
@@ -105,4 +109,4 @@ def test_a_description_has_room_for_many_dials_and_keeps_names_as_text():
     description = descriptions.run_description(view_of(job, Objective("max:a|<b>")), True)
     assert "target a&#124;&#60;b&#62;" in description
     assert "| 100&emsp;|" in description
-    assert len(description.replace("<<0>>", "#/experiments/123456789012345678/runs/" + "f" * 32)) < 4800
+    assert len(with_addresses(description)) < 4800
