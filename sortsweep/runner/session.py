@@ -59,6 +59,8 @@ class Session:
     """The user's Ray Tune callbacks."""
     attachments: Callable[[], dict[str, bytes]] = dict
     """Gives the parent run's artifacts by path. It is called when a study is closed."""
+    views_after_job: Callable[[Job], list[RunView]] = lambda job: []
+    """Gives the other runs that change when a job ends."""
 
     timed_out: bool = field(default=False, init=False)
     """Whether the timeout left jobs unfinished."""
@@ -91,6 +93,7 @@ class Session:
     def open_sweep(self, folder: SweepFolder) -> AbstractContextManager[Study]:
         """Open a sweep's study. Its parent run in MLflow gets the sweep's summary and report."""
         self.attachments = lambda: publishing.attachments(folder, self.runs)
+        self.views_after_job = lambda job: publishing.views_after_job(folder, self.runs, self.study, job)
         self._protected_keys = _final_key_of_confirmed_winner(folder)
         return self.open(
             folder.path,
@@ -159,6 +162,8 @@ class Session:
             if job.state != "running":
                 progress.recount()
                 finished()
+                for view in self.views_after_job(job):
+                    self._recorder.show(view)
             self._enforce_disk_limit(sweep)
 
         if self.retry_failed:
