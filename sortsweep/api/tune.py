@@ -284,7 +284,7 @@ def _announce(name: str, space: Space, study: "Study", examples: Sequence[Recipe
         return
     already_finished = f" ({finished} already finished)" if finished else ""
     cost = describe_cost(expected_cost(examples, remaining))
-    listener.say(f"Sweep {name}: {remaining} trials{already_finished}, about {cost}.")
+    listener.say(f"Sweep {name}: {format_count(remaining, 'trial')}{already_finished}, about {cost}.")
 
 
 def _run_search(

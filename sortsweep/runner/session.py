@@ -63,6 +63,8 @@ class Session:
     """The user's Ray Tune callbacks."""
     attachments: Callable[[], dict[str, bytes]] = dict
     """Gives the parent run's artifacts by path. It is called when a study is closed."""
+    views_after_job: Callable[[Job], list[RunView]] = lambda job: []
+    """Gives the other runs that change when a job ends."""
 
     timed_out: bool = field(default=False, init=False)
     """Whether the timeout left jobs unfinished."""
@@ -104,6 +106,7 @@ class Session:
     def open_sweep(self, folder: SweepFolder) -> AbstractContextManager[Study]:
         """Open a sweep's study. Its parent run in MLflow gets the sweep's summary and report."""
         self.attachments = lambda: publishing.attachments(folder, self.runs)
+        self.views_after_job = lambda job: publishing.views_after_job(folder, self.runs, self.study, job)
         return self.open(
             folder.path,
             folder.name,
@@ -177,6 +180,8 @@ class Session:
             if job.state != "running":
                 progress.recount()
                 finished()
+                for view in self.views_after_job(job):
+                    self._recorder.show(view)
             self._enforce_disk_limit(sweep)
 
         if self.retry_failed:

@@ -58,11 +58,6 @@ class Sampler:
         self.start_points = [(index, point) for index, point in [*carried_over, *from_file] if index not in started]
         """The start points that no trial has used yet, each with its `Proposal.start_from`."""
 
-    @classmethod
-    def extra_params(cls, space: Space) -> list[str]:
-        """The keys that this sampler's trials may have as params, besides the searched ones."""
-        return []
-
     def optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         """The Optuna sampler that suggests one point.
 

@@ -45,14 +45,6 @@ MOVES: dict[str, BaseDistribution] = {
 
 
 class BranchSampler(TpeSampler):
-    @classmethod
-    def extra_params(cls, space: Space) -> list[str]:
-        """The lists that spell a branch's schedule."""
-        dial_names = list(space.base["task"]["dials"])
-        if not dial_names:
-            return ["curriculum.lambdas", "curriculum.iterations", "curriculum.lrs"]
-        return [*(f"curriculum.dials.{name}" for name in dial_names), "curriculum.steps", "curriculum.lrs"]
-
     def propose(self) -> Proposal | None:
         if self.start_points or self.is_point_due():
             return super().propose() or self._propose_branch()
@@ -129,9 +121,17 @@ class BranchSampler(TpeSampler):
         """The parent's params, with the branch's lists in place of the keys that laid out its windows and rates."""
         params = {key: value for key, value in parent.proposal.params.items() if not is_replaced_in_branches(key)}
         values = recipe.model_dump()
-        for key in self.extra_params(self.space):
+        for key in _list_keys(self.space):
             params[key] = dotted_keys.get(values, key)
         return params
+
+
+def _list_keys(space: Space) -> list[str]:
+    """The keys of the lists that spell a branch's schedule."""
+    dial_names = list(space.base["task"]["dials"])
+    if not dial_names:
+        return ["curriculum.lambdas", "curriculum.iterations", "curriculum.lrs"]
+    return [*(f"curriculum.dials.{name}" for name in dial_names), "curriculum.steps", "curriculum.lrs"]
 
 
 @dataclass(frozen=True)
