@@ -31,7 +31,7 @@ from sortsweep.results import Status
 from sortsweep.runner import preflight
 from sortsweep.runner.preflight import EXAMPLES, build_problem, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
-from sortsweep.utils.formatting import format_command, format_path, summary_lines
+from sortsweep.utils.formatting import format_command, format_count, format_path, summary_lines
 from sortsweep.utils.process import driver_settings, restore_process_state
 
 if TYPE_CHECKING:
