@@ -86,6 +86,7 @@ def test_a_plain_loop_under_a_schedule_takes_the_rates_and_dials_of_train(tmp_pa
 def test_addition_from_tune_to_a_trained_model(ray_cluster, runs, tmp_path):
     overrides = {
         "curriculum.total_steps": 12,
+        "curriculum.start": 1,
         "model.args.width": {"values": [6, 8]},  # Four heads do not divide 6.
         "evaluation": {"validation": 50, "test": 50, "per_pixel": 1},
         "sweep.sampler": "branch",

@@ -78,9 +78,9 @@ def test_branches_share_their_parents_windows_and_replay(runs):
     recipe, _ = load_recipe(last_branch["recipe"])
     assert fresh_metrics(recipe) == branches[-1]["seeds"][0]["metrics"]
     audit.check_mlflow(runs, "sweep")
-    assert "Branches are not points of the search space" in (runs / "sweeps/sweep/report.html").read_text()
+    assert "Which trial forked from which" in (runs / "sweeps/sweep/report.html").read_text()
     views = client(runs).get_experiment(status["mlflow_experiment_id"]).tags.values()
-    assert any("curriculum.lambdas" in view for view in views)
+    assert any("schedule" in view for view in views)
 
 
 def test_a_sweep_survives_a_moved_runs_folder_and_a_deleted_experiment(runs, tmp_path):
@@ -131,7 +131,7 @@ def test_pruning_continues_after_a_resume_and_is_recorded(runs):
     out, _ = cli("status", "sweep", "--runs", runs)
     assert f"{exported['metrics']['accuracy']:.4f}*" in out
     report = sortsweep.report("sweep", runs=runs)
-    assert "unfinished: 1 of 3 windows" in Path(report["report"]).read_text()
+    assert "(1 of 3 windows done)" in Path(report["report"]).read_text()
 
 
 def test_editing_the_shipped_factory_needs_a_new_sweep_and_leaves_old_recipes_intact(runs, tmp_path):

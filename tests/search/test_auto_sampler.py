@@ -94,8 +94,9 @@ def test_the_plan_keeps_a_start_points_rate_and_tries_the_models_size_each_way(t
 
 
 def test_the_plan_ends_with_the_best_point_at_the_smallest_budget(tmp_path):
-    proposals = search(tmp_path, {"curriculum.total_steps": {"values": [300, 900, 600]}}, 7, rate_loss(1e-2))
-    assert proposals[6].params == proposals[1].params | {"curriculum.total_steps": 300}
+    budgets = {"curriculum.total_steps": {"values": [300, 900, 600]}}
+    proposals = search(tmp_path, budgets, 7, lambda recipe: rate_loss(1e-2)(recipe) + recipe.curriculum.last_share)
+    assert proposals[6].params == proposals[4].params | {"curriculum.total_steps": 300}
 
 
 ordered_ranges = st.one_of(
