@@ -16,8 +16,14 @@ import psutil
 from benchmarks.common import ROOT, command
 
 SPACE = ROOT / "search_spaces/parity.yaml"
-OVERRIDES = {"curriculum.windows.max": 8, "curriculum.total_iterations": 12, "sweep.resources.gpus": 0}
-"""With these changes, a trial has five windows on average, and takes about half a second."""
+OVERRIDES = {
+    # A trial then has five windows on average, and takes about half a second.
+    "curriculum.windows.max": 8,
+    "curriculum.total_iterations": 12,
+    # Branches would reuse stored windows, which the plain script cannot.
+    "sweep.sampler": "tpe",
+    "sweep.resources.gpus": 0,
+}
 _SAMPLE_SECONDS = 0.25
 
 
