@@ -12,11 +12,18 @@ from sortsweep.config.loading import load_space
 from sortsweep.config.yaml_io import to_yaml
 
 RATES = {"training.lr": {"min": 1e-3, "max": 0.1, "log": True}}
+ONE_WORKER = {"sweep.parallel": 1}
+"""A worker takes longer to start than a tiny sweep takes to train, so trials share one unless a test needs several."""
 
 
 def space(overrides):
     """Return the tiny recipe with `overrides`, which may hold ranges, as a mapping."""
     return load_space(TINY, overrides).to_dict()
+
+
+def serial_space(overrides):
+    """Return `space(overrides)`, with all of its trials on one worker."""
+    return space(ONE_WORKER | overrides)
 
 
 def space_file(path, overrides):

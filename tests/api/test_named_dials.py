@@ -90,6 +90,7 @@ def test_addition_from_tune_to_a_trained_model(ray_cluster, runs, tmp_path):
         "model.args.width": {"values": [6, 8]},  # Four heads do not divide 6.
         "evaluation": {"validation": 50, "test": 50, "per_pixel": 1},
         "sweep.sampler": "branch",
+        "sweep.parallel": 1,
     }
     listener = Heard()
     status = sortsweep.tune(ROOT / "search_spaces/addition.yaml", overrides, trials=4, runs=runs, listener=listener)
@@ -143,7 +144,7 @@ def test_the_released_protocol_needs_only_a_loss(ray_cluster, runs, tmp_path):
     (tmp_path / "parity.py").write_text(source)
     space = (ROOT / "search_spaces/parity.yaml").read_text().replace(', objective: "max:margin"', "")
     (tmp_path / "parity.yaml").write_text(space)
-    overrides = {"training.sequences": 128, "curriculum.total_iterations": 6}
+    overrides = {"training.sequences": 128, "curriculum.total_iterations": 6, "sweep.parallel": 1}
     status = sortsweep.tune(tmp_path / "parity.yaml", overrides, trials=2, runs=runs)
     assert status["objectives"] == ["min:loss"]
     assert status["best_metrics"]["loss"] == min(trial["metrics"]["loss"] for trial in status["trials"])

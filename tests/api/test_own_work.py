@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from driving import RATES, cli, project, space, states
+from driving import ONE_WORKER, RATES, cli, project, serial_space, space, states
 from support import ROOT, TINY, Heard
 
 import sortsweep
@@ -13,7 +13,7 @@ from benchmarks import audit
 from sortsweep.errors import BadInput
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
-SHORT = {"curriculum.total_iterations": 6, "training.sequences": 256, "evaluation": TINY["evaluation"]}
+SHORT = ONE_WORKER | {"curriculum.total_iterations": 6, "training.sequences": 256, "evaluation": TINY["evaluation"]}
 
 
 def test_a_task_that_is_not_sorting_is_tuned_confirmed_and_reported(runs):
@@ -66,8 +66,8 @@ def test_a_factory_finds_its_modules_and_files_in_a_worker(runs, tmp_path):
 
 def test_new_work_starts_from_a_sweep_or_a_model_and_is_compared(runs):
     # A sweep that starts from another repeats its three best trials, and has to train only the fourth.
-    first = sortsweep.tune(space(RATES), trials=5, name="first", runs=runs)
-    wider = space({"training.lr": {"min": 1e-4, "max": 1, "log": True}})
+    first = sortsweep.tune(serial_space(RATES), trials=5, name="first", runs=runs)
+    wider = serial_space({"training.lr": {"min": 1e-4, "max": 1, "log": True}})
     listener = Heard()
     second = sortsweep.tune(wider, trials=4, name="second", from_sweep="first", runs=runs, listener=listener)
     best_metrics = [first["trials"][number]["metrics"] for number in first["ranking"][:3]]
@@ -99,7 +99,7 @@ def test_new_work_starts_from_a_sweep_or_a_model_and_is_compared(runs):
 def test_a_sweep_on_recorded_data_follows_its_file_and_is_confirmed(runs, tmp_path):
     sequences = 0.2 * np.random.default_rng(0).normal(size=(2000, 4, 3)).astype("f4")
     np.savez(tmp_path / "old.npz", sequences=sequences, scores=sequences[..., 0])
-    recorded = RATES | {"curriculum.lambdas": [0.2, 1e-4]}
+    recorded = ONE_WORKER | RATES | {"curriculum.lambdas": [0.2, 1e-4]}
     sortsweep.tune(TINY, recorded | {"task.data": tmp_path / "old.npz"}, trials=1, runs=runs)
 
     (tmp_path / "old.npz").rename(tmp_path / "new.npz")

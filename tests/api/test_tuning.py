@@ -6,7 +6,7 @@ from pathlib import Path
 
 import optuna
 import pytest
-from driving import RATES, cli, faulty, space, states
+from driving import ONE_WORKER, RATES, cli, faulty, serial_space, space, states
 from mlflow import MlflowClient
 from support import ROOT, TINY, Heard, fresh_metrics, tiny
 
@@ -43,17 +43,17 @@ def test_the_shipped_tree_trains_67_windows_and_a_second_sweep_reuses_them(runs)
     audit.check_scores(runs, "schedule_tree")
 
     stored = audit.finished_windows(runs)
-    again = sortsweep.tune(path, SMALL, name="again", trials=3, runs=runs)
+    again = sortsweep.tune(path, SMALL | ONE_WORKER, name="again", trials=3, runs=runs)
     assert [(trial["windows_trained"], trial["windows_reused"]) for trial in again["trials"]] == [(0, 5)] * 3
     assert audit.finished_windows(runs) == stored
 
-    alone = sortsweep.tune(path, SMALL, name="alone", trials=3, reuse=False, runs=runs)
+    alone = sortsweep.tune(path, SMALL | ONE_WORKER, name="alone", trials=3, reuse=False, runs=runs)
     assert alone["compute"]["windows_trained"] == 15
     assert [trial["metrics"] for trial in alone["trials"]] == [trial["metrics"] for trial in again["trials"]]
 
 
 def test_a_sweep_is_extended_until_its_space_is_used_up(runs):
-    finite = space({"model.width": {"values": [4, 6, 8]}, "model.heads": {"values": [2, 4]}})
+    finite = serial_space({"model.width": {"values": [4, 6, 8]}, "model.heads": {"values": [2, 4]}})
     first = sortsweep.tune(finite, trials=2, runs=runs)
     listener = Heard()
     whole = sortsweep.tune(finite, trials=9, runs=runs, listener=listener)
@@ -94,7 +94,7 @@ def test_a_sweep_survives_a_moved_runs_folder_and_a_deleted_experiment(runs, tmp
 
 
 def test_two_objectives_give_a_pareto_front_that_best_chooses_from(runs):
-    sized = space({"model.width": {"values": [4, 8, 16]}, "sweep.objective": ["accuracy", "flops"]})
+    sized = serial_space({"model.width": {"values": [4, 8, 16]}, "sweep.objective": ["accuracy", "flops"]})
     trials = sortsweep.tune(sized, runs=runs)["trials"]
     cheapest = min(trials, key=lambda trial: trial["metrics"]["flops"])
     assert cheapest["params"] == {"model.width": 4}
@@ -106,7 +106,7 @@ def test_two_objectives_give_a_pareto_front_that_best_chooses_from(runs):
 
 def test_pruning_continues_after_a_resume_and_is_recorded(runs):
     rates = [0.02, 0.021, 0.022, 1e-9]
-    pruned = space(
+    pruned = serial_space(
         {
             "training.lr": {"values": rates},
             "curriculum.iterations": 30,
@@ -188,7 +188,7 @@ def test_a_tune_callback_and_optuna_see_each_window(runs):
             self.rows.append((trial.config["training.lr"], result["window"], result["lambda"], result["accuracy"]))
 
     recorder = ResultRecorder()
-    sortsweep.tune(space(RATES), trials=2, runs=runs, callbacks=[recorder])
+    sortsweep.tune(serial_space(RATES), trials=2, runs=runs, callbacks=[recorder])
     trials = read_trials(runs / "sweeps/sweep")
     expected_rows = [
         (trial.recipe.training.lr, window.number, window.dials["lambda"], window.metrics["accuracy"])
@@ -246,7 +246,7 @@ def test_parallel_limits_the_running_jobs_and_tpe_leaves_slots_free(runs):
 
 
 def test_seeds_are_raced_and_an_adaptive_winner_replays(runs):
-    adaptive = space(RATES | {"curriculum.iterations": 6, "curriculum.advance_at": 0.1})
+    adaptive = serial_space(RATES | {"curriculum.iterations": 6, "curriculum.advance_at": 0.1})
     sortsweep.tune(adaptive, trials=3, runs=runs)
     status = sortsweep.tune(adaptive, {"sweep.seeds": 3}, trials=3, runs=runs)
     winner = status["trials"][status["best"]]

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 
 import pytest
-from driving import RATES, space, states
+from driving import RATES, serial_space, space, states
 from support import Heard
 
 import sortsweep
@@ -12,7 +12,7 @@ from benchmarks import audit
 from sortsweep.errors import BadInput, SortsweepError
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
-GRID = space({"training.lr": {"values": [0.01, 0.02]}})
+GRID = serial_space({"training.lr": {"values": [0.01, 0.02]}})
 
 
 def truncate_to_half(path):
@@ -59,7 +59,7 @@ def test_clean_spares_another_sweep_that_was_given_the_same_experiment_id(runs):
 
 
 def test_max_disk_keeps_the_weights_most_likely_to_be_used(runs):
-    tree = space({"curriculum.lambdas": [1, {"values": [0.3, 0.1, 0.03]}, 1e-4], "sweep.parallel": 1})
+    tree = serial_space({"curriculum.lambdas": [1, {"values": [0.3, 0.1, 0.03]}, 1e-4]})
     sortsweep.tune(tree, trials=1, runs=runs)
     size = max(path.stat().st_size for path in runs.glob("windows/*/*.weights"))
     status = sortsweep.tune(tree, {"sweep.max_disk": f"{4 * size}B"}, trials=3, runs=runs)
@@ -79,7 +79,7 @@ def test_max_disk_holds_even_if_a_running_trial_needs_more(runs):
 
 
 def test_the_estimate_of_the_disk_is_near_what_a_sweep_stores(runs):
-    wide = space(RATES | {"model.width": 256, "training.keep_optimizer": True, "sweep.trials": 2})
+    wide = serial_space(RATES | {"model.width": 256, "training.keep_optimizer": True, "sweep.trials": 2})
     sortsweep.tune(wide, runs=runs)
     stored = sum(path.stat().st_size for path in runs.rglob("*") if path.is_file())
     assert sortsweep.check(wide, estimate=True)["estimate"]["disk_bytes"] == pytest.approx(stored, rel=0.3)
