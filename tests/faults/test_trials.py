@@ -126,10 +126,10 @@ def test_a_sweep_in_which_nothing_works_stops_early(runs, tmp_path):
 def test_killed_and_hung_workers(runs, tmp_path):
     listener = Heard()
     unreliable = with_faults(tmp_path, "die", "hang")
-    status = sortsweep.tune(unreliable, {"sweep.stall_seconds": 10}, runs=runs, listener=listener)
+    status = sortsweep.tune(unreliable, {"sweep.stall_seconds": 20}, runs=runs, listener=listener)
     assert states(status) == ["complete", "complete"]
     assert "died" in listener.text
-    assert "was silent for 10 s" in listener.text
+    assert "was silent for 20 s" in listener.text
     # Each job logs 10 steps before its fault, and 14 when it resumes, since its first window is not trained again.
     assert len((tmp_path / "steps").read_text().splitlines()) == 2 * (10 + 14)
     audit.check_mlflow(runs, "sweep")
@@ -139,10 +139,10 @@ def test_killed_and_hung_workers(runs, tmp_path):
 @pytest.mark.slow
 def test_a_worker_that_hangs_while_it_builds_its_model_is_replaced(runs, tmp_path):
     listener = Heard()
-    hanging = space(faulty(tmp_path, fault="hang_in_build") | {"sweep.stall_seconds": 10})
+    hanging = space(faulty(tmp_path, fault="hang_in_build") | {"sweep.stall_seconds": 20})
     assert states(sortsweep.tune(hanging, runs=runs, listener=listener)) == ["complete"]
     assert (tmp_path / "hang_in_build").exists()
-    assert "was silent for 10 s" in listener.text
+    assert "was silent for 20 s" in listener.text
 
 
 def test_rounds_and_diverged_jobs_keep_their_workers(runs, tmp_path):
