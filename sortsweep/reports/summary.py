@@ -34,7 +34,7 @@ def summarise_sweep(status: Status, winner: Trial, confirmation: Confirmation | 
         "title": f"The best of {complete} is {winner.name}.",
         "schedule": _schedule(winner),
         "score": _score(winner, objective, confirmation, status["references"]["chance"]),
-        "verdict": _verdict(objective, confirmation),
+        "verdict": _verdict(confirmation),
         "notes": _notes(status, winner, objective, confirmation),
     }
 
@@ -90,11 +90,11 @@ def _score(winner: Trial, objective: Objective, confirmation: Confirmation | Non
     return score
 
 
-def _verdict(objective: Objective, confirmation: Confirmation | None) -> str:
+def _verdict(confirmation: Confirmation | None) -> str:
     if confirmation is None:
         return "Not known yet. Run sortsweep confirm to measure what this schedule gains over no curriculum."
     control = next(candidate for candidate in confirmation["candidates"] if candidate["name"] == "control")
-    return _comparison(_BASELINE_SUBJECTS["control"], control, objective)
+    return _comparison(_BASELINE_SUBJECTS["control"], control, confirmation)
 
 
 def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Confirmation | None) -> list[str]:
@@ -103,7 +103,7 @@ def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Co
     if chosen_by != objective:
         notes.append(f"The winner was chosen for its {chosen_by.metric}.")
     if confirmation is not None:
-        notes += _other_comparisons(confirmation, objective)
+        notes += _other_comparisons(confirmation)
     notes += _about_sorting(status["references"])
     newer = status["newer_than_confirmation"]
     if newer:
@@ -143,13 +143,15 @@ def _other_metrics(winner: Trial, objective: Objective) -> list[str]:
     return [f"On the validation set, the winner has {', '.join(parts)}."] if parts else []
 
 
-def _other_comparisons(confirmation: Confirmation, objective: Objective) -> list[str]:
+def _other_comparisons(confirmation: Confirmation) -> list[str]:
     """The winner against the runner-up, and against each baseline other than the control."""
     leader_count = len(confirmation["trials"])
     runners_up = confirmation["candidates"][1:leader_count]
     other_baselines = confirmation["candidates"][leader_count + 1 :]
-    sentences = [_comparison(f"The runner-up, {other['name']},", other, objective) for other in runners_up[:1]]
-    return sentences + [_comparison(_BASELINE_SUBJECTS[other["name"]], other, objective) for other in other_baselines]
+    sentences = [_comparison(f"The runner-up, {other['name']},", other, confirmation) for other in runners_up[:1]]
+    for other in other_baselines:
+        sentences.append(_comparison(_BASELINE_SUBJECTS[other["name"]], other, confirmation))
+    return sentences
 
 
 def _about_sorting(references: References) -> list[str]:
@@ -164,8 +166,9 @@ def _about_sorting(references: References) -> list[str]:
     return sentences
 
 
-def _comparison(subject: str, other: Candidate, objective: Objective) -> str:
+def _comparison(subject: str, other: Candidate, confirmation: Confirmation) -> str:
     """Two sentences: the test score of `other`, and whether the winner's differs from it by more than noise."""
+    objective = Objective(confirmation["objective"])
     difference = other["difference"]
     assert difference is not None  # Only the winner itself has no difference.
     if difference["interval"] is None:
@@ -175,7 +178,12 @@ def _comparison(subject: str, other: Candidate, objective: Objective) -> str:
     else:
         judgement = "is beyond noise"
     direction = "leads" if objective.signed(difference["mean"]) <= 0 else "trails"
+    # A candidate that stopped early has fewer seeds, so the lead is not the gap between the two means that are shown.
+    shared_seeds = len(other["scores"])
+    the_winner = "The winner"
+    if shared_seeds < len(confirmation["candidates"][0]["scores"]):
+        the_winner = f"On the {format_count(shared_seeds, 'seed')} that both have, the winner"
     return (
         f"{subject} has a test {objective.metric} of {format_score(other['mean'])}. "
-        f"The winner {direction} by {format_score(abs(difference['mean']))}, which {judgement}."
+        f"{the_winner} {direction} by {format_score(abs(difference['mean']))}, which {judgement}."
     )

@@ -43,6 +43,15 @@ def colliding_labels(figure):
     return [(text, other) for (text, box), (other, other_box) in pairs if box.overlaps(other_box)]
 
 
+def test_a_lead_on_fewer_seeds_than_the_winners_says_so(tmp_path):
+    folder, runs = made_up_branches.branching_sweep(tmp_path)
+    made_up_branches.confirm(folder, runs, {7: [0.3, 0.32, 0.01], 10: [0.4, 0.42]}, control_losses=[0.9, 1, 0.8])
+    summary = build_report(folder, runs).status["summary"]
+    (runner_up,) = [note for note in summary["notes"] if note.startswith("The runner-up")]
+    assert "On the 2 seeds that both have, the winner leads by" in runner_up
+    assert "The winner leads by" in summary["verdict"]
+
+
 def test_the_summary_names_the_best_trial_at_each_budget(report):
     status = report.status
     # Trial 8 is a branch of 600 steps, whose parent has 450.
