@@ -87,6 +87,7 @@ class Faulty(nn.Linear):
 
     def held(self):
         """Wait until the test lets the training continue."""
+        (self.folder / "held").touch()
         while not self.is_fixed():
             time.sleep(0.1)
 

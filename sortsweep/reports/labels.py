@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 _OFFSETS = [(-3, 3), (3, -3), (3, 3), (-3, -3)]
@@ -16,8 +17,8 @@ def label_points(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
 
     Call this last, since it needs the plot's final scales and layout.
     """
-    figure = axes.get_figure(root=True)
-    assert figure is not None
+    figure = axes.figure
+    assert isinstance(figure, Figure)  # No plot here lies in a subfigure.
     renderer = FigureCanvasAgg(figure).get_renderer()
     figure.draw_without_rendering()
     taken: list[Bbox] = []

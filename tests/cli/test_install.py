@@ -11,6 +11,13 @@ from support import ROOT
 
 pytestmark = pytest.mark.slow
 
+SHORT_MAIN_JOB = [
+    "search_spaces/lambda.yaml",
+    "--set=training.sequences=128",
+    "--set=curriculum.total_flops=2e10",
+    "--set=training.compile=never",
+]
+
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_it_installs_and_runs_outside_the_checkout(tmp_path, way):
@@ -31,8 +38,7 @@ def test_it_installs_and_runs_outside_the_checkout(tmp_path, way):
 
     assert run("env/bin/python", "-c", "import sortsweep; print(sortsweep.__file__)").startswith(str(tmp_path))
     run("env/bin/sortsweep", "init")
-    short = ["--trials", "1", "--set", "training.sequences=128", "--set", "training.compile=never"]
-    assert "1 complete" in run("env/bin/sortsweep", "tune", "search_spaces/lambda.yaml", *short)
+    assert "1 complete" in run("env/bin/sortsweep", "tune", *SHORT_MAIN_JOB, "--trials", "1")
     assert "Wrote" in run("env/bin/sortsweep", "report", "lambda")
 
 
@@ -58,8 +64,7 @@ def test_it_leaves_an_older_torch_in_place_and_runs_with_the_oldest_libraries(tm
     assert [line.split()[0] for line in before ^ after] == ["sortsweep"]
 
     run("env/bin/sortsweep", "init")
-    short = ["--trials", "3", "--set", "training.sequences=128", "--set", "training.compile=never"]
-    assert "3 complete" in run("env/bin/sortsweep", "tune", "search_spaces/lambda.yaml", *short)
+    assert "3 complete" in run("env/bin/sortsweep", "tune", *SHORT_MAIN_JOB, "--trials", "3")
     assert "Wrote" in run("env/bin/sortsweep", "report", "lambda")
     # MLflow's faults never stop a sweep, so only its pictures show that it works.
     assert len(list(tmp_path.glob("runs/artifacts/*/*/artifacts/heatmaps/window_01.png"))) == 3

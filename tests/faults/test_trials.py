@@ -169,7 +169,8 @@ def test_ctrl_c_ends_a_round_and_its_tuner(runs, tmp_path, presses, pause):
     """The first Ctrl-C lets a slow job save. The second does not wait for a job that is stuck."""
 
     def press():
-        wait_until((tmp_path / "workers").exists)
+        # A job that is not stuck yet would stop at the first Ctrl-C, and the second would hit pytest.
+        wait_until((tmp_path / ("workers" if presses == 1 else "held")).exists)
         for _ in range(presses):
             os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.5)
