@@ -1,5 +1,5 @@
 # Your own task, with a dial of its own: add two six-digit numbers. docs/your-own-task.md has its verdict.
-# Cost: about 1.3e12 FLOPs, or under 2 minutes on two cores.
+# Cost: about 1.4e12 FLOPs, or under 2 minutes on two cores.
 sweep:
   trials: 8
   ranges: auto   # Search the schedule and the learning rate. `sortsweep check` prints the ranges.
