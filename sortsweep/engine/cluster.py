@@ -25,7 +25,7 @@ from sortsweep.engine.placement import Nodes
 from sortsweep.errors import BadInput, SortsweepError, describe
 from sortsweep.results import Machine
 from sortsweep.utils import files, private_apis
-from sortsweep.utils.process import temporary_environment
+from sortsweep.utils.process import temporary_environment, without_garbage_collection
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -105,7 +105,7 @@ def connect(address: str | None) -> Iterator[Path]:
         if not ray.is_initialized():
             with private_apis.disable_ray_sigterm_handlers(), private_apis.hide_password_from_ray():
                 if address:
-                    stack.callback(ray.shutdown)
+                    stack.callback(_shut_down_ray)
                     _join(address)
                 else:
                     stack.enter_context(_private_cluster(scratch))
@@ -152,7 +152,17 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
             _private_nodes.update(nodes())
             yield
         finally:
-            ray.shutdown()
+            _shut_down_ray()
+
+
+def _shut_down_ray() -> None:
+    """Disconnect from Ray, and end its processes if this process started them."""
+    import ray
+
+    # Tune leaves Ray's object references in cycles, which any thread may collect, such as the one that draws the
+    # report. If a reference is freed while Ray shuts down, Ray ends the whole process with status 1.
+    with without_garbage_collection():
+        ray.shutdown()
 
 
 @contextmanager
