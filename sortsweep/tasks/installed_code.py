@@ -13,8 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
-import psutil
-
 from sortsweep.config import file_refs
 from sortsweep.config.user_code import module_files
 
@@ -36,8 +34,7 @@ def import_module(name: str) -> ModuleType:
     if package not in _hashes_at_import and package not in _NEVER_IMPORTED_AGAIN:
         hashes = _hashes_of(package)
         # The user may have imported the package, and edited it since.
-        started = psutil.Process().create_time()
-        if any(path.stat().st_ctime > started and not _is_a_library(path) for path in hashes):
+        if any(not _is_a_library(path) and _changed_since_python_started(path) for path in hashes):
             _forget_modules(hashes.keys())
         _hashes_at_import[package] = hashes
     return importlib.import_module(name)
@@ -62,6 +59,13 @@ def _hashes_of(package: str) -> dict[Path, str]:
 
 def _is_a_library(path: Path) -> bool:
     return any(folder.name.endswith("-packages") for folder in path.parents)
+
+
+def _changed_since_python_started(path: Path) -> bool:
+    # The built-in tasks and models can be trained on a machine that lacks psutil.
+    import psutil
+
+    return path.stat().st_ctime > psutil.Process().create_time()
 
 
 def _forget_modules(files: Collection[Path]) -> None:

@@ -94,6 +94,16 @@ def run_with_few_packages(folder, *arguments):
     return done.stdout
 
 
+def test_a_recipe_trains_with_few_packages(tmp_path):
+    script = f"""
+import sortsweep
+import sortsweep.training.checkup
+result = sortsweep.train("recipes/quick.yaml", overrides={{"training.sequences": 64}}, runs={str(tmp_path / "runs")!r})
+print(result["metrics"]["accuracy"])
+"""
+    assert 0 < float(run_with_few_packages(tmp_path, "-c", script)) < 1
+
+
 @pytest.mark.slow
 def test_the_training_checks_need_few_packages(tmp_path):
     assert run_with_few_packages(tmp_path, "-m", "sortsweep.training.checkup").count("ok  ") == 5
