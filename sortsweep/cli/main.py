@@ -51,6 +51,9 @@ def main() -> None:
     except (Exception, KeyboardInterrupt) as error:
         sys.exit(report(error))
     finally:
+        # After a KeyboardInterrupt inside an `exec`, even one that was caught, `python -m` ends by SIGINT in place of
+        # the exit status. Another `exec` makes Python forget that interrupt.
+        exec("")
         gc.freeze()  # At its exit, Python would spend a second on collecting the objects of torch, Ray and MLflow.
 
 
