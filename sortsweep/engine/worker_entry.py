@@ -11,6 +11,8 @@ from typing import Any
 
 from ray import tune
 
+from sortsweep.utils.process import without_garbage_collection
+
 
 def job_resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     job_config = config["job"]
@@ -30,11 +32,8 @@ def _set_up_worker() -> Callable[..., None]:
     os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "600"
     # The imports make a million objects that live as long as the worker. Once those are frozen, a garbage collection
     # looks only at what the jobs have made.
-    gc.disable()
-    try:
+    with without_garbage_collection():
         from sortsweep.engine.trainable import run_job
 
         gc.freeze()
-    finally:
-        gc.enable()
     return run_job
