@@ -62,7 +62,7 @@ def _is_a_library(path: Path) -> bool:
 
 
 def _changed_since_python_started(path: Path) -> bool:
-    # The built-in tasks and models can be trained on a machine that lacks psutil.
+    # psutil is imported only here, so that the built-in tasks and models train on a machine that lacks it.
     import psutil
 
     return path.stat().st_ctime > psutil.Process().create_time()
