@@ -18,10 +18,9 @@ def mean_with_interval(
 ) -> Mean:
     """The interval is cut to the values' possible range, `low` to `high`. A single value has no interval."""
     mean = statistics.fmean(values)
-    count = len(values)
-    if count < 2:
+    if len(values) < 2:
         return {"mean": mean, "interval": None}
-    half_width = float(stdtrit(count - 1, 1 - error_rate / 2)) * statistics.stdev(values) / math.sqrt(count)
+    half_width = _half_width(statistics.stdev(values), len(values), error_rate)
     return {"mean": mean, "interval": [max(mean - half_width, low), min(mean + half_width, high)]}
 
 
@@ -33,9 +32,19 @@ def paired_difference(
     Pairing removes noise, since equal seeds give the same data and, for equal models, the same initial weights.
     """
     differences = [score - other for score, other in zip(scores, other_scores, strict=True)]
-    mean = mean_with_interval(differences, -largest, largest, error_rate)
-    interval = mean["interval"]
-    return {**mean, "within_noise": interval is None or interval[0] <= 0 <= interval[1]}
+    mean = statistics.fmean(differences)
+    if len(differences) < 2:
+        return {"mean": mean, "interval": None, "within_noise": True}
+
+    deviation = statistics.stdev(differences)
+    if mean != 0 and math.isclose(min(differences), max(differences)):
+        # An accuracy on a small test set has few values, so a few differences can be equal by chance. Their interval
+        # would have no width. The spread of the scores themselves is used instead, as if they were not paired.
+        deviation = math.hypot(statistics.stdev(scores), statistics.stdev(other_scores))
+    half_width = _half_width(deviation, len(differences), error_rate)
+    low = max(mean - half_width, -largest)
+    high = min(mean + half_width, largest)
+    return {"mean": mean, "interval": [low, high], "within_noise": low <= 0 <= high}
 
 
 def verdict(subject: str, difference: Difference) -> str:
@@ -45,6 +54,11 @@ def verdict(subject: str, difference: Difference) -> str:
     low, high = difference["interval"]
     judgement = "within noise" if difference["within_noise"] else "beyond noise"
     return f"{subject}: {_signed(difference['mean'])} ({_signed(low)} to {_signed(high)}), {judgement}."
+
+
+def _half_width(deviation: float, count: int, error_rate: float) -> float:
+    """Half the width of Student's interval, for the mean of `count` values with this standard deviation."""
+    return float(stdtrit(count - 1, 1 - error_rate / 2)) * deviation / math.sqrt(count)
 
 
 def _signed(value: float) -> str:

@@ -105,6 +105,18 @@ def test_intervals_are_students():
     assert paired_difference([1.1, 4.9, 9.1], [1, 5, 9])["within_noise"]
 
 
+def test_differences_that_are_equal_by_chance_keep_an_interval():
+    # On each of two seeds, one recipe gets one more of 360 test examples right.
+    difference = paired_difference([341 / 360, 346 / 360], [340 / 360, 345 / 360])
+    half_width = 12.706 * 5 / 360 / 2**0.5
+    assert difference["interval"] == pytest.approx([1 / 360 - half_width, 1 / 360 + half_width], abs=1e-5)
+    assert difference["within_noise"]
+
+    # Scores that do not depend on the seed have no noise, and neither has a recipe beside itself.
+    assert not paired_difference([1, 1, 1], [0.5, 0.5, 0.5])["within_noise"]
+    assert paired_difference([0.7, 0.9], [0.7, 0.9])["interval"] == [0, 0]
+
+
 def test_baselines_of_a_winner_with_one_rate_schedule():
     winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
     paper = baselines.paper_schedule(winner).training
