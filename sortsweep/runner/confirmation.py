@@ -251,8 +251,8 @@ def _control_verdicts(
             score = baselines.mean_validation_score(jobs, objective, worst)
             control_score = baselines.mean_validation_score(trainings.jobs[control_name][: len(jobs)], objective, worst)
             sentences.append(
-                f"With {finalist.description}, its validation {objective.metric} on "
-                f"{format_count(len(jobs), 'seed')} would be {format_score(score)}, not {format_score(control_score)}."
+                f"On {format_count(len(jobs), 'seed')}, its validation {objective.metric} is "
+                f"{format_score(control_score)}. With {finalist.description}, it is {format_score(score)}."
             )
     return sentences
 
