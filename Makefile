@@ -29,7 +29,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.worker_share
-	$(BIN)/python -m benchmarks.sharing
+	$(BIN)/python -m benchmarks.sharing --repeats 1
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sortsweep needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,6 +1,10 @@
-"""Run lambda.yaml from an empty folder. Measure its time, its memory and the share of worker time in training steps."""
+"""Run lambda.yaml from an empty folder, with nothing compiled.
+
+The benchmark measures its time, its memory and the share of the workers' time that is spent in training steps.
+"""
 
 import argparse
+import os
 import re
 import subprocess
 import tempfile
@@ -59,7 +63,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, help="a new folder in which to keep the sweep")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as kernel_cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = kernel_cache
         measure(options.runs or Path(folder))
 
 
