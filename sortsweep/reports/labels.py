@@ -32,7 +32,8 @@ def label_points(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
             label.set_in_layout(False)
             box = label.get_window_extent(renderer).padded(_GAP_PIXELS)
             is_clear_of_the_ticks = box.x0 >= axes.bbox.x0 and box.y0 >= axes.bbox.y0
-            if is_clear_of_the_ticks and not box.count_overlaps(taken):
+            is_within_the_figure = box.x1 <= figure.bbox.x1 and box.y1 <= figure.bbox.y1
+            if is_clear_of_the_ticks and is_within_the_figure and not box.count_overlaps(taken):
                 taken.append(box)
                 break
             label.remove()

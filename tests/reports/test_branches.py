@@ -123,6 +123,14 @@ def test_no_labels_collide_in_the_reports_plots(report):
     assert {name: colliding_labels(plot.figure) for name, plot in plots.items()} == {name: [] for name in plots}
 
 
+def test_the_label_of_the_highest_point_stays_within_the_figure():
+    trials = [Trial([finished_job(number, dial_recipe(), 0.5 - number / 10, ["accuracy"])]) for number in range(2)]
+    figure = search_plots.front(trials, Objective("accuracy")).figure
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    tops = {text.get_text(): text.get_window_extent(renderer).y1 for text in figure.axes[0].texts}
+    assert tops["1"] <= figure.bbox.y1
+
+
 def test_no_labels_collide_on_a_crowded_front_or_axis():
     trials = [Trial([finished_job(number, dial_recipe(), 1 / (1 + number))]) for number in range(30)]
     for trial in trials:
