@@ -146,7 +146,7 @@ def confirm_leaders(
         "control_search": [_control_tried(job, objective) for job in search_jobs],
         "control_is_tuned": not open_sides,
         "verdicts": [
-            _heading(winner.name, trainings.sweep),
+            _heading(leaders, trainings.sweep),
             *_difference_verdicts(winner.name, candidates),
             *_control_verdicts(trainings, finalists, control_name, worst),
             *([open_sides_warning(_CONTROL, open_sides)] if open_sides else []),
@@ -220,11 +220,14 @@ def _control_tried(job: Job, objective: Objective) -> ControlTried:
     return {"name": job.name, "validation": None if job.diverged else objective.value(job.metrics)}
 
 
-def _heading(winner_name: str, sweep: Sweep) -> str:
+def _heading(leaders: Sequence[Trial], sweep: Sweep) -> str:
+    winner = leaders[0]
     objective = sweep.reported_objective
     better = "higher" if objective.maximize else "lower"
+    # The winner's mean over all its seeds may be below another leader's, so the sentence says which seeds chose it.
+    shared_seeds = f" on the {format_count(len(winner.fresh), 'seed')} that the trials share" if leaders[1:] else ""
     return (
-        f"The winner is {winner_name}, by mean validation {sweep.main_objective.metric}. "
+        f"The winner is {winner.name}, by mean validation {sweep.main_objective.metric}{shared_seeds}. "
         f"Paired differences in test {objective.metric}, where {better} is better:"
     )
 

@@ -75,9 +75,9 @@ class MadeUpTraining:
         return [next(job for job in self.study.jobs.values() if job.proposal == proposal) for proposal in proposals]
 
 
-def confirm(folder, scores_of):
+def confirm(folder, scores_of, top=1):
     objectives = folder.space.sweep.objectives
-    leaders = ranking.rank_trials(folder.trials(), objectives)[:1]
+    leaders = ranking.rank_trials(folder.trials(), objectives)[:top]
     with Study.create(folder.confirmation_folder, "confirm", objectives) as study:
         confirmation = confirm_leaders(MadeUpTraining(study, scores_of), folder, leaders, seeds=[1, 2, 3])
     files.write_json(folder.confirmation_file, confirmation)
@@ -121,6 +121,15 @@ def test_the_verdict_is_about_the_objective_and_not_about_the_accuracy(tmp_path)
     assert even_steps["name"] == "even steps"
     verdict = sweep_status(folder)["summary"]["verdict"]
     assert "test loss of 0.5020. The winner leads by 0.3200, which is beyond noise." in verdict
+
+
+def test_the_verdicts_say_on_which_seeds_the_winner_was_chosen(tmp_path):
+    def scores_of(job):
+        return {"loss": 0.1 + job.recipe.model.args["layers"] / 10}
+
+    folder, _ = search(tmp_path, layers_from([0.1, 0.2]), scores_of)
+    heading = confirm(folder, scores_of, top=2)["verdicts"][0]
+    assert "by mean validation loss on the 2 seeds that the trials share." in heading
 
 
 def test_a_control_whose_best_rate_is_never_found_is_called_out(tmp_path):
