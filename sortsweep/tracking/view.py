@@ -44,7 +44,12 @@ WORKFLOW = "workflowType=machine_learning"
 
 _CHART_HEIGHT = 400
 _NAME_COLUMN = "attributes.`Run Name`"
-_COLUMN_WIDTHS = {_NAME_COLUMN: 270, f"params.`{SCHEDULE_PARAM}`": 340}
+_COLUMN_WIDTHS = {
+    _NAME_COLUMN: 270,
+    # The UI writes every digit of a metric and cuts off the last ones, which would hide the order of magnitude.
+    f"metrics.`{metric_keys.FLOPS}`": 150,
+    f"params.`{SCHEDULE_PARAM}`": 340,
+}
 
 
 @dataclass(frozen=True)
