@@ -224,8 +224,10 @@ def _heading(leaders: Sequence[Trial], sweep: Sweep) -> str:
     winner = leaders[0]
     objective = sweep.reported_objective
     better = "higher" if objective.maximize else "lower"
-    # The winner's mean over all its seeds may be below another leader's, so the sentence says which seeds chose it.
-    shared_seeds = f" on the {format_count(len(winner.fresh), 'seed')} that the trials share" if leaders[1:] else ""
+    shared_seeds = ""
+    if len(leaders) > 1:
+        # The winner's mean over all its seeds may be worse than another leader's, so say which seeds chose it.
+        shared_seeds = f" on the {format_count(len(winner.fresh), 'seed')} that the trials share"
     return (
         f"The winner is {winner.name}, by mean validation {sweep.main_objective.metric}{shared_seeds}. "
         f"Paired differences in test {objective.metric}, where {better} is better:"
@@ -254,7 +256,7 @@ def _control_verdicts(
             score = baselines.mean_validation_score(jobs, objective, worst)
             control_score = baselines.mean_validation_score(trainings.jobs[control_name][: len(jobs)], objective, worst)
             sentences.append(
-                f"On {format_count(len(jobs), 'seed')}, its validation {objective.metric} is "
+                f"On {format_count(len(jobs), 'seed')}, the control's validation {objective.metric} is "
                 f"{format_score(control_score)}. With {finalist.description}, it is {format_score(score)}."
             )
     return sentences

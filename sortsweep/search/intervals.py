@@ -20,8 +20,8 @@ def mean_with_interval(
     mean = statistics.fmean(values)
     if len(values) < 2:
         return {"mean": mean, "interval": None}
-    half_width = _half_width(statistics.stdev(values), len(values), error_rate)
-    return {"mean": mean, "interval": [max(mean - half_width, low), min(mean + half_width, high)]}
+    interval = _students_interval(mean, statistics.stdev(values), len(values), error_rate, limits=(low, high))
+    return {"mean": mean, "interval": interval}
 
 
 def paired_difference(
@@ -41,9 +41,7 @@ def paired_difference(
         # An accuracy on a small test set has few values, so a few differences can be equal by chance. Their interval
         # would have no width. The spread of the scores themselves is used instead, as if they were not paired.
         deviation = math.hypot(statistics.stdev(scores), statistics.stdev(other_scores))
-    half_width = _half_width(deviation, len(differences), error_rate)
-    low = max(mean - half_width, -largest)
-    high = min(mean + half_width, largest)
+    low, high = _students_interval(mean, deviation, len(differences), error_rate, limits=(-largest, largest))
     return {"mean": mean, "interval": [low, high], "within_noise": low <= 0 <= high}
 
 
@@ -56,9 +54,13 @@ def verdict(subject: str, difference: Difference) -> str:
     return f"{subject}: {_signed(difference['mean'])} ({_signed(low)} to {_signed(high)}), {judgement}."
 
 
-def _half_width(deviation: float, count: int, error_rate: float) -> float:
-    """Half the width of Student's interval, for the mean of `count` values with this standard deviation."""
-    return float(stdtrit(count - 1, 1 - error_rate / 2)) * deviation / math.sqrt(count)
+def _students_interval(
+    mean: float, deviation: float, count: int, error_rate: float, limits: tuple[float, float]
+) -> list[float]:
+    """The interval around the mean of `count` values with this standard deviation, cut to `limits`."""
+    half_width = float(stdtrit(count - 1, 1 - error_rate / 2)) * deviation / math.sqrt(count)
+    low, high = limits
+    return [max(mean - half_width, low), min(mean + half_width, high)]
 
 
 def _signed(value: float) -> str:
