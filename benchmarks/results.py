@@ -1,4 +1,4 @@
-"""Measure recipes for docs/results.md: each on five seeds, on three other hidden directions, and as its own control.
+"""Measure recipes for docs/results.md: each on five seeds, on three other hidden directions, and beside a fair control.
 
     python -m benchmarks.results recipes/fast.yaml benchmarks/spaces/linear.yaml
 
@@ -14,7 +14,8 @@ from sortsweep.config.loading import load_recipe, load_space, with_overrides
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.listener import Listener
 from sortsweep.runner.session import Session
-from sortsweep.search.baselines import on_seeds, summarise
+from sortsweep.search.baselines import ACCURACY, control_searches, on_seeds, summarise, validation_accuracy
+from sortsweep.search.rate_search import finish_searches, open_sides_warning
 from sortsweep.search.trial import Job, Proposal
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder
 from sortsweep.utils.formatting import format_interval
@@ -30,24 +31,39 @@ def recipe_of(file: Path, runs: Path) -> Recipe:
     return recipe
 
 
-def proposal_groups(name: str, recipe: Recipe) -> dict[str, list[Proposal]]:
+def fair_control(name: str, recipe: Recipe, session: Session) -> Recipe:
+    """Search the learning rate of each kind of control on the recipe's own seed, and return the best of them all."""
+    searches = list(control_searches(recipe, ACCURACY).values())
+    finish_searches(searches, lambda proposals: session.run_list(proposals, Sweep(), f"{name}, control search"))
+    for search in searches:
+        for job in search.jobs:
+            print(f"{name}, {job.name}: validation accuracy {validation_accuracy(job):.4f}", flush=True)
+    best_search = max(searches, key=lambda search: validation_accuracy(search.ranked_jobs()[0]))
+    if best_search.open_sides():
+        print(f"{name}: {open_sides_warning('control', best_search.open_sides())}", flush=True)
+    return best_search.ranked_jobs()[0].recipe
+
+
+def proposal_groups(name: str, recipe: Recipe, tuned_control: Recipe) -> dict[str, list[Proposal]]:
     """Return the trainings behind each line of the output. None of them has the seed that the search used."""
     directions = []
     for direction in (1, 2, 3):
         redirected = with_overrides(recipe, {"task.direction": direction})
         directions += on_seeds(f"direction {direction}", redirected, [5 + direction])
+    # Where a control learns only by luck, one seed tunes its rate badly, so it also runs at the recipe's own rates.
     control = with_overrides(recipe, {"curriculum.control": True})
     return {
         "seeds": on_seeds(name, recipe, range(1, 6)),
         "directions": directions,
         "control": on_seeds("control", control, (1, 2)),
+        "fair control": on_seeds("fair control", tuned_control, (1, 2)),
     }
 
 
 def measure(name: str, recipe: Recipe, session: Session) -> None:
-    groups = proposal_groups(name, recipe)
-    all_proposals = [proposal for proposals in groups.values() for proposal in proposals]
     with session.open(session.runs.root / "results" / name, f"results/{name}"):
+        groups = proposal_groups(name, recipe, fair_control(name, recipe, session))
+        all_proposals = [proposal for proposals in groups.values() for proposal in proposals]
         jobs = session.run_list(all_proposals, Sweep(), name)
     for label, proposals in groups.items():
         print_group(name, label, [job for job in jobs if job.proposal in proposals])
