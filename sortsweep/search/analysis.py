@@ -24,16 +24,21 @@ _EDGE_MARGIN = 0.1
 def range_edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
     """The ranges whose best value may lie outside them, each with a wider range to try.
 
-    A range is reported if the best trial and another of the best three are at the same end of it.
+    A range is reported if the best trial and another of the best three are at the same end of it, and some trial
+    is not. A key that every trial has at one end was never compared, as under the plan of the `auto` sampler.
     """
     ranked = ranking.rank_trials(without_branches(trials), space.sweep.objectives)
     if len(ranked) < _MIN_TRIALS_FOR_EDGES:
         return []
     edges: list[Edge] = []
     for key, range_ in space.ranges.items():
-        ends = [_end_of_range(range_, _value_in_effect(space, trial, key)) for trial in ranked[:_LEADERS]]
+        values = [_value_in_effect(space, trial, key) for trial in ranked]
+        ends = [_end_of_range(range_, value) for value in values]
         end = ends[0]
-        if end is None or ends.count(end) < 2:
+        if end is None or ends[:_LEADERS].count(end) < 2:
+            continue
+        was_compared = any(value is not None and other != end for value, other in zip(values, ends, strict=True))
+        if not was_compared:
             continue
         wider = _buildable_wider_range(space, key, end, ranked[0].proposal.params)
         if wider is not None:

@@ -172,11 +172,17 @@ def test_a_start_point_that_cannot_be_used_is_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("key", "range_", "values", "wider"),
     [
-        ("training.lr", {"min": 1e-3, "max": 0.1, "log": True}, [0.09, 0.08], {"min": 1e-3, "max": 1, "log": True}),
-        ("model.width", {"values": [8, 16, 32]}, [8, 8], {"values": [4, 8, 16, 32]}),
-        ("curriculum.windows", {"min": 2, "max": 9}, [2, 2], {"min": 1, "max": 9}),
+        (
+            "training.lr",
+            {"min": 1e-3, "max": 0.1, "log": True},
+            [0.09, 0.08, 0.01],
+            {"min": 1e-3, "max": 1, "log": True},
+        ),
+        ("model.width", {"values": [8, 16, 32]}, [8, 8, 16], {"values": [4, 8, 16, 32]}),
+        ("curriculum.windows", {"min": 2, "max": 9}, [2, 2, 2, 2, 2, 9], {"min": 1, "max": 9}),
+        ("curriculum.windows", {"min": 2, "max": 9}, [2, 2, 2, 2, 2, 2], None),  # no other value was tried
         ("training.lr", {"min": 1e-3, "max": 0.1, "log": True}, [0.01, 0.1], None),
-        ("model.layers", {"min": 1, "max": 4}, [1, 1], None),  # there is no fewer
+        ("model.layers", {"min": 1, "max": 4}, [1, 1, 2], None),  # there is no fewer
     ],
 )
 def test_leaders_at_the_edge_of_a_range(key, range_, values, wider):
