@@ -1,19 +1,22 @@
-# A search for a small version of the paper's CNN. Its trials have as many steps as those of paper_short.yaml.
+# A search for a small version of the paper's CNN, at the budget of recipes/paper_medium.yaml.
+# A trial takes 15 to 20 minutes on one core.
 sweep:
-  trials: 7
+  trials: 5
+  sampler: auto
   start_from:
-    - {model.width: 32, model.layers: 2, training.lr: 4e-3, training.lr_schedule: single, curriculum.windows: 3,
-       curriculum.last_share: 0.6}
+    - {model.width: 64, model.layers: 2, training.lr: 2e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
+    - {model.width: 64, model.layers: 2, training.lr: 6e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
+    - {model.width: 128, model.layers: 1, training.lr: 4e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
 model:
   body: cnn
-  width: {values: [32, 64]}
-  layers: {values: [1, 2]}
+  width: {values: [48, 64, 96, 128]}
+  layers: {min: 1, max: 3}
 training:
   optimizer: soap
   betas: [0.9, 0.9]
   keep_optimizer: true
-  lr: {min: 1.5e-3, max: 8e-3, log: true}
-  lr_schedule: {values: [single, hold]}
+  lr: {min: 1e-3, max: 1e-2, log: true}
+  lr_schedule: hold
   batch_size: 128
   sequences: 6400
   reuse_data: false
@@ -21,5 +24,5 @@ training:
 curriculum:
   windows: {min: 3, max: 6}
   start: 3
-  total_iterations: 80
-  last_share: {values: [0.4, 0.6, 0.8]}
+  total_flops: 2.9e13
+  last_share: {values: [0.2, 0.4, 0.6]}
