@@ -1,5 +1,5 @@
 # A search for a small version of the paper's CNN, at the budget of recipes/paper_medium.yaml.
-# A trial takes 15 to 20 minutes on one core.
+# A trial takes about 20 minutes on one core. The first five are the start points, and `--trials` searches on from them.
 sweep:
   trials: 5
   sampler: auto
@@ -7,10 +7,12 @@ sweep:
     - {model.width: 64, model.layers: 2, training.lr: 2e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
     - {model.width: 64, model.layers: 2, training.lr: 6e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
     - {model.width: 128, model.layers: 1, training.lr: 4e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
+    - {model.width: 64, model.layers: 4, training.lr: 4e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
+    - {model.width: 48, model.layers: 8, training.lr: 4e-3, curriculum.windows: 4, curriculum.last_share: 0.4}
 model:
   body: cnn
   width: {values: [48, 64, 96, 128]}
-  layers: {min: 1, max: 3}
+  layers: {min: 1, max: 10}
 training:
   optimizer: soap
   betas: [0.9, 0.9]
