@@ -82,8 +82,8 @@ def _check_heatmaps(client: Any, run_id: str, job: Job) -> None:
 
 def check_scores(runs: Path, name: str) -> None:
     """Check that every window of every complete job has the scores of a fresh training."""
-    from sortsweep.training.curriculum import CurriculumRun
-    from sortsweep.training.runtime import choose_runtime
+    from sortsweep.trainer.curriculum import CurriculumRun
+    from sortsweep.trainer.runtime import choose_runtime
 
     for job in _jobs(runs, name):
         if job.state == "complete":

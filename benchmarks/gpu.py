@@ -21,15 +21,17 @@ from typing import Any
 import torch
 
 from benchmarks.common import NoStore
-from sortsweep.config import cost, schedule
+from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
 from sortsweep.errors import SortsweepError, describe
+from sortsweep.loop import Observer, Paused
 from sortsweep.results import Tree
-from sortsweep.training import checkup
-from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
-from sortsweep.training.optimisers.qr import batched_householder
-from sortsweep.training.runtime import choose_runtime, gpus, pick_device
-from sortsweep.training.timing import mean_seconds, step_seconds, warm_step
+from sortsweep.sorting import checkup, cost
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.optimisers.qr import batched_householder
+from sortsweep.trainer.runtime import choose_runtime
+from sortsweep.trainer.timing import mean_seconds, step_seconds, warm_step
+from sortsweep.utils.devices import gpus, pick_device
 
 Row = dict[str, Any]
 Work = Callable[[], Iterator[Row]]

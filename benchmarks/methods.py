@@ -12,14 +12,14 @@ from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
 from sortsweep.listener import Listener
+from sortsweep.loop import Diverged
 from sortsweep.search import ranking
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study
 from sortsweep.store.windows import FolderStore
-from sortsweep.training.curriculum import CurriculumRun
-from sortsweep.training.runtime import choose_runtime
-from sortsweep.training.window import Diverged
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.runtime import choose_runtime
 
 SHARES = {"a quarter": 0.25, "half": 0.5, "all": 1.0}
 """The shares of the budget after which a method's answer is judged."""

@@ -14,8 +14,8 @@ from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Recipe
 from sortsweep.search.distributions import distributions, encode
 from sortsweep.store.windows import WindowResult
-from sortsweep.training.curriculum import CurriculumRun
-from sortsweep.training.runtime import choose_runtime
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.runtime import choose_runtime
 
 
 def train(recipe: Recipe, params: dict[str, Any]) -> list[WindowResult]:

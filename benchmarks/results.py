@@ -14,7 +14,7 @@ from sortsweep.config.loading import load_recipe, load_space, with_overrides
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.listener import Listener
 from sortsweep.runner.session import Session
-from sortsweep.search.baselines import ACCURACY, control_searches, on_seeds, summarise, validation_accuracy
+from sortsweep.search.baselines import ACCURACY, control_searches, on_seeds, summarise
 from sortsweep.search.rate_search import finish_searches, open_sides_warning
 from sortsweep.search.trial import Job, Proposal
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder

@@ -52,8 +52,8 @@ def driver_cost(trials: int) -> dict[str, float]:
 def window_memory(sequences: int) -> dict[str, float]:
     """Train one window on this many sequences, and return the peak memory."""
     # Importing torch at the top would add to the memory that `driver_cost` measures.
-    from sortsweep.training.curriculum import CurriculumRun
-    from sortsweep.training.runtime import choose_runtime
+    from sortsweep.trainer.curriculum import CurriculumRun
+    from sortsweep.trainer.runtime import choose_runtime
 
     overrides = {
         "training.sequences": sequences,

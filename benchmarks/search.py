@@ -19,13 +19,12 @@ from matplotlib.figure import Figure
 from benchmarks.common import ROOT
 from benchmarks.methods import SHARES, History, Search, curriculum_run, sortsweep_search
 from benchmarks.tune_baselines import TuneBaselines, tune_baselines
-from sortsweep.config.dials import target_values
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
-from sortsweep.models.flops import training_flops
 from sortsweep.reports import plotting
-from sortsweep.tasks.scoring import Evaluator, detailed_test
+from sortsweep.trainer.flops import training_flops
+from sortsweep.trainer.scoring import Evaluator, detailed_test
 from sortsweep.utils import files
 
 TASKS = ["parity", "addition", "noisy_digits", "paper"]
@@ -72,7 +71,7 @@ def fresh_score(recipe: Recipe, search: Search, count: int) -> float:
         run.run()
         with run.runtime.active():
             evaluator = Evaluator(run.recipe, run.model.eval(), run.runtime.device)
-            scores.append(search.objective.value(detailed_test(evaluator, target_values(recipe.task))))
+            scores.append(search.objective.value(detailed_test(evaluator, recipe.task.targets)))
     return statistics.fmean(scores)
 
 

@@ -12,14 +12,14 @@ from torch import nn
 
 from benchmarks.common import ROOT
 from benchmarks.textbook import Textbook, weighted_loss
-from sortsweep.config import cost
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.schema import Recipe
-from sortsweep.models.network import build_model
-from sortsweep.training.data import WindowData
-from sortsweep.training.runtime import Runtime, choose_runtime
-from sortsweep.training.step import Stepper
-from sortsweep.training.timing import mean_seconds
+from sortsweep.sorting import cost
+from sortsweep.sorting.data import WindowData
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.runtime import Runtime, choose_runtime
+from sortsweep.trainer.step import Stepper
+from sortsweep.trainer.timing import mean_seconds
 
 Step = Callable[[], object]
 LAMBDA = 0.1

@@ -28,8 +28,8 @@ def train(params: dict[str, Any], runs: RunsFolder) -> float:
     from sortsweep.store.windows import FolderStore
     from sortsweep.tracking.experiment import Experiment
     from sortsweep.tracking.view import RunView
-    from sortsweep.training.curriculum import CurriculumRun
-    from sortsweep.training.runtime import choose_runtime
+    from sortsweep.trainer.curriculum import CurriculumRun
+    from sortsweep.trainer.runtime import choose_runtime
 
     recipe = SPACE.recipe_at(params)
     name = digest(params)

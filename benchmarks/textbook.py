@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sortsweep.config.schema import Recipe
-from sortsweep.models.network import build_model
+from sortsweep.trainer.model import build_model
 
 TEMPERATURE = 0.1
 

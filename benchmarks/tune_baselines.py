@@ -17,11 +17,10 @@ import optuna
 
 from benchmarks.methods import SHARES, History, Search, curriculum_run
 from sortsweep.config import schedule
-from sortsweep.config.dials import dials_of
 from sortsweep.config.schema import Recipe
 from sortsweep.engine import cluster
+from sortsweep.loop import Diverged
 from sortsweep.search.distributions import decode, distributions
-from sortsweep.training.window import Diverged
 from sortsweep.utils.process import temporary_environment
 
 PBT_WINDOWS = 6
@@ -68,10 +67,10 @@ class Trainer:
 def _recipe_of_settings(search: Search, settings: list[Setting]) -> Recipe:
     """Windows of equal length with these settings. The last window is on the target, and later ones are stand-ins."""
     recipe = search.space.recipe_at({})
-    (dial,) = dials_of(recipe.task)
+    (dial,) = recipe.task.all_dials()
     padded = settings + settings[-1:] * (PBT_WINDOWS - len(settings))
     values = [dial.between(dial.easy, dial.target, setting["progress"]) for setting in padded[:-1]]
-    counts = schedule.apportion(sum(schedule.iterations(recipe.curriculum)), [1] * PBT_WINDOWS)
+    counts = schedule.apportion(sum(schedule.lengths(recipe.curriculum)), [1] * PBT_WINDOWS)
     dials = [{dial.name: value} for value in [*values, dial.target]]
     return schedule.with_windows(recipe, dials, counts, [setting["lr"] for setting in padded])
 

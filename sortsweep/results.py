@@ -4,7 +4,7 @@ Every result is a plain dict at run time. `docs/commands.md` describes the comma
 
 The docstrings below use these terms:
 
-- A *dial* is a number that sets how hard a task's examples are. The sorting task has one, λ. Smaller is harder.
+- A *dial* is a number that sets how hard a task's examples are.
 - A *window* is one stage of a curriculum, with a value for each dial.
 - The *target* is the window in which each dial has its target value. Trials are ranked by their scores on it.
 - A *recipe* is the full configuration of one training, and a *search space* is a recipe with ranges in it.
@@ -56,12 +56,10 @@ class Metrics(TargetScores):
     """The floating-point operations of all its training steps so far."""
 
 
-Lambda = TypedDict("Lambda", {"lambda": float})
-"""A base for the types that hold a window's λ. A class body cannot declare the key, as `lambda` is a keyword."""
+class Dialled(TypedDict):
+    """A base for the types that hold a window's dials."""
 
-
-Dialled = TypedDict("Dialled", {"dials": dict[str, float], "lambda": NotRequired[float]})
-"""A base for the types that hold a window's dials, by name. Only a task whose dial is λ has the key `lambda`."""
+    dials: dict[str, float]
 
 
 class TestScores(Scores, Dialled, total=False):
@@ -195,19 +193,6 @@ class BestAtBudget(TypedDict):
     trial: int
 
 
-class Branch(TypedDict):
-    """The origin of a trial that keeps the first windows of another trial and changes the later ones."""
-
-    trial: int
-    """The number of the trial from which it branched."""
-    windows: int
-    """The number of windows that it shares with that trial."""
-    moves: dict[str, float]
-    """The sampled values that say where the schedule forks, and how the later windows change."""
-    outside: NotRequired[list[str]]
-    """The searched keys to whose ranges its later windows do not keep. A sweep's status has this field."""
-
-
 class TrialSummary(TypedDict):
     """One trial of a sweep."""
 
@@ -221,8 +206,8 @@ class TrialSummary(TypedDict):
     """The objective whose metric the sweep reports, such as `accuracy` or `min:loss`."""
     params: Tree
     """The values of the searched keys."""
-    branch: Branch | None
-    """None unless the trial branched from another one."""
+    branch: Tree | None
+    """None, unless the former sampler `branch` made the trial."""
     metrics: Mapping[str, Any]
     """The keys of `Metrics`, as the mean over the search's seeds. Every value is None until the first window ends."""
     unfinished: bool
@@ -266,9 +251,6 @@ class WindowRow(PlannedWindow):
     steps: int
     window_scores: Scores
     """The scores on this window's validation set. `metrics` has those on the target."""
-    window_accuracy: NotRequired[float]
-    """This field and the next repeat two of `window_scores`, for a task whose dial is λ."""
-    window_error: NotRequired[float]
     seconds: float
     reused: bool
     metrics: Metrics
@@ -596,78 +578,7 @@ class CleanResult(TypedDict):
     """The error message of each sweep that cannot be loaded. Any window that such a sweep may need is kept."""
 
 
-class UiResult(TypedDict):
-    """The addresses that `ui` prints."""
-
-    url: str
-    sweep: str | None
-    """The name of the sweep to which the links lead."""
-    links: dict[str, str]
-    """The URL of each of the sweep's pages in MLflow, by the page's name."""
-    serving: bool
-    """Whether the command serves the UI itself. It does not if the sweep is logged to a tracking server."""
-    port: NotRequired[int]
-    """Present if `serving` is true."""
-
-
 # The result of `doctor`.
-
-
-class Gpu(TypedDict):
-    """One GPU that torch can use."""
-
-    name: str
-    memory: int
-    """The total memory in bytes."""
-    mps: bool
-    """Whether NVIDIA's Multi-Process Service is running on the GPU's machine."""
-
-
-class Machine(TypedDict):
-    """The hardware and software of one Ray node, as a probe that ran on that node saw them."""
-
-    host: str
-    cores: int
-    """The number of cores that a process may use, within its CPU affinity and its cgroup's quota."""
-    memory: int
-    """The total memory in bytes."""
-    gpus: list[Gpu]
-    fault: str | None
-    """The reason why torch cannot use the GPUs that it detects, if there is such a problem."""
-    versions: dict[str, str]
-    """The versions that must be equal on all nodes."""
-
-
-class Placed(TypedDict):
-    """The resources that `tune` would give to each trial of one model."""
-
-    model: str
-    """Either `small` or `paper`."""
-    device: str
-    cpus: float
-    gpus: float
-    """A fraction means that several trials share a GPU."""
-    slots: int
-    """The number of such trials that the cluster can run at once."""
-
-
-class Check(TypedDict):
-    """The outcome of one of the checks of `doctor`."""
-
-    name: str
-    ok: bool
-    finding: str
-    """What the check measured, or why it failed."""
-
-
-class StepTime(TypedDict):
-    """The measured time of one training step."""
-
-    model: str
-    """Either `small` or `paper`."""
-    eager_seconds: float
-    captured_seconds: float | None
-    """The time when the step is replayed as a CUDA graph, or None where no graph is used."""
 
 
 class DoctorResult(TypedDict):
@@ -678,47 +589,14 @@ class DoctorResult(TypedDict):
     device: str | None
     """The device on which training was checked, or None if it cannot be used."""
     versions: dict[str, str]
-    machines: list[Machine]
-    placements: list[Placed]
-    checks: list[Check]
-    steps: list[StepTime]
+    machines: list[Any]
+    placements: list[Any]
+    checks: list[Any]
+    steps: list[Any]
     """Empty unless every check of training passed."""
 
 
 # The result of `reproduce`.
-
-
-class LambdaRow(Lambda):
-    """The test accuracies of one architecture on one window."""
-
-    body: str
-    """Either `transformer` or `cnn`."""
-    alone: float
-    """The accuracy of a model that was trained on this window alone."""
-    after_curriculum: float
-    """The accuracy of the model that was trained on the whole curriculum."""
-    published: float | None
-    """The paper's value for `alone`, or None if the experiment is not comparable with the paper's."""
-
-
-class RateTried(TypedDict):
-    """One learning rate that was tried for a schedule, with the validation accuracy that it gave."""
-
-    lr: float
-    validation: float
-
-
-class ScheduleRow(OverSeeds):
-    """The results of one kind of schedule at one budget of steps."""
-
-    schedule: str
-    steps: int
-    lr: float
-    """The learning rate that was chosen from `rate_search`."""
-    rate_search: list[RateTried]
-    is_tuned: bool
-    """Whether that search found a worse learning rate on each side of its best."""
-    recipe: Tree
 
 
 class Findings(TypedDict):
@@ -728,7 +606,7 @@ class Findings(TypedDict):
     """Either `cpu` or `paper`."""
     recipe: Tree
     """The recipe of which each experiment is a variation."""
-    by_lambda: list[LambdaRow]
+    by_lambda: list[Any]
     tests: dict[str, dict[str, list[TestScores]]]
     """The scores behind `by_lambda`: under `alone` or `after_curriculum`, then by body, with one entry for each λ."""
     reference: Scored
@@ -737,7 +615,7 @@ class Findings(TypedDict):
     """The metrics at the end of the curriculum, by body."""
     ablation: list[OverSeeds]
     """The results with and without the curriculum, for each of the two losses."""
-    schedules: list[ScheduleRow]
+    schedules: list[Any]
     effects: dict[str, Difference]
     """The paired differences in test accuracy, by a description of what is compared."""
     verdicts: list[str]
@@ -772,13 +650,3 @@ def best_known_metrics(trial: TrialSummary | BestResult) -> tuple[Mapping[str, A
         return fresh["metrics"], f"{fresh['seeds']} fresh"
     scored_seeds = [seed for seed in trial["seeds"] if seed["metrics"]["flops"] is not None]
     return trial["metrics"], str(len(scored_seeds))
-
-
-def task_metric_names(metrics: Mapping[str, Any]) -> list[str]:
-    """Return the names of the metrics that a user's task adds to those of `Metrics`."""
-    return [name for name in metrics if name == "loss" or name not in Metrics.__annotations__]
-
-
-# These two names have been released, so they remain as aliases for code that imports them.
-believed = best_known_metrics
-own_metrics = task_metric_names

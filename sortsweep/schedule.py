@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from sortsweep.config import budget
 from sortsweep.config import schedule as resolving
-from sortsweep.config.dials import SHARE, DialValues, has_datasets
+from sortsweep.config.dials import SHARE, DialValues
 from sortsweep.config.dotted_keys import to_plain_data
 from sortsweep.config.fields import to_integer
 from sortsweep.config.loading import Source, load_recipe_alone, load_single_point
@@ -110,7 +110,7 @@ class Schedule(Sequence[Step]):
     @property
     def batch_size(self) -> int:
         """The recipe's batch size, which its learning rates were found for."""
-        return self._recipe.training.batch_size
+        return self._recipe.training.batch_size  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return self._bounds[-1]
@@ -169,7 +169,7 @@ class Schedule(Sequence[Step]):
         The optimiser's first parameter group gets the schedule's rate, whatever rate it had. The other groups keep
         their ratios to the first. After the last step, the rate stays as it is.
         """
-        from sortsweep.training.torch_adapters import ScheduledLR
+        from sortsweep.integrations.pytorch import ScheduledLR
 
         return ScheduledLR(optimizer, self)
 
@@ -182,13 +182,13 @@ class Schedule(Sequence[Step]):
             difficulty: One number for each example of the dataset. Larger is harder.
             batch_size: The loader's batch size. The default is the recipe's, which gives the batches of `train`.
         """
-        if not has_datasets(self._recipe.task):
+        if SHARE not in self._recipe.task.dials:
             dial_names = ", ".join(self._resolved[0].dials)
             fix = "Draw each batch with its step's `dials` instead"
             raise BadInput(f"a sampler needs the dial `{SHARE}`, but this schedule has {dial_names}. {fix}")
         batch_size = self.batch_size if batch_size is None else _whole_number("batch_size", batch_size)
 
-        from sortsweep.training.torch_adapters import PacedSampler
+        from sortsweep.integrations.pytorch import PacedSampler
 
         order = self._recipe.curriculum.order
         return PacedSampler(self, difficulty, order=order, seed=self._recipe.seed, batch_size=batch_size)
@@ -196,8 +196,8 @@ class Schedule(Sequence[Step]):
 
 def _window_lengths(recipe: Recipe, steps: int | None) -> tuple[list[int], list[int]]:
     """Return the steps of each window, and the steps that its piece of the rate curve is laid out for."""
-    iteration_steps = resolving.steps_per_iteration(recipe)
-    counts = resolving.iterations(recipe.curriculum)
+    iteration_steps = recipe.step_unit
+    counts = resolving.lengths(recipe.curriculum)
     planned = recipe.curriculum.planned or counts
     if steps is None:
         return [count * iteration_steps for count in counts], [count * iteration_steps for count in planned]

@@ -4,11 +4,10 @@ import re
 
 import numpy as np
 
-from sortsweep.config.dials import dials_of
 from sortsweep.config.schema import Recipe
 from sortsweep.search.trial import Job, Proposal
+from sortsweep.store.picture import Picture
 from sortsweep.store.windows import WindowRecord, WindowResult
-from sortsweep.tasks.dial_scores import DialScores
 from sortsweep.tracking.view import WORKFLOW
 from sortsweep.utils.files import digest
 
@@ -36,9 +35,9 @@ def scores_at(loss, metrics):
 
 def dial_scores(recipe, loss, metrics=()):
     """Scores whose loss rises from a tenth of `loss` at the easy ends to `loss` at the targets."""
-    axes = {dial.name: np.array(dial.points(9)) for dial in dials_of(recipe.task)[:2]}
+    axes = {dial.name: np.array(dial.points(9)) for dial in recipe.task.all_dials()[:2]}
     hardness = np.mean(np.meshgrid(*(np.linspace(0, 1, len(values)) for values in axes.values()), indexing="ij"), 0)
-    return DialScores(axes, scores_at(loss * 10 ** (hardness - 1), metrics))
+    return Picture(axes, scores_at(loss * 10 ** (hardness - 1), metrics))
 
 
 def finished_job(number, recipe, loss, metrics=(), store=None, **proposal):

@@ -128,7 +128,7 @@ class StandIn:
             dials=job.plan[position].dials,
             lr=job.plan[position].lr,
             iterations=iterations,
-            steps=steps_before + iterations * schedule.steps_per_iteration(job.recipe),
+            steps=steps_before + iterations * job.recipe.step_unit,
             metrics=metrics,
             window=metrics,
             seconds=0,

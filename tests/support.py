@@ -4,8 +4,8 @@ from benchmarks.common import ROOT as ROOT
 from sortsweep.config.loading import load_recipe
 from sortsweep.listener import Listener
 from sortsweep.store.windows import MemoryStore, WindowResult
-from sortsweep.training.curriculum import CurriculumRun
-from sortsweep.training.runtime import choose_runtime
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.runtime import choose_runtime
 
 TINY = {
     "task": {"length": 4, "dim": 3},

@@ -18,7 +18,7 @@ from sortsweep.config import schedule as resolving
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
-from sortsweep.tasks import pacing
+from sortsweep.utils import pacing
 
 CODE = {"factory": "mine.py:build", "source": "raise SystemExit('the code was run')"}
 TWO_DIALS = {"digits": {"easy": 1, "target": 6}, "noise": {"easy": 1.0, "target": 0.01, "log": True}}
@@ -46,7 +46,7 @@ def recipes(draw):
         lengths = {"curriculum.total_iterations": draw(st.integers(4, 20)), "training.lr_coupling": 0.5}
         recipe = tiny(overrides | lengths)
     if draw(st.booleans()):
-        ended_early = [(count + 1) // 2 for count in resolving.iterations(recipe.curriculum)]
+        ended_early = [(count + 1) // 2 for count in resolving.lengths(recipe.curriculum)]
         return resolving.as_run(recipe, ended_early)
     return recipe
 
@@ -57,7 +57,7 @@ def test_the_steps_are_those_of_the_resolved_windows(recipe):
     windows = resolving.resolve(recipe)
     expected = []
     for position, window in enumerate(windows, start=1):
-        for step in range(window.iterations * resolving.steps_per_iteration(recipe)):
+        for step in range(window.iterations * recipe.step_unit):
             drawn_from = windows[resolving.replayed_window(recipe.curriculum.replay, position, step) - 1]
             expected.append((len(expected), position, window.piece.rate(window.lr, step), drawn_from.dials))
 

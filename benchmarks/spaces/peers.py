@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from sortsweep.models.stems_and_heads import Rank, standardise
-from sortsweep.tasks.sorting.task import reorder
+from sortsweep.sorting.networks.stems_and_heads import Rank, standardise
+from sortsweep.sorting.task import reorder
 
 
 class Linear(Rank):

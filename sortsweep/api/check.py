@@ -1,11 +1,9 @@
 """`check`: validate a file, and say what it searches and what it costs."""
 
-import tempfile
-from pathlib import Path
+from typing import Any, cast
 
+from sortsweep.code.objects import LiveCode
 from sortsweep.config import budget, schedule
-from sortsweep.config.dials import dial_fields
-from sortsweep.config.live_code.factories import Factory, with_factories
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
@@ -13,13 +11,12 @@ from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import CheckResult, PlannedWindow
 from sortsweep.runner import preflight
-from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import restore_process_state
 
 
 @restore_process_state()
 def check(
-    file: Source, overrides: Overrides = None, *, task: Factory = None, model: Factory = None, estimate: bool = False
+    file: Source, overrides: Overrides = None, *, task: Any = None, model: Any = None, estimate: bool = False
 ) -> CheckResult:
     """Validate a search space or a recipe, and work out its cost.
 
@@ -28,8 +25,8 @@ def check(
     Args:
         file: The search space or recipe, as the path of a YAML file or as a mapping.
         overrides: Changes to the file, as values by dotted key or as `key=value` strings.
-        task: A class or a function that builds the task, in place of `task.factory`. It may be defined in a notebook.
-        model: A class or a function that builds the model, in place of `model.factory`.
+        task: The task, or a class or a function that builds it, in place of `task.factory`.
+        model: The model, or a class or a function that builds it, in place of `model.factory`.
         estimate: Whether to time a few training steps, and estimate the hours and disk space needed on this machine.
 
     Returns:
@@ -40,13 +37,8 @@ def check(
     Raises:
         BadInput: The file is invalid.
     """
-    if task is not None or model is not None:
-        # A check leaves nothing behind, so the large values that the code uses are stored only while it runs.
-        with tempfile.TemporaryDirectory() as folder:
-            changes = with_factories(file, overrides, RunsFolder(Path(folder)), task=task, model=model)
-            return check(file, changes, estimate=estimate)
-
-    space = load_space(file, overrides)
+    code = LiveCode(file, overrides, task=task, model=model)
+    space = load_space(file, code.overrides())
     if estimate:
         space = preflight.with_counted_flops(space)
     problems = space.unbuildable_starts()
@@ -67,13 +59,16 @@ def check(
     if space.expanded is not None:
         result["yaml"] = to_yaml(space.expanded)
     if estimate:
-        from sortsweep.runner.time_estimate import estimate_time  # This imports torch.
+        from sortsweep.trainer.time_estimate import estimate_time  # This imports torch.
 
         preflight.check_code(examples, space.sweep.objectives)
-        result["estimate"] = estimate_time(examples, space.possible_trials, space.sweep)
+        result["estimate"] = estimate_time(cast(list[Any], examples), space.possible_trials, space.sweep)
     return result
 
 
 def _planned_windows(recipe: Recipe) -> list[PlannedWindow]:
     windows = schedule.resolve(recipe)
-    return [{**dial_fields(window.dials), "iterations": window.iterations, "lr": window.lr} for window in windows]
+    return [
+        {"dials": dict(window.dials), "iterations": window.steps // recipe.step_unit, "lr": window.lr}
+        for window in windows
+    ]

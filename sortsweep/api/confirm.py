@@ -1,7 +1,7 @@
 """`confirm`: test whether a sweep's winner is more than luck, and better than its baselines."""
 
 from sortsweep.api.notebook_progress import shown_in_notebook
-from sortsweep.config import dotted_keys, schedule
+from sortsweep.config import dotted_keys
 from sortsweep.config.loading import load_space
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.config.schema import Recipe, Sweep
@@ -142,9 +142,4 @@ def _fresh_seeds(recipe: Recipe, count: int) -> list[int]:
 
 
 def _cost_of(recipe: Recipe) -> int:
-    """A training's FLOPs, or its steps if they all cost the same. Only a user's task can vary a batch's shape."""
-    if not recipe.task.factory:
-        return schedule.total_steps(recipe)
-    from sortsweep.models.flops import training_flops  # This imports torch, which takes seconds.
-
-    return training_flops(recipe)
+    return recipe.preset.training_flops()

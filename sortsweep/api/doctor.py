@@ -10,8 +10,8 @@ from sortsweep.engine.placement import place
 from sortsweep.errors import BadInput, describe
 from sortsweep.listener import Listener
 from sortsweep.results import DoctorResult
-from sortsweep.training import checkup
-from sortsweep.training.runtime import pick_device
+from sortsweep.sorting import checkup
+from sortsweep.utils.devices import pick_device
 from sortsweep.utils.process import restore_process_state
 
 

@@ -5,32 +5,31 @@ import itertools
 import math
 import zipfile
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
+from typing import cast
 
 import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from sortsweep.api.load_model import load_model
-from sortsweep.config import cost, file_refs, schedule
+from sortsweep.config import file_refs, schedule
 from sortsweep.config.loading import with_overrides
 from sortsweep.config.objective import Objective
 from sortsweep.config.overrides import Overrides, as_mapping
-from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
-from sortsweep.models.flops import count_step_flops, training_flops
-from sortsweep.models.network import count_parameters
-from sortsweep.models.saved import model_file, require_trust
-from sortsweep.reports import plotting
-from sortsweep.reports.heatmap import heatmap, maps_figure
+from sortsweep.reports import pictures, plotting
 from sortsweep.results import EvaluateResult, Tree
-from sortsweep.tasks.dial_scores import DialScores
-from sortsweep.tasks.recorded import RecordedTask
-from sortsweep.tasks.scoring import Evaluator
-from sortsweep.tasks.sorting.maps import Maps
+from sortsweep.sorting.saved import SortingModel
+from sortsweep.sorting.schema import SortingRecipe
+from sortsweep.store.picture import Picture, Style
 from sortsweep.tracking.images import map_files
-from sortsweep.training.runtime import choose_runtime, threads_for
+from sortsweep.trainer.flops import count_step_flops
+from sortsweep.trainer.model import count_parameters
+from sortsweep.trainer.runtime import choose_runtime
+from sortsweep.trainer.saved import model_file, require_trust
+from sortsweep.trainer.schema import TrainerRecipe
+from sortsweep.trainer.scoring import Evaluator
 from sortsweep.utils import files
 from sortsweep.utils.folders import StrPath
 from sortsweep.utils.outputs import Output
@@ -79,7 +78,7 @@ def evaluate(
     training_recipe = saved_model.recipe
     _require_only_task_changes(changes)
     if data is not None:
-        if training_recipe.task.dials:
+        if not isinstance(saved_model, SortingModel):
             raise BadInput(
                 "--data is for sequences to sort, but this model's task has named dials. Use --set task.args"
             )
@@ -88,26 +87,23 @@ def evaluate(
     recipe = _evaluation_recipe(training_recipe, changes)
     if "task.factory" not in changes:  # A factory that the caller names is trusted; one from the model's file is not.
         require_trust(model, recipe.task.factory, allow_factory)
-    if recipe.task.dim != training_recipe.task.dim:
-        raise BadInput(
-            f"task.dim: the model was built for {training_recipe.task.dim}, and cannot take {recipe.task.dim}"
-        )
-    task = _task_of_unseen_data(recipe, training_recipe)
-    saved_model = saved_model.for_length(recipe.task.length)
+    task = None
+    if isinstance(saved_model, SortingModel):
+        saved_model, task = saved_model.for_task(cast(SortingRecipe, recipe).task)
     picture_file, arrays_file = _choose_outputs(output, Path(model), recipe, changes)
 
-    threads = threads_for(training_recipe, torch.get_num_threads())
+    threads = training_recipe.preset.threads(torch.get_num_threads())
     runtime = choose_runtime(training_recipe, device, threads)
     with runtime.active():
         saved_model.to(getattr(torch, recipe.task.dtype))
         evaluator = Evaluator(recipe, saved_model.network, runtime.device, task)
         metrics, maps = evaluator.target()
         test_scores = evaluator.test().summary()
-    if not math.isfinite(metrics["loss"] if recipe.task.dials else metrics["error"]):
+    if not math.isfinite(metrics.get("loss", metrics.get("error", 0))):
         raise BadInput("the model's predictions are NaN on this task")
 
     shown = Objective.for_metrics(metrics)
-    _write_maps(maps, f"target {shown.describe(metrics)}", picture_file, arrays_file)
+    _write_maps(maps, recipe.preset.picture_style(maps), f"target {shown.describe(metrics)}", picture_file, arrays_file)
     flops = _training_flops(training_recipe, recipe, changes)
     return {
         "metrics": {**metrics, "parameters": count_parameters(saved_model), "flops": flops},
@@ -123,33 +119,23 @@ def _require_only_task_changes(changes: Tree) -> None:
             raise BadInput(f"--set: {key}: a trained model is fixed; only task and evaluation keys can change")
 
 
-def _evaluation_recipe(training_recipe: Recipe, changes: Tree) -> Recipe:
+def _evaluation_recipe(training_recipe: TrainerRecipe, changes: Tree) -> TrainerRecipe:
     """The training's recipe with `changes` applied.
 
     The curriculum and the training settings might not be valid for the changed task. Nothing is trained here, so
     they are replaced by placeholders that are valid for any task.
     """
     replaced_sections: Tree = {
-        "curriculum": {"lambdas": [1e-30]},
+        "curriculum": {"windows": 1, "start": 1e-30} if training_recipe.preset.sorts else {"windows": 1},
         "training": {"batch_size": training_recipe.training.batch_size, "sequences": 1},
     }
-    if training_recipe.task.dials:
-        replaced_sections["curriculum"] = {"windows": 1, "total_steps": 1}
-        replaced_sections["training"] = {"batch_size": training_recipe.training.batch_size}
     if "task.data" in changes:  # The data file decides the rest of the task, such as its length.
         replaced_sections["task"] = training_recipe.task.model_dump(include={"sigma_min", "sigma_max"})
     return with_overrides(training_recipe, replaced_sections | changes)
 
 
-def _task_of_unseen_data(recipe: Recipe, training_recipe: Recipe) -> RecordedTask | None:
-    """A task that scores a whole data file, if the model was not trained on it. None stands for the usual task."""
-    if recipe.task.data is None or recipe.task.data_sha256 == training_recipe.task.data_sha256:
-        return None
-    return RecordedTask(recipe.task, whole=True)
-
-
 def _choose_outputs(
-    output: StrPath | None, model: Path, recipe: Recipe, changes: Tree
+    output: StrPath | None, model: Path, recipe: TrainerRecipe, changes: Tree
 ) -> tuple[Output | None, Output | None]:
     """The files for the picture and for the arrays. A stream, such as `/dev/stdout`, gets only one of the two."""
     inputs = [model_file(model), *(Path(file.path) for file in file_refs.referenced_files(recipe).values())]
@@ -187,7 +173,9 @@ def _holds_maps(path: Path) -> bool:
             names = {name.removesuffix(".npy") for name in archive.namelist()}
     except (OSError, zipfile.BadZipFile):
         return False
-    return names == {field.name for field in fields(Maps)} or any(name.startswith("dial/0/") for name in names)
+    return names == {"mu", "sigma", "error", "unweighted_error", "accuracy"} or any(
+        name.startswith("dial/0/") for name in names
+    )
 
 
 def _is_picture_of_maps(path: Path) -> bool:
@@ -206,11 +194,13 @@ def _marked_png(picture: Image.Image) -> bytes:
     return content.getvalue()
 
 
-def _write_maps(maps: Maps | DialScores, title: str, picture_file: Output | None, arrays_file: Output | None) -> None:
-    picture = heatmap(maps, None, title)
+def _write_maps(
+    maps: Picture, style: Style | None, title: str, picture_file: Output | None, arrays_file: Output | None
+) -> None:
+    picture = pictures.bitmap(maps, None, title, None, style)
     if picture_file is not None:
         if picture_file.ending in (".pdf", ".svg"):
-            figure = maps_figure([(title, maps, None)])
+            figure = pictures.figure([(title, maps, None)], None, style)
             picture_file.write(plotting.render(figure, picture_file.ending))
         else:
             picture_file.write(_marked_png(picture))
@@ -218,12 +208,10 @@ def _write_maps(maps: Maps | DialScores, title: str, picture_file: Output | None
         arrays_file.write(map_files(maps, picture)["npz"])
 
 
-def _training_flops(training_recipe: Recipe, evaluation_recipe: Recipe, changes: Tree) -> int:
+def _training_flops(training_recipe: TrainerRecipe, evaluation_recipe: TrainerRecipe, changes: Tree) -> int:
     """What it cost to train the model."""
-    if not (training_recipe.task.factory and changes.keys() & {"task.factory", "task.data"}):
-        return training_flops(training_recipe)
+    if "task.factory" not in changes or not training_recipe.preset.shapes_may_vary:
+        return training_recipe.preset.training_flops()
     # Counting would run the training's task, which the caller may not have trusted.
-    if not training_recipe.model.factory:
-        return cost.step_flops(training_recipe) * schedule.total_steps(training_recipe)
     on_evaluated_task = training_recipe.model_copy(update={"task": evaluation_recipe.task})
     return count_step_flops(on_evaluated_task) * schedule.total_steps(training_recipe)

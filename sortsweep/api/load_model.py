@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from sortsweep.models.saved import SavedModel, read_model
-from sortsweep.training.runtime import pick_device
+from sortsweep.trainer.saved import SavedModel, read_model
+from sortsweep.utils.devices import pick_device
 from sortsweep.utils.folders import StrPath
 
 

@@ -4,27 +4,26 @@ The display needs no widgets, so it works in every front end and stays in the sa
 """
 
 import functools
-import html
+import io
 import sys
 import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ParamSpec, TextIO, TypeVar
 
-from sortsweep.config.dials import format_dials
-from sortsweep.config.objective import Objective, format_score
-from sortsweep.listener import Listener
-from sortsweep.results import RunningTrial, TrialSummary, best_known_metrics
-from sortsweep.utils.formatting import format_choices, format_path
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from sortsweep.reports.progress import ProgressDisplay
+from sortsweep.results import TrialSummary
+from sortsweep.utils.formatting import format_path
 
 _REFRESH_SECONDS = 1.0
 _MAX_MESSAGES = 30
-_MAX_RUNNING_ROWS = 8
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -67,15 +66,7 @@ def _in_kernel() -> bool:
     return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
 
 
-@dataclass(frozen=True)
-class _Block:
-    """A part of the display, in both of the forms that a front end may choose."""
-
-    text: str
-    markup: str
-
-
-class NotebookListener(Listener):
+class NotebookListener(ProgressDisplay):
     """Shows one command in the cell that runs it. Call `close` when the command ends.
 
     The messages are part of the display, because what another thread prints may appear under another cell.
@@ -84,14 +75,11 @@ class NotebookListener(Listener):
     def __init__(self) -> None:
         from IPython.display import display
 
+        super().__init__()
         self._lock = threading.RLock()
-        self._messages: deque[_Block] = deque(maxlen=_MAX_MESSAGES)
+        self._messages: deque[Text] = deque(maxlen=_MAX_MESSAGES)
         self._message_count = 0
-        self._label: str | None = None
-        self._done = 0.0
-        self._activity = ""
-        self._running: Sequence[RunningTrial] = ()
-        self._leaders: Sequence[TrialSummary] = ()
+        self._display: RenderableType = ""
         self._closing_lines: Sequence[str] = ()
         self._log: _DivertedStream | None = None
         self._next_refresh = 0.0
@@ -108,21 +96,11 @@ class NotebookListener(Listener):
         self._add_message(message)
 
     def warn(self, message: str) -> None:
-        self._add_message(f"warning: {message}", style="color: #b26a00")
+        self._add_message(f"warning: {message}", style="#b26a00")
 
-    def running(self, trials: Sequence[RunningTrial]) -> None:
+    def show_progress(self, text: str, display: RenderableType, leaders: Sequence[TrialSummary]) -> None:
         with self._lock:
-            self._running = list(trials)
-
-    def activity(self, text: str) -> None:
-        with self._lock:
-            self._activity = text
-
-    def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
-        with self._lock:
-            self._label = label
-            self._done = done
-            self._leaders = list(leaders)
+            self._display = display
             if time.monotonic() >= self._next_refresh:
                 self._next_refresh = time.monotonic() + _REFRESH_SECONDS
                 self._refresh()
@@ -130,11 +108,9 @@ class NotebookListener(Listener):
     def close(self, has_finished: bool, lines: Sequence[str] = ()) -> None:
         """Give standard error back, and show the final state, which ends with `lines`."""
         with self._lock:
-            self._running = ()
-            self._activity = ""
             self._closing_lines = list(lines)
-            if has_finished and self._done < 1:
-                self._label = None  # A bar that is not full would look as if the command still ran.
+            if has_finished:
+                self._display = ""  # A bar would look as if the command still ran.
             if self._log is not None:
                 self._log.restore()
                 if not has_finished:
@@ -143,7 +119,7 @@ class NotebookListener(Listener):
 
     def _add_message(self, message: str, style: str = "") -> None:
         with self._lock:
-            self._messages.append(_line(message, style))
+            self._messages.append(Text(message, style))
             self._message_count += 1
             if self._log is not None:
                 self._log.record(f"{time.strftime('%Y-%m-%d %H:%M:%S')} sortsweep: {message}\n")
@@ -155,63 +131,22 @@ class NotebookListener(Listener):
 
     def _bundle(self) -> dict[str, str]:
         """Return the display by MIME type."""
-        blocks = list(self._messages)
-        if self._message_count > len(blocks):
-            blocks.insert(0, _line(f"({self._message_count - len(blocks)} earlier messages are not shown.)"))
-        if self._label is not None:
-            blocks.append(_bar(self._label, self._done, self._activity))
-        if self._running:
-            blocks.append(_running_table(self._running))
-        if self._leaders:
-            blocks.append(_leaders_table(self._leaders))
-        blocks += [_line(line) for line in self._closing_lines]
-        markup = "".join(block.markup for block in blocks)
+        console = Console(
+            file=io.StringIO(), record=True, width=100, markup=False, highlight=False, emoji=False, force_jupyter=False
+        )
+        if self._message_count > len(self._messages):
+            console.print(f"({self._message_count - len(self._messages)} earlier messages are not shown.)")
+        for line in self._messages:
+            console.print(line, soft_wrap=True)
+        console.print(self._display)
+        for closing_line in self._closing_lines:
+            console.print(closing_line, soft_wrap=True)
+        # Without these classes, MathJax would typeset whatever stands between two dollar signs.
+        page = '<pre class="tex2jax_ignore mathjax_ignore" style="white-space: pre-wrap">{code}</pre>'
         return {
-            "text/plain": "\n".join(block.text for block in blocks),
-            # Without these classes, MathJax would typeset whatever stands between two dollar signs.
-            "text/html": f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>',
+            "text/plain": console.export_text(clear=False).strip(),
+            "text/html": console.export_html(code_format=page, inline_styles=True),
         }
-
-
-def _line(text: str, style: str = "") -> _Block:
-    return _Block(text, f'<div style="white-space: pre-wrap; {style}">{html.escape(text)}</div>')
-
-
-def _bar(label: str, done: float, activity: str) -> _Block:
-    text = f"{label}, {done:.0%}"
-    if activity:
-        text += f", {activity}"
-    return _Block(text, f'<div><progress max="1" value="{done:.3f}"></progress> {html.escape(text)}</div>')
-
-
-def _running_table(trials: Sequence[RunningTrial]) -> _Block:
-    rows = []
-    for trial in trials[:_MAX_RUNNING_ROWS]:
-        score = "" if trial["score"] is None else format_score(trial["score"])
-        rows.append([trial["name"], f"{trial['window']}/{trial['windows']}", format_dials(trial["dials"]), score])
-    if len(trials) > _MAX_RUNNING_ROWS:
-        rows.append([f"and {len(trials) - _MAX_RUNNING_ROWS} more"])
-    return _table(["running", "window", "dials", f"target {trials[0]['metric']} so far"], rows)
-
-
-def _leaders_table(trials: Sequence[TrialSummary]) -> _Block:
-    rows = []
-    for trial in trials:
-        metrics, _ = best_known_metrics(trial)
-        score = format_score(Objective(trial["objective"]).read(metrics))
-        choices = format_choices(trial["params"], trial["branch"], trial["schedule"])
-        rows.append([str(trial["number"]), score, choices or trial["name"]])
-    return _table(["best trials", Objective(trials[0]["objective"]).metric, "params"], rows)
-
-
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> _Block:
-    def row_markup(cells: Iterable[str], tag: str) -> str:
-        cell_markup = "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells)
-        return f"<tr>{cell_markup}</tr>"
-
-    text = "\n".join(" | ".join(cells) for cells in [headers, *rows])
-    body = "".join(row_markup(cells, "td") for cells in rows)
-    return _Block(text, f"<table><thead>{row_markup(headers, 'th')}</thead><tbody>{body}</tbody></table>")
 
 
 class _DivertedStream:

@@ -11,15 +11,16 @@ from pathlib import Path
 
 from sortsweep.api.notebook_progress import shown_in_notebook
 from sortsweep.config.overrides import Overrides
-from sortsweep.config.schema import Recipe, Sweep
+from sortsweep.config.schema import Sweep
 from sortsweep.listener import Listener
-from sortsweep.paper.experiments import Arm, Experiments, tuned_arms
-from sortsweep.paper.findings import figures, findings
 from sortsweep.results import Findings, ReproduceResult
 from sortsweep.runner.preflight import describe_cost, expected_cost
 from sortsweep.runner.session import Session
 from sortsweep.search.rate_search import RateSearch, finish_searches
 from sortsweep.search.trial import Job, Proposal
+from sortsweep.sorting.experiments import Arm, Experiments, tuned_arms
+from sortsweep.sorting.findings import figures, findings
+from sortsweep.sorting.schema import SortingRecipe
 from sortsweep.store.windows import FolderStore
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
@@ -95,7 +96,7 @@ def reproduce(
     return {**result, "figures": figure_paths}
 
 
-def _second_round(experiments: Experiments, arms: dict[Arm, Recipe]) -> list[Proposal]:
+def _second_round(experiments: Experiments, arms: dict[Arm, SortingRecipe]) -> list[Proposal]:
     schedules = experiments.schedules(arms).values()
     ablation = experiments.ablation(arms).values()
     return list(chain(*schedules, *ablation))

@@ -12,9 +12,10 @@ import torch
 from sortsweep.api.load_model import load_model
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
-from sortsweep.models.saved import SavedModel, model_file
 from sortsweep.results import SortResult
-from sortsweep.training.runtime import choose_runtime, threads_for
+from sortsweep.sorting.saved import SortingModel
+from sortsweep.trainer.runtime import choose_runtime
+from sortsweep.trainer.saved import model_file
 from sortsweep.utils.folders import StrPath
 from sortsweep.utils.outputs import Output
 
@@ -54,7 +55,7 @@ def sort(
     listener = listener or Listener()
     output_file = Output.at(output, [".npy"], reads=[source, model_file(Path(model))], any_name=True)
     saved_model = load_model(model, device=device, allow_factory=allow_factory)
-    if saved_model.recipe.task.dials:
+    if not isinstance(saved_model, SortingModel):
         raise BadInput(
             f"{model} was trained on a task with named dials, which is not about sorting. To run it, call "
             "sortsweep.load_model(path, allow_factory=True) in Python"
@@ -63,7 +64,7 @@ def sort(
     saved_model = saved_model.for_array(array, source)
     batch_length = None if saved_model.is_single(array) else len(array)
 
-    threads = threads_for(saved_model.recipe, torch.get_num_threads())
+    threads = saved_model.recipe.preset.threads(torch.get_num_threads())
     runtime = choose_runtime(saved_model.recipe, device, threads)
     warn_once = cache(listener.warn)  # Every chunk would repeat the same warning.
     with runtime.active(), output_file.writing() as scratch, scratch.open("wb") as file:
@@ -90,7 +91,7 @@ def _open_array(path: Path) -> np.ndarray:
 
 
 def _predict_in_chunks(
-    model: SavedModel, source: StrPath, array: np.ndarray, warn: Callable[[str], None]
+    model: SortingModel, source: StrPath, array: np.ndarray, warn: Callable[[str], None]
 ) -> Iterator[np.ndarray]:
     """Yield the predictions for `array`, which is mapped from `source`. Even an empty array has one chunk."""
     if model.is_single(array):

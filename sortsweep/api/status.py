@@ -2,7 +2,6 @@
 
 from typing import cast, overload
 
-from sortsweep.config.dials import LAMBDA, dial_fields
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.results import Status, Sweeps, WindowRow
 from sortsweep.runner.status import brief_status, sweep_status
@@ -10,9 +9,6 @@ from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
-
-_REPEATED_SCORES = ("accuracy", "error")
-"""For a task whose dial is λ, these scores on a window also have fields of their own, which have been released."""
 
 
 @overload
@@ -66,20 +62,16 @@ def _list_sweeps(runs: RunsFolder) -> Sweeps:
 
 
 def _window_row(trial: Trial, job: Job, window: WindowResult) -> WindowRow:
-    repeated_scores = {}
-    if LAMBDA in window.dials:
-        repeated_scores = {f"window_{name}": score for name, score in window.window.items() if name in _REPEATED_SCORES}
     row = {
         "trial": trial.number,
         "seed": job.recipe.seed,
         "state": job.state,
         "window": window.number,
-        **dial_fields(window.dials),
+        "dials": dict(window.dials),
         "iterations": window.iterations,
         "lr": window.lr,
         "steps": window.steps,
         "window_scores": window.window,
-        **repeated_scores,
         "seconds": window.seconds,
         "reused": window.reused,
         "metrics": window.metrics,

@@ -3,24 +3,21 @@
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from sortsweep.api.notebook_progress import shown_in_notebook
-from sortsweep.config import budget, cost, schedule
+from sortsweep.code.objects import LiveCode
+from sortsweep.config import budget, schedule
 from sortsweep.config.fields import valid_name
-from sortsweep.config.live_code.factories import Factory, with_factories
 from sortsweep.config.loading import Source, load_recipe, load_single_point
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
-from sortsweep.results import TrainResult
+from sortsweep.results import RuntimeIdentity, TrainResult
 from sortsweep.runner.preflight import check_code, check_memory, describe_cost, expected_cost, with_counted_flops
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
-
-if TYPE_CHECKING:
-    from sortsweep.training.runtime import Runtime
 
 
 @shown_in_notebook()
@@ -29,8 +26,8 @@ def train(
     recipe: Source,
     overrides: Overrides = None,
     *,
-    task: Factory = None,
-    model: Factory = None,
+    task: Any = None,
+    model: Any = None,
     init: StrPath | None = None,
     scale: float = 1,
     scale_lr: bool = False,
@@ -53,10 +50,10 @@ def train(
     Args:
         recipe: The recipe, as the path of a YAML file or as a mapping. It may not contain ranges.
         overrides: Changes to the recipe, as values by dotted key or as `key=value` strings.
-        task: A class or a function that builds the task, in place of `task.factory`. It may be defined in a notebook.
-        model: A class or a function that builds the model, in place of `model.factory`.
+        task: The task, or a class or a function that builds it, in place of `task.factory`.
+        model: The model, or a class or a function that builds it, in place of `model.factory`.
         init: A saved model, or the folder of its training, whose weights to start from. Overrides `model.init`.
-        scale: The factor by which to multiply every window's iterations.
+        scale: The factor by which to multiply every window's length.
         scale_lr: Whether to change the learning rates to suit `scale`. A longer run gets lower rates.
         device: `auto`, `cpu`, `cuda` or `cuda:N`. The default is CUDA if there is a GPU.
         threads: The number of CPU threads, by default 1. Trainings on a CPU share windows only if it is equal.
@@ -76,7 +73,8 @@ def train(
     """
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
-    changes = with_factories(recipe, overrides, runs_folder, task=task, model=model)
+    code = LiveCode(recipe, overrides, task=task, model=model)
+    changes = code.overrides()
     if init is not None:
         changes["model.init"] = init
     point = load_single_point(recipe, changes)
@@ -88,16 +86,26 @@ def train(
     for warning in point.warnings:
         listener.warn(warning)
 
-    # This imports torch, which takes seconds. A bad file has been refused by now.
     from sortsweep.runner.final_training import FinalTraining
 
-    runtime = _choose_runtime(final_recipe, device, threads, listener)
+    preset = final_recipe.preset
+    thread_count = preset.threads() if threads is None else int(threads)
+    runtime = preset.loop_class().runtime_of(final_recipe, device, thread_count)
+    if runtime["device"] == "cpu":
+        check_memory([final_recipe])
+        if threads is None and preset.flops_are_known and not preset.is_small:
+            listener.say(
+                "--threads N would speed this model up, "
+                "but the training could then share no window with trials that ran on one core."
+            )
     check_code([final_recipe])
     _announce(name, final_recipe, runtime, listener)
     training = FinalTraining(
         runs=runs_folder,
         name=name,
         recipe=final_recipe,
+        device=device,
+        threads=thread_count,
         runtime=runtime,
         reuse=reuse,
         listener=listener,
@@ -134,35 +142,18 @@ def _training_name(name: str | None, source: Source) -> str:
 
 
 def _scale_recipe(recipe: Recipe, scale: float, scale_lr: bool) -> Recipe:
-    """The recipe with its windows listed, and with `scale` times as many iterations."""
+    """The recipe with its windows listed, and with `scale` times their lengths."""
     scaled = schedule.with_explicit_lists(recipe, scale)
     if scale_lr:
         return schedule.with_scaled_rates(scaled, scale**schedule.RATE_POWER)
     return scaled
 
 
-def _choose_runtime(recipe: Recipe, device: str | None, threads: int | None, listener: Listener) -> "Runtime":
-    """Choose the device and the threads. On a CPU, also check that the training fits into memory."""
-    from sortsweep.training.runtime import choose_runtime, threads_for
-
-    thread_count = threads_for(recipe) if threads is None else int(threads)
-    runtime = choose_runtime(recipe, device, thread_count)
-    if runtime.device.type == "cpu":
-        check_memory([recipe])
-        is_known_to_be_large = not cost.is_small(recipe) and not recipe.model.factory
-        if threads is None and is_known_to_be_large:
-            listener.say(
-                "--threads N would speed this model up, "
-                "but the training could then share no window with trials that ran on one core."
-            )
-    return runtime
-
-
-def _announce(name: str, recipe: Recipe, runtime: "Runtime", listener: Listener) -> None:
-    where = f"on {runtime.device}"
-    if runtime.device.type == "cpu":
-        where += f" with {runtime.threads} thread(s)"
-    if runtime.compiled:
+def _announce(name: str, recipe: Recipe, runtime: RuntimeIdentity, listener: Listener) -> None:
+    where = f"on {runtime['device']}"
+    if runtime["threads"]:
+        where += f" with {runtime['threads']} thread(s)"
+    if runtime["compiled"]:
         where += ", compiled"
     total_cost = describe_cost(expected_cost([recipe], 1))
     listener.say(f"Training {name}: {recipe.curriculum.count} windows, {total_cost}, {where}.")

@@ -4,7 +4,7 @@ A trial takes this path through the package:
 
 1. `search.proposers.SearchProposer` asks the sampler for a point of the space.
 2. `search.job_queue.JobQueue` adds the point to the study as a trial, and hands out a job for each of its seeds.
-3. `runner.session.Session` runs the jobs on Ray Tune, where `engine.trainable` trains each one window by window.
+3. `runner.session.Session` runs the jobs on Ray Tune, where `engine.trainable` calls the recipe's `loop.Loop`.
 4. Each window's result returns to the queue, which stores it in the study and may prune the trial.
    The session also logs the result to MLflow.
 
@@ -15,12 +15,12 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from sortsweep.api.notebook_progress import shown_in_notebook
-from sortsweep.config.live_code.factories import Factory, with_factories
+from sortsweep.code.objects import LiveCode
+from sortsweep.config import file_refs
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.config.schema import Recipe
@@ -29,7 +29,7 @@ from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.results import Status
 from sortsweep.runner import preflight
-from sortsweep.runner.preflight import EXAMPLES, build_problem, check_code, check_memory, describe_cost, expected_cost
+from sortsweep.runner.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_command, format_count, format_path, summary_lines
 from sortsweep.utils.process import driver_settings, restore_process_state
@@ -52,8 +52,8 @@ def tune(
     space: Source,
     overrides: Overrides = None,
     *,
-    task: Factory = None,
-    model: Factory = None,
+    task: Any = None,
+    model: Any = None,
     trials: int | None = None,
     name: str | None = None,
     timeout: str | float | None = None,
@@ -77,8 +77,8 @@ def tune(
     Args:
         space: The search space, as the path of a YAML file or as a mapping.
         overrides: Changes to the space, as values by dotted key or as `key=value` strings. A value may be a range.
-        task: A class or a function that builds the task, in place of `task.factory`. It may be defined in a notebook.
-        model: A class or a function that builds the model, in place of `model.factory`.
+        task: The task, or a class or a function that builds it, in place of `task.factory`.
+        model: The model, or a class or a function that builds it, in place of `model.factory`.
         trials: The total number of trials, including those that have already run. Overrides `sweep.trials`.
         name: The sweep's name. Overrides `sweep.name`, which defaults to the name of the file.
         timeout: Save and stop after this long: a number of seconds, or a string such as `"2h"` or `"1h30m"`.
@@ -102,8 +102,11 @@ def tune(
     """
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
-    changes = with_factories(space, overrides, runs_folder, task=task, model=model)
-    search_space = _load_space(space, changes, trials, name)
+    code = LiveCode(space, overrides, task=task, model=model)
+    search_space = _load_space(space, code.overrides(), trials, name)
+    if code.content:
+        sweep_path = runs_folder.sweeps / str(search_space.sweep.name)
+        search_space = _load_space(space, code.overrides(sweep_path), trials, name)
     timeout_seconds = parse_duration(timeout)
     search_space = preflight.with_counted_flops(search_space, listener.warn)
     # A few random points stand for the whole space in checks and estimates.
@@ -112,8 +115,7 @@ def tune(
         listener.warn(warning)
     if not search_space.ranges:
         listener.warn("The file has no range. To search the schedule and the rate, add `sweep: {ranges: auto}`.")
-    metric_names = check_code(examples, search_space.sweep.objectives)
-    search_space = _with_loss_if_no_accuracy(search_space, metric_names, listener)
+    check_code(examples, search_space.sweep.objectives)
 
     from sortsweep.runner.session import Session
     from sortsweep.runner.status import sweep_status
@@ -137,8 +139,8 @@ def tune(
 
     runs_folder.create()
     with folder.lock():
-        has_live_code = task is not None or model is not None
-        _store_space(folder, search_space, source=space, overrides=overrides, runs=runs, has_live_code=has_live_code)
+        _store_space(folder, search_space, source=space, overrides=overrides, runs=runs, has_live_code=code.is_given)
+        file_refs.keep_pickles(examples[0], folder.path)
         listener.log_to(folder.path / "sweep.log")
         with session, session.open_sweep(folder) as study:
             folder.update_file_paths(list(study.trials.values()))
@@ -173,14 +175,6 @@ def _load_space(source: Source, overrides: Overrides, trials: int | None, name: 
     if name is not None:
         changes["sweep.name"] = name
     return load_space(source, changes)
-
-
-def _with_loss_if_no_accuracy(space: Space, metric_names: Sequence[str] | None, listener: Listener) -> Space:
-    """Rank by the loss if the objective is accuracy, which is the default without `task.dials`, and there is none."""
-    if metric_names is None or "accuracy" in metric_names or space.sweep.objectives != ["accuracy"]:
-        return space
-    listener.say("The task has no accuracy, so trials are ranked by its loss.")
-    return replace(space, sweep=space.sweep.model_copy(update={"objective": "min:loss"}))
 
 
 def _require_buildable_starts(space: Space, folder: "SweepFolder") -> None:
@@ -233,8 +227,6 @@ def _store_space(
             "To continue the sweep, run `sortsweep tune` on its original file. To start a new sweep of this space:\n"
             f"  {_new_sweep_advice(folder, file, overrides, runs, warm_start=False)}"
         ) from None
-    if has_live_code and any(".source:" in difference for difference in differences):
-        differences.append("(That file is the code of task= and model=, with every function and value that it uses.)")
     if differences:
         lines = [
             f"the sweep {folder.name!r} was run with a different space:",
@@ -300,7 +292,7 @@ def _run_search(
 
     def can_build(recipe: Recipe) -> bool:
         nonlocal has_warned
-        problem = build_problem(recipe)
+        problem = recipe.preset.build_problem()
         if problem is not None and not has_warned:
             session.listener.warn(f"{preflight.SKIPPED_POINTS} {problem}")
             has_warned = True

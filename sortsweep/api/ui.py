@@ -1,10 +1,10 @@
 """`ui`: serve MLflow's UI, with links to a sweep's pages. Only the command line uses this function."""
 
 from collections.abc import Callable
+from typing import NotRequired, TypedDict
 
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
-from sortsweep.results import UiResult
 from sortsweep.runner.publishing import current_attachments, publish
 from sortsweep.search.study import Study
 from sortsweep.search.sweep_folder import SweepFolder
@@ -13,6 +13,20 @@ from sortsweep.tracking.ui import HOST, free_port, links, serve_runs
 from sortsweep.tracking.view import PARENT
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
+
+
+class UiResult(TypedDict):
+    """The addresses that `ui` prints."""
+
+    url: str
+    sweep: str | None
+    """The name of the sweep to which the links lead."""
+    links: dict[str, str]
+    """The URL of each of the sweep's pages in MLflow, by the page's name."""
+    serving: bool
+    """Whether the command serves the UI itself. It does not if the sweep is logged to a tracking server."""
+    port: NotRequired[int]
+    """Present if `serving` is true."""
 
 
 @restore_process_state()

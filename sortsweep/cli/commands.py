@@ -14,7 +14,6 @@ import sortsweep
 from sortsweep.cli import messages
 from sortsweep.cli.terminal import Terminal
 from sortsweep.errors import BadInput
-from sortsweep.results import UiResult
 from sortsweep.utils.folders import DEFAULT_RUNS
 
 _RUNS = Path(DEFAULT_RUNS)
@@ -241,6 +240,7 @@ def ui(
 
     Next, open one of the links in a browser.
     """
+    from sortsweep.api.ui import UiResult
     from sortsweep.api.ui import ui as serve_ui
 
     terminal = _open_terminal(context, as_json)

@@ -5,12 +5,14 @@ Each public function is named after its command, and turns that command's result
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
 from sortsweep import results
-from sortsweep.cli.tables import (
+from sortsweep.config.objective import Objective
+from sortsweep.config.schema import recipe_class, section_class
+from sortsweep.reports.tables import (
     UNFINISHED_MARK,
     dial_cells,
     dial_headers,
@@ -20,8 +22,6 @@ from sortsweep.cli.tables import (
     score_names,
     table,
 )
-from sortsweep.config.dials import LAMBDA
-from sortsweep.config.objective import Objective
 from sortsweep.runner.preflight import describe_cost
 from sortsweep.utils.folders import DEFAULT_RUNS, StrPath
 from sortsweep.utils.formatting import (
@@ -35,6 +35,9 @@ from sortsweep.utils.formatting import (
     format_value,
     summary_lines,
 )
+
+if TYPE_CHECKING:
+    from sortsweep.api.ui import UiResult
 
 Lines = list[str | Table]
 
@@ -84,7 +87,7 @@ def check(result: results.CheckResult, file: Path) -> Lines:
         rows = []
         for number, window in enumerate(planned, start=1):
             rows.append([number, *dial_cells(window), window["iterations"], window["lr"]])
-        unit = "iterations" if LAMBDA in planned[0]["dials"] else "steps"
+        unit = section_class(recipe_class(result["config"]), "curriculum").lengths_key
         lines.append(f"{file} is a valid recipe. Training it takes {cost}.")
         lines.append(table(["window", *dial_headers(planned), unit, "peak lr"], rows))
 
@@ -101,7 +104,7 @@ def check(result: results.CheckResult, file: Path) -> Lines:
 
 
 def doctor(result: results.DoctorResult) -> Lines:
-    from sortsweep.training.checkup import show_check, show_time  # This imports torch, which `check` must not.
+    from sortsweep.sorting.checkup import show_check, show_time  # This imports torch, which `check` must not.
 
     lines: Lines = [", ".join(f"{name} {version}" for name, version in result["versions"].items())]
     for machine in result["machines"]:
@@ -237,7 +240,7 @@ def _best_score(sweep: results.BriefStatus, with_metric: bool) -> str:
     return f"{objective.metric} {score}" if with_metric else score
 
 
-def ui(result: results.UiResult, requested_port: int) -> Lines:
+def ui(result: "UiResult", requested_port: int) -> Lines:
     lines: Lines = []
     port = result.get("port", requested_port)
     if port != requested_port:

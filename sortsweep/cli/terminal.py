@@ -4,7 +4,6 @@ import errno
 import io
 import json
 import logging
-import math
 import os
 import sys
 import time
@@ -12,16 +11,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 from rich.live import Live
-from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from sortsweep.cli import tables
 from sortsweep.config.objective import Objective
-from sortsweep.listener import Listener
-from sortsweep.results import RunningTrial, TrialSummary
-from sortsweep.utils.formatting import format_duration
+from sortsweep.reports.progress import ProgressDisplay
+from sortsweep.results import TrialSummary
 
 INTERRUPTED_STATUS = 130
 """The exit status after Ctrl-C or another stop signal."""
@@ -31,17 +27,9 @@ _STDERR = 2
 _STDOUT_PATHS = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 _PROGRESS_LINE_SECONDS = 30
 """The time between progress lines when standard error is a file or a pipe."""
-_SETTLING_SECONDS = 2
-"""Progress that comes this soon after the first is taken to be resumed work, which says nothing about speed."""
-_NEW_STAGE_DROP = 0.2
-"""If progress falls by more than this, the command has begun a new stage."""
-_TRUSTED_SHARE = 0.05
-_TRUSTED_SECONDS = 10
-_LONGEST_MEASUREMENT_SECONDS = 120
-"""A speed is trusted once it was measured over that share of the work and that many seconds, or for this long."""
 
 
-class Terminal(Listener):
+class Terminal(ProgressDisplay):
     """Shows one command's messages, progress and result.
 
     It keeps private copies of standard output and standard error, and points the process's standard output at standard
@@ -49,6 +37,7 @@ class Terminal(Listener):
     """
 
     def __init__(self, as_json: bool = False) -> None:
+        super().__init__()
         self.as_json = as_json
         self.log_file: Path | None = None
         self._out = _private_console(_STDOUT)
@@ -56,11 +45,8 @@ class Terminal(Listener):
         os.dup2(_STDERR, _STDOUT)
         # This reference keeps standard output open when `resolve_output` replaces `_out`.
         self._real_stdout = self._out.file
-        self._running_jobs: Sequence[RunningTrial] = ()
-        self._activity = ""
         self._printed_activities = {""}
         self._live: Live | None = None
-        self._pace = Pace()
         self._last_progress_line = time.monotonic()
 
     def log_to(self, path: Path) -> None:
@@ -80,21 +66,9 @@ class Terminal(Listener):
     def warn(self, message: str) -> None:
         self._print_message(f"warning: {message}", style="yellow")
 
-    def running(self, trials: Sequence[RunningTrial]) -> None:
-        self._running_jobs = trials
-
-    def activity(self, text: str) -> None:
-        self._activity = text
-
-    def progress(self, label: str, done: float, leaders: Sequence[TrialSummary] = ()) -> None:
-        text = f"{label}, {done:.0%}"
-        if self._activity:
-            text += f", {self._activity}"
-        seconds_left = self._pace.seconds_left(done, time.monotonic(), is_held_up=bool(self._activity))
-        if seconds_left is not None:
-            text += f", about {format_duration(seconds_left)} left"
+    def show_progress(self, text: str, display: RenderableType, leaders: Sequence[TrialSummary]) -> None:
         if self._err.is_terminal:
-            self._update_live_display(text, done, leaders)
+            self._update_live_display(display)
         else:
             self._print_progress_line(text, leaders)
 
@@ -154,15 +128,7 @@ class Terminal(Listener):
             text += f"; best {Objective(best['objective']).describe(best['metrics'])} ({best['name']})"
         self.say(text)
 
-    def _update_live_display(self, text: str, done: float, leaders: Sequence[TrialSummary]) -> None:
-        bar = Table.grid(padding=(0, 1))
-        bar.add_row(ProgressBar(total=1, completed=done, width=24), text)
-        parts: list[RenderableType] = [bar]
-        if self._running_jobs:
-            parts += ["", tables.running(self._running_jobs)]
-        if leaders:
-            parts += ["", tables.leaderboard(leaders, Objective(leaders[0]["objective"]), brief=True)]
-
+    def _update_live_display(self, display: RenderableType) -> None:
         if self._live is None:
             self._live = Live(
                 console=self._err,
@@ -172,48 +138,12 @@ class Terminal(Listener):
                 redirect_stderr=False,
             )
             self._live.start()
-        self._live.update(Group(*parts), refresh=True)
+        self._live.update(display, refresh=True)
 
     def _stop_live_display(self) -> None:
         if self._live is not None:
             self._live.stop()
             self._live = None
-
-
-class Pace:
-    """Estimates the time that a command has left, from its speed since it began to make progress."""
-
-    def __init__(self) -> None:
-        self._last_done = math.inf
-        self._first_progress_time = math.inf
-        # The speed is measured from this point.
-        self._start_time = 0.0
-        self._start_done = 0.0
-        self._is_trusted = False
-
-    def seconds_left(self, done: float, now: float, is_held_up: bool = False) -> float | None:
-        """Record that the share `done` is finished at the time `now`. Return None while the speed is not known.
-
-        `is_held_up` says that workers are starting or compiling. Until the speed is known, that restarts its
-        measurement, since the first such wait is by far the longest. Later ones count as part of the speed.
-        """
-        if done < self._last_done - _NEW_STAGE_DROP:
-            self._first_progress_time = math.inf
-        elif done != self._last_done:
-            self._first_progress_time = min(self._first_progress_time, now)
-        self._last_done = done
-
-        if now < self._first_progress_time + _SETTLING_SECONDS or (is_held_up and not self._is_trusted):
-            self._start_time = now
-            self._start_done = done
-
-        elapsed = now - self._start_time
-        gained = done - self._start_done
-        seconds_needed = _TRUSTED_SECONDS if gained >= _TRUSTED_SHARE else _LONGEST_MEASUREMENT_SECONDS
-        self._is_trusted = gained > 0 and elapsed >= seconds_needed
-        if not self._is_trusted:
-            return None
-        return (1 - done) * elapsed / gained
 
 
 class _TolerantStream(io.FileIO):

@@ -4,13 +4,13 @@ The ranges are written into the file's tree before it is read, so they are then 
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from sortsweep.config import dotted_keys, ranges
-from sortsweep.config.dials import LAMBDA, Dial, dials_of
+from sortsweep.config.dials import Dial
 from sortsweep.config.fields import to_integer, to_number
-from sortsweep.config.overrides import written_dial_names
-from sortsweep.config.schema import PAPER_ITERATIONS, PAPER_LAMBDAS, Task
+from sortsweep.config.schema import Curriculum, Task, recipe_class, section_class
 from sortsweep.config.yaml_io import Document
 from sortsweep.results import Tree
 
@@ -50,10 +50,12 @@ def expand(document: Document) -> bool:
 def _additions(data: Tree) -> Tree:
     """Return the values by dotted key that would have an effect beside what the file sets."""
     curriculum = {name: value for name, value in data["curriculum"].items() if value is not None}
-    lists_dials = bool(curriculum.keys() & {"lambdas", "dials"})
-    lists_lengths = bool(curriculum.keys() & {"iterations", "steps"})
+    spelling: type[Curriculum] = section_class(recipe_class(data), "curriculum")
+    [dials_key], _ = spelling.spellings()["difficulty"]
+    lists_dials = dials_key in curriculum
+    lists_lengths = spelling.lengths_key in curriculum
     has_total = any(str(name).startswith("total_") for name in curriculum)
-    most_windows = _most_windows(curriculum)
+    most_windows = _most_windows(curriculum, curriculum.get(dials_key))
 
     applies = {
         "training.lr": "lrs" not in curriculum,
@@ -67,18 +69,16 @@ def _additions(data: Tree) -> Tree:
     if not lists_dials and most_windows > 1:
         additions |= _start_ranges(data)
 
-    has_named_dials = bool(written_dial_names(data))
-    if applies["curriculum.windows"] and not (has_total or has_named_dials or "windows" in curriculum):
+    if applies["curriculum.windows"] and spelling.auto_total and not (has_total or "windows" in curriculum):
         # The default total grows with the number of windows, but all trials must have the same.
-        additions["curriculum.total_iterations"] = PAPER_ITERATIONS * len(PAPER_LAMBDAS)
+        additions[f"curriculum.{spelling.total_key}"] = spelling.auto_total
     return additions
 
 
-def _most_windows(curriculum: Tree) -> float:
+def _most_windows(curriculum: Tree, dials: Any) -> float:
     """Return the number of windows if the file fixes it, and infinity otherwise."""
-    dials = curriculum.get("dials")
     columns = dials.values() if isinstance(dials, dict) and not ranges.looks_like_range(dials) else []
-    for listed in (curriculum.get("lambdas"), *columns):
+    for listed in (dials, *columns):
         if isinstance(listed, list):
             return len(listed)
     try:
@@ -89,22 +89,19 @@ def _most_windows(curriculum: Tree) -> float:
 
 def _start_ranges(data: Tree) -> Tree:
     written_task = data.get("task") or {}
-    written_start = data["curriculum"].get("start", {})
+    task_class: type[Task] = section_class(recipe_class(data), "task")
     try:
-        task = Task(**{name: written_task[name] for name in written_task.keys() & {"dials", "sigma_min", "sigma_max"}})
+        task = task_class(**{name: written_task[name] for name in written_task.keys() & task_class.dial_keys})
     except ValueError:
         return {}  # Reading the file reports the key.
-
-    if not task.dials:
-        # Recorded data may hold no sequence that is easier than the default start.
-        easy = min(task.sigma_max, 1.0) if written_task.get("data") else task.sigma_max
-        end = _number_or(data["curriculum"].get("end"), task.sigma_min)
-        by_key = {"curriculum.start": Dial(LAMBDA, easy=easy, target=end, log=True)}
-    elif ranges.is_mapping_by_dial(written_start, task.dials):
-        by_key = {f"curriculum.start.{dial.name}": dial for dial in dials_of(task)}
-    else:
+    written_start = data["curriculum"].get("start")
+    if written_start is not None and not ranges.is_mapping_by_dial(written_start, task.dials):
         return {}
-    starts = {key: _start_range(dial) for key, dial in by_key.items()}
+
+    starts = {}
+    for key, dial in task.start_ranges().items():
+        end = _number_or(data["curriculum"].get("end"), dial.target)
+        starts[key] = _start_range(replace(dial, target=end))
     return {key: range_ for key, range_ in starts.items() if range_}
 
 

@@ -1,14 +1,13 @@
-"""`curriculum.total_flops`: turning a budget of FLOPs into a total of iterations.
+"""`curriculum.total_flops`: turning a budget of FLOPs into a total length.
 
-A recipe is *fitted* to its budget before it is proposed or trained. Its total of iterations then stands in place of
+A recipe is *fitted* to its budget before it is proposed or trained. Its total length then stands in place of
 `total_flops`, so nothing that follows needs to know about the key. `Space.recipe_at` fits each recipe that it returns,
-if the space can count its FLOPs. Arithmetic does that for the built-in task and models. Any other has to be run:
-`runner.preflight.with_counted_flops` returns a space that does so.
+if the space can count its FLOPs. A user's code has to be run for that: `runner.preflight.with_counted_flops` returns a
+space that does so.
 """
 
 from collections.abc import Callable
 
-from sortsweep.config import schedule
 from sortsweep.config.fields import MAX_COUNT
 from sortsweep.config.schema import Recipe
 
@@ -17,26 +16,26 @@ FlopCounter = Callable[[Recipe], float]
 
 
 def is_fitted(recipe: Recipe) -> bool:
-    """Return whether a recipe gives the lengths of its windows in iterations, and not in FLOPs."""
+    """Return whether a recipe gives the lengths of its windows, and not a budget of FLOPs."""
     return recipe.curriculum.total_flops is None
 
 
 def fitted(recipe: Recipe, count_flops: FlopCounter) -> Recipe:
-    """Return the recipe with the most iterations that `total_flops` pays for, in place of that key.
+    """Return the recipe with the greatest length that `total_flops` pays for, in place of that key.
 
     If that is not one for each window, the recipe keeps the key beside a total of 0, which `checks.conflicts` reports.
     """
     flops = recipe.curriculum.total_flops
     if flops is None:
         return recipe
-    total = iterations_within(recipe, flops, count_flops)
+    total = _length_within(recipe, flops, count_flops)
     return _with_total(recipe, total, total_flops=None if total else flops)
 
 
-def iterations_within(recipe: Recipe, flops: float, count_flops: FlopCounter) -> int:
-    """Return how many iterations `flops` pay for, if they are shared among the windows as the recipe shares its own.
+def _length_within(recipe: Recipe, flops: float, count_flops: FlopCounter) -> int:
+    """Return the length that `flops` pay for, if it is shared among the windows as the recipe shares its own.
 
-    The result is 0 if they do not pay for one iteration in each window.
+    The result is 0 if they do not pay for a length of 1 in each window.
     """
 
     def fits(total: int) -> bool:
@@ -66,10 +65,5 @@ def with_any_length(recipe: Recipe) -> Recipe:
 
 def _with_total(recipe: Recipe, total: int, total_flops: float | None = None) -> Recipe:
     curriculum = recipe.curriculum
-    unit = "steps" if recipe.task.dials else "iterations"
-    changes: dict[str, object] = {"total_flops": total_flops}
-    if getattr(curriculum, unit) is None:
-        changes[f"total_{unit}"] = total
-    else:
-        changes[unit] = schedule.apportion(total, schedule.iterations(curriculum))
+    changes = {"total_flops": total_flops, curriculum.total_key: total}
     return recipe.model_copy(update={"curriculum": curriculum.model_copy(update=changes)})

@@ -1,33 +1,15 @@
-"""The rules for named dials: their ends, their values in a curriculum, and the keys that their task takes."""
+"""The rules for named dials: their ends, and their values in a curriculum."""
 
 from collections.abc import Collection, Iterator
-from functools import cache
 from typing import Any
 
-from sortsweep.config.dials import SHARE, Dial, dials_of, format_dial_value
-from sortsweep.config.markers import ByDial, IgnoredIf, LambdaTasksOnly, NamedDialsOnly, marked_fields, marked_keys
+from sortsweep.config.dials import SHARE, Dial, format_dial_value
+from sortsweep.config.markers import ByDial, marked_fields
 from sortsweep.config.problems import Problem, closest_match
 from sortsweep.config.schedule import resolve
-from sortsweep.config.schema import Curriculum, File, Recipe, Task
+from sortsweep.config.schema import Curriculum, Recipe, Task
 
 _INVOLVES_DIALS = ("task.dials",)
-
-
-@cache
-def refused_keys(dial_names: tuple[str, ...]) -> dict[str, str]:
-    """Return the keys that a task with these named dials, or with none, does not take. Each comes with the cause."""
-    causes = {}
-    for key, marker in marked_keys(File, NamedDialsOnly).items():
-        if not dial_names:
-            causes[key] = f"needs a task with task.dials. {marker.instead}"
-        elif marker.dial and marker.dial not in dial_names:
-            causes[key] = f"needs a task whose dial is `{marker.dial}`. {marker.instead}"
-    if dial_names:
-        for key, lambda_marker in marked_keys(File, LambdaTasksOnly).items():
-            causes[key] = f"cannot stand beside task.dials. {lambda_marker.instead}"
-        for key in marked_keys(File, IgnoredIf):
-            causes[key] = "is for the built-in models. Put your factory's arguments under model.args"
-    return causes
 
 
 def unknown_dial(key: str, name: object, dial_names: Collection[str]) -> Problem:
@@ -37,22 +19,11 @@ def unknown_dial(key: str, name: object, dial_names: Collection[str]) -> Problem
     return Problem(f"{key}.{name}", f"is no dial of the task. {fix}")
 
 
-def task_conflicts(recipe: Recipe) -> Iterator[Problem]:
-    """Yield what a recipe with named dials lacks, and what is wrong with the dials' ends."""
-    if not recipe.task.factory:
-        cause = "need a task of your own. Add task.factory, as in `factory: my_task.py:MyTask`"
-        yield Problem("task.dials", cause, involves=("task.factory",))
-    if not recipe.model.factory:
-        cause = "is needed for a task with task.dials. Name your model, as in `factory: my_task.py:build`"
-        yield Problem("model.factory", cause, involves=_INVOLVES_DIALS)
-    yield from _end_conflicts(recipe.task)
-
-
-def _end_conflicts(task: Task) -> Iterator[Problem]:
+def end_conflicts(task: Task) -> Iterator[Problem]:
     if SHARE in task.dials and len(task.dials) > 1:
         cause = "is the dial of a task with datasets, which can have no other. Remove the others, or rename this one"
         yield Problem(f"task.dials.{SHARE}", cause)
-    for dial in dials_of(task):
+    for dial in task.all_dials():
         key = f"task.dials.{dial.name}"
         if dial.easy == dial.target:
             yield Problem(key, f"easy and target are both {dial.target:g}, so there is no curriculum. Change one")
@@ -79,10 +50,10 @@ def fraction_cause(dial: Dial, value: float) -> str:
 
 def value_conflicts(recipe: Recipe) -> Iterator[Problem]:
     """Yield the names and values in the curriculum that the task's named dials do not allow."""
-    if any(_end_conflicts(recipe.task)):
+    if any(end_conflicts(recipe.task)):
         return  # No value can be judged against ends that are wrong.
-    dials = {dial.name: dial for dial in dials_of(recipe.task)}
-    for name, marker in marked_fields(Curriculum, ByDial).items():
+    dials = {dial.name: dial for dial in recipe.task.all_dials()}
+    for name, marker in marked_fields(type(recipe.curriculum), ByDial).items():
         key = f"curriculum.{name}"
         setting = getattr(recipe.curriculum, name)
         if isinstance(setting, dict):
@@ -118,7 +89,7 @@ def _wrong_values(key: str, value: Any, dial: Dial) -> Iterator[Problem]:
 
 def unequal_lists(curriculum: Curriculum) -> Iterator[Problem]:
     """Check that the lists under `curriculum.dials` are equally long."""
-    lists = curriculum.dials or {}
+    lists = curriculum.listed_dials()
     for name, values in lists.items():
         if len(values) < curriculum.count:
             longest = max(lists, key=lambda other: len(lists[other]))
@@ -129,7 +100,7 @@ def unequal_lists(curriculum: Curriculum) -> Iterator[Problem]:
 def unreached_targets(recipe: Recipe) -> Iterator[Problem]:
     """Yield a warning for each dial that no window turns as far as its target."""
     windows = resolve(recipe)
-    for dial in dials_of(recipe.task):
+    for dial in recipe.task.all_dials():
         values = [window.dials[dial.name] for window in windows]
         hardest = max(values) if dial.target > dial.easy else min(values)
         if dial.is_harder(dial.target, hardest):

@@ -1,17 +1,8 @@
-"""Dials: the named numbers that set how hard a task's examples are.
-
-A task that has `task.dials` names its own. Every other task has one dial, the paper's λ, which falls from
-`task.sigma_max` to `task.sigma_min`. The rest of sortsweep sees both kinds through `dials_of`.
-"""
+"""Dials: the named numbers that set how hard a task's examples are."""
 
 import math
 from dataclasses import dataclass
 
-from sortsweep.config.schema import Task
-from sortsweep.results import Dialled
-
-LAMBDA = "lambda"
-"""The name of the paper's dial. A user's dial cannot have it, because it is a keyword of Python."""
 SHARE = "share"
 """The name of a dataset's dial: the part of the training set that is open."""
 
@@ -58,36 +49,8 @@ class Dial:
         return list(dict.fromkeys([*values, self.target]))
 
 
-def dials_of(task: Task) -> list[Dial]:
-    """Return a task's dials, in the order in which the file names them."""
-    if not task.dials:
-        return [Dial(LAMBDA, easy=task.sigma_max, target=task.sigma_min, log=True)]
-    dials = []
-    for name, ends in task.dials.items():
-        whole = isinstance(ends.easy, int) and isinstance(ends.target, int) and name != SHARE
-        number = int if whole else float
-        dials.append(Dial(name, easy=number(ends.easy), target=number(ends.target), log=ends.log, whole=whole))
-    return dials
-
-
-def target_values(task: Task) -> DialValues:
-    return {dial.name: dial.target for dial in dials_of(task)}
-
-
-def has_datasets(task: Task) -> bool:
-    """Return whether the task has datasets, and so no `draw`. Its dial's name says so."""
-    return SHARE in task.dials
-
-
-def dial_fields(values: DialValues) -> Dialled:
-    """Return the JSON fields that give a window's dials. The paper's λ also has a field of its own."""
-    if LAMBDA in values:
-        return {"lambda": values[LAMBDA], "dials": dict(values)}
-    return {"dials": dict(values)}
-
-
 def dial_label(name: str) -> str:
-    return "λ" if name == LAMBDA else name
+    return "λ" if name == "lambda" else name
 
 
 def format_dial_value(value: float) -> str:
@@ -95,5 +58,5 @@ def format_dial_value(value: float) -> str:
 
 
 def format_dials(values: DialValues) -> str:
-    """Return a text such as `λ = 0.01`, or `digits = 3, noise = 0.2`."""
+    """Return a text such as `digits = 3, noise = 0.2`."""
     return ", ".join(f"{dial_label(name)} = {format_dial_value(value)}" for name, value in values.items())

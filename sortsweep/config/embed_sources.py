@@ -1,13 +1,12 @@
 """Filling in what a file only names: the text of the user's code, and the hashes of data files and saved models."""
 
-import zipfile
 from pathlib import Path
 from typing import Any
 
 from sortsweep.config import file_refs, user_code, validation
-from sortsweep.config.markers import NamesCode, NamesFile, marked_keys
+from sortsweep.config.markers import NamesCode, NamesFile
 from sortsweep.config.problems import Problem
-from sortsweep.config.schema import File
+from sortsweep.config.schema import marked_keys
 from sortsweep.results import Tree
 
 MODEL_FILE = "model.safetensors"
@@ -27,7 +26,7 @@ def embed_sources(section_key: str, section: Tree, written: Tree, folder: Path, 
         overridden: The keys that `--set` changed.
     """
     problems = []
-    for key, marker in {**marked_keys(File, NamesCode), **marked_keys(File, NamesFile)}.items():
+    for key, marker in {**marked_keys(NamesCode), **marked_keys(NamesFile)}.items():
         if key.rpartition(".")[0] != section_key:
             continue
         try:
@@ -59,7 +58,7 @@ def _embed_code(key: str, marker: NamesCode, section: Tree, written: Tree, folde
 
     file_or_module, _ = user_code.split_name(code_name)
     if not file_or_module.endswith(".py"):
-        if marker.must_be_installed:
+        if marker.must_be_installed and not file_refs.is_pickled_code(file_or_module):
             user_code.module_files(file_or_module)  # Raises ValueError if the module is not installed.
     elif not is_embedded:
         path = folder / file_or_module
@@ -95,37 +94,5 @@ def _embed_hash(key: str, marker: NamesFile, section: Tree, folder: Path) -> Non
     reference = file_refs.make_ref(path)
     section[name] = reference.path
     section[marker.sha256] = reference.sha256
-    if key == "task.data":
-        _fill_in_task_from_data(section, path)
-
-
-def _fill_in_task_from_data(task: Tree, path: Path) -> None:
-    """Take the task's length, dim and dtype from its recorded sequences, where the file leaves them out."""
-    shape, item_bytes = _read_sequences_header(path)
-    if len(shape) != 3 or not (shape[0] and 2 <= shape[1] <= 4096 and 1 <= shape[2] <= 65536):
-        raise ValueError(f"`sequences` in {path} has the shape {shape}, but needs (count, n, d) with n from 2 to 4096")
-    for name, size in (("length", shape[1]), ("dim", shape[2])):
-        task.setdefault(name, size)
-        if validation.coerce(f"task.{name}", task[name]) != size:
-            raise ValueError(f"`sequences` in {path} has the shape {shape}, but task.{name} is {task[name]}")
-    task.setdefault("dtype", "float64" if item_bytes == 8 else "float32")
-
-
-def _read_sequences_header(path: Path) -> tuple[tuple[int, ...], int]:
-    """Return the shape of the array `sequences` in a .npz file and the bytes of one value, without loading it."""
-    from numpy.lib import format as npy
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-            if "sequences.npy" not in names:
-                arrays = ", ".join(name.removesuffix(".npy") for name in names[:9])
-                fix = "Save it as sequences=..., scores=..."
-                raise ValueError(f"{path} has no array `sequences`, only {arrays}. {fix}")
-            with archive.open("sequences.npy") as file:
-                version = npy.read_magic(file)
-                read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-                shape, _, dtype = read_header(file)
-    except zipfile.BadZipFile:
-        raise ValueError(f"{path} is damaged, or is not a .npz file. Save it with numpy.savez") from None
-    return shape, dtype.itemsize
+    if marker.fill_in:
+        marker.fill_in(section, path)

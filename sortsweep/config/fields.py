@@ -14,7 +14,6 @@ from sortsweep.config.problems import closest_match, describe_value, short_repr
 
 MAX_WINDOWS = 1000
 MAX_COUNT = 10**12
-OPTIMIZERS = ("adam", "adamw", "soap", "muon")
 OBJECTIVES = ("accuracy", "error", "precision_limit", "flops", "parameters")
 RANGE_AND_TIE_WORDS = ("min", "max", "step", "log", "values", "same_as")
 _RESERVED_DIAL_NAMES = ("count", "generator", "split", *RANGE_AND_TIE_WORDS)
@@ -100,19 +99,6 @@ def valid_name(name: Any) -> str:
     return name
 
 
-def optimizer_name(name: Any) -> str:
-    """Return a built-in optimiser's name in lower case, or the name of a class as it is written."""
-    if _lowered(name) in OPTIMIZERS:
-        return _lowered(name)
-    if isinstance(name, list):
-        raise ValueError("needs one name, not a list")
-    if not isinstance(name, str) or not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name):
-        guess = closest_match(str(name), OPTIMIZERS)
-        fix = f"Did you mean {guess}?" if guess else "For example torch.optim:SGD, or my_optimiser.py:Lion"
-        raise ValueError(f"needs {', '.join(OPTIMIZERS)} or package.module:Class, but is {short_repr(name)}. {fix}")
-    return name
-
-
 def objective_name(name: Any, info: ValidationInfo) -> str:
     """Return a built-in objective's name, or a metric of the user's task as `min:NAME` or `max:NAME`.
 
@@ -175,16 +161,6 @@ def dial_ends(ends: Any) -> Any:
     return ends
 
 
-def unit_vector(vector: list[float]) -> list[float]:
-    norm = math.hypot(*vector)
-    if norm == 0:
-        raise ValueError("is all zeros, so it orders nothing. Give a seed or another vector")
-    if abs(norm - 1) < 1e-12:
-        # Dividing a unit vector again would move its last bits, and a written recipe would not replay exactly.
-        return vector
-    return [component / norm for component in vector]
-
-
 def between(low: float, high: float) -> Any:
     """Return the constraint that a number lies from `low` to `high`, both included."""
     return Field(ge=low, le=high)
@@ -203,4 +179,3 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Bytes = Annotated[ByteSize, AfterValidator(int), PlainSerializer(int)]
 Name = Annotated[str, BeforeValidator(valid_name)]
 DialName = Annotated[str, AfterValidator(dial_name)]
-UnitVector = Annotated[list[Number], AfterValidator(unit_vector)]

@@ -1,17 +1,25 @@
 """Files that a recipe refers to by path and hash: recorded data, initial weights, and what a factory opens."""
 
 import hashlib
+import os
+import re
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from sortsweep.config import dotted_keys
-from sortsweep.config.markers import NamesFile, marked_keys
-from sortsweep.config.schema import FileRef, Recipe, file_list_keys
+from sortsweep.config.markers import NamesFile
+from sortsweep.config.schema import AnyRecipe, FileRef, Recipe, file_list_keys, marked_keys
 from sortsweep.errors import BadInput
+from sortsweep.utils import files
+from sortsweep.utils.folders import DEFAULT_RUNS
+
+PICKLE = ".pkl"
+"""The ending of the file that holds a notebook's code. The rest of its name is a hash of that code."""
 
 transferred_copies: dict[str, Path] = {}
-"""The copies that the driver has sent to this node, by their sha256."""
+"""Copies of files that are not at their paths, such as those that the driver has sent here, by their sha256."""
 
 
 def sha256(path: Path) -> str:
@@ -39,12 +47,12 @@ def make_ref(path: Path) -> FileRef:
 def referenced_files(recipe: Recipe) -> dict[str, FileRef]:
     """Return the files that a recipe refers to, by the dotted key that names each."""
     references = {}
-    for key, marker in marked_keys(Recipe, NamesFile).items():
+    for key, marker in marked_keys(NamesFile, recipe).items():
         path = attrgetter(key)(recipe)
         content_hash = attrgetter(dotted_keys.sibling(key, marker.sha256))(recipe)
         if path and content_hash:
             references[key] = FileRef(path=path, sha256=content_hash)
-    for key in file_list_keys():
+    for key in file_list_keys(recipe):
         for name, file in dict(attrgetter(key)(recipe)).items():
             if isinstance(file, FileRef):
                 references[f"{key}.{name}"] = file
@@ -57,13 +65,13 @@ def with_paths_of(recipe: Recipe, like: Recipe) -> Recipe:
     data = recipe.model_dump()
     for key, file in referenced_files(recipe).items():
         path = paths_by_hash.get(file.sha256, file.path)
-        if key in marked_keys(Recipe, NamesFile):
+        if key in marked_keys(NamesFile):
             dotted_keys.put(data, key, path)
         else:
             # The file's name has dots of its own, so the key cannot be followed part by part.
             section, files_key, file_name = key.split(".", 2)
             data[section][files_key][file_name]["path"] = path
-    return Recipe.model_validate(data)
+    return recipe.model_validate(data)
 
 
 def find(file: FileRef) -> Path | None:
@@ -81,6 +89,37 @@ def locate(file: FileRef, key: str) -> Path:
         return path
     cause = "has changed since the recipe was written" if Path(file.path).exists() else "is missing"
     fix = "Put it back"
-    if key in marked_keys(Recipe, NamesFile):
+    if key in marked_keys(NamesFile):
         fix += f", or name the file with --set {key}=PATH"
     raise BadInput(f"{key}: {file.path} {cause}. {fix}")
+
+
+def follow_moved_files(data: Any, near: Path) -> None:
+    """Correct the paths in a recipe's tree of the files that were stored in a runs folder which has since moved.
+
+    `near` is the file that holds the recipe. Each missing file is looked for beside it, and in the runs folder.
+    """
+    for key in file_list_keys():
+        references = dotted_keys.get(data, key) if dotted_keys.has(data, key) else None
+        for reference in references.values() if isinstance(references, dict) else ():
+            if isinstance(reference, dict) and not os.path.exists(str(reference.get("path"))):  # noqa: PTH110
+                old = Path(str(reference.get("path")))
+                folders = [*near.resolve().parents, Path(DEFAULT_RUNS).resolve()]
+                places = [folder.joinpath(*old.parts[-depth:]) for depth in (1, 2, 3) for folder in folders]
+                found = (path for path in places if path.is_file() and sha256(path) == reference.get("sha256"))
+                reference["path"] = str(next(found, old))
+
+
+def keep_pickles(recipe: AnyRecipe, folder: Path) -> AnyRecipe:
+    """Copy the pickles that a recipe needs into `folder`, and return the recipe that refers to the copies."""
+    data = recipe.model_dump()
+    for key, file in referenced_files(recipe).items():
+        section, files_key, *name = key.split(".", 2)
+        if name and is_pickled_code(name[0]):
+            files.write(folder / name[0], locate(file, key).read_bytes())
+            data[section][files_key][name[0]]["path"] = str(folder / name[0])
+    return recipe.model_validate(data)
+
+
+def is_pickled_code(name: str) -> bool:
+    return re.fullmatch(rf"[0-9a-f]{{16}}\{PICKLE}", name) is not None

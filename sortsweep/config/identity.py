@@ -3,15 +3,8 @@
 from pathlib import PurePath
 
 from sortsweep.config import schedule
-from sortsweep.config.markers import (
-    IgnoredIf,
-    InWindows,
-    LaysOutSchedule,
-    NamesCode,
-    NamesFile,
-    NotInWindowKeys,
-    marked_fields,
-)
+from sortsweep.config.file_refs import is_pickled_code
+from sortsweep.config.markers import LaysOutSchedule, NamesCode, NamesFile, NotInWindowKeys, marked_fields
 from sortsweep.config.schema import Recipe, Section
 from sortsweep.results import Tree
 from sortsweep.utils.files import digest
@@ -23,17 +16,13 @@ def result_settings(recipe: Recipe) -> Tree:
     The schedule and the rates are left out, because each window holds its own part of them. A key counts unless a
     marker on its field says otherwise, so a new key cannot be forgotten.
     """
-    settings = _settings_of(recipe)
-    if recipe.ignores_sequences:
-        # A written recipe leaves the key out, and must still be the same training.
-        del settings["training"]["sequences"]
-    return settings
+    return _settings_of(recipe)
 
 
 def training_identity(recipe: Recipe) -> str:
     """Return a hash that is equal for recipes that are the same training, however they are written."""
-    windows = [window.identity() for window in schedule.resolve(recipe)]
-    return digest([result_settings(recipe), recipe.training.compile, windows])
+    windows = [recipe.preset.window_identity(window) for window in schedule.resolve(recipe)]
+    return digest([result_settings(recipe), getattr(recipe.training, "compile", None), windows])
 
 
 def _settings_of(section: Section) -> Tree:
@@ -52,7 +41,9 @@ def _settings_of(section: Section) -> Tree:
             settings[name] = PurePath(settings[name] or "").name
         if marker.files in settings:
             files = settings[marker.files]
-            settings[marker.files] = {path: _content_of(file) for path, file in files.items()}
+            settings[marker.files] = {
+                name: _content_of(file) for name, file in files.items() if not is_pickled_code(name)
+            }
     return settings
 
 
@@ -60,12 +51,9 @@ def _keys_left_out(section: Section) -> set[str]:
     """Return the names of the section's own keys that `result_settings` does not hold."""
     left_out = {name for name, _ in section if section.is_later_key_at_default(name)}
     # A key that names a file holds only its path. The file counts through its sha256 key.
-    for kind in (LaysOutSchedule, InWindows, NotInWindowKeys, NamesFile):
+    for kind in (LaysOutSchedule, NotInWindowKeys, NamesFile):
         left_out.update(marked_fields(type(section), kind))
-    for name, marker in marked_fields(type(section), IgnoredIf).items():
-        if marker.condition(section):
-            left_out.add(name)
-    return left_out
+    return left_out | section.ignored_names()
 
 
 def _content_of(file: str | Tree) -> str:

@@ -9,36 +9,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from sortsweep import upgrade
 from sortsweep.config import (
     auto_ranges,
     choices,
     dial_checks,
     dotted_keys,
+    file_refs,
     ranges,
     schema,
     space_checks,
     validation,
     wandb_hints,
 )
-from sortsweep.config.dials import Dial, dials_of
+from sortsweep.config.dials import Dial
 from sortsweep.config.embed_sources import embed_sources
-from sortsweep.config.markers import ByDial, KeywordArguments, SearchableItems, is_section, marked_keys
+from sortsweep.config.markers import ByDial, KeywordArguments, is_section
 from sortsweep.config.overrides import Overrides, apply_overrides, as_mapping, written_dial_names
 from sortsweep.config.problems import ConfigError, Problem, render, short_repr
-from sortsweep.config.schema import File, Recipe, Task
-from sortsweep.config.space import SEARCHES_WITHIN_CHOICES, Space
+from sortsweep.config.schema import AnyRecipe, Recipe, Sweep, Task, marked_keys
+from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import ANCHOR_PREFIXES, Document, parse_yaml, read_text
 from sortsweep.results import Tree
 
 Source = str | PathLike[str] | Mapping[str, Any] | Recipe
 """The path of a file, or what a file would hold."""
-
-VERSION_0_1_HEADER = "The search space as run, defaults filled in."
-"""The comment that begins a space stored by version 0.1, which took no range from deep within an argument."""
-STORED_SPACE_HEADER = "The search space as run, with its defaults."
-"""The comment that begins any later stored space."""
 
 
 def load_space(source: Source, overrides: Overrides = None) -> Space:
@@ -62,9 +59,16 @@ def load_recipe_alone(source: Source) -> Recipe:
     return _load(source, None, allow_ranges=False, embed=False).recipe_at({})
 
 
-def with_overrides(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+def with_overrides(recipe: AnyRecipe, overrides: Mapping[str, Any]) -> AnyRecipe:
     """Return a copy of a recipe with some dotted keys changed, checked as a file would be."""
-    return load_recipe(recipe, overrides)[0]
+    return cast(AnyRecipe, load_recipe(recipe, overrides)[0])
+
+
+def written_tree(source: Source, overrides: Tree) -> Tree:
+    """Return a file with its overrides, as it is written. Nothing in it has been checked."""
+    document = _parse(source).document
+    apply_overrides(document, overrides)
+    return document.data
 
 
 def _load(source: Source, overrides: Overrides, allow_ranges: bool, embed: bool = True) -> Space:
@@ -109,7 +113,7 @@ class _ParsedSource:
     literal: bool = False
     """See `Space.literal`. A Recipe is literal too, since whatever its arguments hold is meant as it is."""
     literal_options: bool = False
-    """Whether the options of a choice are taken as they are. See `SEARCHES_WITHIN_CHOICES`."""
+    """Whether the options of a choice are taken as they are. See `upgrade.stored_space`."""
 
 
 def _parse(source: Source) -> _ParsedSource:
@@ -121,10 +125,9 @@ def _parse(source: Source) -> _ParsedSource:
     else:
         path = Path(source)
         text = read_text(path)
-        literal = text.startswith(f"# {VERSION_0_1_HEADER}")
-        is_stored = text.startswith(f"# {STORED_SPACE_HEADER}")
         document = parse_yaml(text, str(path))
-        literal_options = is_stored and not dotted_keys.has(document.data, SEARCHES_WITHIN_CHOICES)
+        literal, literal_options = upgrade.stored_space(text, document.data)
+        file_refs.follow_moved_files(document.data, near=path)
         parsed = _ParsedSource(document, label=str(path), path=path, literal=literal, literal_options=literal_options)
 
     document = parsed.document
@@ -168,8 +171,7 @@ class _Walk:
         # The task's dials decide which keys a file may have, and the types of some, so they are read first.
         self.dial_names = written_dial_names(self.tree)
         self.dials = _valid_dials(self.tree) if self.dial_names else []
-        has_unreadable_dials = _has_dials_key(self.tree) and not self.dial_names
-        self.refused_keys = {} if has_unreadable_dials else dial_checks.refused_keys(self.dial_names)
+        self.kind = schema.recipe_class(self.tree)
 
         self.ranges: dict[str, ranges.Range] = {}
         self.ties: dict[str, ranges.Tie] = {}
@@ -177,11 +179,13 @@ class _Walk:
         self.warnings: list[Problem] = []
 
     def read_space(self) -> Space:
-        file = File.model_validate(self._read_section("", self.tree))
+        valid = self._read_section("", self.tree)
+        sweep = Sweep.model_validate(self.kind.sweep_defaults | valid.pop("sweep", {}))
         self._warn_of_shared_anchors()
         return Space(
-            sweep=file.sweep,
-            base=file.model_dump(exclude={"sweep"}),
+            sweep=sweep,
+            kind=self.kind,
+            base=self.kind.model_validate(valid).model_dump(),
             # Sorted, so that the order of a file's keys changes nothing about its sweep.
             ranges=dict(sorted(self.ranges.items())),
             literal=self.literal,
@@ -196,12 +200,13 @@ class _Walk:
             key = dotted_keys.child(section_key, name)
             # A dotted name is for --set. In a file, the key must stand inside its section.
             field = None if "." in str(name) else schema.known_keys().get(key)
+            refusal = validation.refusal(key, self.kind, self.dial_names)
             if field is None:
-                self.problems.append(validation.unknown_key(key, section_key, self.dial_names))
-            elif value is None and (_may_be_left_blank(key) or key in self.refused_keys):
+                self.problems.append(validation.unknown_key(key, section_key, self.kind, self.dial_names))
+            elif value is None and (_may_be_left_blank(key) or refusal):
                 continue
-            elif key in self.refused_keys:
-                self.problems.append(Problem(key, self.refused_keys[key]))
+            elif refusal:
+                self.problems.append(Problem(key, refusal))
             elif is_section(field) and isinstance(value, dict):
                 valid[name] = self._read_section(key, value)
             elif not self._has_decimal_comma(key):
@@ -235,11 +240,11 @@ class _Walk:
                 return None
             return read_items(f"{key}.{name}", entry) if isinstance(entry, list) else read(f"{key}.{name}", entry)
 
-        if isinstance(value, list) and key in marked_keys(File, SearchableItems):
+        if isinstance(value, list) and schema.is_searchable(key):
             value = read_items(key, value)
-        elif key in marked_keys(File, ByDial) and ranges.is_mapping_by_dial(value, self.dial_names):
+        elif key in marked_keys(ByDial) and ranges.is_mapping_by_dial(value, self.dial_names):
             value = {name: read_dial_entry(name, entry) for name, entry in value.items()}
-        elif isinstance(value, dict) and key in marked_keys(File, KeywordArguments):
+        elif isinstance(value, dict) and key in marked_keys(KeywordArguments):
             value = {name: read(f"{key}.{name}", argument) for name, argument in value.items()}
         else:
             value = read(key, value)
@@ -353,21 +358,17 @@ class _Walk:
                 self.warnings.append(Problem(key, cause))
 
 
-def _has_dials_key(tree: Tree) -> bool:
-    return dotted_keys.has(tree, "task.dials") and bool(dotted_keys.get(tree, "task.dials"))
-
-
 def _valid_dials(tree: Tree) -> list[Dial]:
     """Return the file's named dials, or none if they have a problem. The walk reports that when it gets there."""
     try:
-        return dials_of(Task(dials=tree["task"]["dials"]))
+        return Task(dials=tree["task"]["dials"]).all_dials()
     except ValueError:
         return []
 
 
 def _may_be_left_blank(key: str) -> bool:
     """Return whether a key is a heading for indented lines, so that with none beneath it, it keeps its default."""
-    is_heading = is_section(schema.known_keys()[key]) or key in marked_keys(File, KeywordArguments)
+    is_heading = is_section(schema.known_keys()[key]) or key in marked_keys(KeywordArguments)
     return is_heading or key in ("sweep.start_from", "task.dials")
 
 

@@ -1,12 +1,13 @@
 """Markers, which say what kind of key a field of the schema is.
 
 A marker stands in the field's `Annotated[...]`, at the outermost level, where pydantic ignores it. Code that treats
-some keys specially finds them with `marked_fields` or `marked_keys`, and keeps no list of its own.
+some keys specially finds them with `marked_fields` or `schema.marked_keys`, and keeps no list of its own.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel
@@ -17,9 +18,6 @@ Part = Literal["difficulty", "length"]
 
 class Marker:
     """The base of all markers. A marker refers to other keys of the same section by their undotted names."""
-
-
-# What a key holds.
 
 
 @dataclass(frozen=True)
@@ -46,14 +44,12 @@ class NamesFile(Marker):
     """The key that receives the hash of the file."""
     saved_model: bool = False
     """The file is a saved model, so the path may also be that of its folder."""
+    fill_in: Callable[[Any, Path], None] | None = None
+    """Takes the section and the file's path, and fills in the keys that follow from the file."""
 
 
 class KeywordArguments(Marker):
     """The key holds keyword arguments of any name, which are passed on to code."""
-
-
-class HoldsLambdas(Marker):
-    """The key holds one lambda or a list of them. None may lie above `task.sigma_max`."""
 
 
 @dataclass(frozen=True)
@@ -86,68 +82,19 @@ class LaysOutSchedule(Marker):
     """The key gives the length of the whole training. A recipe has at most one such key."""
 
 
-# Which tasks a key is for. A key with neither marker is for all tasks.
-
-
 @dataclass(frozen=True)
-class LambdaTasksOnly(Marker):
-    """The key is for the tasks whose dial is λ. A task with `task.dials` refuses it, and its recipe leaves it out."""
+class Instead(Marker):
+    """What to tell a user who sets the key in a kind of recipe that does not have it."""
 
-    instead: str = "Remove it"
-    """What to tell a user who sets the key for a task with named dials."""
-
-
-@dataclass(frozen=True)
-class NamedDialsOnly(Marker):
-    """The key is for tasks with `task.dials`. Any other task refuses it."""
-
-    instead: str = "Remove it"
-    """What to tell a user who sets the key for another task."""
-    dial: str | None = None
-    """A dial that the task must have, if not any will do."""
-
-
-@dataclass(frozen=True)
-class DefaultWithDials(Marker):
-    """The key has another default for a task with `task.dials`, since the field's own default is the paper's."""
-
-    value: Any
-
-
-# Where a range may stand.
-
-
-class Searchable(Marker):
-    """The keys of this section may be ranges."""
-
-
-class SearchableItems(Marker):
-    """Each item of this list may be a range of its own."""
+    fix: str
 
 
 class NotSearchable(Marker):
     """The key cannot be a range, although its section is searchable."""
 
 
-# How a key counts in the window keys. A key with no marker counts in the first window key, and so in all.
-
-
-class InWindows(Marker):
-    """The key acts only through `schedule.resolve`, so it is hashed only as part of the windows that it changes."""
-
-
 class NotInWindowKeys(Marker):
-    """The key's value is not hashed into the window keys."""
-
-
-@dataclass(frozen=True)
-class IgnoredIf(Marker):
-    """The key has no effect, and so does not count, while `condition` holds for its section."""
-
-    condition: Callable[[Any], bool]
-
-
-# When a key is written, and whether it may change.
+    """The key is not hashed into the window keys. One that acts through `schedule.resolve` counts in each window."""
 
 
 @dataclass(frozen=True)
@@ -187,15 +134,8 @@ def fields_by_key(section: type[BaseModel]) -> dict[str, FieldInfo]:
 
 def marked_fields(section: type[BaseModel], kind: type[MarkerType]) -> Mapping[str, MarkerType]:
     """Return the markers of one kind on a section's own fields, by field name."""
-    return _find_markers(section, cast(type, kind), nested=False)
+    return markers_on(section.model_fields, kind)
 
 
-def marked_keys(section: type[BaseModel], kind: type[MarkerType]) -> Mapping[str, MarkerType]:
-    """Return the markers of one kind in a section and in the sections within it, by dotted key."""
-    return _find_markers(section, cast(type, kind), nested=True)
-
-
-@cache
-def _find_markers(section: type[BaseModel], kind: type[Marker], nested: bool) -> Mapping[str, Any]:
-    fields = fields_by_key(section) if nested else section.model_fields
+def markers_on(fields: Mapping[str, FieldInfo], kind: type[MarkerType]) -> Mapping[str, MarkerType]:
     return {key: marker for key, field in fields.items() for marker in field.metadata if isinstance(marker, kind)}

@@ -10,6 +10,8 @@ from sortsweep.utils.formatting import format_score
 COSTS = ("flops", "parameters")
 """The objectives that measure what a trial costs, and not how well it does."""
 
+NOT_SCORES = (*COSTS, "precision_limit", "precision_saturated")
+"""The entries of a trial's metrics that are shown apart from its scores."""
 WORST = 1e30
 """A loss that is worse than any real one. It is finite so that it can be averaged."""
 

@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any
 
 from sortsweep.config import dotted_keys
-from sortsweep.config.markers import ByDial, LaysOutSchedule, NamesCode, NamesFile, marked_fields, marked_keys
+from sortsweep.config.markers import ByDial, LaysOutSchedule, NamesCode, NamesFile
 from sortsweep.config.problems import OVERRIDE_LINE, ConfigError, Problem
 from sortsweep.config.ranges import is_mapping_by_dial
-from sortsweep.config.schema import Curriculum, File
+from sortsweep.config.schema import Recipe, marked_keys, recipe_class
 from sortsweep.config.yaml_io import Document, parse_yaml
 from sortsweep.results import Tree
 
@@ -80,7 +80,7 @@ def written_dial_names(data: Tree) -> tuple[str, ...]:
 def _mapping_by_dial_above(data: Tree, key: str) -> str | None:
     """If `key` is a dial's entry in a mapping by dial, such as `curriculum.start.digits`, return the mapping's key."""
     parent, _, name = key.rpartition(".")
-    is_entry = parent in marked_keys(File, ByDial) and is_mapping_by_dial({name: None}, written_dial_names(data))
+    is_entry = parent in marked_keys(ByDial) and is_mapping_by_dial({name: None}, written_dial_names(data))
     return parent if is_entry else None
 
 
@@ -94,41 +94,41 @@ def _write_out_mapping_by_dial(data: Tree, key: str) -> None:
 
 def _keys_displaced_by(key: str) -> list[str]:
     """Return the keys that overriding `key` drops from the file, because they belong to its old value."""
-    code = marked_keys(File, NamesCode).get(key)
+    code = marked_keys(NamesCode).get(key)
     if code:
         return [dotted_keys.sibling(key, code.source)]
-    file = marked_keys(File, NamesFile).get(key)
+    file = marked_keys(NamesFile).get(key)
     if file:
         return [dotted_keys.sibling(key, file.sha256)]
-    if key in marked_keys(File, LaysOutSchedule):
-        names = _schedule_keys_displaced_by(key.rpartition(".")[2])
-        return [dotted_keys.sibling(key, name) for name in names]
+    if key in marked_keys(LaysOutSchedule):
+        return _schedule_keys_displaced_by(key)
     return []
 
 
-def _schedule_keys_displaced_by(name: str) -> list[str]:
+def _schedule_keys_displaced_by(key: str) -> list[str]:
     """Return the keys of the other spelling, and those that only make sense with the old values."""
-    markers = marked_fields(Curriculum, LaysOutSchedule)
-    part = markers[name].lists or markers[name].generates
-    if part is None:
-        return []
-    listing_keys, generating_keys = Curriculum.spellings()[part]
-    other_spelling = listing_keys if name in generating_keys else generating_keys
-    dependents = [other for other, marker in markers.items() if marker.dropped_with == part]
-    other_totals = [other for other, marker in markers.items() if marker.is_total and other != name]
-    return [*other_spelling, *dependents, *(other_totals if markers[name].is_total else [])]
+    markers = marked_keys(LaysOutSchedule)
+    own = markers[key]
+    part = own.lists or own.generates
+    displaced = []
+    for other, marker in markers.items():
+        other_spelling = marker.generates if own.lists else marker.lists
+        is_other_total = own.is_total and marker.is_total and other != key
+        if part and (part in (other_spelling, marker.dropped_with) or is_other_total):
+            displaced.append(other)
+    return displaced
 
 
 def _write_out_default_list(data: Tree, key: str) -> None:
     """If the file leaves out the list at `key`, write its default in, so that one item can be overridden."""
-    if key not in _default_lists():
+    if key not in _default_lists(recipe_class(data)):
         return
     written_keys = [written for written in dotted_keys.flatten(data) if "." in written]
     if not dotted_keys.overlaps_any(key, written_keys):
-        dotted_keys.put(data, key, list(_default_lists()[key]))
+        dotted_keys.put(data, key, list(_default_lists(recipe_class(data))[key]))
 
 
 @cache
-def _default_lists() -> dict[str, list[Any]]:
-    defaults = dotted_keys.flatten(File().model_dump())
+def _default_lists(kind: type[Recipe]) -> dict[str, list[Any]]:
+    defaults = dotted_keys.flatten(kind.model_validate({}).model_dump())
     return {key: value for key, value in defaults.items() if isinstance(value, list) and value}

@@ -20,9 +20,9 @@ from pydantic import TypeAdapter, ValidationError
 from sortsweep.config import dotted_keys
 from sortsweep.config.dials import Dial
 from sortsweep.config.fields import RANGE_AND_TIE_WORDS, to_integer, to_number
-from sortsweep.config.markers import DefaultWithDials, is_section, marked_keys
+from sortsweep.config.markers import is_section
 from sortsweep.config.problems import closest_match, short_repr
-from sortsweep.config.schema import File, is_argument, known_keys
+from sortsweep.config.schema import is_argument, keys_of, recipe_class
 from sortsweep.config.validation import coerce
 from sortsweep.results import Tree
 
@@ -314,7 +314,7 @@ def read_tie(key: str, spec: Tree, file: Tree, dials: Sequence[Dial]) -> tuple[T
     tie = Tie(source=str(spec["same_as"]), times=times, whole=_takes_whole_numbers(key, dials))
 
     _check_source(key, tie.source, file, dials)
-    followed = _followed_value(tie.source, file, dials)
+    followed = _followed_value(tie.source, file)
     if looks_like_tie(followed):
         raise ValueError(f"follows {tie.source}, which is itself a tie. Follow {followed['same_as']}")
     source_values: Sequence[Any] = [followed]
@@ -340,7 +340,7 @@ def _takes_whole_numbers(key: str, dials: Sequence[Dial]) -> bool:
 
 def _check_source(key: str, source: str, file: Tree, dials: Sequence[Dial]) -> None:
     """Raise ValueError unless every recipe of the space has a value at `source`, apart from the tie's own."""
-    fields = known_keys()
+    fields = keys_of(recipe_class(file))
     holders = [known for known, field in fields.items() if source.startswith(f"{known}.") and not is_section(field)]
     if source not in fields and not (holders and dotted_keys.has(file, source)):
         in_same_section = f"{key.partition('.')[0]}.{source}"
@@ -359,11 +359,8 @@ def _check_source(key: str, source: str, file: Tree, dials: Sequence[Dial]) -> N
         parent = parent.rpartition(".")[0]
 
 
-def _followed_value(source: str, file: Tree, dials: Sequence[Dial]) -> Any:
+def _followed_value(source: str, file: Tree) -> Any:
     """Return what the file has at `source`, or else that key's default."""
     if dotted_keys.has(file, source):
         return dotted_keys.get(file, source)
-    other_default = marked_keys(File, DefaultWithDials).get(source)
-    if dials and other_default:
-        return other_default.value
-    return known_keys()[source].default
+    return keys_of(recipe_class(file))[source].default

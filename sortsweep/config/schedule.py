@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from fractions import Fraction
 
-from sortsweep.config.dials import LAMBDA, Dial, DialValues, dials_of, target_values
-from sortsweep.config.schema import PAPER_ITERATIONS, Curriculum, Recipe
+from sortsweep.config.dials import Dial, DialValues
+from sortsweep.config.schema import AnyRecipe, Curriculum, Recipe
 from sortsweep.errors import BadInput
 
 RATE_POWER = -0.3
@@ -43,67 +43,41 @@ class Window:
 
     dials: DialValues
     """The value of each of the task's dials."""
-    iterations: int
-    """The window's length. For a task with named dials, an iteration is one step."""
+    steps: int
     lr: float
     """The peak learning rate."""
     piece: RatePiece
     advance_at: float | None = None
     """The score on the window's own data at which it ends early."""
 
-    def identity(self) -> tuple[object, ...]:
-        """Return what the window's key hashes.
-
-        A field that is added to the end of this class or of `RatePiece` counts only when it differs from its default,
-        so the keys of stored windows stay valid.
-        """
-        difficulty = self.dials.get(LAMBDA, self.dials)
-        piece = (self.piece.warmup, self.piece.decay, self.piece.span, self.piece.offset)
-        added = [*_added_fields(self, after="advance_at"), *_added_fields(self.piece, after="offset")]
-        return (difficulty, self.iterations, self.lr, piece, self.advance_at, *added)
-
-
-def _added_fields(instance: "Window | RatePiece", after: str) -> list[tuple[str, object]]:
-    """Return the name and value of each field that follows the field `after`, and is not at its default."""
-    defaults = {field.name: field.default for field in fields(instance)}
-    names = list(defaults)
-    later_names = names[names.index(after) + 1 :]
-    return [(name, getattr(instance, name)) for name in later_names if getattr(instance, name) != defaults[name]]
-
 
 def resolve(recipe: Recipe) -> list[Window]:
     """Return the windows that a recipe trains."""
     curriculum = recipe.curriculum
-    training = recipe.training
     written = dial_values(recipe)
-    peak_rates = curriculum.lrs or [training.lr * values.get(LAMBDA, 1.0) ** training.lr_coupling for values in written]
-    drawn = [target_values(recipe.task)] * curriculum.count if curriculum.control else written
+    peak_rates = curriculum.lrs or [recipe.peak_rate(values) for values in written]
+    drawn = [recipe.task.targets] * curriculum.count if curriculum.control else written
     # The last window always runs to its end.
     thresholds = [curriculum.advance_at] * (curriculum.count - 1) + [None]
-    rows = zip(drawn, iterations(curriculum), peak_rates, rate_pieces(recipe), thresholds, strict=True)
+    rows = zip(drawn, window_steps(recipe), peak_rates, rate_pieces(recipe), thresholds, strict=True)
     return [Window(*row) for row in rows]
 
 
 def dial_values(recipe: Recipe) -> list[DialValues]:
     """Return each window's dials as written. A control's rates follow these, though it draws from the target."""
-    columns = {dial.name: _values_of(dial, recipe.curriculum) for dial in dials_of(recipe.task)}
+    columns = {dial.name: _values_of(dial, recipe.curriculum) for dial in recipe.task.all_dials()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def lambdas(recipe: Recipe) -> list[float]:
-    """Return each window's lambda as written, for a task whose dial is λ."""
-    return [values[LAMBDA] for values in dial_values(recipe)]
 
 
 def _values_of(dial: Dial, curriculum: Curriculum) -> list[float]:
     """Return one dial's value in each window."""
     if curriculum.windows is None:
-        listed = curriculum.lambdas if dial.name == LAMBDA else (curriculum.dials or {}).get(dial.name)
+        listed = curriculum.listed_dials().get(dial.name)
         return [dial.typed(value) for value in listed or [dial.target] * curriculum.count]
 
     start = _setting_for(dial, curriculum.start, default=dial.easy)
     curve = _setting_for(dial, curriculum.curve, default=1.0)
-    end = curriculum.end or dial.target
+    end = dial.typed(_setting_for(dial, curriculum.end, default=dial.target))
     last_index = curriculum.windows - 1
     return [*(dial.between(start, end, (index / last_index) ** curve) for index in range(last_index)), end]
 
@@ -128,27 +102,27 @@ def replayed_window(replay: float, position: int, step: int) -> int:
     return replays_before % (position - 1) + 1
 
 
-def iterations(curriculum: Curriculum) -> list[int]:
-    """Return each window's number of iterations. For a task with named dials, these are steps."""
+def lengths(curriculum: Curriculum) -> list[int]:
+    """Return each window's length, in the unit in which the curriculum is written."""
     if curriculum.total_flops is not None:
         raise BadInput(
             "curriculum.total_flops: the steps that it pays for are known only once your model has been run. "
             "Give the steps, or use the recipe that `best` or `train` writes"
         )
-    listed = curriculum.steps or curriculum.iterations
+    listed = curriculum.listed_lengths
     if isinstance(listed, list):
         return list(listed)
     if listed is not None:
         return [listed] * curriculum.count
 
-    total = curriculum.total_steps or curriculum.total_iterations or PAPER_ITERATIONS * curriculum.count
+    total = curriculum.total or curriculum.default_total
     tilt = curriculum.tilt or 1
     if curriculum.last_share is None or curriculum.count <= 1:
         return _tilted_shares(total, curriculum.count, tilt)
 
     earlier_windows = curriculum.count - 1
     last = max(round(curriculum.last_share * total), 1)
-    last = min(last, total - earlier_windows)  # Each earlier window needs one iteration.
+    last = min(last, total - earlier_windows)  # No earlier window may be empty.
     return [*_tilted_shares(total - last, earlier_windows, tilt), last]
 
 
@@ -182,25 +156,25 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
     return counts
 
 
+def window_steps(recipe: Recipe) -> list[int]:
+    return [length * recipe.step_unit for length in lengths(recipe.curriculum)]
+
+
 def rate_pieces(recipe: Recipe) -> list[RatePiece]:
     """Return each window's piece of the learning-rate curve."""
-    planned_iterations = recipe.curriculum.planned or iterations(recipe.curriculum)
-    return rate_pieces_over(recipe, [count * steps_per_iteration(recipe) for count in planned_iterations])
+    planned = recipe.curriculum.planned or lengths(recipe.curriculum)
+    return rate_pieces_over(recipe, [length * recipe.step_unit for length in planned])
 
 
 def rate_pieces_over(recipe: Recipe, window_steps: Sequence[int]) -> list[RatePiece]:
     """Return the pieces of a recipe's learning-rate curve, laid out for windows of these numbers of steps."""
     training = recipe.training
-    iteration_steps = steps_per_iteration(recipe)
-
     pieces: list[RatePiece] = []
     for index, steps in enumerate(window_steps):
         if index > 0 and training.lr_schedule != "restart":
             warmup = 0
-        elif training.warmup is None and recipe.task.dials:
-            warmup = steps // 10
         elif training.warmup is None:
-            warmup = min(iteration_steps, steps // 10)
+            warmup = recipe.default_warmup(steps)
         else:
             warmup = round(training.warmup * steps)
 
@@ -217,42 +191,32 @@ def rate_pieces_over(recipe: Recipe, window_steps: Sequence[int]) -> list[RatePi
     return pieces
 
 
-def steps_per_iteration(recipe: Recipe) -> int:
-    """Return ceil(sequences / batch_size), computed in integers. A task with named dials counts in steps."""
-    if recipe.task.dials:
-        return 1
-    return -(-recipe.training.sequences // recipe.training.batch_size)
-
-
 def total_steps(recipe: Recipe) -> int:
-    return sum(iterations(recipe.curriculum)) * steps_per_iteration(recipe)
+    return sum(window_steps(recipe))
 
 
 def with_windows(
-    recipe: Recipe,
+    recipe: AnyRecipe,
     dials: Sequence[DialValues],
     counts: Sequence[int],
     lrs: Sequence[float] | None = None,
     planned: Sequence[int] | None = None,
-) -> Recipe:
-    """Return the recipe with a new schedule, written as lists in its task's spelling. `counts` are iterations.
+) -> AnyRecipe:
+    """Return the recipe with a new schedule, written as lists. `counts` are the windows' `lengths`.
 
     The curriculum's keys that do not lay out the schedule, such as `control` and `replay`, are kept.
     """
     data = recipe.curriculum.model_dump(exclude=recipe.curriculum.schedule_keys())
     columns = {name: [values[name] for values in dials] for name in dials[0]}
-    if recipe.task.dials:
-        data |= {"dials": columns, "steps": list(counts)}
-    else:
-        data |= {"lambdas": columns[LAMBDA], "iterations": list(counts)}
+    data |= recipe.curriculum.keys_that_list(columns) | {recipe.curriculum.lengths_key: list(counts)}
     data |= {"lrs": lrs, "planned": planned}
     return recipe.model_copy(update={"curriculum": recipe.curriculum.model_validate(data)})
 
 
-def with_explicit_lists(recipe: Recipe, scale: float = 1) -> Recipe:
-    """Return the same training with its schedule written as lists, and its iterations multiplied by `scale`."""
+def with_explicit_lists(recipe: AnyRecipe, scale: float = 1) -> AnyRecipe:
+    """Return the same training with its schedule written as lists, and its lengths multiplied by `scale`."""
     curriculum = recipe.curriculum
-    counts = iterations(curriculum)
+    counts = lengths(curriculum)
     if scale != 1:
         scaled_total = max(round(sum(counts) * scale), len(counts))
         counts = apportion(scaled_total, counts)
@@ -263,18 +227,18 @@ def with_explicit_lists(recipe: Recipe, scale: float = 1) -> Recipe:
     return with_windows(recipe, dial_values(recipe), counts, curriculum.lrs, planned)
 
 
-def as_run(recipe: Recipe, counts: Sequence[int]) -> Recipe:
-    """Return the explicit recipe that replays a training whose windows took `counts` iterations."""
+def as_run(recipe: AnyRecipe, counts: Sequence[int]) -> AnyRecipe:
+    """Return the explicit recipe that replays a training whose windows had the lengths `counts`."""
     curriculum = recipe.curriculum
     planned = curriculum.planned
-    if not planned and list(counts) != iterations(curriculum):
+    if not planned and list(counts) != lengths(curriculum):
         # Windows ended early, but their rates followed the curve of the full budgets.
-        planned = iterations(curriculum)
+        planned = lengths(curriculum)
     listed = with_windows(recipe, dial_values(recipe), counts, curriculum.lrs, planned)
     return listed.model_copy(update={"curriculum": listed.curriculum.model_copy(update={"advance_at": None})})
 
 
-def with_scaled_rates(recipe: Recipe, factor: float) -> Recipe:
+def with_scaled_rates(recipe: AnyRecipe, factor: float) -> AnyRecipe:
     """Return the recipe with every window's peak rate multiplied by `factor`."""
     if recipe.curriculum.lrs:
         scaled = [lr * factor for lr in recipe.curriculum.lrs]

@@ -11,7 +11,7 @@ _MAX_VALUES = 6
 
 
 def short_schedule(windows: Sequence[DialValues], steps: int) -> str:
-    """Return a text such as `λ 3→0.36→0.0001 in 4,000 steps`. `windows` has each window's dials.
+    """Return a text such as `digits 1→3→6 in 4,000 steps`. `windows` has each window's dials.
 
     A long schedule keeps its first value and its last ones, and says how many windows it has.
     """

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortsweep.config import budget, checks, choices, cost, dotted_keys, schema
+from sortsweep import upgrade
+from sortsweep.config import budget, checks, choices, dotted_keys, schema
 from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
@@ -18,11 +19,6 @@ _SAMPLE_DRAWS = 640
 _START_DRAWS = 200
 """How often the keys that a start point leaves out are drawn, before the point counts as unbuildable."""
 
-SEARCHES_WITHIN_CHOICES = "x-searches-within-choices"
-"""A top-level key that a written space has if a choice holds a range. Version 0.2 took such a range for a constant.
-
-A stored space without this key is therefore read as version 0.2 read it.
-"""
 
 Params = Tree
 """A point of a space: one value for each searched key."""
@@ -33,16 +29,14 @@ class Space:
     """The recipes that a sweep may try, and the sweep's settings."""
 
     sweep: Sweep
+    kind: type[Recipe]
     base: Tree
     """A whole recipe, in which each searched key holds one of its values."""
     ranges: dict[str, Range]
     """The searched keys. A range within a choice has a key of its own, as `choices.py` describes."""
     warnings: list[str] = field(default_factory=list)
     literal: bool = False
-    """Whether mappings and texts within the arguments were taken as they are, and never as ranges.
-
-    Version 0.1 read arguments that way, so the spaces that it stored must be read that way too.
-    """
+    """Whether mappings and texts within the arguments were taken as they are, and never as ranges."""
     ties: dict[str, Tie] = field(default_factory=dict)
     """The keys that follow a searched key."""
     count_flops: budget.FlopCounter | None = None
@@ -67,9 +61,7 @@ class Space:
     @property
     def possible_trials(self) -> int:
         """The number of trials that can run, which is fewer than `trials` if the space runs out of points."""
-        if self.size and not SAMPLERS[self.sweep.sampler].leaves_space:
-            return min(self.trials, self.size)
-        return self.trials
+        return min(self.trials, self.size or self.trials)
 
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         """Return the recipe at a point. A searched key that `params` leaves out keeps its value in `base`.
@@ -77,32 +69,14 @@ class Space:
         The recipe is fitted to its `curriculum.total_flops`, if the space can count its FLOPs.
         """
         recipe = self._written_recipe_at(params)
-        can_count = self.count_flops is not None or not (recipe.task.factory or recipe.model.factory)
+        can_count = self.count_flops is not None or recipe.preset.flops_are_known
         if budget.is_fitted(recipe) or not can_count or checks.conflicts(recipe):
             return recipe
-        return budget.fitted(recipe, self.flops_of)
-
-    def flops_of(self, recipe: Recipe) -> float:
-        """Return the FLOPs of a recipe's whole training. Only a space with `flops_budgets` can always count them."""
-        return (self.count_flops or cost.built_in_flops)(recipe)
-
-    def iterations_within(self, recipe: Recipe, flops: float) -> int:
-        """Return how many iterations of a recipe's schedule `flops` pay for, or 0 if not one for each window."""
-        return budget.iterations_within(recipe, flops, self.flops_of)
+        return budget.fitted(recipe, self.count_flops or (lambda fitted: fitted.preset.training_flops()))
 
     @property
-    def flops_budgets(self) -> list[float]:
-        """The value of `curriculum.total_flops`, or the extremes of its range. It is empty without that key."""
-        key = "curriculum.total_flops"
-        source = self.ties[key].source if key in self.ties else key
-        points = [{source: value} for value in self.ranges[source].extremes] if source in self.ranges else [{}]
-        budgets = [self._written_recipe_at(point).curriculum.total_flops for point in points]
-        return [flops for flops in budgets if flops is not None]
-
-    def is_within_flops_budget(self, recipe: Recipe) -> bool:
-        """Return whether a recipe that is no point of the space keeps to the largest `curriculum.total_flops`."""
-        budgets = self.flops_budgets
-        return not budgets or self.flops_of(recipe) <= max(budgets)
+    def has_flops_budget(self) -> bool:
+        return self.base["curriculum"]["total_flops"] is not None or "curriculum.total_flops" in self.ranges
 
     def _written_recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         data = copy.deepcopy(self.base)
@@ -110,7 +84,7 @@ class Space:
             dotted_keys.put(data, key, value)
         for key, tie in self.ties.items():
             dotted_keys.put(data, key, tie.value_for(dotted_keys.get(data, tie.source)))
-        return Recipe.model_validate(data)
+        return self.kind.model_validate(data)
 
     def _applied(self, params: Mapping[str, Any]) -> Params:
         """Return a point's values as its recipe has them.
@@ -182,7 +156,7 @@ class Space:
             dotted_keys.put(data, key, range_or_tie.to_dict())
         sweep = self.sweep.to_dict() | {"trials": self.trials}
         if len(outermost) < len(self.ranges):
-            data[SEARCHES_WITHIN_CHOICES] = True
+            data[upgrade.SEARCHES_WITHIN_CHOICES] = True
         return {"sweep": sweep, **data}
 
     def differences(self, other: "Space") -> dict[str, tuple[Any, Any]]:
@@ -201,11 +175,11 @@ class Space:
     def comparable_values(self, searched: frozenset[str]) -> Tree:
         """Return the values by dotted key. `searched` holds the keys that either of two spaces searches."""
         values = dotted_keys.flatten(self.to_dict(), keep=searched)
-        values.pop(SEARCHES_WITHIN_CHOICES, None)
+        values.pop(upgrade.SEARCHES_WITHIN_CHOICES, None)
         for key in self.ranges.keys() - set(choices.outermost(self.ranges)):
             values[key] = self.ranges[key].to_dict()
         for key in searched - self.ranges.keys():
-            # Version 0.1 passed a range within an argument on as it was. That constant is written like the range.
+            # In a literal space, a constant may be written like a range.
             value = values.get(key)
             values[key] = f"the constant {value}" if isinstance(value, dict) else value
         return values

@@ -4,13 +4,12 @@ import random
 from collections.abc import Collection
 from dataclasses import replace
 
-from sortsweep.config import checks, choices, dotted_keys, validation
-from sortsweep.config.dials import dials_of
+from sortsweep.config import budget, checks, choices, dotted_keys, validation
 from sortsweep.config.fields import valid_name
-from sortsweep.config.markers import NamesCode, marked_keys
+from sortsweep.config.markers import NamesCode
 from sortsweep.config.problems import Problem, closest_match, short_repr
 from sortsweep.config.samplers import SAMPLERS
-from sortsweep.config.schema import File, Recipe, Sweep, Task
+from sortsweep.config.schema import Recipe, Sweep, Task, keys_of, marked_keys
 from sortsweep.config.space import Params, Space
 from sortsweep.config.unused_keys import unused_keys
 from sortsweep.results import Tree
@@ -18,7 +17,14 @@ from sortsweep.results import Tree
 MAX_TRIALS = 10**6
 _RECIPES_TO_WARN_ABOUT = 8
 _RECIPES_TO_FIND_A_USE = 64
-_ALWAYS_WRITTEN = ("seed", "task.dtype", "training.eps", "training.compile", "evaluation.per_pixel", "evaluation.seed")
+_ALWAYS_WRITTEN = (
+    "seed",
+    "task.dtype",
+    "training.eps",
+    "training.compile",
+    "evaluation.per_pixel",
+    "curriculum.control",
+)
 """Keys that every recipe and space that sortsweep writes has, and that a person hardly ever writes all of."""
 
 
@@ -27,7 +33,7 @@ class SpaceChecker:
 
     def __init__(self, space: Space, key_problems: list[Problem], overridden: set[str]) -> None:
         self.space = space
-        self.task = Task.model_validate(space.base["task"])
+        self.recipe = space.kind.model_validate(space.base)
         self.overridden = overridden
         # These keys fell back to their defaults. A conflict with such a default is not the user's mistake.
         self.invalid_keys = [problem.key for problem in key_problems]
@@ -38,11 +44,11 @@ class SpaceChecker:
         """Note the values that are valid alone, but not together."""
         space = self.space
         if dotted_keys.overlaps_any("task.dials", self.invalid_keys):
-            return  # Without its dials, the recipe would be judged as one of the sorting task.
+            return  # No schedule can be judged without its dials.
         conflicts = [
             *_recipe_conflicts(space),
             *_ranges_out_of_bounds(space),
-            *checks.sweep_conflicts(space.sweep, self.task),
+            *checks.sweep_conflicts(space.sweep, self.recipe),
         ]
         self.problems += [conflict for conflict in conflicts if not conflict.touches(self.invalid_keys)]
 
@@ -71,14 +77,14 @@ class SpaceChecker:
         walks_grid = SAMPLERS[self.space.sweep.sampler].walks_grid
         for key, range_ in self.space.ranges.items():
             # A recipe embeds the text of one file only, so the trials cannot choose among several.
-            if key in marked_keys(File, NamesCode) and any(".py:" in name for name in range_.extremes):
+            if key in marked_keys(NamesCode) and any(".py:" in name for name in range_.extremes):
                 self.problems.append(Problem(key, "can list installed classes only. Put the file on PYTHONPATH"))
             if walks_grid and range_.size is None:
                 self.problems.append(Problem(key, "is continuous, so it has no grid. Add `step`, or list `values`"))
 
     def _check_trial_count(self) -> None:
         trials = self.space.trials
-        # A space that version 0.1 stored must still open, whatever its size.
+        # A literal space is a stored one, and must open, whatever its size.
         if trials > MAX_TRIALS and not self.space.literal:
             cause = f"{trials:,} trials are above the limit of {MAX_TRIALS:,}. Ask for fewer, as with `trials: 100`"
             self.problems.append(Problem("sweep.trials", cause, involves=("sweep.sampler",)))
@@ -109,7 +115,7 @@ class SpaceChecker:
             guess = closest_match(key, searched)
             fix = f"Did you mean `{guess}`?" if guess else "Remove it"
             raise ValueError(f"is not searched. {fix}")
-        value = validation.coerce(key, value, dials_of(self.task) if self.task.dials else ())
+        value = validation.coerce(key, value, Task(dials=self.recipe.task.dials).all_dials())
         params = choices.params_for(searched, key, value)
         if params is None:
             raise ValueError(f"{short_repr(value)} is outside {searched[key].to_dict()}. Widen the range")
@@ -154,11 +160,11 @@ def recipe_warnings(space: Space, written: Tree, overridden: set[str]) -> list[P
     recipes = space.sample(_RECIPES_TO_WARN_ABOUT)
     by_key = {}
     for recipe in recipes:
-        for warning in checks.warnings(recipe):
+        for warning in budget.with_any_length(recipe).preset.warnings():
             by_key[warning.key] = warning
 
     chosen = [*overridden, *space.ranges, *space.ties]
-    if not _is_written_in_full(written):
+    if not _is_written_in_full(written, space.kind):
         chosen += map(str, written)
     unused = _unused_in_all(recipes, written, chosen)
     if unused:
@@ -167,9 +173,9 @@ def recipe_warnings(space: Space, written: Tree, overridden: set[str]) -> list[P
     return [*by_key.values(), *unused]
 
 
-def _is_written_in_full(written: Tree) -> bool:
+def _is_written_in_full(written: Tree, kind: type[Recipe]) -> bool:
     """Return whether a file has all its defaults, as sortsweep writes it. Nobody chose each key of such a file."""
-    return all(dotted_keys.has(written, key) for key in _ALWAYS_WRITTEN)
+    return all(dotted_keys.has(written, key) for key in _ALWAYS_WRITTEN if key in keys_of(kind))
 
 
 def _unused_in_all(recipes: list[Recipe], written: Tree, chosen: Collection[str]) -> list[Problem]:

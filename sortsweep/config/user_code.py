@@ -4,17 +4,16 @@ import ast
 import importlib.util
 import os
 import re
-import tempfile
 import tokenize
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sortsweep.config import file_refs
-from sortsweep.config.markers import NamesCode, marked_keys
-from sortsweep.config.schema import FileRef, Recipe
+from sortsweep.config.markers import NamesCode
+from sortsweep.config.schema import FileRef, Recipe, marked_keys
 from sortsweep.config.yaml_io import MAX_BYTES
 from sortsweep.utils.files import digest
 
@@ -41,10 +40,14 @@ class UserCode:
     files: dict[str, str | FileRef]
     """The modules and data files that the code needs, by their relative names."""
 
+    @property
+    def is_pickled(self) -> bool:
+        return file_refs.is_pickled_code(self.name.rpartition(":")[0])
+
 
 def user_code_at(section: Any, key: str) -> UserCode:
     """Return the code that `key` names. `section` is the section of a recipe that has this key."""
-    marker = marked_keys(Recipe, NamesCode)[key]
+    marker = marked_keys(NamesCode)[key]
     return UserCode(
         key=key,
         name=getattr(section, key.partition(".")[2]) or "",
@@ -86,7 +89,7 @@ def gather_files(
     the files that a string in that code or in `possible_names` names.
     """
     folder = path.parent
-    needed = _files_matching(patterns, path)
+    needed = files_matching(patterns, path)
 
     modules = [path, *(file for file in needed.values() if file.suffix == ".py")]
     import_roots = [folder]
@@ -108,31 +111,7 @@ def gather_files(
     return _embed(needed, path)
 
 
-def gather_files_for_text(
-    source: str, file_name: str, folders: Sequence[Path], patterns: Iterable[str], possible_names: Iterable[str]
-) -> dict[str, str | FileRef]:
-    """Return the files that travel with code that is in no file, as `gather_files` does.
-
-    The code counts as the file `file_name` in the first of `folders`, and may import from all of them.
-    """
-    needed = _files_matching(patterns, folders[0] / file_name)
-    with tempfile.TemporaryDirectory() as temporary:
-        main_file = Path(temporary, file_name)
-        main_file.write_bytes(source.encode())
-        modules = [main_file, *(file for file in needed.values() if file.suffix == ".py")]
-        # The folders come twice, because a module of a later one may import from an earlier one.
-        for root in [*folders, *folders]:
-            imported = _with_imports(modules, root)[len(modules) :]
-            needed = {os.path.relpath(module, root): module for module in imported} | needed
-            modules += imported
-
-        strings = {*possible_names, *(text for module in modules for text in _strings_read(_parse(module)))}
-        for base in (Path(), folders[0]):
-            needed |= _files_named(strings, base)
-        return _embed(needed, main_file)
-
-
-def _files_matching(patterns: Iterable[str], path: Path) -> dict[str, Path]:
+def files_matching(patterns: Iterable[str], path: Path) -> dict[str, Path]:
     folder = path.parent
     files: dict[str, Path] = {}
     for pattern in patterns:
@@ -280,9 +259,9 @@ def module_files(module: str) -> list[Path]:
 def installed_code_hash(recipe: Recipe) -> str | None:
     """Return a hash of the installed code that a recipe names, so that an edit to it changes every window key."""
     modules = []
-    for key in marked_keys(Recipe, NamesCode):
+    for key in marked_keys(NamesCode, recipe):
         code = user_code_at(getattr(recipe, key.partition(".")[0]), key)
-        is_installed = ":" in code.name and code.source is None
+        is_installed = ":" in code.name and code.source is None and not code.is_pickled
         # torch needs no hash, because its version is part of the runtime.
         if is_installed and not code.name.startswith("torch."):
             modules.append(split_name(code.name)[0])

@@ -8,12 +8,12 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from sortsweep.config import dial_checks, dotted_keys
-from sortsweep.config.dials import Dial
+from sortsweep.config.dials import SHARE, Dial
 from sortsweep.config.fields import comma_readings
-from sortsweep.config.markers import ByDial, marked_keys
+from sortsweep.config.markers import ByDial, Instead
 from sortsweep.config.problems import Problem, closest_match, describe_value, short_repr
 from sortsweep.config.samplers import SAMPLERS
-from sortsweep.config.schema import MANY, ONE, File, is_argument, is_searchable, known_keys
+from sortsweep.config.schema import MANY, ONE, Recipe, is_argument, is_searchable, keys_of, known_keys, marked_keys
 
 SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `sweep:`"
 
@@ -76,7 +76,7 @@ def coerce(key: str, value: Any, dials: Sequence[Dial] = ()) -> Any:
 
 def _dial_at(key: str, dials: Sequence[Dial]) -> Dial | None:
     """Return the dial whose value `key` holds, if it holds one."""
-    for parent, marker in marked_keys(File, ByDial).items():
+    for parent, marker in marked_keys(ByDial).items():
         for dial in dials:
             is_the_only_dial = key == parent and len(dials) == 1
             if marker.holds_dial_values and (is_the_only_dial or dotted_keys.is_within(key, f"{parent}.{dial.name}")):
@@ -94,7 +94,7 @@ def problems_with(key: str, value: Any, has_named_dials: bool) -> list[Problem]:
             inner_parts = [str(part) for part in details["loc"] if part not in (ONE, MANY, "[key]")]
             inner_key = ".".join([key, *inner_parts])
             # A hint for an entry of a mapping by dial must suit that entry, and not the whole mapping.
-            hint_key = inner_key if key in marked_keys(File, ByDial) else key
+            hint_key = inner_key if key in marked_keys(ByDial) else key
             problems.append(Problem(inner_key, _cause_and_fix(hint_key, details)))
     return problems
 
@@ -186,6 +186,8 @@ def _cause(error: ErrorDetails) -> str:
         return f"must have at least {context['min_length']} values, but has {len(value)}"
     if kind in _EXPECTED_VALUES:
         return f"needs {_EXPECTED_VALUES[kind]}, but is {describe_value(value)}"
+    if kind == "literal_error" and value == "branch":
+        return "the sampler `branch` is gone. Write `auto`"
     if kind == "literal_error":
         cause = f"needs {context['expected']}, but is {describe_value(value)}"
         keywords = context["expected"].split("'")[1::2]  # Pydantic lists them as "'a', 'b' or 'c'".
@@ -205,17 +207,26 @@ def keys_named(name: str) -> list[str]:
     return sorted(keys, key=lambda key: key.startswith("task."))
 
 
-def unknown_key(key: str, section_key: str, dial_names: Collection[str]) -> Problem:
+def refusal(key: str, kind: type[Recipe], dial_names: Collection[str]) -> str | None:
+    """Return why a file of this kind, with these named dials, does not take a known key. Return None if it does."""
+    if key not in keys_of(kind):
+        instead = marked_keys(Instead).get(key)
+        return f"{kind.refusal}. {instead.fix if instead else 'Remove it'}"
+    if key == "curriculum.order" and SHARE not in dial_names:
+        return f"needs a task whose dial is `{SHARE}`. It is for datasets. Remove it"
+    return None
+
+
+def unknown_key(key: str, section_key: str, kind: type[Recipe], dial_names: Collection[str]) -> Problem:
     """Return the problem for a key that its section does not have, with the best guess at what was meant.
 
-    The guess is one of the keys that a task with these named dials takes.
+    The guess is one of the keys of this kind of file.
     """
     name = key.removeprefix(f"{section_key}.") if section_key else key
     wanted = _standard_name(name)
     if dial_names:
         wanted = _SYNONYMS_WITH_DIALS.get(name.lower(), wanted)
-    refused = dial_checks.refused_keys(tuple(dial_names))
-    usable = [known for known in known_keys() if known not in refused]
+    usable = keys_of(kind)
     siblings = [known.rpartition(".")[2] for known in usable if known.rpartition(".")[0] == section_key]
     elsewhere = [known for known in keys_named(wanted) if known in usable]
 

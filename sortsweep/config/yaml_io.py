@@ -9,7 +9,7 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -25,9 +25,9 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from sortsweep.config import dotted_keys
 from sortsweep.config.fields import DECIMAL_COMMA, parse_number
-from sortsweep.config.markers import IgnoredIf, NamesCode, marked_keys
+from sortsweep.config.markers import NamesCode
 from sortsweep.config.problems import ConfigError, Problem
-from sortsweep.config.schema import Recipe, Task
+from sortsweep.config.schema import Recipe, marked_keys
 from sortsweep.config.unused_keys import unused_keys
 from sortsweep.results import Tree
 
@@ -283,10 +283,10 @@ def recipe_to_yaml(recipe: Recipe, comment: str | None = None) -> str:
     a comment. A file that several keys hold is written once, under an anchor.
     """
     data = recipe.to_dict()
-    for key in _keys_without_effect(recipe):
+    for key in recipe.preset.irrelevant_keys():
         section, name = key.split(".")
         data[section].pop(name, None)
-    _share_repeated_files(data)
+    _share_repeated_files(data, recipe)
     styled = _styled(data, depth=0)
     for key, reason in unused_keys(recipe).items():
         section, name = key.split(".")
@@ -295,23 +295,10 @@ def recipe_to_yaml(recipe: Recipe, comment: str | None = None) -> str:
     return to_yaml(styled, comment or "")
 
 
-def _keys_without_effect(recipe: Recipe) -> Iterator[str]:
-    """Yield the keys that `Recipe.to_dict` may write, although they do not apply.
-
-    Whether a factory's task uses `task.mu` and `training.loss` is known only once its code has run, so they stay.
-    """
-    for key, marker in marked_keys(Recipe, IgnoredIf).items():
-        if marker.condition(getattr(recipe, key.partition(".")[0])):
-            yield key
-    # Recorded data has no use for `mu`. The key counts in the window keys all the same, so only its default can go.
-    if recipe.task.data and recipe.task.mu == Task().mu:
-        yield "task.mu"
-
-
-def _share_repeated_files(data: Tree) -> None:
+def _share_repeated_files(data: Tree, recipe: Recipe) -> None:
     """Make equal file texts, and equal references to files, one object with an anchor. YAML writes that once."""
     places = []
-    for key, marker in marked_keys(Recipe, NamesCode).items():
+    for key, marker in marked_keys(NamesCode, recipe).items():
         section = data[key.partition(".")[0]]
         if section.get(marker.source):
             places.append((section, marker.source))

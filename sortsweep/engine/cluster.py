@@ -19,12 +19,12 @@ from urllib.parse import urlsplit
 
 from sortsweep.config.schema import Resources
 from sortsweep.engine import probe
-from sortsweep.engine.guard import process_guard
 from sortsweep.engine.job import require_versions
 from sortsweep.engine.placement import Nodes
 from sortsweep.errors import BadInput, SortsweepError, describe
-from sortsweep.results import Machine
 from sortsweep.utils import files, private_apis
+from sortsweep.utils.guard import process_guard
+from sortsweep.utils.machines import Machine
 from sortsweep.utils.process import temporary_environment, without_garbage_collection
 
 QUIET = {

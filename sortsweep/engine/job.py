@@ -20,8 +20,8 @@ class JobConfig:
     recipe: Recipe
     owner: str
     """The name with which the job marks the windows that it trains."""
-    share: bool
-    """Whether the job may reuse windows that other jobs trained."""
+    salt: str
+    """Jobs share windows only if they have the same salt."""
     cpus: float
     gpus: float
     device: str

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sortsweep.config.schema import Resources
 from sortsweep.engine.job import require_versions
 from sortsweep.errors import BadInput, SortsweepError
-from sortsweep.results import Gpu, Machine
+from sortsweep.utils.machines import Gpu, Machine
 
 MAX_JOBS_PER_GPU = 4
 """The most jobs that share a GPU under `gpus: auto`. Their kernels take turns, so more would gain little."""

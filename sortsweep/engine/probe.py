@@ -9,8 +9,8 @@ import psutil
 
 from sortsweep import __version__
 from sortsweep.errors import SortsweepError
-from sortsweep.results import Machine
 from sortsweep.store.version import code_version
+from sortsweep.utils.machines import Machine
 
 
 def usable_cores() -> int:
@@ -31,7 +31,7 @@ def probe(look_for_gpus: bool) -> Machine:
     usable_gpus = []
     fault = None
     if look_for_gpus:
-        from sortsweep.training.runtime import gpus
+        from sortsweep.utils.devices import gpus
 
         try:
             usable_gpus = gpus()

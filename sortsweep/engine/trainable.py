@@ -1,25 +1,23 @@
-"""The worker's side of a job: train its curriculum, and report to Tune after each window.
+"""The worker's side of a job: run its recipe's loop, and report to Tune after each window.
 
 Tune calls `run_job` through `train_job` in `engine/worker_entry.py`.
 
 The worker talks to the driver in two ways. Each window's result goes through `tune.report`. Everything else goes
 through the store actor: stored windows, the files that the recipe names, heartbeats, warnings, what the job prints,
 and the cause of a failure.
-
-This module imports torch, so the driver must not import it.
 """
 
 import gc
 import os
 import socket
+import sys
 import time
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
 import ray
-import torch
 from ray import tune
 from ray.actor import ActorProxy
 
@@ -27,15 +25,13 @@ from sortsweep.config import file_refs
 from sortsweep.config.schema import Recipe
 from sortsweep.engine import probe
 from sortsweep.engine.job import Failure, JobConfig, SweepFailed, require_versions
-from sortsweep.engine.job_output import capture_output
+from sortsweep.engine.job_output import JobOutput, capture_output
 from sortsweep.engine.store_actor import StoreActor
 from sortsweep.engine.window_report import window_report
 from sortsweep.errors import SortsweepError, describe, is_out_of_memory
-from sortsweep.store.windows import Kind
-from sortsweep.tasks.scoring import Evaluator, detailed_test
-from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
-from sortsweep.training.runtime import Runtime, choose_runtime, threads_for
-from sortsweep.training.window import Diverged
+from sortsweep.loop import Assignment, Diverged, Loop, Observer, Paused
+from sortsweep.results import TestScores
+from sortsweep.store.windows import Kind, WindowResult
 from sortsweep.utils import files
 
 _CLAIM_RETRY_SECONDS = 0.1
@@ -46,33 +42,26 @@ def run_job(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
     """Train `job` until it is complete, fails or is stopped."""
     client = _StoreClient(store, job.number)
     try:
-        with capture_output(job.name, client.log) as output, closing(_train(job, client)) as results:
-            for result in results:
-                output.flush()  # After this report, Tune may end the worker.
-                # Once the scheduler has stopped this Tune trial, `report` raises SystemExit. It is called outside
-                # `_train`, which would take that for a failure of the job.
-                tune.report(result)
+        with capture_output(job.name, client.log) as client.output:
+            _train(job, client)
     finally:
         # Tune reuses this process for later jobs, and other workers may share its GPU.
-        if torch.cuda.is_initialized():
+        torch = sys.modules.get("torch")
+        if torch and torch.cuda.is_initialized():
             gc.collect()
             torch.cuda.empty_cache()
 
 
-def _train(job: JobConfig, client: "_StoreClient") -> Generator[dict[str, object], None, None]:
-    """Yield a Tune result for each window, reused ones included. A failure is sent to the store actor."""
+def _train(job: JobConfig, client: "_StoreClient") -> None:
+    """Run the job's loop. A failure is sent to the store actor."""
     try:
         client.watch()
-        run = _prepare_run(job, client)
-        for window in run.each_window(need_model=bool(job.test_dials)):
-            tests = []
-            if job.test_dials and window.number == len(run.windows):
-                evaluator = Evaluator(job.recipe, run.model.eval(), run.runtime.device, note=run.observer.note)
-                tests = [detailed_test(evaluator, dials) for dials in job.test_dials]
-            yield window_report(window, tests)
+        _prepare_loop(job, client).run()
     except Paused:
         pass  # The launch is stopping, and the job has saved its state.
     except (Exception, SystemExit) as error:  # A user's code may call `sys.exit`.
+        if client.is_stopped:
+            raise SystemExit from None
         failure = _classify(error)
         client.fail(failure)
         # Tune replaces a worker that raises. That is wanted after an error, which may have left CUDA unusable.
@@ -80,24 +69,23 @@ def _train(job: JobConfig, client: "_StoreClient") -> Generator[dict[str, object
             raise SortsweepError(failure.reason) from error
 
 
-def _prepare_run(job: JobConfig, client: "_StoreClient") -> CurriculumRun:
+def _prepare_loop(job: JobConfig, client: "_StoreClient") -> Loop:
     # This node may have joined the cluster after the others were probed.
     require_versions(socket.gethostname(), probe.versions(), job.versions, required_by="the sweep")
     if job.home:
         os.environ["HOME"] = job.home
-    runtime = _choose_runtime(job)
-    launch_folder = Path(tune.get_context().get_trial_dir()).parent
-    _fetch_files(job.recipe, launch_folder / "files", client)
-    return CurriculumRun(job.recipe, runtime, store=client, observer=client, owner=job.owner, share=job.share)
-
-
-def _choose_runtime(job: JobConfig) -> Runtime:
+    preset = job.recipe.preset
+    assignment = Assignment(job.device, preset.threads(job.cpus), job.owner, job.salt, job.test_dials)
     try:
-        return choose_runtime(job.recipe, job.device, threads_for(job.recipe, job.cpus))
+        preset.loop_class().runtime_of(job.recipe, assignment.device, assignment.threads)
     except SortsweepError as error:
         if is_out_of_memory(error):  # The GPU works, and other jobs may have filled it.
             raise
         raise SweepFailed(f"the worker on {socket.gethostname()} cannot use its GPU: {error}") from error
+
+    launch_folder = Path(tune.get_context().get_trial_dir()).parent
+    _fetch_files(job.recipe, launch_folder / "files", client)
+    return preset.loop_class()(job.recipe, assignment, store=client, observer=client)
 
 
 def _fetch_files(recipe: Recipe, folder: Path, client: "_StoreClient") -> None:
@@ -129,11 +117,22 @@ def _classify(error: BaseException) -> Failure:
 
 
 class _StoreClient(Observer):
-    """One job's connection to the store actor. `CurriculumRun` uses it as both its store and its observer."""
+    """One job's connection to the store actor. The loop uses it as both its store and its observer."""
 
     def __init__(self, actor: ActorProxy[StoreActor], job_number: int) -> None:
         self._actor = actor
         self._job_number = job_number
+        self.output: JobOutput
+        self.is_stopped = False
+        """Whether the scheduler has stopped this Tune trial."""
+
+    def report(self, window: WindowResult, tests: Sequence[TestScores] = ()) -> None:
+        self.output.flush()  # After this report, Tune may end the worker.
+        try:
+            tune.report(window_report(window, tests))
+        except SystemExit:
+            self.is_stopped = True
+            raise
 
     def get(self, key: str, kind: Kind) -> bytes | None:
         return _result_of(self._actor.get.remote(self._job_number, key, kind))

@@ -122,12 +122,13 @@ class Launch:
         return 1 if job.number in self.needs_whole_gpu else self.placement.gpus
 
     def job_config(self, job: Job) -> JobConfig:
+        owner = f"{self.queue.study.uid}/{job.number}"
         return JobConfig(
             number=job.number,
             name=job.name,
             recipe=job.recipe,
-            owner=f"{self.queue.study.uid}/{job.number}",
-            share=self.share,
+            owner=owner,
+            salt="" if self.share else owner,
             cpus=self.placement.cpus,
             gpus=self.gpus_for(job),
             device=self.placement.device,
@@ -253,7 +254,7 @@ class QueueSearcher(Searcher):
                     launch.running[trial_id] = job
                     launch.free_a_worker()
                     return job.proposal.params | {"seed": job.recipe.seed, "job": launch.job_config(job)}
-        # A running job may yet lead to more jobs: a retry, a further seed or a branch.
+        # A running job may yet lead to more jobs: a retry or a further seed.
         if launch.running:
             return None
         if launch.wait_for_round and not launch.queue.stopped_at and launch.wait_for_round():

@@ -9,7 +9,6 @@ from typing import Any
 
 from ray import tune
 
-from sortsweep.config.dials import dials_of
 from sortsweep.results import TestScores
 from sortsweep.store.windows import WindowResult
 from sortsweep.utils import private_apis
@@ -69,7 +68,7 @@ class TrialTable(tune.CLIReporter):
     def report(self, trials: list[Any], done: bool, *sys_info: Any) -> None:
         # The dials are known only once there is a job.
         if trials and not self.has_columns:
-            dials = [dial.name for dial in dials_of(trials[0].config["job"].recipe.task)]
+            dials = [dial.name for dial in trials[0].config["job"].recipe.task.all_dials()]
             dial_keys, metric_keys = _keys_for(dials, self.shown_metrics)
             for key in [*dial_keys.values(), *metric_keys.values()]:
                 self.add_metric_column(key)

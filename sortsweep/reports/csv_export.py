@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sortsweep.config.dials import LAMBDA
 from sortsweep.utils.formatting import column_names
 
 Row = dict[str, Any]
@@ -38,7 +37,7 @@ def status_rows(status: Mapping[str, Any]) -> list[Row]:
     rows = [_plain_fields(item) for item in items]
     last_fields = [_last_fields(item) for item in items]
     taken = {*_keys_of(rows), *_keys_of(last_fields), _FRESH_SEEDS}
-    for prefix, read_group in [("dials.", _named_dials), ("metrics.", _window_scores), ("metrics.", _metrics)]:
+    for prefix, read_group in [("dials.", _dials), ("metrics.", _window_scores), ("metrics.", _metrics)]:
         groups = [read_group(item) for item in items]
         columns = column_names(_keys_of(groups), prefix, is_taken=lambda name: name in taken)
         taken.update(columns.values())
@@ -68,20 +67,16 @@ def _plain_fields(item: Mapping[str, Any]) -> Row:
     row = {key: value for key, value in item.items() if not isinstance(value, dict) and key not in _OPTIONAL_DICTS}
     if "seeds" in row:
         row["seeds"] = sum(seed["metrics"]["flops"] is not None for seed in row["seeds"])
-    if _named_dials(item):  # Such a task counts in steps.
-        del row["iterations"]
     return row
 
 
-def _named_dials(item: Mapping[str, Any]) -> Row:
-    """A window's dials, apart from λ, which is a plain field too."""
-    return {name: value for name, value in item.get("dials", {}).items() if name != LAMBDA}
+def _dials(item: Mapping[str, Any]) -> Row:
+    return item.get("dials", {})
 
 
 def _window_scores(item: Mapping[str, Any]) -> Row:
-    """A window's scores on its own data, apart from those that are plain fields too."""
-    scores = {f"window_{name}": score for name, score in item.get("window_scores", {}).items()}
-    return {column: score for column, score in scores.items() if not isinstance(item.get(column), int | float)}
+    """A window's scores on its own data."""
+    return {f"window_{name}": score for name, score in item.get("window_scores", {}).items()}
 
 
 def _metrics(item: Mapping[str, Any]) -> Row:

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,21 @@ from matplotlib.figure import Figure
 
 from sortsweep import __version__
 from sortsweep.config import choices
-from sortsweep.config.dials import dials_of, format_dial_value, format_dials, has_datasets
-from sortsweep.config.objective import Objective, format_score
-from sortsweep.reports import plotting, schedule_plots, search_plots
-from sortsweep.reports.heatmap import Column, has_mark, maps_figure, spread_evenly
+from sortsweep.config.dials import SHARE, format_dial_value, format_dials
+from sortsweep.config.objective import Objective
+from sortsweep.reports import pictures, plotting, schedule_plots, search_plots
+from sortsweep.reports.pictures import Column, has_mark, spread_evenly
 from sortsweep.reports.plotting import Plot
 from sortsweep.results import Status, best_known_metrics, in_ranking_order
-from sortsweep.search import analysis, factors
+from sortsweep.search import analysis
 from sortsweep.search.baselines import is_control_of
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
+from sortsweep.store.picture import Picture, Style
 from sortsweep.store.windows import FolderStore, WindowRecord
-from sortsweep.tasks.dial_scores import DialScores
-from sortsweep.tasks.sorting.maps import Maps
 from sortsweep.utils import formatting
+from sortsweep.utils.formatting import format_score
 
 _MAX_HEATMAP_WINDOWS = 9
 _MAX_PLOTTED_KEYS = 24
@@ -55,7 +56,8 @@ class Report:
         self.summary_lines = formatting.summary_lines(status["summary"])
 
         self.objective = folder.space.sweep.reported_objective
-        self.task = folder.space.recipe_at({}).task
+        self.recipe = folder.space.recipe_at({})
+        self.task = self.recipe.task
         self._maps = self._read_maps()
 
         self._pngs: dict[str, bytes] = {}
@@ -84,8 +86,6 @@ class Report:
             "metrics_and_seeds": best_known_metrics,
             "format_value": formatting.format_value,
             "format_count": formatting.format_count,
-            "format_fork": formatting.format_fork,
-            "params_beside_schedule": formatting.params_beside_schedule,
             "format_precision_limit": formatting.format_precision_limit,
             "format_dial_value": format_dial_value,
             "format_score": _format_known_score,
@@ -101,10 +101,10 @@ class Report:
             searched_keys=choices.outermost(self.folder.space.ranges),
             objective=self.objective,
             other_objectives=self._other_objectives(),
-            dials=dials_of(self.task),
-            has_named_dials=bool(self.task.dials),
-            has_precision_limit=self._has_precision_limit(),
+            dials=self.task.all_dials(),
+            has_precision_limit="precision_limit" in self.recipe.preset.score_names,
             picture=self._picture_kind(),
+            style=self._style(),
             has_mark=self.best is not None and has_mark(self.best.recipe),
             best=self.best,
             target_only=self.target_only,
@@ -174,24 +174,19 @@ class Report:
         plots["history"] = search_plots.history(tried, self.objective)
         plots["tree"] = schedule_plots.tree(with_windows, self.objective)
 
-        if any(trial.proposal.branch for trial in with_windows):
-            plots["forks"] = schedule_plots.forks(with_windows, self.objective)
-
-        importances = factors.importances(space, self.trials)
+        importances = analysis.importances(space, self.trials)
         if importances:
-            finished = list(analysis.final_losses(space, self.trials))
-            plots["importances"] = search_plots.importances(importances, factors.factors_of(space, finished))
-
-        for factor in factors.factors_of(space, tried)[:_MAX_PLOTTED_KEYS]:
-            name = "score_by_" + re.sub(r"\W", "_", factor.name)[:100]
-            plots[name] = search_plots.score_against_factor(factor, self.objective)
+            plots["importances"] = search_plots.importances(importances)
+        for key, values in islice(analysis.values_by_key(space, tried).items(), _MAX_PLOTTED_KEYS):
+            name = "score_by_" + re.sub(r"\W", "_", key)[:100]
+            plots[name] = search_plots.score_against_key(key, space.ranges[key], values, self.objective)
         return plots
 
     def _pictured_trainings(self) -> dict[str, Trial]:
         trainings = {"best": self.best, _TARGET_ONLY: self.target_only}
         return {name: trial for name, trial in trainings.items() if trial is not None}
 
-    def _read_maps(self) -> dict[int, dict[str, Maps | DialScores]]:
+    def _read_maps(self) -> dict[int, dict[str, Picture]]:
         """The maps to draw, by the window's index and the training's name. A window needs the best trial's maps."""
         if self.best is None:
             return {}
@@ -201,12 +196,12 @@ class Report:
             for name, trial in self._pictured_trainings().items():
                 record = WindowRecord.read(self.store, trial.windows[index].key)
                 if record is not None:
-                    maps_by_training[name] = record.maps
+                    maps_by_training[name] = record.picture
             if "best" in maps_by_training:
                 maps_by_window[index] = maps_by_training
         return maps_by_window
 
-    def _all_maps(self) -> list[Maps | DialScores]:
+    def _all_maps(self) -> list[Picture]:
         return [maps for maps_by_training in self._maps.values() for maps in maps_by_training.values()]
 
     def _heatmap_plots(self) -> dict[str, Plot]:
@@ -222,28 +217,22 @@ class Report:
             title = f"{name}: {plotting.short_score(self.objective.read(window.metrics))}"
             columns.append((title, maps, window.dials if has_mark(trainings[name].recipe) else None))
             rows += [plotting.data_row({"training": name}, scores=row) for row in maps.rows()]
-        figure = maps_figure(columns, objective=self.objective, same_scale=self._all_maps())
+        figure = pictures.figure(columns, self.objective, self._style(), same_scale=self._all_maps())
         dials = format_dials(trainings["best"].windows[index].dials)
         return Plot(figure, f"After window {index + 1}, which has {dials}.", rows)
 
     def _picture_kind(self) -> str | None:
-        """What the windows' pictures show: `sorting`, `dataset`, `curve` or `heatmap`. None if there are none."""
+        """What the windows' pictures show: `dataset`, `curve` or `heatmap`. None if there are none."""
         all_maps = self._all_maps()
         if not all_maps:
             return None
-        if isinstance(all_maps[0], Maps):
-            return "sorting"
-        if has_datasets(self.task):
+        if SHARE in self.task.dials:
             return "dataset"
         return "curve" if len(all_maps[0].axes) == 1 else "heatmap"
 
-    def _has_precision_limit(self) -> bool:
-        """Only a sorting task has one. A factory may be a score rule or a whole task, and only its results tell."""
-        if self.task.dials:
-            return False
-        if not self.task.factory or self._picture_kind() == "sorting":
-            return True
-        return any(trial["metrics"].get("precision_limit") is not None for trial in self.status["trials"])
+    def _style(self) -> Style | None:
+        all_maps = self._all_maps()
+        return self.recipe.preset.picture_style(all_maps[0]) if all_maps else None
 
     def _other_objectives(self) -> list[Objective]:
         """The further scores in the table of trials: the accuracy if the task has one, and the other objectives."""

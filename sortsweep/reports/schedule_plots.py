@@ -1,8 +1,7 @@
 """Plots that follow trainings window by window."""
 
 import math
-from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from sortsweep.config.dials import Dial, DialValues, dials_of
+from sortsweep.config.dials import Dial, DialValues
 from sortsweep.config.objective import Objective
 from sortsweep.reports import plotting
 from sortsweep.reports.plotting import GREY, Plot, data_row, known_score, new_figure, plottable, safe_label
@@ -24,7 +23,7 @@ _MAX_TRIAL_TICKS = 32
 
 def schedules(trials: Sequence[Trial], objective: Objective) -> Plot:
     """Plot each dial and the learning rate against the step. The first trial gets a thick line, on top."""
-    dials = dials_of(trials[0].recipe.task)
+    dials = trials[0].recipe.task.all_dials()
     figure, panels = plotting.dial_panels(dials, height=4.2, extra_panels=1)
     *dial_axes, rate_axes = panels
     rows = []
@@ -101,7 +100,7 @@ class _TreeNode:
 
 def tree(trials: Sequence[Trial], objective: Objective) -> Plot:
     """Plot which windows the trials share, as a tree that grows from left to right."""
-    dials = dials_of(trials[0].recipe.task)
+    dials = trials[0].recipe.task.all_dials()
     # Ordering by schedule puts trials that start with the same windows next to each other.
     ordered = sorted(trials, key=lambda trial: [_easiest_first(window, dials) for window in trial.windows])
     nodes = _tree_nodes(ordered)
@@ -135,58 +134,6 @@ def tree(trials: Sequence[Trial], objective: Objective) -> Plot:
         f"here, {shared} of {len(nodes)}."
     )
     return Plot(figure, caption, rows)
-
-
-def forks(trials: Sequence[Trial], objective: Objective) -> Plot:
-    """Plot which trial forked from which. Each trial is a row, and a branch hangs below its parent."""
-    ordered = _in_family_order(trials)
-    row_of = {trial.number: row for row, trial in enumerate(ordered)}
-    scores = [known_score(objective.read(trial.ranking_metrics)) for trial in ordered]
-    scores = [score if trial.state == "complete" else None for trial, score in zip(ordered, scores, strict=True)]
-    colours = plotting.score_colours(scores, objective)
-    figure, axes = new_figure(height=min(1.6 + 0.16 * len(trials), 7), xlabel="step", ylabel="trial")
-    rows = []
-    for row, (trial, score) in enumerate(zip(ordered, scores, strict=True)):
-        parent = _parent_among(trial, row_of)
-        fork_step = 0
-        if trial.proposal.branch and parent is not None:
-            fork_step = trial.windows[: trial.proposal.branch["windows"]][-1].steps
-            axes.plot([0, fork_step], [row, row], ":", color=GREY, linewidth=0.8, zorder=1)
-            axes.plot([fork_step, fork_step], [row_of[parent], row], color=GREY, linewidth=0.8, zorder=1)
-            axes.plot([fork_step], [row_of[parent]], "o", color="black", markersize=3.5, zorder=3)
-        colour = colours.to_rgba(plottable([score]))[0]
-        axes.plot([fork_step, trial.windows[-1].steps], [row, row], color=colour, linewidth=3, zorder=2)
-        origin = {"trial": trial.number, "parent": parent, "fork_step": fork_step}
-        rows.append(data_row(origin, scores={objective.metric: score}))
-    labels = [str(row["trial"]) if row["parent"] is None else f"{row['parent']} → {row['trial']}" for row in rows]
-    _set_trial_and_step_ticks(axes, labels)
-    axes.invert_yaxis()
-    figure.colorbar(colours, ax=axes, label=plotting.score_label(objective))
-    caption = (
-        "Which trial forked from which, as parent → branch. A branch hangs from a dot on its parent, at the step "
-        "where it leaves it. Light grey trials have no final score."
-    )
-    return Plot(figure, caption, rows)
-
-
-def _in_family_order(trials: Sequence[Trial]) -> list[Trial]:
-    """The trials, each followed by its branches and theirs."""
-    numbers = {trial.number for trial in trials}
-    children = defaultdict[int | None, list[Trial]](list)
-    for trial in trials:
-        children[_parent_among(trial, numbers)].append(trial)
-    ordered = []
-    waiting = children[None][::-1]
-    while waiting:
-        trial = waiting.pop()
-        ordered.append(trial)
-        waiting += children[trial.number][::-1]
-    return ordered
-
-
-def _parent_among(trial: Trial, numbers: Container[int]) -> int | None:
-    branch = trial.proposal.branch
-    return branch["trial"] if branch and branch["trial"] in numbers else None
 
 
 def _set_trial_and_step_ticks(axes: Axes, trial_labels: Sequence[str]) -> None:

@@ -12,15 +12,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sortsweep.config.dials import dials_of
 from sortsweep.config.objective import WORST, Objective
-from sortsweep.config.ranges import Interval
+from sortsweep.config.ranges import Interval, Range
 from sortsweep.reports import plotting
 from sortsweep.reports.labels import label_points
 from sortsweep.reports.plotting import BLUE, GREY, RED, Plot, data_row, known_score, new_figure, plottable, safe_label
 from sortsweep.results import OverSeeds
 from sortsweep.search import ranking
-from sortsweep.search.factors import Factor
 from sortsweep.search.trial import Trial
 from sortsweep.utils.formatting import format_value
 
@@ -37,7 +35,7 @@ _MARKERS: dict[str, dict[str, Any]] = {
 
 def schedules(trials: Sequence[Trial], best: Trial | None, objective: Objective) -> Plot:
     """Plot every trial's dials against its FLOPs so far."""
-    dials = dials_of(trials[0].recipe.task)
+    dials = trials[0].recipe.task.all_dials()
     figure, panels = plotting.dial_panels(dials, height=3.1)
     colours = plotting.score_colours([_score(trial, objective) for trial in trials], objective)
     rows = []
@@ -117,24 +115,24 @@ def front(trials: Sequence[Trial], objective: Objective) -> Plot:
     return Plot(figure, caption, rows)
 
 
-def score_against_factor(factor: Factor, objective: Objective) -> Plot:
-    """Plot the score against the value of one searched key, or of one feature of the schedule."""
-    figure, axes = new_figure(height=2.6, xlabel=safe_label(factor.label, max_length=44))
-    trials = list(factor.values)
-    values = list(factor.values.values())
-    if isinstance(factor.range, Interval):
-        _set_interval_axis(axes, factor.range, values)
+def score_against_key(key: str, range_: Range, by_trial: Mapping[Trial, Any], objective: Objective) -> Plot:
+    """Plot the score against the value of one searched key."""
+    figure, axes = new_figure(height=2.6, xlabel=safe_label(key, max_length=44))
+    trials = list(by_trial)
+    values = list(by_trial.values())
+    if isinstance(range_, Interval):
+        _set_interval_axis(axes, range_, values)
         x_positions = values
     else:
-        tried = [value for value in factor.range.values if value in values]
+        tried = [value for value in range_.values if value in values]
         if all(isinstance(value, int | float) for value in tried):
             tried.sort()
         _set_category_axis(figure, axes, tried)
         x_positions = [tried.index(value) for value in values]
 
     _scatter(axes, trials, x_positions, objective)
-    rows = [_row(trial, objective, **{factor.name: value}) for trial, value in factor.values.items()]
-    return Plot(figure, f"The validation {objective.metric} against {factor.label}.", rows)
+    rows = [_row(trial, objective, **{key: value}) for trial, value in by_trial.items()]
+    return Plot(figure, f"The validation {objective.metric} against {key}.", rows)
 
 
 def _set_interval_axis(axes: Axes, interval: Interval, values: Sequence[float]) -> None:
@@ -162,13 +160,12 @@ def _set_category_axis(figure: Figure, axes: Axes, categories: Sequence[Any]) ->
         figure.set_figheight(figure.get_figheight() + 0.08 * max(len(label) for label in labels))
 
 
-def importances(shares: Mapping[str, float], factors: Sequence[Factor]) -> Plot:
-    """Plot the share of the ranking that each factor explains. `shares` are keyed by the factors' names."""
+def importances(shares: Mapping[str, float]) -> Plot:
+    """Plot the share of the ranking that each searched key explains."""
     figure, axes = new_figure(height=1 + 0.28 * len(shares), xlabel="share of the ranking explained")
     keys = sorted(shares, key=lambda key: shares[key])
     bars = axes.barh(range(len(keys)), [shares[key] for key in keys], color=BLUE)
-    labels_without_section = {factor.name: factor.label.split(".", 1)[-1] for factor in factors}
-    axes.set_yticks(range(len(keys)), [safe_label(labels_without_section[key], max_length=20) for key in keys])
+    axes.set_yticks(range(len(keys)), [safe_label(key.partition(".")[2], max_length=20) for key in keys])
     axes.locator_params(axis="x", nbins=4)
     axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.margins(x=0.15)

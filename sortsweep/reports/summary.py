@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from sortsweep.config.dials import LAMBDA, dial_label, format_dial_value, format_dials, has_datasets
-from sortsweep.config.objective import COSTS, Objective, format_score
-from sortsweep.results import Candidate, Confirmation, References, Status, Summary, best_known_metrics
+from sortsweep.config.dials import SHARE, dial_label, format_dial_value, format_dials
+from sortsweep.config.objective import NOT_SCORES, Objective
+from sortsweep.results import Candidate, Confirmation, Status, Summary, best_known_metrics
 from sortsweep.search.budgets import BUDGET_UNITS
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import WindowResult
-from sortsweep.tasks.sorting.published import PUBLISHED_FLOPS
-from sortsweep.utils.formatting import format_count, format_precision_limit, format_range_edge
+from sortsweep.utils.formatting import format_count, format_precision_limit, format_range_edge, format_score
 
 _MAX_LISTED_WINDOWS = 6
 _ORDERS = {"easy_first": "easiest first", "hard_first": "hardest first", "random": "in a random order"}
@@ -42,7 +41,7 @@ def summarise_sweep(status: Status, winner: Trial, confirmation: Confirmation | 
 def _schedule(winner: Trial) -> str:
     curriculum = winner.recipe.curriculum
     sentences = [_windows(winner.windows)]
-    if has_datasets(winner.recipe.task):
+    if SHARE in winner.recipe.task.dials:
         sentences.append(f"Examples are opened {_ORDERS[curriculum.order]}.")
     if curriculum.replay:
         sentences.append(f"{curriculum.replay:.0%} of the batches replay earlier windows.")
@@ -104,7 +103,7 @@ def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Co
         notes.append(f"The winner was chosen for its {chosen_by.metric}.")
     if confirmation is not None:
         notes += _other_comparisons(confirmation)
-    notes += _about_sorting(status["references"])
+    notes += winner.recipe.preset.notes()
     newer = status["newer_than_confirmation"]
     if newer:
         notes.append(f"The confirmation is older than {len(newer)} of the trials. Run confirm again to include them.")
@@ -132,12 +131,9 @@ def _best_at_budgets(status: Status) -> list[str]:
 def _other_metrics(winner: Trial, objective: Objective) -> list[str]:
     """A sentence with the winner's validation metrics other than the objective's, if it has any."""
     metrics = dict(winner.ranking_metrics)
-    left_out = {objective.metric, *COSTS}
-    is_over_lambda = LAMBDA in winner.windows[-1].dials
-    if is_over_lambda:
-        left_out |= {"precision_limit", "precision_saturated"}
+    left_out = {objective.metric, *NOT_SCORES}
     parts = [Objective(f"max:{name}").describe(metrics) for name in metrics if name not in left_out]
-    if is_over_lambda and metrics.get("precision_limit"):
+    if metrics.get("precision_limit"):
         saturated = " (saturated)" if metrics["precision_saturated"] else ""
         parts.append(f"precision limit {format_precision_limit(metrics)}{saturated}")
     return [f"On the validation set, the winner has {', '.join(parts)}."] if parts else []
@@ -151,18 +147,6 @@ def _other_comparisons(confirmation: Confirmation) -> list[str]:
     sentences = [_comparison(f"The runner-up, {other['name']},", other, confirmation) for other in runners_up[:1]]
     for other in other_baselines:
         sentences.append(_comparison(_BASELINE_SUBJECTS[other["name"]], other, confirmation))
-    return sentences
-
-
-def _about_sorting(references: References) -> list[str]:
-    sentences = []
-    if references["chance"] is not None:
-        sentences.append("Accuracy is the share of vectors that are put in the right place.")
-    if references["published"] is not None:
-        sentences.append(
-            f"The paper's authors reach an accuracy of {references['published']} without a curriculum, "
-            f"in {PUBLISHED_FLOPS:.0e} FLOPs."
-        )
     return sentences
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sortsweep.config import schedule
-from sortsweep.config.objective import Objective, format_score
+from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.results import Candidate, Confirmation, ControlTried
 from sortsweep.runner.session import Session
@@ -19,7 +19,7 @@ from sortsweep.search.rate_search import RateSearch, finish_searches, open_sides
 from sortsweep.search.sequential import Look, Outcome
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, Proposal, Trial
-from sortsweep.utils.formatting import format_count
+from sortsweep.utils.formatting import format_count, format_score
 
 _CONTROL = "control"
 _TIE_SHARE = 0.05

@@ -2,33 +2,28 @@
 
 import itertools
 import uuid
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from sortsweep.config import schedule
+from sortsweep.config import file_refs, schedule
 from sortsweep.config.dials import format_dials
 from sortsweep.config.embed_sources import MODEL_FILE
 from sortsweep.config.objective import Objective
-from sortsweep.config.schema import Recipe
+from sortsweep.config.schema import Recipe, file_list_keys
 from sortsweep.config.yaml_io import recipe_to_yaml
 from sortsweep.listener import Listener
-from sortsweep.models import saved
-from sortsweep.results import Scores, Trained, TrainResult
+from sortsweep.loop import Assignment, Observer, Paused
+from sortsweep.results import RuntimeIdentity, TestScores, TrainResult, Tree
 from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import FolderStore, WindowResult
-from sortsweep.tasks.build import build_task
-from sortsweep.tasks.scoring import Evaluator
-from sortsweep.tasks.sorting.task import PaperTask
 from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.descriptions import escape_markdown
 from sortsweep.tracking.metric_keys import metric_key
 from sortsweep.tracking.recorder import Destination, Recorder, read_ids, track
 from sortsweep.tracking.view import RunView, name_with_score
-from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
-from sortsweep.training.runtime import Runtime
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import Interrupts
@@ -48,13 +43,15 @@ _STATE_FILE = "training.json"
 class FinalTraining(Observer):
     """Trains a recipe, scores it on the test set, and saves and logs the model. The same training resumes if run again.
 
-    The training observes its own `CurriculumRun`, to show progress and to pause on Ctrl-C.
+    The training observes its own loop, to show progress and to pause on Ctrl-C.
     """
 
     runs: RunsFolder
     name: str
     recipe: Recipe
-    runtime: Runtime
+    device: str | None
+    threads: int
+    runtime: RuntimeIdentity
     reuse: bool
     """Whether the training may reuse windows that others have trained."""
     listener: Listener
@@ -65,6 +62,7 @@ class FinalTraining(Observer):
     """The keys in the window store: first the untrained model's, then one for every planned window."""
     windows: list[WindowResult] = field(default_factory=list)
     """The results of the windows that have finished."""
+    test_scores: Tree = field(default_factory=dict)
     model_uri: str | None = None
     """The URI of the model in MLflow, once it is logged."""
 
@@ -84,23 +82,22 @@ class FinalTraining(Observer):
         self._tracking_uri = resolve_tracking_uri(tracking_uri, self.runs)
         self._choose_folder()
         with files.lock_folder(self.folder, f"the training {self.folder.name!r}"), Interrupts() as self._interrupts:
+            self.recipe = file_refs.keep_pickles(self.recipe, self.folder)
             files.write(self.folder / "recipe.yaml", recipe_to_yaml(self.recipe))
             self.listener.log_to(self.folder / "train.log")
             result = self._train_and_log()
-        sorts = _is_sorting(self.recipe)
-        return {
-            **result,
-            "model": str(self.folder / MODEL_FILE),
-            "sorts": sorts,
-            "needs_allow_factory": _commands_that_run_user_code(self.recipe, sorts),
-            "mlflow_run_id": self._recorder.run_ids.get(_VIEW_ID),
-            "mlflow_model_uri": self.model_uri,
-        }
+        run_ids = {"mlflow_run_id": self._recorder.run_ids.get(_VIEW_ID), "mlflow_model_uri": self.model_uri}
+        return cast(TrainResult, result | run_ids)
 
     def _choose_folder(self) -> None:
         """Take the first of `name`, `name-2`, ... that holds this same training or is empty."""
-        keys = window_keys(self.recipe, self.runtime.identity())
-        self._identity = files.digest([self.recipe.to_dict(), keys, self.reuse])
+        keys = window_keys(self.recipe, self.runtime)
+        # The keys stand for a user's files, whose paths may change.
+        written = self.recipe.to_dict()
+        for key in file_list_keys(self.recipe):
+            section, name = key.split(".")
+            written[section].pop(name, None)
+        self._identity = files.digest([written, keys, self.reuse])
         self.runs.create()
         with files.locked(self.runs.trained / ".lock"):
             for number in itertools.count(1):
@@ -120,12 +117,12 @@ class FinalTraining(Observer):
         state = {"identity": self._identity, "uid": self._uid, "keys": self.keys}
         files.write_json(self.folder / _STATE_FILE, state)
 
-    def _train_and_log(self) -> Trained:
+    def _train_and_log(self) -> Tree:
         with track(
             Destination(self.runs, self._tracking_uri, _EXPERIMENT_NAME, group=self._uid, folder=self.folder),
             self.listener,
             final_views=lambda outcome: [self._view(outcome.state, reason=outcome.reason)],
-            final_tasks=[self._link_to_source_trial, lambda experiment: self._log_model(experiment, result["test"])],
+            final_tasks=[self._link_to_source_trial, self._log_model],
             # An unfinished training has no model to log.
             in_a_hurry=lambda outcome: outcome.state != "complete",
         ) as self._recorder:
@@ -135,28 +132,29 @@ class FinalTraining(Observer):
                 raise KeyboardInterrupt from None
         return result
 
-    def _train(self) -> Trained:
+    def _train(self) -> Tree:
         """Train every window, score the model on the test set, and write the folder's files."""
         store = FolderStore(self.runs.windows)
         if self.reuse:
             self._take_over_adaptive_windows(store)
-        curriculum = CurriculumRun(self.recipe, self.runtime, store, observer=self, owner=self._uid, share=self.reuse)
-        with closing(curriculum.each_window()) as windows:
-            for window in windows:
-                self._window_done(window)
-        with self.runtime.active():
-            evaluator = Evaluator(self.recipe, curriculum.model.eval(), self.runtime.device, note=self.note)
-            test_scores = evaluator.test().summary()
+        assignment = Assignment(
+            self.device,
+            self.threads,
+            owner=self._uid,
+            salt="" if self.reuse else self._uid,
+            test_dials=[self.recipe.task.targets],
+            model_file=self.folder / MODEL_FILE,
+        )
+        loop_fields = self.recipe.preset.loop_class()(self.recipe, assignment, store, observer=self).run()
 
         recipe_as_run = schedule.as_run(self.recipe, [window.iterations for window in self.windows])
         files.write(self.folder / "recipe.yaml", recipe_to_yaml(recipe_as_run))
-        saved.save_model(self.folder / MODEL_FILE, curriculum.model, recipe_as_run)
-        result: Trained = {
+        result = {
             "name": self.folder.name,
             "metrics": self.windows[-1].metrics,
-            "test": test_scores,
+            "test": self.test_scores,
             "windows": [window.to_dict() for window in self.windows],
-            "runtime": curriculum.runtime.identity(),
+            **loop_fields,
         }
         files.write_json(self.folder / "result.json", result)
         return result
@@ -177,16 +175,19 @@ class FinalTraining(Observer):
         if not any(self.runs.sweeps.glob("*")) or self._source_trial is None:
             return
         _, trial = self._source_trial
-        runtime = self.runtime.identity()
-        if not trial.recipe.curriculum.advance_at or trial.first_job.keys != window_keys(trial.recipe, runtime):
+        if not trial.recipe.curriculum.advance_at or trial.first_job.keys != window_keys(trial.recipe, self.runtime):
             return
-        own_keys = window_keys(self.recipe, runtime)
-        for trial_key, key in zip(trial.first_job.keys, window_keys(trial.recipe_as_run, runtime), strict=True):
+        own_keys = window_keys(self.recipe, self.runtime)
+        for trial_key, key in zip(trial.first_job.keys, window_keys(trial.recipe_as_run, self.runtime), strict=True):
             if key in own_keys:
                 store.copy_window(trial_key, key)
 
-    def _window_done(self, window: WindowResult) -> None:
+    # The methods of `Observer`, which the loop calls.
+
+    def report(self, window: WindowResult, tests: Sequence[TestScores] = ()) -> None:
         self.windows.append(window)
+        for scores in tests:
+            self.test_scores = {name: score for name, score in scores.items() if not isinstance(score, list | dict)}
         self._recorder.show(self._view("running"))
         self.heartbeat(window.steps)
         reused = " (reused)" if window.reused else ""
@@ -195,8 +196,6 @@ class FinalTraining(Observer):
             f"window {window.number}: {format_dials(window.dials)}, window {objective.describe(window.window)}, "
             f"target {objective.describe(window.metrics)}{reused}"
         )
-
-    # The methods of `Observer`, which `CurriculumRun` calls.
 
     def begin(self, keys: list[str]) -> None:
         self.keys = keys
@@ -239,7 +238,7 @@ class FinalTraining(Observer):
             note=note,
         )
 
-    def _log_model(self, experiment: "Experiment", test_scores: Scores) -> None:
+    def _log_model(self, experiment: "Experiment") -> None:
         from sortsweep.tracking.pyfunc import log_model
 
         self.model_uri = log_model(
@@ -247,7 +246,7 @@ class FinalTraining(Observer):
             run_id=experiment.run_id(_VIEW_ID),
             name=self.folder.name,
             path=self.folder / MODEL_FILE,
-            scores={metric_key("test", name): value for name, value in test_scores.items()},
+            scores={metric_key("test", name): value for name, value in self.test_scores.items()},
         )
 
     def _link_to_source_trial(self, experiment: "Experiment") -> None:
@@ -268,19 +267,3 @@ class FinalTraining(Observer):
         if trial_address:
             note = f"From [{trial.name} of {escape_markdown(sweep_folder.name)}]({trial_address})."
             experiment.show(self._view("complete", note=note))
-
-
-def _is_sorting(recipe: Recipe) -> bool:
-    """Whether the task is to sort. Only its result shows whether a factory gives a score rule or a whole task."""
-    if recipe.task.dials:
-        return False
-    return not recipe.task.factory or isinstance(build_task(recipe.task), PaperTask)
-
-
-def _commands_that_run_user_code(recipe: Recipe, sorts: bool) -> list[str]:
-    """The commands that need `--allow-factory` for a model of this recipe. Only `evaluate` builds the task."""
-    if recipe.model.factory:
-        return ["evaluate", "sort" if sorts else "load_model"]
-    if recipe.task.factory:
-        return ["evaluate"]
-    return []

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sortsweep.config.dials import dial_fields
 from sortsweep.config.objective import Objective
 from sortsweep.listener import Listener
 from sortsweep.results import RunningTrial, TrialSummary
@@ -66,7 +65,7 @@ def _running_row(job: Job, objective: Objective) -> RunningTrial:
         "name": job.name,
         "window": current + 1,
         "windows": len(job.plan),
-        **dial_fields(job.plan[current].dials),
+        "dials": dict(job.plan[current].dials),
         "accuracy": metrics.get("accuracy"),
         "metric": objective.metric,
         "score": objective.read(metrics),

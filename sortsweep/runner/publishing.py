@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sortsweep.config import choices
-from sortsweep.config.dials import dials_of
 from sortsweep.config.identity import training_identity
 from sortsweep.config.schema import Recipe
 from sortsweep.errors import SortsweepError
@@ -121,7 +120,7 @@ def _parent_view(folder: SweepFolder, runs: RunsFolder, status: Status, state: s
         state=state,
         note=sweep_description(status, runs.root),
         pages=sweep_pages(
-            space.sweep.main_objective, choices.outermost(space.ranges), dials_of(space.recipe_at({}).task)
+            space.sweep.main_objective, choices.outermost(space.ranges), space.recipe_at({}).task.all_dials()
         ),
     )
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from sortsweep.config import cost
 from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe, Resources, Sweep
 from sortsweep.config.user_code import installed_code_hash
@@ -243,7 +242,7 @@ class Session:
         from sortsweep.engine.rounds import Rounds
         from sortsweep.engine.tune import run_tuner
 
-        small = all(cost.is_small(recipe) for recipe in examples)
+        small = all(recipe.preset.is_small for recipe in examples)
         if not keep_workers:
             with self._workers:
                 run_tuner(self._new_launch(queue, progress, small), scratch, self.callbacks)

@@ -3,23 +3,17 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
 from sortsweep.reports.summary import summarise_sweep
 from sortsweep.results import BriefStatus, Compute, Confirmation, References, Status
 from sortsweep.search import ranking
 from sortsweep.search.analysis import range_edges
 from sortsweep.search.budgets import best_at_each_budget
-from sortsweep.search.departures import describe_departure, ranges_left
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Job, State, Trial, all_jobs, chance_accuracy
+from sortsweep.search.trial import Job, State, Trial, all_jobs
 from sortsweep.store.windows import flops_by_window
-from sortsweep.tasks.sorting.published import PUBLISHED_ACCURACIES, is_papers_task
 from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.view import PARENT
-
-_FINAL_STEPS = 24_000
-"""The length of the final training that sortsweep suggests, for the recipes that gain from a longer one."""
 
 
 def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
@@ -56,7 +50,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "newer_than_confirmation": [trial.number for trial in newer],
         "edges": range_edges(folder.space, trials),
         "references": _references(folder.space.recipe_at({}), confirmation if confirmed else None),
-        "final_scale": _final_scale(winner.recipe_as_run) if winner else 1,
+        "final_scale": winner.recipe_as_run.preset.final_scale if winner else 1,
         "ranking": ranked_numbers,
         "front": [trial.number for trial in ranking.pareto_front(trials, sweep.objectives)],
         "best_at_budget": best_at_each_budget(folder.space, trials, ranked_numbers),
@@ -65,13 +59,8 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "mlflow_run_id": ids.runs.get(PARENT),
         "trials": [trial.summary(ids.runs, sweep.reported_objective) for trial in trials],
     }
-    for trial, entry in zip(trials, status["trials"], strict=True):
-        if entry["branch"]:
-            entry["branch"] = {**entry["branch"], "outside": ranges_left(folder.space, trial)}
     if winner is not None:
-        summary = summarise_sweep(status, winner, confirmation)
-        summary["notes"] += describe_departure(folder.space, winner)
-        status["summary"] = summary
+        status["summary"] = summarise_sweep(status, winner, confirmation)
     return status
 
 
@@ -80,19 +69,10 @@ def _references(recipe: Recipe, confirmation: Confirmation | None) -> References
     candidates = confirmation["candidates"] if confirmation else []
     means = {candidate["name"]: candidate["mean"] for candidate in candidates}
     return {
-        "chance": chance_accuracy(recipe),
+        "chance": recipe.preset.chance,
         "control": means.get("control"),
-        "published": PUBLISHED_ACCURACIES["transformer"][-1] if is_papers_task(recipe.task) else None,
+        "published": recipe.preset.published,
     }
-
-
-def _final_scale(recipe: Recipe) -> int:
-    """The `train --scale` to suggest. Only the paper's architecture with SOAP is known to gain from a longer run."""
-    model = recipe.model
-    is_papers_architecture = not model.factory and model.stem == "mlp" and model.head == "vectors"
-    if not is_papers_architecture or recipe.training.optimizer != "soap":
-        return 1
-    return max(round(_FINAL_STEPS / schedule.total_steps(recipe)), 1)
 
 
 def _compute(jobs: Sequence[Job]) -> Compute:

@@ -12,7 +12,7 @@ from sortsweep.config.ranges import Choice, Interval, Range, read_range
 from sortsweep.config.space import Params, Space
 from sortsweep.results import Edge, Tree
 from sortsweep.search import ranking
-from sortsweep.search.trial import Trial, without_branches
+from sortsweep.search.trial import Trial, points_of
 
 MIN_TRIALS_FOR_IMPORTANCES = 10
 _LEADERS = 3
@@ -27,7 +27,7 @@ def range_edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
     A range is reported if the best trial and another of the best three are at the same end of it, and some trial
     is not. A key that every trial has at one end was never compared, as under the plan of the `auto` sampler.
     """
-    ranked = ranking.rank_trials(without_branches(trials), space.sweep.objectives)
+    ranked = ranking.rank_trials(points_of(trials), space.sweep.objectives)
     if len(ranked) < _MIN_TRIALS_FOR_EDGES:
         return []
     edges: list[Edge] = []
@@ -150,3 +150,19 @@ def _group_labels(values: list[Any]) -> list[object]:
 def _are_numbers(values: Sequence[Any]) -> bool:
     """Booleans do not count."""
     return all(type(value) in (int, float) for value in values)
+
+
+def values_by_key(space: Space, trials: Sequence[Trial]) -> dict[str, dict[Trial, Any]]:
+    """For each searched key that has an effect in some of the trials, its value in each of those."""
+    columns = {
+        key: {trial: trial.proposal.params[key] for trial in points_of(trials) if has_effect(space, trial, key)}
+        for key in space.ranges
+    }
+    return {key: values for key, values in columns.items() if values}
+
+
+def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
+    """The importance of each searched key that has one."""
+    losses = final_losses(space, points_of(trials))
+    shares = {key: importance(values, losses) for key, values in values_by_key(space, list(losses)).items()}
+    return {key: share for key, share in shares.items() if share is not None}

@@ -11,16 +11,15 @@ from dataclasses import replace
 from functools import partial
 
 from sortsweep.config import schedule
-from sortsweep.config.dials import has_datasets
+from sortsweep.config.dials import SHARE
 from sortsweep.config.loading import with_overrides
 from sortsweep.config.objective import WORST, Objective
-from sortsweep.config.schema import PAPER_LAMBDAS, Recipe, Training
+from sortsweep.config.schema import AnyRecipe, Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.results import OverSeeds, Tree
 from sortsweep.search.intervals import mean_with_interval
 from sortsweep.search.rate_search import RateSearch
 from sortsweep.search.trial import Job, Proposal
-from sortsweep.tasks.sorting.published import is_papers_task
 
 ACCURACY = Objective("accuracy")
 _EVEN_STEPS_WINDOWS = 4
@@ -29,12 +28,6 @@ _COST_TOLERANCE = 0.01
 """Budgets that differ by less than this share count as equal, since FLOPs are measured on a few batches only."""
 _ORDER_NAMES = {"easy_first": "easy first", "hard_first": "hard first", "random": "random order"}
 
-ONE_SCHEDULE = {"training.lr_schedule": "single", "training.keep_optimizer": True}
-"""The overrides for one optimiser and one learning rate curve over all windows."""
-RESTARTS: Tree = {
-    f"training.{key}": getattr(Training(), key) for key in ("lr_schedule", "keep_optimizer", "warmup", "decay")
-}
-"""The overrides for the paper's way: each window restarts the optimiser and the learning rate curve."""
 
 CostOf = Callable[[Recipe], int]
 """Gives the cost of a whole training: its FLOPs, or its steps if every step costs the same."""
@@ -46,26 +39,12 @@ def seed_label(name: str, seed: int) -> str:
 
 def on_seeds(name: str, recipe: Recipe, seeds: Sequence[int]) -> list[Proposal]:
     """One proposal for each seed. Each is also scored on the target's test set."""
-    has_named_dials = bool(recipe.task.dials)
     return [
         Proposal(
-            recipe.model_copy(update={"seed": seed}),
-            label=seed_label(name, seed),
-            test_lambdas=() if has_named_dials else (recipe.task.sigma_min,),
-            test_on_target=has_named_dials,
+            recipe.model_copy(update={"seed": seed}), label=seed_label(name, seed), test_dials=[recipe.task.targets]
         )
         for seed in seeds
     ]
-
-
-def on_fresh_tasks(name: str, recipe: Recipe, count: int) -> list[Proposal]:
-    """Like `on_seeds`, but each proposal also has a hidden direction of its own. Both count up from the recipe's."""
-    first_direction = recipe.task.direction if isinstance(recipe.task.direction, int) else 0
-    proposals = []
-    for offset in range(1, count + 1):
-        new_task = with_overrides(recipe, {"task.direction": (first_direction + offset) % 2**63})
-        proposals += on_seeds(name, new_task, [(recipe.seed + offset) % 2**63])
-    return proposals
 
 
 def require_results(jobs: Sequence[Job]) -> None:
@@ -73,10 +52,6 @@ def require_results(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if not job.has_result:
             raise SortsweepError(f"{job.name} failed: {job.reason}. Fix the cause, then add --retry-failed")
-
-
-def validation_accuracy(job: Job) -> float:
-    return job.metrics["accuracy"]
 
 
 def summarise(name: str, jobs: Sequence[Job], objective: Objective = ACCURACY, worst: float = WORST) -> OverSeeds:
@@ -138,17 +113,14 @@ def control_searches(
     rates = [window.lr for window in schedule.resolve(winner)]
     middle_rate = math.sqrt(min(rates) * max(rates))
     reach = max(round(math.log(max(rates) / middle_rate, _CONTROL_RATE_FACTOR)), 1)
-    total = sum(schedule.iterations(winner.curriculum))
-    if winner.task.dials:
-        target_alone: Tree = {"windows": 1, "steps": total}
-    else:
-        target_alone = {"lambdas": [winner.task.sigma_min], "iterations": total}
+    total = sum(schedule.lengths(winner.curriculum))
+    target_alone = {"windows": 1, winner.curriculum.lengths_key: total}
     same_windows = with_overrides(winner, {"curriculum.control": True})
-    one_window = _with_rate(_with_plain_schedule(winner, target_alone | {"control": True}), middle_rate, 0)
+    one_window = _with_rate(with_plain_schedule(winner, target_alone | {"control": True}), middle_rate)
 
     kinds = {"the same windows": (same_windows, 1)}
     if max(rates) > _CONTROL_RATE_FACTOR**2 * min(rates):
-        at_one_rate = _with_rate(same_windows, middle_rate, 0)
+        at_one_rate = _with_rate(same_windows, middle_rate)
         if not _is_same_training(at_one_rate, one_window):
             kinds["the same windows at one rate"] = (at_one_rate, reach)
     if not _is_same_training(same_windows, one_window):
@@ -164,7 +136,7 @@ def control_searches(
 
 def is_control_of(recipe: Recipe, winner: Recipe) -> bool:
     """Whether `recipe` is `winner` without its curriculum. Its windows may have other lengths, to match the FLOPs."""
-    lengths = {name: getattr(recipe.curriculum, name) for name in ("iterations", "steps", "planned")}
+    lengths = {name: getattr(recipe.curriculum, name) for name in (recipe.curriculum.lengths_key, "planned")}
     curriculum = winner.curriculum.model_copy(update=lengths | {"control": True})
     return recipe == winner.model_copy(update={"curriculum": curriculum})
 
@@ -177,7 +149,7 @@ def _is_same_training(control: Recipe, one_window: Recipe) -> bool:
     """Whether a control's windows add up to `one_window`, so that the two differ only in which batches they draw."""
     windows = schedule.resolve(control)
     [whole] = schedule.resolve(one_window)
-    restarts = len(windows) > 1 and (control.training.reuse_data or not control.training.keep_optimizer)
+    restarts = len(windows) > 1 and (control.training.reuse_data or not control.training.keep_optimizer)  # type: ignore[attr-defined]
     has_same_rates = all(window.lr == whole.lr and replace(window.piece, offset=0) == whole.piece for window in windows)
     return has_same_rates and not restarts
 
@@ -193,15 +165,13 @@ def _with_budget_of(winner: Recipe, baseline: Recipe, cost_of: CostOf) -> Recipe
 
 
 def plain_curricula(winner: Recipe, cost_of: CostOf = schedule.total_steps) -> dict[str, Recipe]:
-    """The baselines other than the control, by name. Only the paper's task gets the paper's schedule.
+    """The baselines other than the control, by name.
 
     A task with datasets also gets the winner's schedule with the examples opened in the other two orders, as Wu et
     al. ("When Do Curricula Work?", 2021) advise. If a random order does as well, the difficulties were of no use.
     """
-    if is_papers_task(winner.task):
-        return {"paper schedule": paper_schedule(winner)}
-    recipes = {"even steps": even_steps(winner)}
-    if has_datasets(winner.task):
+    recipes = dict(winner.preset.own_baselines() or {"even steps": even_steps(winner)})
+    if SHARE in winner.task.dials:
         for order, name in _ORDER_NAMES.items():
             if order != winner.curriculum.order:
                 recipes[name] = with_overrides(winner, {"curriculum.order": order})
@@ -210,43 +180,21 @@ def plain_curricula(winner: Recipe, cost_of: CostOf = schedule.total_steps) -> d
 
 def even_steps(winner: Recipe) -> Recipe:
     """Windows of equal length in which each dial goes evenly from its easy end to its target."""
-    total = sum(schedule.iterations(winner.curriculum))
-    curriculum: Tree = {"windows": min(_EVEN_STEPS_WINDOWS, total)}
-    if winner.task.dials:
-        curriculum["total_steps"] = total
-    else:
-        curriculum |= {"start": _easy_lambda(winner), "total_iterations": total}
-    return _with_rate(_with_plain_schedule(winner, curriculum), *_rate_and_coupling(winner))
+    total = sum(schedule.lengths(winner.curriculum))
+    count = min(_EVEN_STEPS_WINDOWS, total)
+    start = winner.preset.plain_start
+    dials = winner.task.all_dials()
+    rows = [
+        {dial.name: dial.between(start[dial.name], dial.target, index / (count - 1)) for dial in dials}
+        for index in range(count - 1)
+    ]
+    plain = with_plain_schedule(winner, {"windows": count, winner.curriculum.total_key: total})
+    if winner.curriculum.lrs:
+        plain = with_overrides(plain, {"training.lr": winner.curriculum.lrs[0]})
+    return schedule.with_windows(plain, [*rows, winner.task.targets], schedule.lengths(plain.curriculum))
 
 
-def paper_schedule(winner: Recipe) -> Recipe:
-    """The paper's nine windows in equal shares of the winner's budget, with the winner's model and peak rates.
-
-    Each window restarts the optimiser and the learning rate. If the task has another target than the paper's, the
-    lambdas are stretched on a log axis to end there.
-    """
-    task = winner.task
-    lambdas = list(PAPER_LAMBDAS)
-    start = _easy_lambda(winner)
-    if start != lambdas[0] or task.sigma_min != lambdas[-1]:
-        power = math.log(task.sigma_min / start) / math.log(lambdas[-1])
-        lambdas = [*(start * lam**power for lam in lambdas[:-1]), task.sigma_min]
-    total_iterations = max(sum(schedule.iterations(winner.curriculum)), len(lambdas))
-    lr, coupling = _rate_and_coupling(winner)
-    curriculum = {"lambdas": lambdas, "total_iterations": total_iterations}
-    return with_overrides(_with_rate(_with_plain_schedule(winner, curriculum), lr, coupling), RESTARTS)
-
-
-def _easy_lambda(winner: Recipe) -> float:
-    """The λ at which a plain curriculum starts. That is the paper's 1, if the task has such a window."""
-    task = winner.task
-    start = 1.0 if task.sigma_min < 1 <= task.sigma_max else task.sigma_max
-    if task.data:  # Recorded data may hold no sequence that is as easy as that.
-        return min(start, max(schedule.lambdas(winner)))
-    return start
-
-
-def _with_plain_schedule(winner: Recipe, schedule_keys: Tree) -> Recipe:
+def with_plain_schedule(winner: AnyRecipe, schedule_keys: Tree) -> AnyRecipe:
     """The winner's recipe with another schedule, and without the keys that choose what is drawn, and when.
 
     Any other key of the curriculum is kept, since a baseline that lost it would be an unfair one.
@@ -256,23 +204,5 @@ def _with_plain_schedule(winner: Recipe, schedule_keys: Tree) -> Recipe:
     return with_overrides(winner, {"curriculum": kept | schedule_keys})
 
 
-def _rate_and_coupling(recipe: Recipe) -> tuple[float, float]:
-    """`training.lr` and `training.lr_coupling`. For listed rates, the pair that gives the first rate and the last."""
-    rates = recipe.curriculum.lrs
-    if rates is None:
-        return recipe.training.lr, recipe.training.lr_coupling
-    if recipe.task.dials:
-        return rates[0], 0.0
-    lambdas = schedule.lambdas(recipe)
-    log_span = math.log(lambdas[-1] / lambdas[0])
-    coupling = 0.0
-    if log_span:
-        coupling = max(-4, min(4, math.log(rates[-1] / rates[0]) / log_span))  # The key's own limits.
-    return rates[0] / lambdas[0] ** coupling, coupling
-
-
-def _with_rate(recipe: Recipe, lr: float, coupling: float) -> Recipe:
-    overrides = {"curriculum.lrs": None, "training.lr": lr}
-    if not recipe.task.dials:
-        overrides["training.lr_coupling"] = coupling
-    return with_overrides(recipe, overrides)
+def _with_rate(recipe: Recipe, lr: float) -> Recipe:
+    return with_overrides(recipe, {"curriculum.lrs": [lr] * recipe.curriculum.count})

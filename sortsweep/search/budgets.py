@@ -1,6 +1,7 @@
 """The best trial at each budget, for a space that searches the budget. The largest would hide the others."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def best_at_each_budget(space: Space, trials: Sequence[Trial], ranking: Sequence
     trials_by_number = {trial.number: trial for trial in trials}
     best_numbers: dict[float, int] = {}
     for number in ranking:
-        needed = _budget_needed(trials_by_number[number], key, trials_by_number)
+        needed = trials_by_number[number].proposal.params.get(key) or math.inf
         large_enough = [budget for budget in budgets if needed <= budget]
         if large_enough:
             best_numbers.setdefault(large_enough[0], number)
@@ -51,27 +52,3 @@ def _budgets(range_: Range) -> list[float]:
     inner_ends = spaced(low, high, _PARTS_OF_AN_INTERVAL + 1)[1:-1]
     rounded = [range_.snap(float(f"{end:.2g}")) for end in inner_ends]
     return sorted({*(end for end in rounded if low <= end < high), high})
-
-
-def _budget_needed(trial: Trial, key: str, trials_by_number: Mapping[int, Trial]) -> float:
-    """The trial's value of the key. A branch has none, and needs what it spent."""
-    value = trial.proposal.params.get(key)
-    if value is not None:
-        return float(value)
-    spent = _spent(trial, key)
-    branch = trial.proposal.branch
-    if branch is None:
-        return spent
-    # A budget of FLOPs is rounded to whole iterations, so the parent may have spent a little more than its budget.
-    parent = trials_by_number[branch["trial"]]
-    if spent <= _spent(parent, key):
-        return min(spent, _budget_needed(parent, key, trials_by_number))
-    return spent
-
-
-def _spent(trial: Trial, key: str) -> float:
-    if not trial.windows:
-        return 0
-    if BUDGET_UNITS[key] == "FLOPs":
-        return trial.windows[-1].metrics["flops"]
-    return sum(window.iterations for window in trial.windows)

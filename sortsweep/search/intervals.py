@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from scipy.special import stdtrit
 
-from sortsweep.config.objective import format_score
 from sortsweep.results import Difference, Mean
+from sortsweep.utils.formatting import format_score
 
 ERROR_RATE = 0.05
 """The chance that an interval misses the true mean, unless another is asked for."""

@@ -4,7 +4,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
-from sortsweep.config.objective import format_score
 from sortsweep.config.schema import Sweep
 from sortsweep.errors import SortsweepError
 from sortsweep.listener import Listener
@@ -14,7 +13,7 @@ from sortsweep.search.proposers import Proposer
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Job, State
 from sortsweep.store.windows import WindowResult
-from sortsweep.utils.formatting import format_choices
+from sortsweep.utils.formatting import format_params, format_score
 
 MAX_DEATHS = 3
 """A job fails once this many of its workers have died in a row without saving any progress."""
@@ -145,7 +144,7 @@ class JobQueue:
             trial = self.study.trial_of(job)
             details = f"(mean {format_score(objective.read(trial.metrics))} of {len(trial.seed_metrics)} seeds)"
         else:
-            details = format_choices(job.proposal.shown_params, job.proposal.branch, job.short_schedule)
+            details = format_params(job.proposal.shown_params)
         return f"{job.name}: {result}  {details}".rstrip()
 
     def _stop_if_nothing_works(self) -> None:

@@ -97,7 +97,7 @@ class SearchProposer:
             proposal = self.sampler.propose()
             if proposal is not None:
                 return proposal
-            self._space_is_used_up = not self.sampler.is_waiting_for_results()
+            self._space_is_used_up = True
             contenders = self._contenders()  # With no new trial left, the race may begin sooner.
         return racing.next_seed(contenders[0]) if contenders else None
 

@@ -103,23 +103,9 @@ def should_prune(job: Job, trials: Mapping[int, Trial], sweep: Sweep) -> bool:
         return False
     objective = sweep.reported_objective
     curve = Curve.of(job, objective)
-    branch = job.proposal.branch
-    if branch and _keeps_up_with(curve, Curve.of(trials[branch["trial"]].first_job, objective), branch["windows"]):
-        return False
     first_jobs = [trial.first_job for trial in trials.values()]
     others = [Curve.of(other, objective) for other in first_jobs if other is not job and other.windows]
     return RULES[sweep.pruning](curve, others)
-
-
-def _keeps_up_with(branch: Curve, parent: Curve, shared_windows: int) -> bool:
-    """Whether a branch is still in its parent's windows, or no worse than its parent was at the same point.
-
-    The parent ended well, however slowly it started, so such a branch may end well too.
-    """
-    if len(branch.scores) <= shared_windows:
-        return True
-    parent_score = parent.score_before(branch.spent[-1])
-    return parent_score is None or branch.scores[-1] >= parent_score
 
 
 def _is_below_median(curve: Curve, other_scores: Iterable[float | None]) -> bool:

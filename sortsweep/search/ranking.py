@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cmp_to_key
 
+from sortsweep import upgrade
 from sortsweep.config.objective import COSTS, WORST, Objective
 from sortsweep.config.schema import Sweep
 from sortsweep.results import Confirmation, Metrics
@@ -119,18 +120,9 @@ def add_fresh_seeds(trials: Iterable[Trial], confirmation: Confirmation, confirm
 
 def newer_than_confirmation(trials: Sequence[Trial], confirmation: Confirmation, sweep: Sweep) -> list[Trial]:
     """The complete trials that had not finished when `confirm` chose its leaders."""
-    seen = confirmation.get("chosen_among")
-    if seen is None:
-        seen = _guess_seen_trials(trials, confirmation, sweep)
+    unconfirmed = rank_trials([Trial(trial.jobs) for trial in trials], sweep.objectives)
+    seen = upgrade.trials_seen(confirmation, [trial.number for trial in unconfirmed])
     return [trial for trial in trials if trial.state == "complete" and trial.number not in seen]
-
-
-def _guess_seen_trials(trials: Sequence[Trial], confirmation: Confirmation, sweep: Sweep) -> list[int]:
-    """Version 0.1 did not record which trials it saw. It would have confirmed any that beat a confirmed one."""
-    unconfirmed = [Trial(trial.jobs) for trial in trials]
-    numbers = [trial.number for trial in rank_trials(unconfirmed, sweep.objectives)]
-    confirmed_places = [place for place, number in enumerate(numbers) if number in confirmation["trials"]]
-    return [*confirmation["trials"], *numbers[max(confirmed_places, default=0) :]]
 
 
 def _rank_on_common_seeds(

@@ -10,15 +10,16 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import optuna
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from sortsweep import upgrade
 from sortsweep.config.objective import Objective
 from sortsweep.config.ranges import Range
-from sortsweep.config.schema import Recipe
+from sortsweep.config.schema import read_recipe
 from sortsweep.errors import SortsweepError, describe
 from sortsweep.results import TestScores
 from sortsweep.search import ranking
@@ -217,11 +218,8 @@ def _explain_unreadable(path: Path, error: BaseException) -> str:
 
 
 def _read_job(row: FrozenTrial) -> Job:
-    stored_proposal = row.user_attrs["proposal"]
-    typed_fields = {
-        "recipe": Recipe.model_validate(stored_proposal["recipe"]),
-        "test_lambdas": tuple(stored_proposal["test_lambdas"]),
-    }
+    stored_proposal = upgrade.proposal(row.user_attrs["proposal"])
+    stored_proposal["recipe"] = read_recipe(stored_proposal["recipe"])
     progress = row.user_attrs.get("progress", {})
     diverged = progress.get("diverged", False)
     states: dict[TrialState, State] = {
@@ -231,11 +229,11 @@ def _read_job(row: FrozenTrial) -> Job:
     }
     return Job(
         number=row.user_attrs["number"],
-        proposal=Proposal(**stored_proposal | typed_fields),
+        proposal=Proposal(**stored_proposal),
         state=states.get(row.state, "running"),
         keys=progress.get("keys", []),
         windows=_read_windows(row.user_attrs),
-        tests=progress.get("tests", []),
+        tests=[cast(TestScores, upgrade.with_dials(scores)) for scores in progress.get("tests", [])],
         reason=progress.get("reason"),
         diverged=diverged,
     )

@@ -6,21 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+from sortsweep import upgrade
 from sortsweep.config import file_refs
 from sortsweep.config.fields import valid_name
 from sortsweep.config.identity import training_identity
-from sortsweep.config.loading import STORED_SPACE_HEADER, VERSION_0_1_HEADER, load_space
+from sortsweep.config.loading import load_space
 from sortsweep.config.problems import closest_match
 from sortsweep.config.schema import holds_file_content
 from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import recipe_to_yaml, to_yaml
 from sortsweep.errors import BadInput
-from sortsweep.results import Confirmation, Tree
+from sortsweep.results import Confirmation
 from sortsweep.search import ranking
-from sortsweep.search.departures import describe_departure
 from sortsweep.search.study import FILE_NAME, Study, read_trials
-from sortsweep.search.trial import Trial, all_jobs, without_branches
+from sortsweep.search.trial import Trial, all_jobs, points_of
 from sortsweep.search.warm_start import WarmStart
+from sortsweep.upgrade import STORED_SPACE_HEADER, VERSION_0_1_HEADER
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder, StrPath
 from sortsweep.utils.formatting import format_count
@@ -121,11 +122,7 @@ class SweepFolder:
     def confirmation(self) -> Confirmation | None:
         """The result of the latest `confirm`, if there was one."""
         confirmation = files.read_json(self.confirmation_file)
-        if not confirmation:
-            return None
-        if "objective" not in confirmation:
-            _upgrade_confirmation(confirmation)
-        return cast(Confirmation, confirmation)
+        return cast(Confirmation, upgrade.confirmation(confirmation)) if confirmation else None
 
     def warm_start(self) -> WarmStart:
         """What this sweep took from an earlier one. It is empty unless the sweep was started with `--from`."""
@@ -162,8 +159,7 @@ class SweepFolder:
 
     def recipe_text(self, trial: Trial) -> str:
         """The trial as a YAML recipe, under a comment that says how it did."""
-        sentences = [*self._describe_result(trial), *describe_departure(self.space, trial)]
-        return recipe_to_yaml(trial.recipe_as_run, "\n".join(sentences))
+        return recipe_to_yaml(trial.recipe_as_run, "\n".join(self._describe_result(trial)))
 
     def write_best(self, study_trials: list[Trial]) -> None:
         """Write the winner's recipe to `best.yaml`. The results of `confirm` are added to `study_trials` first."""
@@ -200,18 +196,20 @@ class SweepFolder:
     def _differences_from(self, space: Space) -> list[str]:
         lines = []
         for key, (old, new) in self._read_space().differences(space).items():
-            if holds_file_content(key):
+            if file_refs.PICKLE in f"{key}{old}{new}":
+                lines.append(f"{key.partition('.')[0]}: the code that was passed, or a value that it uses, has changed")
+            elif holds_file_content(key):
                 lines.append(f"{key}: the file was edited")
             else:
                 lines.append(f"{key}: {old} -> {new}")
-        return lines
+        return list(dict.fromkeys(lines))
 
     def _trials_fit(self, space: Space) -> bool:
         """Whether the study could have been made by a search of `space`."""
         with Study(self.path) as study:
             if study.objectives != space.sweep.objectives:
                 return False
-            return all(_is_point_of(trial, space) for trial in without_branches(study.trials.values()))
+            return all(_is_point_of(trial, space) for trial in points_of(study.trials.values()))
 
     def _clear_leftovers(self, space_changed: bool) -> None:
         """Prepare a folder without trials for a new start. Its files may describe trials that are gone."""
@@ -221,15 +219,6 @@ class SweepFolder:
         if space_changed:  # An empty study may still have other objectives.
             (self.path / FILE_NAME).unlink(missing_ok=True)
             (self.path / _WARM_START_FILE).unlink(missing_ok=True)
-
-
-def _upgrade_confirmation(confirmation: Tree) -> None:
-    """Complete a confirmation of version 0.1 or 0.2, which compared accuracies whatever the sweep's objective."""
-    confirmation["objective"] = "accuracy"
-    for candidate in confirmation["candidates"]:
-        candidate["scores"] = candidate["accuracies"]
-        if candidate["interval"]:  # Version 0.1 stored intervals that reach outside the range of an accuracy.
-            candidate["interval"] = [min(max(end, 0), 1) for end in candidate["interval"]]
 
 
 def _is_point_of(trial: Trial, space: Space) -> bool:

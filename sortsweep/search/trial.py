@@ -12,18 +12,16 @@ from functools import cached_property
 from typing import Any, Literal, cast
 
 from sortsweep.config import choices, schedule
-from sortsweep.config.dials import LAMBDA, DialValues, target_values
-from sortsweep.config.objective import WORST, Objective
+from sortsweep.config.dials import DialValues
+from sortsweep.config.objective import Objective
 from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
 from sortsweep.config.short_schedule import short_schedule
 from sortsweep.config.space import Params
-from sortsweep.results import Branch, Fresh, Metrics, SeedSummary, TestScores, TrialSummary
+from sortsweep.results import Fresh, Metrics, SeedSummary, TestScores, Tree, TrialSummary
 from sortsweep.store.windows import WindowResult
 
 State = Literal["complete", "pruned", "failed", "running"]
-
-_LAMBDA_TASK_SCORES = ("accuracy", "error", "precision_limit", "precision_saturated")
 
 
 @dataclass(frozen=True)
@@ -37,26 +35,17 @@ class Proposal:
     """The name of a job that is not a trial's first, such as `control, seed 3`."""
     start_from: int | None = None
     """The index of this point in `sweep.start_from`. It is negative for a point that came from an earlier sweep."""
-    test_lambdas: tuple[float, ...] = ()
-    """The windows on whose test sets the final model is scored. A search never uses a test set."""
+    test_dials: list[DialValues] = field(default_factory=list)
+    """The dials of each test set on which the final model is scored. A search never uses a test set."""
     repeats: int | None = None
     """The number of the trial that this proposal trains again with another seed."""
-    branch: Branch | None = None
-    """Where the `branch` sampler forked this schedule. A branch is not a point of the space."""
-    test_on_target: bool = False
-    """For a task with named dials, which has no lambdas: whether the final model is scored on the test set."""
+    branch: Tree | None = None
+    """For a trial of the former sampler `branch`, which is no point of the space: where its schedule forked."""
 
     @property
     def shown_params(self) -> Params:
         """The params as users see them: a choice that has ranges within it shows the value that was built."""
         return choices.shown_params(self.params, self.recipe)
-
-    @property
-    def test_dials(self) -> list[DialValues]:
-        """The dials of each test set on which the final model is scored."""
-        if self.test_on_target:
-            return [target_values(self.recipe.task)]
-        return [{LAMBDA: lam} for lam in self.test_lambdas]
 
 
 @dataclass(eq=False)
@@ -72,7 +61,7 @@ class Job:
     windows: list[WindowResult] = field(default_factory=list)
     """The results of the windows that have finished."""
     tests: list[TestScores] = field(default_factory=list)
-    """The scores at `proposal.test_lambdas`."""
+    """The scores at `proposal.test_dials`."""
     reason: str | None = None
     """Why the job failed or was pruned."""
     diverged: bool = False
@@ -217,9 +206,8 @@ class Trial:
 
         `objective` is the one that the sweep reports. Without it, the task's default is assumed.
         """
-        has_named_dials = bool(self.recipe.task.dials)
-        objective = objective or Objective("min:loss" if has_named_dials else "accuracy")
-        no_metrics = dict.fromkeys([*(["loss"] if has_named_dials else _LAMBDA_TASK_SCORES), "parameters", "flops"])
+        objective = objective or Objective(self.recipe.sweep_defaults["objective"])
+        no_metrics = dict.fromkeys([*self.recipe.preset.score_names, "parameters", "flops"])
         finished_jobs = [job for job in self.jobs if job.has_result]
         metrics_by_job = dict(zip(finished_jobs, self.seed_metrics, strict=True))
         seeds: list[SeedSummary] = [
@@ -264,14 +252,9 @@ def all_jobs(trials: Iterable[Trial]) -> list[Job]:
     return [job for trial in trials for job in trial.jobs]
 
 
-def without_branches(trials: Iterable[Trial]) -> list[Trial]:
+def points_of(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that are points of the search space."""
     return [trial for trial in trials if trial.proposal.branch is None]
-
-
-def chance_accuracy(recipe: Recipe) -> float | None:
-    """The accuracy of guessing. It is not known for a user's task."""
-    return None if recipe.task.factory else 1 / recipe.task.length
 
 
 def mean_metrics(seed_metrics: Sequence[Metrics]) -> Metrics:
@@ -300,19 +283,10 @@ def mean_metrics(seed_metrics: Sequence[Metrics]) -> Metrics:
 def _metrics_of_divergence(first_job: Job) -> Metrics:
     """The metrics of a seed that diverged, for the trial that has this first job.
 
-    A task whose dial is λ scores chance. The metrics of a task with named dials have no known worst value, so they
-    are left out. The costs are those of the first job, so that diverging on a later seed saves nothing.
+    A score without a known worst value is left out. The costs are those of the first job, so that diverging on a later
+    seed saves nothing.
     """
-    recipe = first_job.recipe
-    metrics: Metrics = {"parameters": 0, "flops": 0}
-    if not recipe.task.dials:
-        metrics = {
-            "accuracy": chance_accuracy(recipe) or 0.0,
-            "error": WORST if recipe.task.factory else 1.0,
-            "precision_limit": None,
-            "precision_saturated": False,
-            **metrics,
-        }
+    metrics = cast(Metrics, first_job.recipe.preset.scores_of_divergence() | {"parameters": 0, "flops": 0})
     if first_job.windows:
         measured = first_job.windows[-1].metrics
         metrics["parameters"] = measured["parameters"]

@@ -10,7 +10,7 @@ from sortsweep.config.ranges import Interval
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params, Space
 from sortsweep.search import ranking
-from sortsweep.search.trial import Trial, without_branches
+from sortsweep.search.trial import Trial, points_of
 
 START_POINTS = 3
 """This many of the earlier sweep's best trials are trained again."""
@@ -28,7 +28,7 @@ class WarmStart:
 
 def warm_start_from(ranked: Sequence[Trial], space: Space) -> WarmStart:
     """`ranked` holds the earlier sweep's complete trials, best first."""
-    ranked = without_branches(ranked)
+    ranked = points_of(ranked)
     starts = [_nearest_point(trial.recipe, space) for trial in ranked[:START_POINTS]]
     known = []
     for trial in ranked[START_POINTS:]:

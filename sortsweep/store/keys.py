@@ -22,5 +22,5 @@ def window_keys(recipe: Recipe, runtime: RuntimeIdentity, salt: str = "") -> lis
     keys = [untrained_key]
     for window in schedule.resolve(recipe):
         parent_key = keys[-1]
-        keys.append(digest([parent_key, window.identity()]))
+        keys.append(digest([parent_key, recipe.preset.window_identity(window)]))
     return keys

@@ -30,4 +30,4 @@ def code_version(recipe: Recipe | None = None) -> str:
 
 def names_user_code(recipe: Recipe) -> bool:
     """Return whether `USER_CODE_VERSION` applies to the recipe."""
-    return bool(recipe.task.factory or recipe.model.factory)
+    return any(getattr(section, "factory", None) for _, section in recipe)

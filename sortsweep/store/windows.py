@@ -2,7 +2,7 @@
 
 A window has up to three entries under its key:
 
-- `record`: its scores, maps and loss curve. The record is written last, so it marks the window as finished.
+- `record`: its scores, picture and loss curve. The record is written last, so it marks the window as finished.
 - `weights`: the model after the window, with the optimiser's state if that is kept.
 - `partial`: everything needed to resume the window. This entry exists only until the window is finished.
 
@@ -22,10 +22,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from sortsweep.config.dials import LAMBDA, DialValues, dial_fields
+from sortsweep import upgrade
+from sortsweep.config.dials import DialValues
 from sortsweep.results import Metrics, Scores, TargetScores, TrainedWindow
-from sortsweep.tasks.dial_scores import DialScores
-from sortsweep.tasks.sorting.maps import Maps
+from sortsweep.store.picture import Picture
 from sortsweep.utils import files
 
 Arrays = dict[str, np.ndarray]
@@ -165,7 +165,7 @@ class WindowRecord:
     """The mean FLOPs of one of this window's training steps."""
     seconds: float
     """The time that the window took, including its evaluation."""
-    maps: Maps | DialScores
+    picture: Picture
     """What the window's picture shows."""
     step_seconds: float = 0.0
     """The part of `seconds` that was spent in training steps."""
@@ -182,9 +182,9 @@ class WindowRecord:
         return int(self.loss_steps[-1])
 
     def write(self, store: Store, key: str) -> None:
-        """Store the maps and the loss curve as arrays, and the other fields as JSON."""
+        """Store the picture and the loss curve as arrays, and the other fields as JSON."""
         info = dict(vars(self))
-        arrays = info.pop("maps").arrays()
+        arrays = info.pop("picture").arrays()
         arrays["loss_steps"] = info.pop("loss_steps")
         arrays["losses"] = info.pop("losses")
         store.put(key, "record", pack(arrays, info))
@@ -198,8 +198,8 @@ class WindowRecord:
         arrays, info = entry
         loss_steps = arrays.pop("loss_steps")
         losses = arrays.pop("losses")
-        maps = DialScores.from_arrays(arrays) or Maps(**arrays)
-        return cls(loss_steps=loss_steps, losses=losses, maps=maps, **info)
+        picture = Picture.from_arrays(upgrade.picture_arrays(arrays))
+        return cls(loss_steps=loss_steps, losses=losses, picture=picture, **info)
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,7 @@ class WindowResult:
     lr: float
     """The peak learning rate."""
     iterations: int
-    """The iterations that the window took."""
+    """The length that the window had, in the unit in which its recipe is written."""
     steps: int
     """The steps of the whole schedule up to this window's end. The `flops` in `metrics` are a running total too."""
     metrics: Metrics
@@ -229,14 +229,11 @@ class WindowResult:
 
     def to_dict(self) -> TrainedWindow:
         """Return the fields as JSON has them."""
-        return cast(TrainedWindow, asdict(self) | dial_fields(self.dials))
+        return cast(TrainedWindow, asdict(self))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "WindowResult":
-        fields = dict(data)
-        if LAMBDA in fields:  # Released versions stored only this field, and no `dials`.
-            fields["dials"] = {LAMBDA: fields.pop(LAMBDA)}
-        return cls(**fields)
+        return cls(**upgrade.with_dials(data))
 
 
 def flops_by_window(windows: list[WindowResult]) -> list[int]:

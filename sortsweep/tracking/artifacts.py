@@ -11,7 +11,7 @@ from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.config.yaml_io import recipe_to_yaml
 from sortsweep.errors import describe
-from sortsweep.reports.heatmap import has_mark
+from sortsweep.reports.pictures import has_mark
 from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
 from sortsweep.tracking.images import window_files
 from sortsweep.tracking.view import RunView
@@ -37,21 +37,24 @@ class HeatmapFiles:
     def for_window(self, view: RunView, window: WindowResult) -> dict[str, bytes]:
         """The window's files by artifact path. The first window also brings those of the untrained model."""
         objective = view.objective_for(window)
-        marked = view.recipe is None or has_mark(view.recipe)
         untrained = {}
         if window.number == 1 and view.untrained_key:
-            untrained = self._draw(view.untrained_key, None, objective, marked=False)
-        return self._draw(window.key, window, objective, marked=marked) | untrained
+            untrained = self._draw(view.untrained_key, None, objective, view.recipe)
+        return self._draw(window.key, window, objective, view.recipe) | untrained
 
-    def _draw(self, key: str, window: WindowResult | None, objective: Objective, *, marked: bool) -> dict[str, bytes]:
+    def _draw(
+        self, key: str, window: WindowResult | None, objective: Objective, recipe: Recipe | None
+    ) -> dict[str, bytes]:
         record = WindowRecord.read(self._store, key)
         if record is None:  # A window that was lost from the store has no files, but its scores are still logged.
             return {}
+        marked = recipe is None or has_mark(recipe)
         cache_key = (key, objective, marked)
         # Removing and inserting a key moves it to the end, so the first key is the least recently used.
         content = self._cache.pop(cache_key, None)
         if content is None:
-            content = window_files(record.maps, window, objective, marked=marked)
+            style = recipe.preset.picture_style(record.picture) if recipe else None
+            content = window_files(record.picture, window, objective, style, marked=marked)
         self._cache[cache_key] = content
         if len(self._cache) > _MAX_CACHED_WINDOWS:
             del self._cache[next(iter(self._cache))]

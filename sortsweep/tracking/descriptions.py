@@ -9,12 +9,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sortsweep.config.dials import LAMBDA, dial_label, format_dial_value
-from sortsweep.config.objective import format_score
+from sortsweep.config.dials import dial_label, format_dial_value
 from sortsweep.results import Status
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking.view import PARENT, RunView, heatmap_path
-from sortsweep.utils.formatting import format_command, format_count, format_value
+from sortsweep.utils.formatting import format_command, format_count, format_score, format_value
 
 _MAX_TABLE_ROWS = 16
 """A description has room for 5,000 characters, so the table of a long schedule skips windows."""
@@ -74,7 +73,7 @@ def run_description(view: RunView, has_parent: bool) -> str:
     if not view.windows:
         return " ".join(sentences)
     last = view.windows[-1]
-    sentences.append(f"See [its last {_picture_word(last)}]({_heatmap_address(view.id, last)}).")
+    sentences.append(f"See [its last picture]({_heatmap_address(view.id, last)}).")
     return " ".join(sentences) + "\n\n" + _window_table(view)
 
 
@@ -84,7 +83,7 @@ def _window_table(view: RunView) -> str:
     metric = escape_markdown(objective.metric[:_MAX_NAME_LENGTH])
     dial_names = list(windows[0].dials)
     dial_labels = [escape_markdown(dial_label(name)[:_MAX_NAME_LENGTH]) for name in dial_names]
-    header = ["window", *dial_labels, "steps", "peak rate", f"window {metric}", f"target {metric}", "maps"]
+    header = ["window", *dial_labels, "steps", "peak rate", f"window {metric}", f"target {metric}", "picture"]
     rows = [_table_row(header), "|---" * len(header) + "|"]
     max_rows = max(_MAX_TABLE_ROWS * _DIALS_PER_ROW // (_DIALS_PER_ROW + len(dial_names) - 1), 1)
     # Counting back from the end keeps the last window in the table.
@@ -98,15 +97,10 @@ def _window_table(view: RunView) -> str:
             format_value(window.lr),
             format_score(objective.read(window.window)),
             format_score(objective.read(window.metrics)),
-            f"[{_picture_word(window)}]({_heatmap_address(view.id, window)})",
+            f"[picture]({_heatmap_address(view.id, window)})",
         ]
         rows.append(_table_row(cells))
     return "\n".join(rows)
-
-
-def _picture_word(window: WindowResult) -> str:
-    """The picture of a task with one named dial is a curve."""
-    return "heatmap" if LAMBDA in window.dials or len(window.dials) > 1 else "curve"
 
 
 def _table_row(cells: Sequence[str]) -> str:

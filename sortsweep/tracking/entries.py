@@ -10,7 +10,6 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 
 from sortsweep.config import dotted_keys, schedule
-from sortsweep.config.dials import LAMBDA, dials_of
 from sortsweep.config.objective import COSTS
 from sortsweep.config.schema import Recipe, holds_file_content
 from sortsweep.store.windows import WindowRecord, WindowResult
@@ -46,7 +45,7 @@ def window_metrics(window: WindowResult, view: RunView, record: WindowRecord | N
     timestamp = _timestamp()
     # MLflow raises an error for None.
     rows = [Metric(key, float(value), timestamp, window.number) for key, value in values.items() if value is not None]
-    rows += log_dial_metrics(window, view.recipe)
+    rows += _log_dial_metrics(window, view.recipe)
     if record is not None:
         # The record counts steps from the start of its window, and the chart from the start of the schedule.
         steps = record.loss_steps + (window.steps - record.loss_steps[-1])
@@ -56,14 +55,11 @@ def window_metrics(window: WindowResult, view: RunView, record: WindowRecord | N
     return rows
 
 
-def log_dial_metrics(window: WindowResult, recipe: Recipe | None) -> list[Metric]:
-    """The logarithm of each log dial. The UI's axes are linear, so on a chart of the dial most windows lie on zero.
-
-    The timestamp is fixed because MLflow drops a row that it already has. That makes these rows safe to log twice.
-    """
-    log_dials = [LAMBDA] if recipe is None else [dial.name for dial in dials_of(recipe.task) if dial.log]
+def _log_dial_metrics(window: WindowResult, recipe: Recipe | None) -> list[Metric]:
+    """The logarithm of each log dial. The UI's axes are linear, so on a chart of the dial most windows lie on zero."""
+    log_dials = [] if recipe is None else [dial.name for dial in recipe.task.all_dials() if dial.log]
     return [
-        Metric(metric_keys.log_dial_key(name), math.log10(value), 0, window.number)
+        Metric(metric_keys.log_dial_key(name), math.log10(value), _timestamp(), window.number)
         for name, value in window.dials.items()
         if name in log_dials
     ]

@@ -266,10 +266,6 @@ class Experiment:
     def _log_new_windows(self, run: _LoggedRun, view: RunView) -> None:
         if run.window_count is None:
             run.window_count = len(self.client.get_metric_history(run.run_id, metric_keys.RATE))
-        # A run without a colour was logged by sortsweep 0.1, which did not log these metrics either.
-        if run.window_count and _COLOUR_TAG not in run.tags:
-            logged = view.windows[: run.window_count]
-            self._log_rows(run, [row for window in logged for row in entries.log_dial_metrics(window, view.recipe)])
         for window in view.windows[run.window_count :]:
             self._log_window(run, view, window)
 

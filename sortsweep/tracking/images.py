@@ -9,14 +9,13 @@ from PIL import Image
 
 from sortsweep.config.dials import format_dials
 from sortsweep.config.objective import Objective
-from sortsweep.reports.heatmap import heatmap
+from sortsweep.reports import pictures
 from sortsweep.reports.plotting import short_score
+from sortsweep.store.picture import Picture, Style
 from sortsweep.store.windows import WindowResult
-from sortsweep.tasks.dial_scores import DialScores
-from sortsweep.tasks.sorting.maps import Maps
 
 
-def map_files(maps: Maps | DialScores, picture: Image.Image) -> dict[str, bytes]:
+def map_files(maps: Picture, picture: Image.Image) -> dict[str, bytes]:
     """The picture as `png` and the maps as `npz`, keyed by those file extensions."""
     png = io.BytesIO()
     picture.save(png, "PNG", compress_level=1)
@@ -27,7 +26,12 @@ def map_files(maps: Maps | DialScores, picture: Image.Image) -> dict[str, bytes]
 
 
 def window_files(
-    maps: Maps | DialScores, window: WindowResult | None, objective: Objective | None = None, *, marked: bool = True
+    maps: Picture,
+    window: WindowResult | None,
+    objective: Objective | None = None,
+    style: Style | None = None,
+    *,
+    marked: bool = True,
 ) -> dict[str, bytes]:
     """A window's files, keyed by artifact path. If `window` is None, the maps are the untrained model's.
 
@@ -35,13 +39,13 @@ def window_files(
     """
     if window is None:
         number = 0
-        picture = heatmap(maps, None, "untrained", objective)
+        picture = pictures.bitmap(maps, None, "untrained", objective, style)
     else:
         number = window.number
         objective = objective or Objective.for_metrics(window.metrics)
         score = f"target {objective.metric} {short_score(objective.read(window.metrics))}"
         title = f"window {number}   {format_dials(window.dials)}   {score}"
-        picture = heatmap(maps, window.dials if marked else None, title, objective)
+        picture = pictures.bitmap(maps, window.dials if marked else None, title, objective, style)
     by_extension = map_files(maps, picture)
 
     # Files named like this feed the slider in the UI's "Model metrics" tab. `mlflow.log_image` would put the time and

@@ -1,4 +1,4 @@
-"""A trained model as an MLflow `pyfunc`, which holds the safetensors file and sortsweep's code, and no pickle.
+"""A trained model as an MLflow `pyfunc`, which holds the safetensors file and sortsweep's code.
 
 Logged models name this module as their loader, so it must keep its name.
 """
@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sortsweep.models.saved import SavedModel, read_model
+import sortsweep
+from sortsweep.config.file_refs import PICKLE
 
 if TYPE_CHECKING:
     from sortsweep.tracking.experiment import Experiment
 
-_REQUIREMENTS = ("torch", "numpy", "pydantic", "ruamel.yaml", "safetensors")
+_REQUIREMENTS = ("torch", "numpy", "pydantic", "ruamel.yaml", "safetensors", "cloudpickle")
 """The packages that loading a model needs. Listing them spares MLflow its slow inference of requirements."""
 _MODEL_URI_TAG = "sortsweep.model_uri"
 """A run gets this tag last, once its model is completely logged."""
@@ -24,7 +25,7 @@ _MODEL_URI_TAG = "sortsweep.model_uri"
 class _Predictor:
     """A saved model with the `predict` signature that MLflow expects."""
 
-    def __init__(self, model: SavedModel) -> None:
+    def __init__(self, model: Any) -> None:
         self.model = model
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
@@ -37,7 +38,7 @@ class _Predictor:
 def _load_pyfunc(data_path: str, model_config: dict[str, Any] | None = None) -> _Predictor:
     """MLflow calls this to load a model. A user's factory runs only with `model_config={"allow_factory": True}`."""
     allow_factory = bool(model_config and model_config.get("allow_factory"))
-    return _Predictor(read_model(Path(data_path), allow_factory))
+    return _Predictor(sortsweep.load_model(data_path, allow_factory=allow_factory))
 
 
 def log_model(experiment: "Experiment", run_id: str, name: str, path: Path, scores: Mapping[str, Any]) -> str:
@@ -82,10 +83,14 @@ def _upload_model(experiment: "Experiment", run_id: str, model_id: str, path: Pa
     from mlflow.models import Model
 
     with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder, "data")
+        data.mkdir()
+        for file in [path, *path.parent.glob(f"*{PICKLE}")]:
+            (data / file.name).symlink_to(file)
         mlflow.pyfunc.save_model(
             f"{folder}/model",
             loader_module=__name__,
-            data_path=str(path),
+            data_path=str(data),
             mlflow_model=Model(run_id=run_id, model_id=model_id),
             # With a copy of the package, the model loads where sortsweep is not installed.
             code_paths=[str(Path(__file__).parent.parent)],

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortsweep.config.dials import LAMBDA, Dial
-from sortsweep.config.objective import Objective, format_score
+from sortsweep.config.dials import Dial
+from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.results import Tree
 from sortsweep.search.trial import Job, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import metric_keys
-from sortsweep.utils.formatting import format_count, params_beside_schedule
+from sortsweep.utils.formatting import format_count, format_score
 
 GROUP_TAG = "sortsweep.group"
 """The runs of one sweep, or of one final training, have the same value of this tag."""
@@ -116,7 +116,6 @@ def job_view(
         reason=job.reason,
         listed=_page_of(job),
         scores=_scores(scored, objective) if state == "complete" else {},
-        note=_branch_note(job),
         objective=reported,
         rank=None if job.is_extra_seed else rank,
     )
@@ -133,7 +132,7 @@ def _params(job: Job) -> dict[str, object]:
     proposal = job.proposal
     if not proposal.params:
         return {}
-    return {SCHEDULE_PARAM: job.short_schedule, **params_beside_schedule(proposal.shown_params, proposal.branch)}
+    return {SCHEDULE_PARAM: job.short_schedule, **proposal.shown_params}
 
 
 def _run_name(job: Job, state: str, scored: Trial, objective: Objective) -> str:
@@ -175,13 +174,6 @@ def _page_of(job: Job) -> str:
     return "trials" if job.state == "complete" else "unfinished"
 
 
-def _branch_note(job: Job) -> str:
-    branch = job.proposal.branch
-    if not branch:
-        return ""
-    return f"It branches from [trial {branch['trial']}](<<{branch['trial']}>>) after window {branch['windows']}."
-
-
 def heatmap_path(window: int) -> str:
     """The path of a window's heatmap among its run's artifacts."""
     return f"heatmaps/window_{window:02}.png"
@@ -198,11 +190,9 @@ def sweep_pages(objective: Objective, searched_keys: Sequence[str], dials: Seque
     A link cannot choose the table's columns. The UI takes them only from a state that is stored in the experiment.
     """
     dial_names = [dial.name for dial in dials]
-    curve_metrics = [Objective.reported([objective.name]).metric]
-    score_metrics = [objective.metric]
-    if LAMBDA in dial_names:  # Most such tasks have an accuracy. The UI ignores a column or a chart that no run has.
-        curve_metrics.append("accuracy")
-        score_metrics.append("accuracy")
+    # The UI ignores a column or a chart that no run has.
+    curve_metrics = [Objective.reported([objective.name]).metric, "accuracy"]
+    score_metrics = [objective.metric, "accuracy"]
     target_keys = [metric_keys.metric_key("target", metric) for metric in curve_metrics]
 
     params = [SCHEDULE_PARAM, *searched_keys]

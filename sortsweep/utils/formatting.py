@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sortsweep.results import Branch, Summary
+from sortsweep.results import Summary
 from sortsweep.utils.folders import DEFAULT_RUNS, StrPath
 
 _SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
@@ -49,25 +49,6 @@ def format_params(params: Mapping[str, Any]) -> str:
         short_key = key.partition(".")[2] or key
         pairs.append(f"{short_key}={format_value(value)}")
     return " ".join(pairs)
-
-
-def params_beside_schedule(params: Mapping[str, Any], branch: Branch | None) -> dict[str, Any]:
-    """Return a trial's params, without the lists that spell a branch's schedule. Its short schedule stands for them."""
-    if branch is None:
-        return dict(params)
-    return {key: value for key, value in params.items() if not (key.startswith("curriculum.") and type(value) is list)}
-
-
-def format_choices(params: Mapping[str, Any], branch: Branch | None, schedule: str) -> str:
-    """Format what the sampler chose for a trial: its searched values, and for a branch its `schedule` and origin."""
-    values = format_params(params_beside_schedule(params, branch))
-    if branch is None:
-        return values
-    return f"{schedule} {format_fork(branch)} {values}".rstrip()
-
-
-def format_fork(branch: Branch) -> str:
-    return f"(from trial {branch['trial']} after window {branch['windows']})"
 
 
 def format_precision_limit(metrics: Mapping[str, Any]) -> str:

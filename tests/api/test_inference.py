@@ -10,8 +10,8 @@ from support import Heard, tiny
 import sortsweep
 from sortsweep.api import sort as sorting
 from sortsweep.errors import BadInput
-from sortsweep.models.network import build_model
-from sortsweep.models.saved import save_model
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.saved import save_model
 
 ARRAY = np.random.default_rng(0).integers(-99, 99, size=(9, 4, 3)).astype("float32")
 

@@ -12,10 +12,11 @@ import sortsweep
 from benchmarks import audit
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
-from sortsweep.config.schema import PAPER_LAMBDAS, Recipe
-from sortsweep.paper.experiments import CONTROL, RESTARTS, SINGLE, Experiments
+from sortsweep.config.schema import Recipe
 from sortsweep.reports.csv_export import to_csv
-from sortsweep.tasks.scoring import Evaluator
+from sortsweep.sorting.experiments import CONTROL, RESTARTS, SINGLE, Experiments
+from sortsweep.sorting.schema import PAPER_LAMBDAS
+from sortsweep.trainer.scoring import Evaluator
 
 
 def recipes_of(proposals_by_arm):

@@ -13,10 +13,10 @@ from support import ROOT, TINY, Heard, fresh_metrics, tiny
 import sortsweep
 from benchmarks import audit
 from sortsweep.api.tune import parse_duration
-from sortsweep.config import cost
 from sortsweep.config.loading import load_recipe
 from sortsweep.errors import BadInput
 from sortsweep.search.study import read_trials
+from sortsweep.sorting import cost
 from sortsweep.tracking.database import open_database
 from sortsweep.utils.files import sqlite_uri
 from sortsweep.utils.folders import RunsFolder

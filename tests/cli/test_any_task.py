@@ -13,11 +13,12 @@ from rich.console import Console
 from support import tiny
 
 import sortsweep
-from sortsweep.cli import messages, tables
+from sortsweep.cli import messages
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.objective import WORST
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
+from sortsweep.reports import tables
 from sortsweep.reports.csv_export import status_rows, to_csv
 from sortsweep.utils import files
 

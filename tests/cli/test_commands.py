@@ -13,7 +13,7 @@ from support import ROOT
 
 from benchmarks.common import command
 from sortsweep.cli.commands import app
-from sortsweep.cli.terminal import Pace
+from sortsweep.reports.progress import Pace
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import sys
 
 from support import TINY, Heard
 
-from sortsweep.cli import tables
 from sortsweep.config.loading import load_space
+from sortsweep.reports import tables
 from sortsweep.runner.progress import SweepProgress
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.proposers import SearchProposer

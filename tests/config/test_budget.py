@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sortsweep
-from sortsweep.config import cost, schedule
+from sortsweep.config import schedule
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_recipe, load_space, with_overrides
 from sortsweep.errors import BadInput
-from sortsweep.models.flops import steps_by_source, training_flops
 from sortsweep.runner.preflight import with_counted_flops
+from sortsweep.sorting import cost
+from sortsweep.trainer.flops import steps_by_source, training_flops
 
 BUILT_IN = {
     "model": {"width": 16, "layers": 1},

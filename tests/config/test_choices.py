@@ -7,11 +7,12 @@ import pytest
 from support import TINY
 
 from sortsweep.config.choices import shown_params
-from sortsweep.config.loading import STORED_SPACE_HEADER, VERSION_0_1_HEADER, load_space
+from sortsweep.config.loading import load_space
 from sortsweep.config.problems import ConfigError
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.search.distributions import decode, distributions, encode
 from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.upgrade import STORED_SPACE_HEADER, VERSION_0_1_HEADER
 
 BASE = TINY | {"model": {"factory": "nets.py:build", "source": "pass"}}
 NET = "model.args.net={values: [{kind: mlp, hidden: {min: 4, max: 16}}, {kind: conv}]}"

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sortsweep.config import checks, cost, schedule
+from sortsweep.config import checks, schedule
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_recipe, load_space
-from sortsweep.config.markers import IgnoredIf, LambdaTasksOnly, NamedDialsOnly, marked_keys
 from sortsweep.config.problems import ConfigError
-from sortsweep.config.schema import File
+from sortsweep.config.schema import marked_keys
 from sortsweep.config.yaml_io import parse_yaml, recipe_to_yaml, to_yaml
+from sortsweep.sorting import cost
 
 CODE = {"factory": "mine.py:build", "source": "pass\n"}
 ONE_DIAL = {"task": CODE | {"dials": {"digits": {"easy": 1, "target": 6}}}, "model": CODE}
@@ -146,11 +146,11 @@ def test_a_mistake_gets_one_message_in_the_tasks_own_terms(overrides, hint):
 
 @pytest.mark.parametrize("value", [2, {"values": [2, 3]}])
 def test_a_key_of_the_other_kind_of_task_is_refused_with_its_markers_advice(value):
-    for key, marker in marked_keys(File, LambdaTasksOnly).items():
+    for key, marker in marked_keys(LambdaTasksOnly).items():
         assert refusal(ONE_DIAL, {key: value}) == f"--set: {key}: cannot stand beside task.dials. {marker.instead}"
-    for key in marked_keys(File, IgnoredIf):
+    for key in marked_keys(IgnoredIf):
         assert refusal(ONE_DIAL, {key: value}).endswith("under model.args")
-    for key, marker in marked_keys(File, NamedDialsOnly).items():
+    for key, marker in marked_keys(NamedDialsOnly).items():
         assert refusal({}, {key: value}) == f"--set: {key}: needs a task with task.dials. {marker.instead}"
 
 

@@ -14,13 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sortsweep
+from sortsweep.code.loader import load_function
 from sortsweep.config.identity import training_identity
-from sortsweep.config.live_code.factories import with_factories
-from sortsweep.config.live_code.values import ValueWriter
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.user_code import user_code_at
 from sortsweep.errors import BadInput
-from sortsweep.tasks.code_loader import load_function
 from sortsweep.utils.folders import RunsFolder
 
 interactiveshell = pytest.importorskip("IPython.core.interactiveshell")

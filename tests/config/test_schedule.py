@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import pytest
 from support import tiny
 
-from sortsweep.config import cost, schedule
+from sortsweep.config import schedule
 from sortsweep.config.schema import Recipe
+from sortsweep.sorting import cost
 
 
 def windows(**curriculum):

@@ -16,8 +16,8 @@ from support import ROOT
 from sortsweep.config import schedule, schema
 from sortsweep.config.identity import result_settings, training_identity
 from sortsweep.config.loading import load_recipe, load_space
-from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile, marked_keys
-from sortsweep.config.schema import Curriculum, File, Recipe
+from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile
+from sortsweep.config.schema import Curriculum, Recipe, marked_keys
 from sortsweep.store.keys import window_keys
 
 SECTIONS = ["task", "model", "training", "curriculum", "evaluation"]
@@ -61,7 +61,7 @@ def test_markers_refer_to_keys_of_their_own_section():
         NamesFile: ["sha256"],
     }
     for kind, names in attributes.items():
-        for key, marker in marked_keys(File, kind).items():
+        for key, marker in marked_keys(kind).items():
             section = key.partition(".")[0]
             for companion in (getattr(marker, name) for name in names):
                 assert companion is None or f"{section}.{companion}" in schema.known_keys(), key

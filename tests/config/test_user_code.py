@@ -11,10 +11,10 @@ from support import TINY, tiny, trained
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
-from sortsweep.models.network import build_model
-from sortsweep.models.saved import initial_model
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.store.keys import window_keys
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.saved import initial_model
 
 
 def key(recipe):

@@ -17,9 +17,9 @@ from support import ROOT
 from benchmarks import audit
 from benchmarks.common import command
 from sortsweep.engine import cluster
-from sortsweep.engine.guard import process_guard
 from sortsweep.tracking import ui
 from sortsweep.utils import private_apis
+from sortsweep.utils.guard import process_guard
 from sortsweep.utils.process import temporary_environment
 
 pytestmark = pytest.mark.slow

@@ -7,12 +7,13 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.textbook import Textbook
-from sortsweep.config import cost
 from sortsweep.config.loading import load_recipe
-from sortsweep.models import flops, fused
-from sortsweep.models.cnn import DilatedConvolution
-from sortsweep.models.network import build_model, count_parameters
-from sortsweep.models.transformer import EncoderLayer
+from sortsweep.sorting import cost
+from sortsweep.sorting.networks import fused
+from sortsweep.sorting.networks.cnn import DilatedConvolution
+from sortsweep.sorting.networks.transformer import EncoderLayer
+from sortsweep.trainer import flops
+from sortsweep.trainer.model import build_model, count_parameters
 
 
 def randn(*shape):

@@ -7,17 +7,16 @@ from own_tasks import in_both_protocols, own_recipe
 from support import trained
 
 import sortsweep
-from sortsweep.config.dials import target_values
 from sortsweep.errors import BadInput
-from sortsweep.models.flops import count_step_flops
-from sortsweep.models.modes import for_training
-from sortsweep.models.network import build_model
-from sortsweep.models.saved import read_model, save_model
 from sortsweep.runner.preflight import check_code
 from sortsweep.store.windows import read_arrays
-from sortsweep.tasks import batches
-from sortsweep.tasks.build import _build_cached, build_task
 from sortsweep.tracking.pyfunc import _load_pyfunc
+from sortsweep.trainer import batches
+from sortsweep.trainer.build import _build_cached, build_task
+from sortsweep.trainer.flops import count_step_flops
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.modes import for_training
+from sortsweep.trainer.saved import read_model, save_model
 
 REGRESSION = """
 class Task:
@@ -122,7 +121,7 @@ def assert_trains_replays_and_loads(recipe, folder):
     assert _build_cached.cache_info().currsize == 0
 
     task = build_task(recipe.task)
-    inputs = task.scoring_set(recipe, "test", target_values(recipe.task)).inputs
+    inputs = task.scoring_set(recipe, "test", recipe.task.targets).inputs
     expected = [tensor.detach() for tensor in batches.tensors(task.forward(run.model.eval(), inputs))][:1]
     with torch.no_grad():
         torch.testing.assert_close(batches.tensors(task.forward(saved, inputs))[:1], expected)

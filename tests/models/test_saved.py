@@ -7,9 +7,8 @@ import torch
 from support import tiny
 
 from sortsweep.errors import BadInput
-from sortsweep.models import factory
-from sortsweep.models.network import build_model
-from sortsweep.models.saved import read_model, save_model
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.saved import read_model, save_model
 
 
 def test_a_saved_model_predicts_the_same(tmp_path):

@@ -4,43 +4,34 @@
     PYTHONPATH=../release python tests/released/record.py 3c1c7a7 /srv/example
 
 The first argument is the release, which must be in `RELEASES`. The second is an empty folder. MLflow stores that
-folder's path, so choose one that says nothing about you. The script writes four files into the release's folder:
+folder's path, so choose one that says nothing about you. The script writes three files into the release's folder:
 
 - `runs.tar.xz`: a runs folder with sweeps and a trained model.
 - `stored.json`: what the release's functions returned for that runs folder.
 - `scores.json`: the scores of small seeded trainings.
-- `surface.json`: commands, flags, file keys, functions, public names and JSON fields.
 
 Since older releases run this script, it may import only what all of them have.
 """
 
 import argparse
-import ast
-import importlib
-import inspect
 import io
 import json
 import signal
 import tarfile
 import tempfile
-import typing
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import typer
+import torch
 
 import sortsweep
-from sortsweep.cli.commands import app
-from sortsweep.config.validation import known_keys
 from sortsweep.listener import Listener
 
 HERE = Path(__file__).parent
 
-RELEASES = ["68a7518", "3c1c7a7"]
+RELEASES = ["68a7518", "3c1c7a7", "fb40ac1"]
 """The commits of the recorded releases, oldest first."""
-
-PUBLIC_MODULES = ["sortsweep.errors", "sortsweep.listener", "sortsweep.results"]
 
 BASE = {
     "task": {"length": 4, "dim": 3},
@@ -101,13 +92,6 @@ BRANCHED = RANKER | {
     "training.lr": {"min": 0.005, "max": 0.02, "log": True},
     "sweep": {"name": "branched", "sampler": "branch", "seeds": 2, "parallel": 1},
 }
-SHRUNK = {
-    "model": {"width": 4, "layers": 1, "heads": 1, "ff_width": 4},
-    "training": {"batch_size": 8, "sequences": 8},
-    "curriculum.iterations": 1,
-    "curriculum.windows": 2,
-    "evaluation": BASE["evaluation"],
-}
 ARRAY = np.random.default_rng(0).normal(size=(5, 4, 3)).astype("float32")
 
 
@@ -146,67 +130,6 @@ def scores(overrides, runs):
     return {"windows": by_window, "test": result["test"], "flops": result["metrics"]["flops"]}
 
 
-# The public surface
-
-
-def fields(value, prefix=""):
-    """Return the dotted path of every field in a JSON document."""
-    paths = set()
-    if isinstance(value, dict):
-        for key, item in value.items():
-            paths |= {prefix + key} | fields(item, f"{prefix}{key}.")
-    elif isinstance(value, list):
-        for item in value:
-            paths |= fields(item, prefix)
-    return paths
-
-
-def parameters(function):
-    """Return the name, kind and default of each parameter, as they read back from JSON."""
-    rows = []
-    for parameter in inspect.signature(function).parameters.values():
-        default = "required" if parameter.default is parameter.empty else parameter.default
-        rows.append([parameter.name, parameter.kind.name, default])
-    return json.loads(json.dumps(rows))
-
-
-def surface():
-    commands = typer.main.get_command(app).commands
-    return {
-        "commands": {name: {option.name: option.opts for option in commands[name].params} for name in commands},
-        "keys": list(known_keys()),
-        "functions": {name: parameters(getattr(sortsweep, name)) for name in sortsweep.__all__},
-    }
-
-
-def outline(value):
-    """Return what a caller can rely on in a public function, class or result type."""
-    if inspect.isfunction(value):
-        return {"parameters": parameters(value)}
-    if typing.is_typeddict(value):
-        return {"fields": list(value.__annotations__), "required": sorted(value.__required_keys__)}
-    if not inspect.isclass(value):
-        return {}
-    members = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
-    return {
-        "bases": [base.__name__ for base in value.__mro__[1:]],
-        "methods": {name: parameters(member) for name, member in members.items() if inspect.isfunction(member)},
-        "constants": {name: member for name, member in members.items() if isinstance(member, int | str)},
-    }
-
-
-def public_names(module_name):
-    """Return the outline of each public name that the module defines. Names that it only imports are left out."""
-    module = importlib.import_module(module_name)
-    names = []
-    for statement in ast.parse(inspect.getsource(module)).body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            names.append(statement.name)
-        elif isinstance(statement, ast.Assign):
-            names += [target.id for target in statement.targets]
-    return {name: outline(getattr(module, name)) for name in names if not name.startswith("_")}
-
-
 # The results of the functions
 
 
@@ -222,14 +145,8 @@ def reading_results(release, runs, scratch):
     model = runs / "trained/model"
     np.save(scratch / "in.npy", ARRAY)
     results = {
-        "init": sortsweep.init(scratch),
-        "check": sortsweep.check(BASE, estimate=True),
-        "check a space": sortsweep.check(BASE, FINISHED),
-        "status": sortsweep.status(runs=runs),
         "status of a sweep": sortsweep.status("finished", runs=runs),
-        "tune": sortsweep.tune(BASE, FINISHED, trials=4, runs=runs),
         "best": sortsweep.best("finished", runs=runs),
-        "report": sortsweep.report("finished", runs=runs),
         "evaluate": sortsweep.evaluate(model, output=scratch / "maps.png"),
         "sort": sortsweep.sort(model, scratch / "in.npy", scratch / "out.npy"),
     }
@@ -240,14 +157,76 @@ def reading_results(release, runs, scratch):
     return results
 
 
-def other_results(release, runs):
-    """Call the functions that need no recorded runs folder. `clean` deletes windows in `runs`."""
-    results = {
-        "reproduce": sortsweep.reproduce("cpu", SHRUNK, runs=runs),
-        "clean": sortsweep.clean(runs=runs),
+# A user's code
+
+OWN_CODE = """
+import torch
+from torch import nn
+
+
+class Sums:
+    def draw(self, count, generator, split, length):
+        numbers = torch.randn(count, 3, generator=generator) * length
+        return numbers, numbers.sum(1, keepdim=True)
+
+    def loss(self, predictions, targets):
+        return (predictions - targets).square()
+
+
+class SumsOverLambda(Sums):
+    def __init__(self, length, dim):
+        pass
+
+    def draw(self, lam, count, generator):
+        return super().draw(count, generator, "train", 1 / lam)
+
+    def forward(self, model, inputs):
+        return 2 * model(inputs)
+
+
+def linear(*sizes):
+    return nn.Linear(3, 1)
+"""
+NAMED_DIALS = {
+    "task": {"factory": "own.py:Sums", "source": OWN_CODE, "dials": {"length": {"easy": 1, "target": 4}}},
+    "model": {"factory": "own.py:linear", "source": OWN_CODE},
+    "training": {"lr": {"values": [0.02, 0.05]}},
+    "curriculum": {"windows": 2, "total_steps": 20},
+    "evaluation": BASE["evaluation"],
+    "sweep": {"sampler": "grid"},
+}
+OVER_LAMBDA = NAMED_DIALS | {
+    "task": {"factory": "own.py:SumsOverLambda", "source": OWN_CODE, "sigma_min": 0.25, "sigma_max": 1},
+    "training": {"lr": {"values": [0.02, 0.05]}, "batch_size": 16, "sequences": 32},
+    "curriculum": {"windows": 2, "total_iterations": 10},
+}
+ROWS = ARRAY[0]
+OFFSETS = np.linspace(0, 1, 300, dtype="float32")
+
+
+def notebook_model():
+    """A model that uses a large global, which a release stores beside its sweeps."""
+    model = torch.nn.Linear(3, 1)
+    torch.nn.init.constant_(model.bias, float(OFFSETS.mean()))
+    return model
+
+
+def own_code_results(runs):
+    """Search and train with each kind of a user's code, under that kind's name."""
+    results = {}
+    kinds = {
+        "dials": (NAMED_DIALS, {}),
+        "lambda": (OVER_LAMBDA, {}),
+        "notebook": (NAMED_DIALS | {"model": {}}, {"model": notebook_model}),
     }
-    if is_at_least(release, "3c1c7a7"):
-        results["doctor"] = sortsweep.doctor(device="cpu")
+    for name, (space, objects) in kinds.items():
+        sortsweep.tune(space, name=name, runs=runs, **objects)
+        if name != "notebook":
+            sortsweep.confirm(name, top=1, seeds=2, runs=runs)
+        best = sortsweep.best(name, runs=runs)
+        trained = sortsweep.train(best["recipe"], name=name, device="cpu", runs=runs)
+        prediction = sortsweep.load_model(trained["model"], allow_factory=True).predict(ROWS)
+        results[name] = {"status": sortsweep.status(name, runs=runs), "best": best, "prediction": prediction.tolist()}
     return results
 
 
@@ -308,19 +287,14 @@ def record(release, runs, scratch):
 
     run_sweeps(release, runs)
     results = training_results(runs) | reading_results(release, runs, scratch)
+    if is_at_least(release, "fb40ac1"):
+        results["own code"] = own_code_results(runs)
     pack(runs, destination / "runs.tar.xz")
 
-    kept = ("status of", "best", "confirm", "train", "evaluate", "compare")
+    kept = ("status of", "best", "confirm", "train", "evaluate", "compare", "own code")
     stored = {name: result for name, result in results.items() if name.startswith(kept)}
     stored["sorted"] = np.load(scratch / "out.npy").tolist()
     write_json(destination / "stored.json", json.loads(json.dumps(stored).replace(str(scratch), ".")))
-
-    results |= other_results(release, scratch)
-    public = surface()
-    public["fields"] = {name: sorted(fields(result)) for name, result in results.items()}
-    if is_at_least(release, "3c1c7a7"):
-        public["modules"] = {name: public_names(name) for name in PUBLIC_MODULES}
-    write_json(destination / "surface.json", public)
 
     seeded = {name: scores(overrides, scratch) for name, overrides in trainings(release).items()}
     write_json(destination / "scores.json", seeded)

@@ -20,11 +20,11 @@ from support import trained
 import sortsweep
 from benchmarks import audit
 from sortsweep.config.loading import load_space
+from sortsweep.loop import Observer
 from sortsweep.store.version import TRAINING_VERSION
 from sortsweep.store.windows import FolderStore, read_arrays
 from sortsweep.tracking.database import open_database
-from sortsweep.training.curriculum import Observer
-from sortsweep.training.runtime import choose_runtime
+from sortsweep.trainer.runtime import choose_runtime
 from sortsweep.utils.folders import RunsFolder
 
 INTERRUPTED_STATES = {"68a7518": ["running"], "3c1c7a7": ["complete", "running"]}

@@ -6,7 +6,7 @@ from released import record
 from support import trained
 
 from sortsweep.config.loading import load_recipe
-from sortsweep.tasks.scoring import Evaluator
+from sortsweep.trainer.scoring import Evaluator
 
 PINNED = {release: record.read(release, "scores") for release in record.RELEASES}
 

@@ -16,7 +16,6 @@ from sortsweep.config.short_schedule import short_schedule
 from sortsweep.reports import search_plots
 from sortsweep.runner.publishing import build_report
 from sortsweep.search.budgets import best_at_each_budget
-from sortsweep.search.factors import Factor
 from sortsweep.search.trial import Trial
 
 LOSS = Objective("min:loss")

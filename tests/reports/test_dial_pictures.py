@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from made_up import DIGITS, NOISE, dial_recipe, dial_scores
 
 from sortsweep.config.objective import Objective
-from sortsweep.reports.dial_pictures import _Scale
-from sortsweep.reports.heatmap import heatmap, maps_figure
-from sortsweep.tasks.dial_scores import DialScores
+from sortsweep.reports.pictures import _Scale
+from sortsweep.store.picture import Picture
 from sortsweep.tracking.images import map_files
 
 
@@ -54,7 +53,7 @@ def test_a_whole_dial_has_whole_ticks_and_an_accuracy_runs_from_0_to_1():
     ],
 )
 def test_the_objective_is_shown_with_the_loss_beside_it(dial, metrics, objective, shown):
-    scores = DialScores({dial: np.array([1.0, 2.0])}, dict.fromkeys(metrics, np.array([0.1, 0.2])))
+    scores = Picture({dial: np.array([1.0, 2.0])}, dict.fromkeys(metrics, np.array([0.1, 0.2])))
     drawn = panels(scores, objective=Objective(objective) if objective else None)
     assert [axes.get_ylabel() for axes in drawn] == shown
 
@@ -62,7 +61,7 @@ def test_the_objective_is_shown_with_the_loss_beside_it(dial, metrics, objective
 def test_a_heatmap_has_the_first_dial_across_good_in_blue_and_gaps_in_white():
     # The dial `noise` falls, so its first value belongs at the top.
     axes = {"digits": np.array([1, 2]), "noise": np.array([1.0, 0.5])}
-    scores = DialScores(axes, {"loss": np.array([[0.1, 10], [np.nan, 10]])})
+    scores = Picture(axes, {"loss": np.array([[0.1, 10], [np.nan, 10]])})
     picture = np.asarray(heatmap(scores, {"digits": 2, "noise": 0.5}, "")).astype(int)
     top_left = picture[120, 150]
     top_right = picture[120, 650]
@@ -85,11 +84,11 @@ def test_a_bitmap_keeps_nothing_of_the_one_before():
 @pytest.mark.parametrize("values", [[np.nan, np.nan], [np.inf, -3.0], [0.0, 0.0], [1e-320, 1e300]])
 def test_any_scores_and_any_name_can_be_drawn_and_saved(values):
     name = r"$\nosuch$/../<b>"
-    scores = DialScores({"digits": np.array([1, 2])}, {name: np.array(values)})
+    scores = Picture({"digits": np.array([1, 2])}, {name: np.array(values)})
     content = map_files(scores, heatmap(scores, {"digits": 9}, name, Objective(f"min:{name}")))
     assert content["png"].startswith(b"\x89PNG")
     with np.load(io.BytesIO(content["npz"])) as arrays:
-        np.testing.assert_array_equal(DialScores.from_arrays(dict(arrays)).scores[name], values)
+        np.testing.assert_array_equal(Picture.from_arrays(dict(arrays)).scores[name], values)
 
 
 @settings(derandomize=True, deadline=None)

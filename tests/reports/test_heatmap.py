@@ -3,8 +3,7 @@
 import numpy as np
 
 from sortsweep.config.schema import Task
-from sortsweep.reports.heatmap import heatmap
-from sortsweep.tasks.sorting.maps import Maps, axes
+from sortsweep.sorting.maps import axes
 
 
 def test_sigma_runs_right_mu_runs_up_and_the_line_is_at_lambda():

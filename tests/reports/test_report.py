@@ -7,7 +7,6 @@ from support import TINY, tiny
 from sortsweep.config.loading import load_space
 from sortsweep.config.objective import Objective
 from sortsweep.reports import plotting, schedule_plots, search_plots
-from sortsweep.search.factors import factors_of, importances
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import descriptions

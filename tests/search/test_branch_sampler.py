@@ -11,10 +11,8 @@ from sortsweep.config import checks, schedule
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Sweep
-from sortsweep.search.departures import ranges_left
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.pruning import should_prune
-from sortsweep.search.samplers.branch import MOVES, fork, kept_windows
 from sortsweep.search.study import Study, read_trials
 from sortsweep.search.trial import Job, Proposal, Trial
 

@@ -10,19 +10,18 @@ from support import TINY, Heard, tiny
 from sortsweep.config import checks, schedule
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.objective import Objective
-from sortsweep.models.network import build_model
-from sortsweep.models.saved import save_model
 from sortsweep.runner.confirmation import confirm_leaders
-from sortsweep.runner.preflight import build_problem
 from sortsweep.runner.status import sweep_status
 from sortsweep.search import analysis, baselines, ranking
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.proposers import ListProposer, SearchProposer
-from sortsweep.search.samplers.branch import MOVES, fork, kept_windows
 from sortsweep.search.study import Study
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.preflight import build_problem
+from sortsweep.trainer.saved import save_model
 from sortsweep.utils import files
 
 CODE = {"factory": "code.py:build", "source": "build = None"}

@@ -124,7 +124,7 @@ def test_baselines_of_a_winner_with_one_rate_schedule():
     searches = baselines.control_searches(winner, baselines.ACCURACY)
     same, long = ([proposal.recipe for proposal in search.ask()] for search in searches.values())
     assert all(control.curriculum.control for control in same + long)
-    assert [schedule.iterations(control.curriculum) for control in same + long] == [[2, 2, 2]] * 3 + [[6]] * 3
+    assert [schedule.lengths(control.curriculum) for control in same + long] == [[2, 2, 2]] * 3 + [[6]] * 3
     assert [control.training.lr for control in same] == [c.training.lr for c in long] == [0.005, 0.01, 0.02]
 
 

@@ -23,12 +23,13 @@ from pathlib import Path
 import numpy as np
 
 from sortsweep.config.loading import load_recipe
-from sortsweep.models.saved import save_model
+from sortsweep.loop import Observer, Paused
 from sortsweep.store import version
+from sortsweep.store.picture import Picture
 from sortsweep.store.windows import MemoryStore, WindowRecord
-from sortsweep.tasks.dial_scores import DialScores
-from sortsweep.training.curriculum import CurriculumRun, Observer, Paused
-from sortsweep.training.runtime import choose_runtime
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.runtime import choose_runtime
+from sortsweep.trainer.saved import save_model
 
 VERSIONS_FILE = Path(__file__).with_name("versions.json")
 COMMAND = "python tests/store/record_version.py"
@@ -433,7 +434,7 @@ def measure(case):
             add(f"target {name}", value)
         for name, value in record.window.items():
             add(f"window {name}", value)
-        if isinstance(record.maps, DialScores) and run.recipe.task.dials:
+        if isinstance(record.maps, Picture) and run.recipe.task.dials:
             add("map axes", *(values.sum() for values in record.maps.axes.values()))
             maps = {name: np.atleast_2d(scores) for name, scores in record.maps.scores.items()}
         else:

@@ -12,8 +12,8 @@ from sortsweep.config.markers import is_section
 from sortsweep.config.schema import known_keys
 from sortsweep.store.keys import window_keys
 from sortsweep.store.version import TRAINING_VERSION
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training.runtime import Runtime, choose_runtime
+from sortsweep.trainer.runtime import Runtime, choose_runtime
+from sortsweep.trainer.seeding import CPU
 
 VALUES = {
     "seed": [0, 1],

@@ -11,7 +11,7 @@ from store.record_version import CASES, COMMAND, change_report, differences, mea
 
 from sortsweep.config.schema import Recipe
 from sortsweep.store import version
-from sortsweep.training.optimisers import OPTIMISERS
+from sortsweep.trainer.optimisers import OPTIMISERS
 
 RECORDED = read_versions()
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sortsweep.tasks import batches
+from sortsweep.trainer import batches
 
 COUNT = 12
 Pair = namedtuple("Pair", "left right")

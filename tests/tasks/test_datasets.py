@@ -10,11 +10,12 @@ from support import trained
 
 from sortsweep.errors import BadInput
 from sortsweep.runner.preflight import check_code
+from sortsweep.sorting.data import window_batches
 from sortsweep.store.windows import WindowRecord
-from sortsweep.tasks import datasets, pacing
-from sortsweep.tasks.scoring import Evaluator
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training.data import window_batches
+from sortsweep.trainer import datasets
+from sortsweep.trainer.scoring import Evaluator
+from sortsweep.trainer.seeding import CPU
+from sortsweep.utils import pacing
 
 NUMBERS = """
 class Numbers(torch.utils.data.Dataset):

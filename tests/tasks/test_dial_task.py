@@ -12,16 +12,17 @@ from support import ROOT, tiny, trained
 from sortsweep.config import schedule
 from sortsweep.config.schema import Sweep
 from sortsweep.errors import BadInput
-from sortsweep.models.network import build_model
-from sortsweep.runner.preflight import build_problem, check_code
-from sortsweep.runner.time_estimate import estimate_time
+from sortsweep.runner.preflight import check_code
+from sortsweep.sorting.data import window_batches
 from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import WindowRecord
-from sortsweep.tasks.build import build_task
-from sortsweep.tasks.scoring import Evaluator
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training.data import window_batches
-from sortsweep.training.runtime import should_compile
+from sortsweep.trainer.build import build_task
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.preflight import build_problem
+from sortsweep.trainer.runtime import should_compile
+from sortsweep.trainer.scoring import Evaluator
+from sortsweep.trainer.seeding import CPU
+from sortsweep.trainer.time_estimate import estimate_time
 
 SUMS = """
 class Task:

@@ -9,10 +9,10 @@ from own_tasks import in_both_protocols, own_recipe
 from sklearn import metrics as reference
 from support import trained
 
-from sortsweep.models.network import build_model
 from sortsweep.store.windows import WindowRecord
-from sortsweep.tasks import prediction
-from sortsweep.tasks.scoring import Evaluator, detailed_test
+from sortsweep.trainer import prediction
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.scoring import Evaluator, detailed_test
 
 TAGGING = """
 class Task:

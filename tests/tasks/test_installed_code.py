@@ -7,11 +7,11 @@ import pytest
 from support import trained
 
 from sortsweep.config.loading import load_recipe
-from sortsweep.models.saved import initial_model
 from sortsweep.runner.preflight import check_code
 from sortsweep.store.windows import MemoryStore
-from sortsweep.training.curriculum import CurriculumRun
-from sortsweep.training.runtime import choose_runtime
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.runtime import choose_runtime
+from sortsweep.trainer.saved import initial_model
 
 FILES = {
     "changing/task.py": """

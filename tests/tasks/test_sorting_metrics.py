@@ -9,10 +9,10 @@ import torch
 from support import tiny
 
 from sortsweep.config.schema import Recipe, Task
-from sortsweep.tasks.scoring import Evaluator
-from sortsweep.tasks.sorting import metrics
-from sortsweep.tasks.sorting.maps import Maps, axes
-from sortsweep.tasks.sorting.task import hidden_direction, reorder
+from sortsweep.sorting import metrics
+from sortsweep.sorting.maps import axes
+from sortsweep.sorting.task import hidden_direction, reorder
+from sortsweep.trainer.scoring import Evaluator
 
 
 def test_the_metrics_match_a_worked_example():

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from sortsweep.config.schema import Task
-from sortsweep.tasks.seeding import CPU, seeded_generator
-from sortsweep.tasks.sorting.task import SequenceSampler, hidden_direction
+from sortsweep.sorting.task import SequenceSampler, hidden_direction
+from sortsweep.trainer.seeding import CPU, seeded_generator
 
 TASK = Task(dtype="float64")
 DIRECTION = torch.tensor(hidden_direction(TASK), dtype=torch.float64)

@@ -8,8 +8,8 @@ import sortsweep
 from sortsweep.config.loading import load_space
 from sortsweep.errors import BadInput
 from sortsweep.runner.preflight import check_code
-from sortsweep.tasks.build import _build_cached, build_task
-from sortsweep.tasks.seeding import CPU, seeded_generator
+from sortsweep.trainer.build import _build_cached, build_task
+from sortsweep.trainer.seeding import CPU, seeded_generator
 
 IMPORTS = "import numpy as np, torch\nfrom torch import nn\n"
 DRAWING_TASK = """

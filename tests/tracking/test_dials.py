@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from made_up import DIGITS, NOISE, dial_recipe, diverged, finished_job, with_addresses
 from mlflow.utils.validation import path_not_unique, validate_param_and_metric_name
 
-from sortsweep.config.dials import dials_of
 from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.search.ranking import rank_trials
@@ -67,7 +66,7 @@ def test_the_saved_view_ranks_and_shows_a_metric_whose_name_mlflow_refuses(runs)
     for rank, trial in enumerate(rank_trials(trials, [objective.name]), start=1):
         experiment.show(job_view(trial, trial.first_job, objective=objective, rank=rank))
 
-    pages = sweep_pages(objective, [], dials_of(recipe.task))
+    pages = sweep_pages(objective, [], recipe.task.all_dials())
     assert pages["trials"]["orderByAsc"]
     ranked = experiment.client.search_runs([experiment.id], order_by=[f"{pages['trials']['orderByKey']} ASC"])
     assert [run.info.run_name for run in ranked] == [

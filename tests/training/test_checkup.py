@@ -14,12 +14,13 @@ from support import ROOT, tiny
 
 import sortsweep
 from sortsweep.errors import SortsweepError
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training import checkup, runtime, step, timing
-from sortsweep.training.optimisers import layout
-from sortsweep.training.optimisers.base import CapturableOptimiser
-from sortsweep.training.runtime import Runtime
-from sortsweep.training.step import Stepper
+from sortsweep.sorting import checkup
+from sortsweep.trainer import runtime, step, timing
+from sortsweep.trainer.optimisers import layout
+from sortsweep.trainer.optimisers.base import CapturableOptimiser
+from sortsweep.trainer.runtime import Runtime
+from sortsweep.trainer.seeding import CPU
+from sortsweep.trainer.step import Stepper
 
 
 def scaled_rates(factors):
@@ -97,7 +98,7 @@ def run_with_few_packages(folder, *arguments):
 def test_a_recipe_trains_with_few_packages(tmp_path):
     script = f"""
 import sortsweep
-import sortsweep.training.checkup
+import sortsweep.sorting.checkup
 result = sortsweep.train("recipes/quick.yaml", overrides={{"training.sequences": 64}}, runs={str(tmp_path / "runs")!r})
 print(result["metrics"]["accuracy"])
 """
@@ -106,7 +107,7 @@ print(result["metrics"]["accuracy"])
 
 @pytest.mark.slow
 def test_the_training_checks_need_few_packages(tmp_path):
-    assert run_with_few_packages(tmp_path, "-m", "sortsweep.training.checkup").count("ok  ") == 5
+    assert run_with_few_packages(tmp_path, "-m", "sortsweep.sorting.checkup").count("ok  ") == 5
 
 
 @pytest.mark.slow

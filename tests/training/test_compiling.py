@@ -7,9 +7,9 @@ import threading
 import pytest
 from support import tiny, trained
 
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training import compiling, step
-from sortsweep.training.curriculum import Observer
+from sortsweep.loop import Observer
+from sortsweep.trainer import compiling, step
+from sortsweep.trainer.seeding import CPU
 from sortsweep.utils import private_apis
 
 

@@ -10,10 +10,11 @@ from support import ARCHITECTURES, ROOT, named, tiny, trained
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from sortsweep.loop import Observer
 from sortsweep.store.windows import MemoryStore
-from sortsweep.training import cuda_graph, step
-from sortsweep.training.curriculum import CurriculumRun, Observer
-from sortsweep.training.runtime import Runtime
+from sortsweep.trainer import cuda_graph, step
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.runtime import Runtime
 from sortsweep.utils.process import without_garbage_collection
 
 

@@ -8,10 +8,9 @@ from support import ARCHITECTURES, ROOT, fresh_metrics, named, tiny, trained
 
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
+from sortsweep.loop import Diverged, Observer, Paused
 from sortsweep.store.windows import MemoryStore
-from sortsweep.training import curriculum, step
-from sortsweep.training.curriculum import Observer, Paused
-from sortsweep.training.window import Diverged
+from sortsweep.trainer import curriculum, step
 
 DROPOUT = (
     "from torch import nn\ndef build(n, d):\n    return nn.Sequential(nn.Linear(d, d), nn.Dropout(), nn.BatchNorm1d(n))"

@@ -7,12 +7,13 @@ import torch
 from support import ARCHITECTURES, ROOT, TINY, Heard, named, tiny, trained
 
 from sortsweep.config.loading import load_recipe
-from sortsweep.models.network import build_model
+from sortsweep.sorting.data import WindowData
 from sortsweep.store.windows import MemoryStore
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training.data import Batch, WindowData
-from sortsweep.training.runtime import Runtime, choose_runtime
-from sortsweep.training.step import Stepper
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.runtime import Runtime, choose_runtime
+from sortsweep.trainer.seeding import CPU
+from sortsweep.trainer.step import Stepper
+from sortsweep.trainer.task import Batch
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda")

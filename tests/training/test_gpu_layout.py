@@ -10,13 +10,13 @@ from support import tiny
 from torch import nn
 
 from sortsweep.config.schema import Recipe
-from sortsweep.models.network import build_model
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training.data import WindowData
-from sortsweep.training.optimisers import build_optimiser, layout
-from sortsweep.training.optimisers.qr import batched_householder
-from sortsweep.training.runtime import Runtime
-from sortsweep.training.step import Stepper
+from sortsweep.sorting.data import WindowData
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.optimisers import build_optimiser, layout
+from sortsweep.trainer.optimisers.qr import batched_householder
+from sortsweep.trainer.runtime import Runtime
+from sortsweep.trainer.seeding import CPU
+from sortsweep.trainer.step import Stepper
 
 
 @pytest.fixture

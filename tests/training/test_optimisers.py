@@ -11,13 +11,13 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import sortsweep
-from sortsweep.config import cost
 from sortsweep.errors import BadInput
-from sortsweep.models.flops import count_step_flops
-from sortsweep.models.network import build_model
-from sortsweep.models.saved import save_model
-from sortsweep.training.optimisers import build_optimiser
-from sortsweep.training.window import Diverged
+from sortsweep.loop import Diverged
+from sortsweep.sorting import cost
+from sortsweep.trainer.flops import count_step_flops
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.optimisers import build_optimiser
+from sortsweep.trainer.saved import save_model
 
 SHAPES = [(6, 6), (5,), (3, 4, 5), (6, 6), (4, 5), ()]
 """No shape is so oblong that the first gradient would leave SOAP a free choice of eigenbasis."""

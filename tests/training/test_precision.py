@@ -8,10 +8,10 @@ from support import ROOT, tiny, trained
 from sortsweep.config.identity import result_settings
 from sortsweep.config.loading import with_overrides
 from sortsweep.errors import BadInput
-from sortsweep.tasks import precision
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training.curriculum import Observer
-from sortsweep.training.runtime import Runtime
+from sortsweep.loop import Observer
+from sortsweep.trainer.runtime import Runtime
+from sortsweep.trainer.seeding import CPU
+from sortsweep.utils import precision
 
 LOWERINGS = [
     "torch.set_float32_matmul_precision('high')",

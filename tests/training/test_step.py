@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.textbook import weighted_loss
 from sortsweep.config.schema import Recipe
-from sortsweep.models.network import build_model
-from sortsweep.tasks.seeding import CPU
-from sortsweep.training.data import WindowData
-from sortsweep.training.runtime import Runtime, choose_runtime, should_compile
-from sortsweep.training.step import Stepper
+from sortsweep.sorting.data import WindowData
+from sortsweep.trainer.model import build_model
+from sortsweep.trainer.runtime import Runtime, choose_runtime, should_compile
+from sortsweep.trainer.seeding import CPU
+from sortsweep.trainer.step import Stepper
 
 
 @pytest.mark.parametrize("clip", [None, 0.1])

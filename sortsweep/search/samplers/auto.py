@@ -1,19 +1,19 @@
-"""`sweep.sampler: auto`: a few planned trials, and then TPE's points and branches of the best trial in turns.
+"""`sweep.sampler: auto`: a few planned trials, and then points near the best trial and TPE's in turns.
 
 A general tuner spends its first trials at random. The planned ones use what holds for curricula: the learning rate
 matters most, a plain schedule is a good first guess, and the next question is how much of a curriculum the task wants.
 docs/performance.md measures this sampler against the others.
 """
 
+import random
 from collections.abc import Callable
 from functools import cached_property, partial
 
-from sortsweep.config.dials import dials_of
 from sortsweep.config.space import Params
 from sortsweep.search import ranking
 from sortsweep.search.positions import is_ordered, nearest_value, position_of, value_at
-from sortsweep.search.samplers.branch import BranchSampler
-from sortsweep.search.trial import Trial, without_branches
+from sortsweep.search.samplers.tpe import TpeSampler
+from sortsweep.search.trial import Trial, points_of
 
 RATE = "training.lr"
 START = "curriculum.start"
@@ -36,11 +36,15 @@ PLAIN_START = 0.25
 MAX_MODEL_KEYS = 2
 """This many of the model's searched numbers are each tried once higher and once lower."""
 
+NEAR_SPREAD = 0.15
+"""The standard deviation of a move near the best point, as a share of the key's range."""
+_NEAR_ATTEMPTS = 20
+
 Step = Callable[[Params], Params]
 """Takes the best point so far, and returns the values to change."""
 
 
-class AutoSampler(BranchSampler):
+class AutoSampler(TpeSampler):
     def sample(self) -> Params | None:
         # The number of points so far says which step is next, so a resumed sweep goes on where it was.
         for step in self._plan[len(self._own_points()) :]:
@@ -48,14 +52,23 @@ class AutoSampler(BranchSampler):
             params = best | step(best)
             if self.is_new(self.space.recipe_at(params)):
                 return params
+        # A front needs trials all over the space, so it gets TPE's points alone.
+        if len(self.study.objectives) == 1 and (len(self._own_points()) - len(self._plan)) % 2 == 0:
+            return self._near_the_best() or super().sample()
         return super().sample()
 
-    def is_point_due(self) -> bool:
-        if len(self.study.objectives) > 1:
-            return True  # A front needs trials all over the space, so it gets TPE's points alone.
-        own_points = self._own_points()
-        branches = len(self.study.trials) - len(without_branches(self.study.trials.values()))
-        return len(own_points) - len(self._plan) < branches
+    def _near_the_best(self) -> Params | None:
+        """A new point that has the best one's model and budget, and moves each of its other numbers a little."""
+        rng = random.Random(f"{self.space.sweep.seed} {len(self.study.trials)}")
+        best = self._best_point()
+        for _ in range(_NEAR_ATTEMPTS):
+            params = dict(best)
+            for key, range_ in self.space.ranges.items():
+                if is_ordered(range_) and key not in BUDGETS and not key.startswith("model."):
+                    params[key] = value_at(range_, position_of(range_, best[key]) + rng.gauss(0, NEAR_SPREAD))
+            if self.is_new(self.space.recipe_at(params)):
+                return params
+        return None
 
     @cached_property
     def _plan(self) -> list[Step]:
@@ -87,12 +100,12 @@ class AutoSampler(BranchSampler):
 
     def _own_points(self) -> list[Trial]:
         """The trials that are points of the space, apart from the start points."""
-        points = without_branches(self.study.trials.values())
+        points = points_of(self.study.trials.values())
         return [trial for trial in points if trial.proposal.start_from is None]
 
     def _best_point(self) -> Params:
         """The params of the best point. Until one is complete, those of the first."""
-        points = without_branches(self.study.trials.values())
+        points = points_of(self.study.trials.values())
         candidates = ranking.rank_trials(points, self.study.objectives) or points
         return candidates[0].proposal.params if candidates else self._first_guess()
 
@@ -144,7 +157,7 @@ class AutoSampler(BranchSampler):
     def _starts_easy_at_low_end(self) -> dict[str, bool]:
         """For each key that searches a dial's start: whether the lowest value of its range is the easiest."""
         directions = {}
-        for dial in dials_of(self.space.recipe_at({}).task):
+        for dial in self.space.recipe_at({}).task.all_dials():
             for key in (START, f"{START}.{dial.name}"):
                 if key in self.space.ranges and is_ordered(self.space.ranges[key]):
                     directions[key] = dial.easy < dial.target

@@ -18,7 +18,7 @@ from sortsweep.config.space import Params, Space
 from sortsweep.search import ranking
 from sortsweep.search.distributions import decode, distributions, encode
 from sortsweep.search.study import Study, new_optuna_study, optuna_state
-from sortsweep.search.trial import Job, Proposal, Trial, without_branches
+from sortsweep.search.trial import Job, Proposal, Trial, points_of
 from sortsweep.search.warm_start import WarmStart
 
 MAX_ATTEMPTS = 300
@@ -91,18 +91,11 @@ class Sampler:
         elif self._history is not None and job.proposal.branch is None:
             self._history.finish(self.study.trial_of(job))
 
-    def is_waiting_for_results(self) -> bool:
-        """Whether a sampler that has just proposed nothing may have more once the running jobs have finished."""
-        return False
-
     def is_new(self, recipe: Recipe) -> bool:
         """Whether `recipe` can be built, and differs from every training that was proposed before."""
         if checks.conflicts(recipe) or training_identity(recipe) in self._tried:
             return False
         return self._can_build(recipe)
-
-    def mark_tried(self, recipe: Recipe) -> None:
-        self._tried.add(training_identity(recipe))
 
     def next_grid_point(self) -> Params | None:
         """The next new point of a finite space. A space with a continuous range has none."""
@@ -135,7 +128,7 @@ class Sampler:
 
     def _accept(self, params: Params, start_from: int | None = None) -> Proposal:
         recipe = self.space.recipe_at(params)
-        self.mark_tried(recipe)
+        self._tried.add(training_identity(recipe))
         self._current_history().start(params)
         return Proposal(recipe, params, start_from=start_from)
 
@@ -163,7 +156,7 @@ class _OptunaHistory:
 
         for point in warm_start.known:
             self._study.tell(self._ask(point["params"]), point["values"])
-        for trial in without_branches(study.trials.values()):
+        for trial in points_of(study.trials.values()):
             self.start(trial.proposal.params)
             if trial.state != "running":
                 self.finish(trial)

@@ -1,1 +1,0 @@
-"""The experiments of "Learning to Sort in Continuous Spaces", and the numbers and figures that they give."""

@@ -1,0 +1,156 @@
+"""A user's task that has the datasets `train`, `validation` and `test`, and a `difficulty` for each training example.
+
+The dial `share` is the part of the training set that is open. `pacing` chooses each step's examples.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import IterableDataset, default_collate
+
+from sortsweep.code.loader import FactoryError
+from sortsweep.config.dials import SHARE, DialValues
+from sortsweep.trainer.schema import TaskSection, TrainerRecipe
+from sortsweep.trainer.seeding import derive_seed, seeded_globals
+from sortsweep.trainer.task import Examples, Purpose, ScoringSet, example_count
+from sortsweep.trainer.user_task import UserTask, errors_as_factory_error
+from sortsweep.utils import pacing
+
+DATASETS = ("train", "validation", "test")
+BANDS = 9
+"""The number of values of `share` in a window's picture."""
+
+_MAX_LOADED_BYTES = 2**27
+"""A set for scoring that is larger than this is read again each time, a chunk at a time."""
+_SIZE_SAMPLE = 16
+"""The number of examples from which a set's size is estimated."""
+
+
+@dataclass(frozen=True)
+class _DatasetRows:
+    """Some examples of a dataset, which are read only when they are needed."""
+
+    task: "DatasetTask"
+    dataset_name: str
+    indices: np.ndarray
+    seed: int
+    can_be_sliced: bool = True
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+    def part(self, start: int, stop: int) -> Examples:
+        seed = derive_seed("items", self.dataset_name, self.seed, start)
+        return self.task.load(self.dataset_name, self.indices[start:stop], seed)
+
+    def whole(self) -> Examples:
+        return self.part(0, self.count)
+
+    def loaded_if_small(self) -> ScoringSet:
+        """Return the examples collated in one piece, so that they are padded alike, if that takes little memory."""
+        sample = self.part(0, _SIZE_SAMPLE)
+        if not sample.can_be_sliced or sample.byte_count() / sample.count * self.count > _MAX_LOADED_BYTES:
+            return self
+        whole = self.whole()
+        return whole if whole.can_be_sliced else self
+
+
+class DatasetTask(UserTask):
+    def __init__(self, config: TaskSection, definition: Any) -> None:
+        super().__init__(config, definition)
+        self.collate = getattr(definition, "collate", None) or default_collate
+        with errors_as_factory_error(config, "task"):
+            self.datasets = {name: _checked_dataset(definition, name) for name in DATASETS}
+            self.difficulty = _checked_difficulty(definition.difficulty, len(self.datasets["train"]))
+        self._orders: dict[tuple[str, int], np.ndarray] = {}
+
+    def training_batch(self, recipe: TrainerRecipe, dials: DialValues, position: int, step: int) -> Examples:
+        opened = self._opening_order(recipe.curriculum.order, recipe.seed)
+        indices = pacing.batch_indices(opened, dials[SHARE], recipe.training.batch_size, recipe.seed, position, step)
+        return self.load("train", indices, derive_seed("batch", recipe.seed, position, step))
+
+    def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
+        """Return all of `validation` or `test`. Other sets sample `train`, which alone has a difficulty."""
+        seed = recipe.evaluation.seed
+        if purpose in DATASETS:
+            rows = _DatasetRows(self, purpose, np.arange(len(self.datasets[purpose])), seed)
+            return self._cached((purpose, seed), rows.loaded_if_small)
+
+        if purpose == "picture":
+            candidates = self._band(dials[SHARE], seed)
+        else:
+            opened = self._opening_order(recipe.curriculum.order, recipe.seed)
+            candidates = opened[: pacing.open_count(dials[SHARE], len(opened))]
+        count = min(example_count(recipe, purpose), len(candidates))
+        indices = np.random.default_rng(derive_seed(purpose, seed)).choice(candidates, count, replace=False)
+        rows = _DatasetRows(self, "train", indices, seed)
+        return self._cached((seed, indices.tobytes()), rows.loaded_if_small)
+
+    def load(self, dataset_name: str, indices: np.ndarray, seed: int) -> Examples:
+        """Read and collate some examples. The seed decides any random augmentation."""
+        dataset = self.datasets[dataset_name]
+        with seeded_globals(seed), torch.no_grad():
+            with errors_as_factory_error(self.config, f"dataset `{dataset_name}`"):
+                # A DataLoader prefers this method too.
+                read_many = getattr(dataset, "__getitems__", None)
+                items = read_many(indices.tolist()) if read_many else [dataset[index] for index in indices.tolist()]
+            part = "`collate`" if self.collate is not default_collate else "default `collate` for the datasets"
+            with errors_as_factory_error(self.config, part):
+                return self._examples(self.collate(items), len(indices))
+
+    def _band(self, share: float, seed: int) -> np.ndarray:
+        """Return the examples that open, easiest first, between the picture's previous share and this one."""
+        ordered = self._opening_order("easy_first", seed)
+        (dial,) = self.config.all_dials()
+        smaller_shares = [point for point in dial.points(BANDS) if point < share]
+        start = pacing.open_count(max(smaller_shares), len(ordered)) if smaller_shares else 0
+        stop = pacing.open_count(share, len(ordered))
+        return ordered[min(start, stop - 1) : stop]
+
+    def _opening_order(self, order: str, seed: int) -> np.ndarray:
+        if (order, seed) not in self._orders:
+            # A training needs two orders: its own, and that of its pictures.
+            latest = list(self._orders.items())[-1:]
+            self._orders = dict([*latest, ((order, seed), pacing.opening_order(self.difficulty, order, seed))])
+        return self._orders[order, seed]
+
+
+def require_datasets(config: TaskSection, definition: Any) -> None:
+    """Raise FactoryError unless the user's object has all that a task with the dial `share` needs."""
+    missing = [name for name in (*DATASETS, "difficulty") if not hasattr(definition, name)]
+    if not missing:
+        return
+    message = (
+        f"task.dials: the dial `share` is for a task with the datasets train, validation and test, and a difficulty, "
+        f"but the task from {config.factory} has no {', '.join(missing)}"
+    )
+    if hasattr(definition, "draw"):
+        message += ". To have `draw` called with the dial, give the dial another name"
+    raise FactoryError(message)
+
+
+def _checked_dataset(definition: Any, name: str) -> Any:
+    dataset = getattr(definition, name)
+    if isinstance(dataset, IterableDataset) or not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
+        raise TypeError(f"`{name}` is a {type(dataset).__name__}, but must be a Dataset with __getitem__ and __len__")
+    if len(dataset) == 0:
+        raise ValueError(f"`{name}` is empty")
+    return dataset
+
+
+def _checked_difficulty(difficulty: Any, count: int) -> np.ndarray:
+    if callable(difficulty):
+        raise TypeError("`difficulty` is a function, but must hold one number for each training example")
+    if isinstance(difficulty, Tensor):
+        difficulty = difficulty.detach().cpu().double().numpy()
+    values = np.asarray(difficulty, dtype=np.float64)
+    if values.shape != (count,):
+        raise ValueError(f"`difficulty` has the shape {values.shape}, but `train` has {count:,} examples")
+    not_finite = np.flatnonzero(~np.isfinite(values))
+    if len(not_finite) > 0:
+        raise ValueError(f"`difficulty` is {values[not_finite[0]]} for example {not_finite[0]}, but must be finite")
+    return values

@@ -1,0 +1,112 @@
+"""Trying a user's task, model and optimiser before any training.
+
+torch is imported only for a check that needs it, so that checking a plain file is fast.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from sortsweep.code import installed
+from sortsweep.config.objective import Objective
+from sortsweep.config.user_code import installed_code_hash
+from sortsweep.errors import BadInput, SortsweepError, describe, is_out_of_memory
+from sortsweep.trainer.schema import TrainerRecipe
+from sortsweep.utils.files import digest
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_build_problems: dict[str, str | None] = {}
+
+
+def check_code(examples: Sequence[TrainerRecipe], objectives: Sequence[str]) -> None:
+    """Raise BadInput if the task, the model or the optimiser works in none of the examples."""
+    preset = examples[0].preset
+    metrics: Sequence[str] = preset.score_names
+    if preset.needs_trying:
+        by_model = {_model_key(recipe): recipe for recipe in examples}
+        metrics = _require_one_to_pass(by_model.values(), _metrics_of_untrained_model)
+    for objective in map(Objective, objectives):
+        if not (objective.is_cost or objective.metric in (*metrics, *preset.score_names)):
+            raise BadInput(f"sweep.objective: the task has no metric {objective.metric!r}, only {', '.join(metrics)}")
+    _check_advance_on(examples, metrics)
+    _check_optimisers(examples)
+
+
+def build_problem(recipe: TrainerRecipe) -> str | None:
+    """Return why the recipe's model cannot be built or run on its task, or None if it can."""
+    if not (recipe.model.factory or recipe.model.init):
+        return None
+    key = _model_key(recipe)
+    if key not in _build_problems:
+        _build_problems[key] = _find_build_problem(recipe)
+    return _build_problems[key]
+
+
+def _find_build_problem(recipe: TrainerRecipe) -> str | None:
+    from sortsweep.trainer.model import check_fit
+    from sortsweep.trainer.saved import initial_model
+
+    try:
+        check_fit(initial_model(recipe), recipe)
+    except BadInput as error:
+        # A worker may have more memory than this machine.
+        return None if is_out_of_memory(error) else str(error)
+    return None
+
+
+def _model_key(recipe: TrainerRecipe) -> str:
+    """Return a hash of all that decides whether a model fits its task."""
+    sections = recipe.model_dump(include={"task", "model"})
+    return digest([sections, recipe.training.batch_size, installed_code_hash(recipe)])
+
+
+def _metrics_of_untrained_model(recipe: TrainerRecipe) -> list[str]:
+    """Check that the model fits the task, score it, and return the names of its scores."""
+    from sortsweep.trainer.model import check_fit
+    from sortsweep.trainer.saved import initial_model
+    from sortsweep.trainer.scoring import Evaluator
+
+    try:
+        model = initial_model(recipe)
+        check_fit(model, recipe)
+        # The training gives any warning, where its listener hears it.
+        return list(Evaluator(recipe, model.eval(), note=lambda message: None).validation().averages)
+    except SortsweepError:
+        raise
+    except Exception as error:
+        raise BadInput(f"the model cannot be scored on the task's validation set: {describe(error)}") from error
+
+
+def _check_advance_on(examples: Sequence[TrainerRecipe], metrics: Sequence[str]) -> None:
+    for recipe in examples:
+        metric = Objective(recipe.curriculum.advance_on).metric
+        if recipe.curriculum.advance_at and metric not in metrics:
+            raise BadInput(
+                f"curriculum.advance_on: advance_at reads the metric {metric!r}, but the task has only "
+                f"{', '.join(metrics)}. Name one of them, as min:NAME or max:NAME"
+            )
+
+
+def _check_optimisers(examples: Sequence[TrainerRecipe]) -> None:
+    """Try each optimiser that comes from another library, or that the user gives arguments to."""
+    settings = [recipe.training for recipe in examples]
+    custom = [training for training in settings if ":" in training.optimizer or training.optimizer_args]
+    if not custom:
+        return
+    from sortsweep.trainer.optimisers import check_optimiser
+
+    installed.forget_edited()
+    for name in {training.optimizer for training in custom}:
+        _require_one_to_pass([training for training in custom if training.optimizer == name], check_optimiser)
+
+
+def _require_one_to_pass(candidates: Iterable[T], check: Callable[[T], R]) -> R:
+    """Return the result of `check` for the first candidate that passes. If none does, raise the first one's error."""
+    errors = []
+    for candidate in candidates:
+        try:
+            return check(candidate)
+        except BadInput as error:
+            errors.append(error)
+    raise errors[0]

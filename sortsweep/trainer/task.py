@@ -1,0 +1,225 @@
+"""The base class of all tasks, and the examples that they give."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from sortsweep.config import schedule
+from sortsweep.config.dials import DialValues
+from sortsweep.results import Tree
+from sortsweep.store.picture import Picture
+from sortsweep.trainer import batches
+from sortsweep.trainer.schema import TaskSection, TrainerRecipe
+from sortsweep.trainer.seeding import CPU, seeded_generator
+
+if TYPE_CHECKING:
+    from sortsweep.trainer.set_scores import SetScores
+
+Split = Literal["training", "progress", "validation", "test"]
+"""A part of a task's examples. A task with a finite number of them must not train on the last two."""
+
+Purpose = Literal["validation", "test", "progress", "window", "picture"]
+"""What a set is scored for. `window` gives a window's own scores, and `picture` one point of its picture."""
+
+_MAX_PROGRESS_EXAMPLES = 500
+_PIXELS_PER_POINT = 64
+"""A point of a picture over the dials gets as many examples as this many pixels of a map."""
+_CACHED_SETS = 64
+_CACHED_BYTES = 2**28
+
+
+class ScoringSet(Protocol):
+    """A fixed set of examples, which need not be in memory."""
+
+    @property
+    def count(self) -> int:
+        """The number of examples."""
+
+    @property
+    def can_be_sliced(self) -> bool:
+        """Whether `part` may be called."""
+
+    def part(self, start: int, stop: int) -> "Examples":
+        """Return the examples from `start` up to `stop`."""
+
+    def whole(self) -> "Examples":
+        """Return all examples as one batch."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The inputs and the targets of `count` examples. Each is a tensor, or any other batch that `batches` knows."""
+
+    inputs: Any
+    targets: Any
+    count: int
+    can_be_sliced: bool = True
+
+    @classmethod
+    def of(cls, inputs: Any, targets: Any, count: int) -> "Examples":
+        """Return the examples, and find out from their shapes whether they can be sliced."""
+        return cls(inputs, targets, count, batches.has_rows(inputs, count) and batches.has_rows(targets, count))
+
+    def part(self, start: int, stop: int) -> "Examples":
+        rows = slice(start, stop)
+        inputs = batches.take_rows(self.inputs, rows, self.count)
+        targets = batches.take_rows(self.targets, rows, self.count)
+        return Examples(inputs, targets, stop - start)
+
+    def whole(self) -> "Examples":
+        return self
+
+    def to(self, device: torch.device) -> "Examples":
+        inputs = batches.to_device(self.inputs, device)
+        targets = batches.to_device(self.targets, device)
+        return Examples(inputs, targets, self.count, self.can_be_sliced)
+
+    def byte_count(self) -> int:
+        return batches.byte_count(self.inputs) + batches.byte_count(self.targets)
+
+
+class Batch(NamedTuple):
+    """The examples of one training step."""
+
+    inputs: Any
+    targets: Any
+    scales: Tensor | None = None
+    """Each example's factor in a loss that is a root mean square."""
+
+
+class Task(ABC):
+    """A task gives examples at the values of its dials, calls the model on them, and scores its predictions."""
+
+    loss_is_rms = False
+    """Whether `loss` gives a sum of squares, whose root the trainer takes once it has added up a batch's parts."""
+    rms_metrics: tuple[str, ...] = ()
+    """The metrics whose values are combined by their root mean square, instead of by their mean."""
+    map_metrics: tuple[str, ...] = ()
+    """The metrics that only a map shows."""
+    scores_each_example = False
+    """Whether `scores` is known to give one value for each example, so that it is exact on any part of a set."""
+    draws_tensors = False
+    """Whether inputs and targets are two tensors, whose shapes never change."""
+    has_forward = False
+    """Whether `forward` does anything but call the model on the inputs."""
+
+    def __init__(self, config: TaskSection, device: torch.device = CPU) -> None:
+        self.config = config
+        self.device = device
+        self.dtype: torch.dtype = getattr(torch, config.dtype)
+        self._sets: dict[Hashable, tuple[ScoringSet, int]] = {}
+        """The sets that were used last, the latest at the end, each with its size in bytes."""
+
+    def training_batches(
+        self, recipe: Any, dials: DialValues, position: int, device: torch.device, start: int
+    ) -> Iterator[Batch]:
+        """Yield the batches of the window at `position` without end, beginning with that of step `start`."""
+        windows = schedule.resolve(recipe)
+        for step in itertools.count(start):
+            source = schedule.replayed_window(recipe.curriculum.replay, position, step)
+            drawn_at = dials if source == position else windows[source - 1].dials
+            examples = self.training_batch(recipe, drawn_at, position, step).to(device)
+            yield Batch(examples.inputs, examples.targets)
+
+    def own_picture(self, recipe: Any, score: Callable[..., "SetScores"]) -> Picture | None:
+        """Return the picture of the model that `score` scores, or None for the usual one over the dials."""
+        return None
+
+    def picture_scores(self, picture: Picture) -> Tree:
+        """Return the scores that are read from a model's picture."""
+        return {}
+
+    @abstractmethod
+    def training_batch(self, recipe: TrainerRecipe, dials: DialValues, position: int, step: int) -> Examples:
+        """Return the batch of one step of the window at `position`. The same arguments give the same batch."""
+
+    @abstractmethod
+    def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
+        """Return the fixed set of examples for a purpose. The caller must not change it."""
+
+    def forward(self, model: Callable[..., Any], inputs: Any) -> Any:
+        """Return the model's predictions."""
+        return model(inputs)
+
+    @abstractmethod
+    def loss(self, predictions: Any, targets: Any) -> Tensor:
+        """Return the scalar that training minimises."""
+
+    @abstractmethod
+    def scores(self, predictions: Any, targets: Any, strict: bool = True) -> dict[str, Tensor]:
+        """Return the loss and the metrics by name, each as a tensor of any shape that is still to be averaged.
+
+        Unless `strict`, metrics that cannot be computed on these examples are NaN or left out, and raise no error.
+        """
+
+    def _cached(self, key: Hashable, make: Callable[[], ScoringSet]) -> ScoringSet:
+        """Return the set that `make` gives. It is kept while there is room, because each window scores it again."""
+        entry = self._sets.pop(key, None)
+        if entry is None:
+            examples = make()
+            entry = (examples, examples.byte_count() if isinstance(examples, Examples) else 0)
+        self._sets[key] = entry
+        while len(self._sets) > 1 and self._cache_is_full():
+            del self._sets[next(iter(self._sets))]
+        return entry[0]
+
+    def _cache_is_full(self) -> bool:
+        return len(self._sets) > _CACHED_SETS or sum(size for _, size in self._sets.values()) > _CACHED_BYTES
+
+
+class DrawingTask(Task):
+    """A task that can draw any number of examples."""
+
+    @abstractmethod
+    def draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        """Draw `count` examples of a split at the values of the dials."""
+
+    def training_batch(self, recipe: TrainerRecipe, dials: DialValues, position: int, step: int) -> Examples:
+        """Draw a step's batch. With `reuse_data`, the same seeds come round again, so no batch has to be kept."""
+        training = recipe.training
+        batch_number = step
+        if training.reuse_data:
+            batch_count = -(-training.sequences // training.batch_size)
+            pass_number, place = divmod(step, batch_count)
+            batch_number = int(_shuffled_batches(batch_count, recipe.seed, position, pass_number)[place])
+        generator = seeded_generator(self.device, "batch", recipe.seed, position, batch_number)
+        return self.draw(dials, training.batch_size, generator, "training")
+
+    def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
+        split: Split = "validation" if purpose == "window" or purpose == "picture" else purpose
+        stream = "map" if purpose == "picture" else split
+        seed = recipe.evaluation.seed
+        count = example_count(recipe, purpose)
+        return self._cached(
+            (stream, seed, count, *dials.items()),
+            lambda: self._draw_set(dials, count, seeded_generator(CPU, stream, seed), split),
+        )
+
+    def _draw_set(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        """Draw a set for scoring. It is drawn in one piece, so that all its rows are padded alike."""
+        return self.draw(dials, count, generator, split)
+
+
+def example_count(recipe: TrainerRecipe, purpose: Purpose) -> int:
+    """Return the number of examples that are drawn or sampled for a purpose."""
+    settings = recipe.evaluation
+    if purpose == "test":
+        return settings.test
+    if purpose == "progress":
+        return min(settings.validation, _MAX_PROGRESS_EXAMPLES)
+    if purpose == "picture":
+        count = _PIXELS_PER_POINT * settings.per_pixel
+        # Whoever makes the validation set smaller than this has a model that is slow to score.
+        return min(count, settings.validation)
+    return settings.validation
+
+
+@lru_cache(maxsize=1)
+def _shuffled_batches(count: int, seed: int, position: int, pass_number: int) -> Tensor:
+    return torch.randperm(count, generator=seeded_generator(CPU, "batch order", seed, position, pass_number))

@@ -1,0 +1,195 @@
+"""A user's task with named dials, and what all of a user's tasks share: calling their code and checking its results."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sortsweep.code import loader
+from sortsweep.code.loader import FactoryError
+from sortsweep.config.dials import DialValues, format_dials
+from sortsweep.config.user_code import UserCode
+from sortsweep.errors import describe, is_out_of_memory
+from sortsweep.trainer import batches
+from sortsweep.trainer.schema import TaskSection
+from sortsweep.trainer.seeding import derive_seed, seeded_globals
+from sortsweep.trainer.task import DrawingTask, Examples, Split, Task
+
+_USER_SPLITS = {"training": "train", "progress": "train", "validation": "validation", "test": "test"}
+"""The names that `draw` is given. The progress set decides how training goes, so it is made of training examples."""
+
+
+def call_factory(code: UserCode, task: TaskSection, args: Mapping[str, Any]) -> Any:
+    """Call the factory of a task or a model."""
+    with loader.load_function(code) as build:
+        is_meant_for_dials = accepts(build, **args) and not accepts(build, *task.factory_arguments, **args)
+        if not is_meant_for_dials:
+            return build(*task.factory_arguments, **args)
+    raise FactoryError(
+        f"{code.key}: {code.name} takes no length and dim, which a factory gets first unless the task has named dials. "
+        "Add task.dials, such as {digits: {easy: 1, target: 6}}, or for datasets {share: {easy: 0.2, target: 1}}"
+    )
+
+
+def accepts(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    """Return whether the function's signature fits these arguments. One that has no signature is trusted."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:
+        return True
+    return True
+
+
+@contextmanager
+def errors_as_factory_error(config: TaskSection, part: str) -> Iterator[None]:
+    """Turn an exception in the block into a FactoryError that says which part of the user's code failed."""
+    try:
+        yield
+    except Exception as error:
+        # Running out of memory is not a mistake in the user's code, and callers handle it separately.
+        if is_out_of_memory(error):
+            raise
+        raise FactoryError(f"task.factory: the {part} from {config.factory} fails: {describe(error)}") from error
+
+
+class UserTask(Task):
+    """Wraps a user's object, which has a method `loss`, and may have `metrics` and `forward`."""
+
+    reserved_metrics: tuple[str, ...] = ("dials", "parameters", "flops")
+    """The names of sortsweep's own entries in the dicts that hold the metrics."""
+
+    def __init__(self, config: TaskSection, definition: Any) -> None:
+        super().__init__(config)
+        self.definition = definition
+        # A task that is an nn.Module inherits a `forward` that only raises.
+        forward = getattr(type(definition), "forward", None)
+        self.has_forward = hasattr(definition, "forward") and forward is not torch.nn.Module.forward
+        if not hasattr(definition, "loss"):
+            raise FactoryError(
+                f"task.factory: the task from {config.factory} needs a method loss(predictions, targets)"
+            )
+
+    def forward(self, model: Callable[..., Any], inputs: Any) -> Any:
+        if self.has_forward:
+            return self.definition.forward(model, inputs)
+        if isinstance(inputs, Tensor):
+            return model(inputs)
+        try:
+            return model(inputs)
+        except (TypeError, AttributeError) as error:
+            call = "model(**inputs)" if isinstance(inputs, Mapping) else "model(*inputs)"
+            raise FactoryError(
+                f"model(inputs) fails on a {type(inputs).__name__} ({describe(error)}). To say how to call the model, "
+                f"give the task a method such as `def forward(self, model, inputs): return {call}`"
+            ) from error
+
+    def loss(self, predictions: Any, targets: Any) -> Tensor:
+        return cast(Tensor, self.definition.loss(predictions, targets).mean())
+
+    def scores(self, predictions: Any, targets: Any, strict: bool = True) -> dict[str, Tensor]:
+        loss = self._unreduced_loss(predictions, targets)
+        return {"loss": loss} | self._metrics(predictions, targets, loss, strict)
+
+    def _unreduced_loss(self, predictions: Any, targets: Any) -> Tensor:
+        with errors_as_factory_error(self.config, "loss"):
+            return _as_values("loss", self.definition.loss(predictions, targets))
+
+    def _metrics(self, predictions: Any, targets: Any, loss: Tensor, strict: bool) -> dict[str, Tensor]:
+        """Return the result of the user's `metrics`, after checking it."""
+        if not hasattr(self.definition, "metrics"):
+            return {}
+
+        def is_users_fault() -> bool:
+            # Metrics cannot be expected to cope with a training that has diverged.
+            return strict and bool(loss.isfinite().all()) and not batches.has_nan(predictions)
+
+        # scikit-learn warns of each metric that is not defined.
+        warning_filter = nullcontext() if strict else warnings.catch_warnings(action="ignore")
+        with errors_as_factory_error(self.config, "metrics"), warning_filter:
+            try:
+                returned = self.definition.metrics(predictions, targets)
+            except Exception as error:
+                if is_out_of_memory(error) or is_users_fault():
+                    raise
+                return {}
+            metrics = self._checked_metrics(returned)
+            for name, values in metrics.items():
+                if values.isnan().any() and is_users_fault():
+                    raise ValueError(f"{name} is NaN for finite predictions. Give it a value there, as with nan_to_num")
+        return metrics
+
+    def _checked_metrics(self, returned: Any) -> dict[str, Tensor]:
+        if not isinstance(returned, Mapping):
+            raise TypeError(f"`metrics` must return a dict, but returns a {type(returned).__name__}")
+        for name in returned:
+            if not (isinstance(name, str) and name.strip() and name.isprintable()):
+                raise ValueError(f"a metric cannot be named {name!r}. Use printable text")
+            if name in self.reserved_metrics:
+                raise ValueError(f"a metric cannot be named {name!r}, since sortsweep reports that. Use another name")
+        return {name: _as_values(name, value) for name, value in returned.items()}
+
+    def _examples(self, pair: Any, count: int) -> Examples:
+        """Return the examples in what `draw` or `collate` gave."""
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise TypeError(f"it must give a pair (inputs, targets), but gives {batches.shapes(pair)}")
+        inputs, targets = (batches.as_tensors(batch, self.dtype) for batch in pair)
+        return Examples.of(inputs, targets, count)
+
+
+def _as_values(name: str, value: Any) -> Tensor:
+    """Return a metric as a tensor. A Python number keeps its 64 bits."""
+    if isinstance(value, Tensor):
+        return value.detach()
+    array = np.array(math.nan if value is None else value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a number or a tensor, but is a {type(value).__name__}")
+    return torch.from_numpy(array.astype(np.float64))
+
+
+class DialTask(UserTask, DrawingTask):
+    """A user's task with a method `draw(count, generator, split, **dials)`."""
+
+    def __init__(self, config: TaskSection, definition: Any) -> None:
+        super().__init__(config, definition)
+        names = ["count", "generator", "split", *self.config.dials]
+        if not accepts(self.definition.draw, **dict.fromkeys(names)):
+            has = ", ".join(inspect.signature(self.definition.draw).parameters)
+            raise FactoryError(
+                f"task.factory: the task from {self.config.factory} has draw({has}), but with these task.dials it is "
+                f"called by keyword as draw({', '.join(names)})"
+            )
+
+    def draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        with (
+            errors_as_factory_error(self.config, f"draw at {format_dials(dials)}"),
+            seeded_globals(derive_seed(generator.initial_seed())),
+            torch.no_grad(),
+        ):
+            drawn = self.definition.draw(count=count, generator=generator, split=_USER_SPLITS[split], **dials)
+            return self._checked_examples(drawn, count)
+
+    def _checked_examples(self, drawn: Any, count: int) -> Examples:
+        examples = self._examples(drawn, count)
+        inputs = examples.inputs
+        targets = examples.targets
+        if isinstance(inputs, Tensor) and isinstance(targets, Tensor) and count not in inputs.shape + targets.shape:
+            raise ValueError(f"it gives the shapes {batches.shapes([inputs, targets])} for a count of {count}")
+        return examples
+
+    def _draw_set(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        examples = self.draw(dials, count, generator, split)
+        is_square = any(tensor.shape[:2] == (count, count) for tensor in batches.tensors(examples.inputs))
+        if examples.can_be_sliced and is_square:
+            # The first dimension may be time, and equal the count by chance. Another count tells.
+            other = self.draw(dials, 4 if count == 8 else 8, generator, split)
+            return replace(examples, can_be_sliced=other.can_be_sliced)
+        return examples
