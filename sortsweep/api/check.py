@@ -2,11 +2,13 @@
 
 from typing import Any, cast
 
+from sortsweep.code import installed
 from sortsweep.code.objects import LiveCode
 from sortsweep.config import budget, schedule
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
+from sortsweep.config.secret_checks import refuse_secrets
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import CheckResult, PlannedWindow
@@ -39,7 +41,9 @@ def check(
     """
     code = LiveCode(file, overrides, task=task, model=model)
     space = load_space(file, code.overrides())
+    refuse_secrets(space.to_dict(), code.content)
     if estimate:
+        installed.start_afresh()
         space = preflight.with_counted_flops(space)
     problems = space.unbuildable_starts()
     if problems:

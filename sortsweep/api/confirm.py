@@ -1,6 +1,7 @@
 """`confirm`: test whether a sweep's winner is more than luck, and better than its baselines."""
 
 from sortsweep.api.notebook_progress import shown_in_notebook
+from sortsweep.code import installed
 from sortsweep.config import dotted_keys
 from sortsweep.config.loading import load_space
 from sortsweep.config.overrides import Overrides, as_mapping
@@ -8,6 +9,7 @@ from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.results import Confirmation
+from sortsweep.runner import preflight
 from sortsweep.runner.confirmation import confirm_leaders
 from sortsweep.runner.publishing import attachments, publish
 from sortsweep.runner.session import Session
@@ -90,6 +92,13 @@ def confirm(
         if not leaders:
             raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
 
+        installed.start_afresh()
+        changed = folder.changed_inputs(preflight.fingerprint(folder.space.sample(preflight.EXAMPLES)))
+        if changed:
+            raise BadInput(
+                f"{' and '.join(changed)} changed since the sweep {folder.name!r} ran, so its trials cannot be "
+                "confirmed. Restore that, or start a new sweep with `tune --name NEW --from OLD`"
+            )
         log_file = folder.path / "sweep.log"
         listener.log_to(log_file)
         listener.say(

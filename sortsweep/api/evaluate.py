@@ -13,6 +13,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from sortsweep.api.load_model import load_model
+from sortsweep.code import installed
 from sortsweep.config import file_refs, schedule
 from sortsweep.config.loading import with_overrides
 from sortsweep.config.objective import Objective
@@ -74,6 +75,7 @@ def evaluate(
         BadInput: The model cannot be loaded, does not fit the changed task, or predicts NaN on it.
     """
     changes = as_mapping(overrides)
+    installed.start_afresh()
     saved_model = load_model(model, device=device, allow_factory=allow_factory)
     training_recipe = saved_model.recipe
     _require_only_task_changes(changes)
@@ -97,6 +99,8 @@ def evaluate(
     with runtime.active():
         saved_model.to(getattr(torch, recipe.task.dtype))
         evaluator = Evaluator(recipe, saved_model.network, runtime.device, task)
+        if "task.factory" not in changes:
+            evaluator.task.load_weights(saved_model.task_weights, runtime.device)
         metrics, maps = evaluator.target()
         test_scores = evaluator.test().summary()
     if not math.isfinite(metrics.get("loss", metrics.get("error", 0))):

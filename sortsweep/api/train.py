@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.api.notebook_progress import shown_in_notebook
+from sortsweep.code import installed
 from sortsweep.code.objects import LiveCode
 from sortsweep.config import budget, schedule
 from sortsweep.config.fields import valid_name
 from sortsweep.config.loading import Source, load_recipe, load_single_point
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
+from sortsweep.config.secret_checks import refuse_secrets
 from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
 from sortsweep.results import RuntimeIdentity, TrainResult
@@ -41,7 +43,8 @@ def train(
 ) -> TrainResult:
     """Train a recipe, score it on the validation and test sets, save the model, and log it to MLflow.
 
-    The training runs in this process, without Ray. Calling `train` again resumes it.
+    The training runs in this process, without Ray. Calling `train` again resumes it. A finished training of your
+    own code is trained again, into a new folder.
 
     Example:
         >>> result = sortsweep.train("runs/sweeps/lambda/best.yaml", scale=4, scale_lr=True)
@@ -73,11 +76,13 @@ def train(
     """
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
+    installed.start_afresh()
     code = LiveCode(recipe, overrides, task=task, model=model)
     changes = code.overrides()
     if init is not None:
         changes["model.init"] = init
     point = load_single_point(recipe, changes)
+    refuse_secrets(point.to_dict(), code.content)
     unscaled_recipe = with_counted_flops(point).recipe_at({})
     source_recipes = _source_recipes(recipe, unscaled_recipe, is_overridden=bool(overrides or init))
     _check_limits(scale, threads)

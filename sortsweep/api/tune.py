@@ -15,15 +15,18 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from sortsweep.api.notebook_progress import shown_in_notebook
+from sortsweep.code import installed
 from sortsweep.code.objects import LiveCode
 from sortsweep.config import file_refs
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.config.schema import Recipe
+from sortsweep.config.secret_checks import refuse_secrets
 from sortsweep.config.space import Space
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
@@ -102,11 +105,13 @@ def tune(
     """
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
+    installed.start_afresh()
     code = LiveCode(space, overrides, task=task, model=model)
     search_space = _load_space(space, code.overrides(), trials, name)
     if code.content:
         sweep_path = runs_folder.sweeps / str(search_space.sweep.name)
         search_space = _load_space(space, code.overrides(sweep_path), trials, name)
+    refuse_secrets(search_space.to_dict(), code.content)
     timeout_seconds = parse_duration(timeout)
     search_space = preflight.with_counted_flops(search_space, listener.warn)
     # A few random points stand for the whole space in checks and estimates.
@@ -116,7 +121,7 @@ def tune(
     if not search_space.ranges:
         listener.warn("The file has no range. To search the schedule and the rate, add `sweep: {ranges: auto}`.")
     check_code(examples, search_space.sweep.objectives)
-
+    fingerprint = preflight.fingerprint(examples)
     from sortsweep.runner.session import Session
     from sortsweep.runner.status import sweep_status
     from sortsweep.search.sweep_folder import SweepFolder
@@ -135,11 +140,19 @@ def tune(
         check_memory(examples)
     folder = SweepFolder(runs_folder.sweeps / str(search_space.sweep.name))
     _require_buildable_starts(search_space, folder)
-    warm_start = _find_warm_start(from_sweep, folder, search_space, runs_folder, listener)
-
+    warm_start = _find_warm_start(from_sweep, folder, search_space, fingerprint, runs_folder, listener)
     runs_folder.create()
     with folder.lock():
         _store_space(folder, search_space, source=space, overrides=overrides, runs=runs, has_live_code=code.is_given)
+        changed = folder.changed_inputs(fingerprint)
+        if changed:
+            file = space if isinstance(space, str | PathLike) and not code.is_given else None
+            raise BadInput(
+                f"{' and '.join(changed)} changed since the sweep {folder.name!r} ran, so new scores would not compare "
+                "with its own. Restore that to continue it. To start a new sweep from its results:\n"
+                f"  {_new_sweep_advice(folder, file, overrides, runs, warm_start=True)}"
+            )
+        folder.save_fingerprint(fingerprint)
         file_refs.keep_pickles(examples[0], folder.path)
         listener.log_to(folder.path / "sweep.log")
         with session, session.open_sweep(folder) as study:
@@ -187,7 +200,12 @@ def _require_buildable_starts(space: Space, folder: "SweepFolder") -> None:
 
 
 def _find_warm_start(
-    from_sweep: StrPath | None, folder: "SweepFolder", space: Space, runs: RunsFolder, listener: Listener
+    from_sweep: StrPath | None,
+    folder: "SweepFolder",
+    space: Space,
+    fingerprint: dict[str, str],
+    runs: RunsFolder,
+    listener: Listener,
 ) -> "WarmStart | None":
     """What the sweep in `folder` takes from `from_sweep`, or None if that names no other sweep."""
     from sortsweep.search.ranking import rank_trials
@@ -201,6 +219,8 @@ def _find_warm_start(
         return None
     ranked = rank_trials(earlier_sweep.trials(), earlier_sweep.space.sweep.objectives)
     warm_start = warm_start_from(ranked, space)
+    if earlier_sweep.changed_inputs(fingerprint):
+        warm_start = replace(warm_start, known=[])
     listener.say(
         f"Starting from the sweep {earlier_sweep.name}: its {len(warm_start.starts)} best points are tried first, "
         f"and the sampler knows {len(warm_start.known)} more of its results."

@@ -20,12 +20,18 @@ _NEVER_IMPORTED_AGAIN = {"__main__", "sortsweep", "torch"}
 
 _hashes_at_import: dict[str, dict[Path, str]] = {}
 """For each package that is in use, the hashes that its files had when it was imported."""
-_edited_packages: list[str] = []
+_edits: list[str] = []
 
 
 def edit_count() -> int:
-    """Return how many edits were noticed. A cache of anything that installed code computes has this in its key."""
-    return len(_edited_packages)
+    """Return how many edits were noticed. A cache of anything that a user's code gives has this in its key."""
+    return len(_edits)
+
+
+def start_afresh() -> None:
+    """Have the user's code run anew from here on. A command calls this first, since any input may have changed."""
+    forget_edited()
+    _edits.append("")
 
 
 def import_module(name: str) -> ModuleType:
@@ -50,7 +56,7 @@ def forget_edited() -> None:
         if hashes != old_hashes:
             _forget_modules(hashes.keys() | old_hashes.keys())
             del _hashes_at_import[package]
-            _edited_packages.append(package)
+            _edits.append(package)
 
 
 def _hashes_of(package: str) -> dict[Path, str]:

@@ -51,7 +51,15 @@ class _UnpackedCode:
         self.imported_modules: dict[str, ModuleType] = {}
         self.objects: SimpleNamespace | None = None
         """The objects of a pickle, once it is loaded."""
+        self.edit_count = installed.edit_count()
         self._write_files(code)
+
+    def forget_imports(self) -> None:
+        """Have the code run again on its next use, since it may read data when it is imported."""
+        sys.modules.pop(self.module_name, None)
+        self.imported_modules = {}
+        self.objects = None
+        self.edit_count = installed.edit_count()
 
     def _write_files(self, code: UserCode) -> None:
         """Write out each file that the recipe holds as text, and link to each one that it only refers to."""
@@ -59,6 +67,8 @@ class _UnpackedCode:
         self.folder.mkdir(parents=True)
         contents = code.files if code.is_pickled else code.files | {self.main_file.name: code.source or ""}
         for name, content in contents.items():
+            if Path(name).is_absolute():
+                continue  # The code opens such a file where it lies.
             path = (self.folder / name).resolve()
             if not path.is_relative_to(root):
                 raise ValueError(f"{name} lies outside the code's folder")
@@ -168,6 +178,8 @@ def _unpack(code: UserCode, stack: ExitStack) -> _UnpackedCode:
     if module_name not in _unpacked_code:
         _unpacked_code[module_name] = _UnpackedCode(code, module_name)
     unpacked = _unpacked_code[module_name]
+    if unpacked.edit_count != installed.edit_count():
+        unpacked.forget_imports()
     stack.enter_context(unpacked.importable())
     if not _working_directory_has_data_files(code):
         # The code opens its data files by relative paths, which the links in the unpacked folder provide.
@@ -178,7 +190,7 @@ def _unpack(code: UserCode, stack: ExitStack) -> _UnpackedCode:
 def _working_directory_has_data_files(code: UserCode) -> bool:
     """Return whether every file that the recipe refers to is at its relative path, with the recorded content."""
     for name, content in code.files.items():
-        if isinstance(content, str) or file_refs.is_pickled_code(name):
+        if isinstance(content, str) or file_refs.is_pickled_code(name) or Path(name).is_absolute():
             continue
         path = Path(name)
         if not path.is_file() or file_refs.sha256(path.resolve()) != content.sha256:

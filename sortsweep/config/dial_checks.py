@@ -20,9 +20,6 @@ def unknown_dial(key: str, name: object, dial_names: Collection[str]) -> Problem
 
 
 def end_conflicts(task: Task) -> Iterator[Problem]:
-    if SHARE in task.dials and len(task.dials) > 1:
-        cause = "is the dial of a task with datasets, which can have no other. Remove the others, or rename this one"
-        yield Problem(f"task.dials.{SHARE}", cause)
     for dial in task.all_dials():
         key = f"task.dials.{dial.name}"
         if dial.easy == dial.target:

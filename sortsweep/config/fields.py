@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Field
 from sortsweep.config.problems import closest_match, describe_value, short_repr
 
 MAX_WINDOWS = 1000
+MAX_DIALS = 32
 MAX_COUNT = 10**12
 OBJECTIVES = ("accuracy", "error", "precision_limit", "flops", "parameters")
 RANGE_AND_TIE_WORDS = ("min", "max", "step", "log", "values", "same_as")
@@ -128,7 +129,7 @@ def objective_name(name: Any, info: ValidationInfo) -> str:
 
 def dial_name(name: str) -> str:
     """Return the name of a dial, provided that `draw` can take it as a keyword argument."""
-    if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
+    if not name.isidentifier() or keyword.iskeyword(name):
         raise ValueError(f"{short_repr(name)} cannot name a Python argument. Use letters, digits and _")
     if name in _RESERVED_DIAL_NAMES:
         raise ValueError(f"{name} cannot name a dial, since sortsweep uses that word. Choose another name")

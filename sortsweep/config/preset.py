@@ -82,8 +82,11 @@ class Preset(ABC):
         """Return why the user's code cannot build this recipe, or None if it can."""
         return None
 
-    # Costs
+    def data_hash(self) -> str | None:
+        """Return a hash of what the user's code really gives to train and score on, if that can be known."""
+        return None
 
+    # Costs
     @property
     def flops_are_known(self) -> bool:
         """Whether `training_flops` runs none of the user's code."""

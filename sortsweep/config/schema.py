@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 from sortsweep.config import dotted_keys
 from sortsweep.config.dials import SHARE, Dial, DialValues
 from sortsweep.config.fields import (
+    MAX_DIALS,
     MAX_WINDOWS,
     AnyCase,
     Bytes,
@@ -148,7 +149,9 @@ class Task(Section):
     dial_keys: ClassVar[tuple[str, ...]] = ("dials",)
     """The keys from which the dials follow."""
 
-    dials: Annotated[dict[DialName, Annotated[DialEnds, BeforeValidator(dial_ends)]], AddedLater()] = {}
+    dials: Annotated[
+        dict[DialName, Annotated[DialEnds, BeforeValidator(dial_ends)]], Field(max_length=MAX_DIALS), AddedLater()
+    ] = {}
     """The numbers that set how hard the task's examples are, by name."""
 
     def all_dials(self) -> list[Dial]:
@@ -442,6 +445,8 @@ class Sweep(Section):
     """The most training seeds that a trial gets. Only trials that could still win get more than one."""
     start_from: list[Tree] = []
     """Points to try first, each by dotted key. What a point leaves out is sampled."""
+    share_windows: Annotated[bool, AddedLater(), FreeToChange()] = False
+    """Whether trials that run your code share the windows that they have in common. Built-in ones always do."""
     parallel: Annotated[Count | None, OrNone, FreeToChange()] = None
     """The most trials at once. The default is all that fit, but under TPE a quarter of the trials, or 4."""
     resources: Annotated[Resources, FreeToChange()] = Resources()

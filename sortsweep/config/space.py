@@ -12,6 +12,7 @@ from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.results import Tree
+from sortsweep.utils.files import digest
 
 DEFAULT_TRIALS = 20
 _SAMPLE_DRAWS = 640
@@ -168,7 +169,10 @@ class Space:
         for key in values | other_values:
             # A file may move. If it is edited, the key that holds its hash differs.
             may_differ = schema.is_free_to_change(key) or schema.holds_file_path(key)
-            if values.get(key) != other_values.get(key) and not may_differ:
+            # To a dial and to the user's code, 1 and 1.0 are different values.
+            is_typed = key.startswith("task.dials.") or schema.is_argument(key)
+            compared = digest if is_typed else lambda value: value
+            if compared(values.get(key)) != compared(other_values.get(key)) and not may_differ:
                 differences[key] = (values.get(key), other_values.get(key))
         return differences
 

@@ -1,6 +1,7 @@
 """Finding the code that a recipe names, and the files that this code needs, without running it."""
 
 import ast
+import glob
 import importlib.util
 import os
 import re
@@ -8,6 +9,7 @@ import tokenize
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ MAX_LEVELS_UP = 3
 _MAX_SOURCE_BYTES = MAX_BYTES // 2
 """The most code that one key embeds. A recipe that holds it must still be small enough to load."""
 
+_MAX_FILES = 500
 _WRITING_FUNCTIONS = re.compile(r"save|dump|write|to_|\w*(Handler|Writer)$")
 _WRITING_MODES = re.compile("[wax][bt+]*")
 
@@ -112,15 +115,24 @@ def gather_files(
 
 
 def files_matching(patterns: Iterable[str], path: Path) -> dict[str, Path]:
+    """Return the files that the patterns match beside `path`, by name. A folder stands for all the files in it."""
     folder = path.parent
     files: dict[str, Path] = {}
-    for pattern in patterns:
-        matches = []
-        if not Path(pattern).is_absolute():
-            matches = [match for match in folder.glob(pattern) if match.is_file()]
-        if not matches:
+    for pattern in map(os.path.expanduser, patterns):
+        matches = [folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
+        found = (file for match in matches for file in chain([match], match.rglob("*")) if file.is_file())
+        named = {
+            str(file) if Path(pattern).is_absolute() else os.path.relpath(file, folder): file
+            for file in islice(found, _MAX_FILES + 1)
+        }
+        if not named:
             raise ValueError(f"no file matches {pattern!r}, relative to {path}")
-        files |= {os.path.relpath(match, folder): match for match in matches}
+        files |= named
+    if len(files) > _MAX_FILES:
+        raise ValueError(
+            f"lists more than the limit of {_MAX_FILES} files. Only a cluster without a shared disk needs them listed. "
+            "For one, put them into an archive"
+        )
     return files
 
 
@@ -144,7 +156,7 @@ def _embed(needed: dict[str, Path], main_file: Path) -> dict[str, str | FileRef]
     for name, file in sorted(needed.items()):
         if name == main_file.name or Path(name).parts.count("..") > MAX_LEVELS_UP:
             continue
-        is_module = file.suffix == ".py"
+        is_module = file.suffix == ".py" and not Path(name).is_absolute()
         if is_module:
             bytes_left -= file.stat().st_size
         files[name] = read_source(file) if is_module and bytes_left >= 0 else file_refs.make_ref(file)
@@ -155,11 +167,11 @@ def _embed(needed: dict[str, Path], main_file: Path) -> dict[str, str | FileRef]
 
 
 def _parse(path: Path) -> ast.Module:
-    return _parse_source(path.read_bytes())
+    return parse_source(path.read_bytes())
 
 
 @cache
-def _parse_source(source: bytes) -> ast.Module:
+def parse_source(source: bytes) -> ast.Module:
     try:
         return ast.parse(source)
     except (SyntaxError, ValueError):

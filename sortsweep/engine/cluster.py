@@ -130,8 +130,9 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
     priority = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
     with (
         process_guard() as guard_variables,
+        # Ray asks for a token by default only from 2.59.
         # Without a token in the environment, Ray would write one to ~/.ray/auth_token.
-        temporary_environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        temporary_environment({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}),
         private_apis.ray_on_loopback(),
     ):
         try:

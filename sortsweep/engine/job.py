@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from sortsweep.config.dials import DialValues
@@ -31,6 +32,9 @@ class JobConfig:
     """The dials of each test set on which the final model is scored."""
     home: str | None
     """The user's real HOME, if the cluster was started under a private one."""
+
+    working_directory: Path
+    """The driver's. A node that has this folder opens relative paths there, as the user's script would."""
 
     def __repr__(self) -> str:
         # Tune prints the config in its table and its logs, where the whole recipe would not fit.

@@ -74,6 +74,8 @@ def _prepare_loop(job: JobConfig, client: "_StoreClient") -> Loop:
     require_versions(socket.gethostname(), probe.versions(), job.versions, required_by="the sweep")
     if job.home:
         os.environ["HOME"] = job.home
+    if job.working_directory.is_dir():
+        os.chdir(job.working_directory)
     preset = job.recipe.preset
     assignment = Assignment(job.device, preset.threads(job.cpus), job.owner, job.salt, job.test_dials)
     try:

@@ -47,6 +47,7 @@ from sortsweep.engine.worker_entry import job_resources, train_job
 from sortsweep.errors import SortsweepError
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.trial import Job
+from sortsweep.store.keys import salt_for
 from sortsweep.utils.process import temporary_environment
 
 _TICK_SECONDS = 0.5
@@ -122,19 +123,23 @@ class Launch:
         return 1 if job.number in self.needs_whole_gpu else self.placement.gpus
 
     def job_config(self, job: Job) -> JobConfig:
-        owner = f"{self.queue.study.uid}/{job.number}"
+        study = self.queue.study
+        owner = f"{study.uid}/{job.number}"
         return JobConfig(
             number=job.number,
             name=job.name,
             recipe=job.recipe,
             owner=owner,
-            salt="" if self.share else owner,
+            salt=salt_for(
+                job.recipe, owner, reuse=self.share, group=study.uid if self.queue.sweep.share_windows else None
+            ),
             cpus=self.placement.cpus,
             gpus=self.gpus_for(job),
             device=self.placement.device,
             versions=self.placement.versions,
             test_dials=job.proposal.test_dials,
             home=self.home,
+            working_directory=Path.cwd(),
         )
 
     def follow_cluster(self) -> None:

@@ -124,4 +124,4 @@ def _other_score(name: str, score: float | None) -> str | None:
     """The cell of a score that is not the objective. It has three digits, to leave room for the params."""
     if has_diverged(score):
         return None
-    return format_score(score) if name == "accuracy" else format_value(score)
+    return format_score(score) if name == "accuracy" or abs(score or 0) >= 100 else format_value(score)

@@ -17,7 +17,8 @@ from sortsweep.config.yaml_io import recipe_to_yaml
 from sortsweep.listener import Listener
 from sortsweep.loop import Assignment, Observer, Paused
 from sortsweep.results import RuntimeIdentity, TestScores, TrainResult, Tree
-from sortsweep.store.keys import window_keys
+from sortsweep.runner import preflight
+from sortsweep.store.keys import salt_for, window_keys
 from sortsweep.store.windows import FolderStore, WindowResult
 from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.descriptions import escape_markdown
@@ -90,20 +91,24 @@ class FinalTraining(Observer):
         return cast(TrainResult, result | run_ids)
 
     def _choose_folder(self) -> None:
-        """Take the first of `name`, `name-2`, ... that holds this same training or is empty."""
+        """Take the first of `name`, `name-2`, ... that holds this same training or is empty.
+
+        A user's code may give another result each time, so its training is the same only while it is unfinished.
+        """
         keys = window_keys(self.recipe, self.runtime)
         # The keys stand for a user's files, whose paths may change.
         written = self.recipe.to_dict()
         for key in file_list_keys(self.recipe):
             section, name = key.split(".")
             written[section].pop(name, None)
-        self._identity = files.digest([written, keys, self.reuse])
+        self._identity = files.digest([written, keys, self.reuse, *preflight.fingerprint([self.recipe]).values()])
         self.runs.create()
         with files.locked(self.runs.trained / ".lock"):
             for number in itertools.count(1):
                 self.folder = self.runs.trained / (self.name if number == 1 else f"{self.name}-{number}")
                 state = files.read_json(self.folder / _STATE_FILE)
-                if state.get("identity") == self._identity:
+                is_over = self.recipe.preset.runs_user_code and (self.folder / "result.json").exists()
+                if state.get("identity") == self._identity and not is_over:
                     self._uid = state["uid"]
                     return
                 has_visible_files = any(self.folder.glob("[!.]*"))
@@ -135,13 +140,13 @@ class FinalTraining(Observer):
     def _train(self) -> Tree:
         """Train every window, score the model on the test set, and write the folder's files."""
         store = FolderStore(self.runs.windows)
-        if self.reuse:
+        if self.reuse and not self.recipe.preset.runs_user_code:
             self._take_over_adaptive_windows(store)
         assignment = Assignment(
             self.device,
             self.threads,
             owner=self._uid,
-            salt="" if self.reuse else self._uid,
+            salt=salt_for(self.recipe, self._uid, reuse=self.reuse),
             test_dials=[self.recipe.task.targets],
             model_file=self.folder / MODEL_FILE,
         )
@@ -157,7 +162,13 @@ class FinalTraining(Observer):
             **loop_fields,
         }
         files.write_json(self.folder / "result.json", result)
+        self._delete_own_weights(self.keys)
         return result
+
+    def _delete_own_weights(self, keys: Sequence[str]) -> None:
+        """The windows of a user's code serve only to resume this training."""
+        if self.recipe.preset.runs_user_code:
+            FolderStore(self.runs.windows).delete_weights(keys)
 
     @cached_property
     def _source_trial(self) -> "tuple[SweepFolder, Trial] | None":
@@ -186,6 +197,7 @@ class FinalTraining(Observer):
 
     def report(self, window: WindowResult, tests: Sequence[TestScores] = ()) -> None:
         self.windows.append(window)
+        self._delete_own_weights(self.keys[: min(window.number, len(self.keys) - 2)])
         for scores in tests:
             self.test_scores = {name: score for name, score in scores.items() if not isinstance(score, list | dict)}
         self._recorder.show(self._view("running"))

@@ -38,6 +38,12 @@ def with_counted_flops(space: Space, warn: Callable[[str], None] = lambda messag
 
     examples = space.sample(EXAMPLES)
     check_code(examples)
+    buildable = next(recipe for recipe in examples if recipe.preset.build_problem() is None)
+    if not budget.with_any_length(buildable).preset.training_flops():
+        raise BadInput(
+            "curriculum.total_flops: no FLOPs can be counted, since only the matrix products and convolutions of a "
+            f"model that sortsweep trains are. Write {buildable.curriculum.total_key} instead"
+        )
     problems: list[str] = []
 
     def count_flops(recipe: Recipe) -> float:
@@ -51,7 +57,6 @@ def with_counted_flops(space: Space, warn: Callable[[str], None] = lambda messag
 
     counted = replace(space, count_flops=count_flops)
     if not counted.sample(1):
-        buildable = next(recipe for recipe in examples if recipe.preset.build_problem() is None)
         raise BadInput(str(checks.conflicts(budget.fitted(buildable, count_flops))[0]))
     return counted
 
@@ -111,3 +116,14 @@ def check_code(examples: Sequence[Recipe], objectives: Sequence[str] = ()) -> No
     for key, file in file_refs.referenced_files(examples[0]).items():
         file_refs.locate(file, key)
     examples[0].preset.check_code(examples, objectives)
+
+
+def fingerprint(examples: Sequence[Recipe]) -> dict[str, str]:
+    """Return hashes of what decides the scores beside the recipe itself, each by a phrase that names it."""
+    hashes = {
+        "the task's data": examples[0].preset.data_hash(),
+        "the installed code that it names": " ".join(
+            sorted({installed_code_hash(recipe) or "" for recipe in examples})
+        ),
+    }
+    return {what: value for what, value in hashes.items() if value}

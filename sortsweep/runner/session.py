@@ -181,6 +181,10 @@ class Session:
                 finished()
                 for view in self.views_after_job(job):
                     self._recorder.show(view)
+            if job.recipe.preset.runs_user_code and not sweep.share_windows:
+                # No other job can use these windows, and this one resumes only from its latest.
+                finished_keys = job.keys[: len(job.windows)] if job.state == "running" else job.keys
+                FolderStore(self.runs.windows).delete_weights(finished_keys)
             self._enforce_disk_limit(sweep)
 
         if self.retry_failed:

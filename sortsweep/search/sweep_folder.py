@@ -1,5 +1,6 @@
 """A sweep's folder, which holds its search space, its study, its best recipe and its confirmation."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ from sortsweep.utils.folders import RunsFolder, StrPath
 from sortsweep.utils.formatting import format_count
 
 _SPACE_FILE = "space.yaml"
+_FINGERPRINT_FILE = "fingerprint.json"
 _WARM_START_FILE = "earlier.json"
 
 
@@ -132,13 +134,29 @@ class SweepFolder:
         """The warm start is stored so that the sweep resumes in the same way without `--from`."""
         files.write_json(self.path / _WARM_START_FILE, vars(warm_start))
 
+    def changed_inputs(self, fingerprint: Mapping[str, str]) -> list[str]:
+        """Return the names of the hashes in `fingerprint` that were others when the sweep's trials ran."""
+        stored = files.read_json(self.path / _FINGERPRINT_FILE) if self.has_work() else {}
+        return [what for what, value in stored.items() if fingerprint.get(what) != value]
+
+    def save_fingerprint(self, fingerprint: Mapping[str, str]) -> None:
+        if fingerprint:
+            files.write_json(self.path / _FINGERPRINT_FILE, fingerprint)
+
+    def has_work(self) -> bool:
+        """Whether starting again would lose anything. A sweep in which code has only failed may start again."""
+        trials = read_trials(self.path)
+        if any(trial.state == "failed" for trial in trials):
+            return any(trial.state in ("complete", "pruned") or trial.diverged for trial in trials)
+        return bool(trials)
+
     def adopt(self, space: Space) -> list[str]:
         """Store `space` as this sweep's, and return no differences.
 
         If the sweep already has trials of a different space, nothing is stored, and the differences are returned.
         If its stored space is lost and its trials are not points of `space`, this raises `LostSpace`.
         """
-        has_trials = bool(read_trials(self.path))
+        has_trials = self.has_work()
         try:
             differences = self._differences_from(space)
         except LostSpace:

@@ -8,8 +8,9 @@ The direction and the scores stay inside this module, so that no model can be gi
 
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -22,10 +23,13 @@ from sortsweep.sorting.data import window_batches
 from sortsweep.sorting.maps import axes, precision_limit
 from sortsweep.sorting.schema import LAMBDA, SortingRecipe, SortingTaskSection, unit_vector
 from sortsweep.store.picture import Picture
-from sortsweep.trainer.schema import Evaluation
+from sortsweep.trainer.schema import Evaluation, TrainerRecipe
 from sortsweep.trainer.seeding import CPU, seeded_generator
 from sortsweep.trainer.set_scores import SetScores
-from sortsweep.trainer.task import Batch, DrawingTask, Examples, Split
+from sortsweep.trainer.task import Batch, DrawingTask, Examples, Purpose, ScoringSet, Split
+
+_CACHED_SETS = 64
+_CACHED_BYTES = 2**28
 
 
 def hidden_direction(task: SortingTaskSection) -> list[float]:
@@ -115,6 +119,29 @@ class SortingTask(DrawingTask):
     scores_each_example = True
     draws_tensors = True
     config: SortingTaskSection
+
+    def __init__(self, config: SortingTaskSection, device: torch.device = CPU) -> None:
+        super().__init__(config, device)
+        self._sets: dict[Hashable, tuple[ScoringSet, int]] = {}
+        """The sets that were used last, the latest at the end, each with its size in bytes."""
+
+    def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
+        key = (purpose, recipe.evaluation, dials[LAMBDA])
+        return self._cached(key, partial(super().scoring_set, recipe, purpose, dials))
+
+    def _cached(self, key: Hashable, make: Callable[[], ScoringSet]) -> ScoringSet:
+        """Return the set that `make` gives. It is kept while there is room, because each window scores it again."""
+        entry = self._sets.pop(key, None)
+        if entry is None:
+            examples = make()
+            entry = (examples, examples.byte_count() if isinstance(examples, Examples) else 0)
+        self._sets[key] = entry
+        while len(self._sets) > 1 and self._cache_is_full():
+            del self._sets[next(iter(self._sets))]
+        return entry[0]
+
+    def _cache_is_full(self) -> bool:
+        return len(self._sets) > _CACHED_SETS or sum(size for _, size in self._sets.values()) > _CACHED_BYTES
 
     def training_batches(
         self, recipe: SortingRecipe, dials: DialValues, position: int, device: torch.device, start: int

@@ -24,3 +24,14 @@ def window_keys(recipe: Recipe, runtime: RuntimeIdentity, salt: str = "") -> lis
         parent_key = keys[-1]
         keys.append(digest([parent_key, recipe.preset.window_identity(window)]))
     return keys
+
+
+def salt_for(recipe: Recipe, owner: str, *, reuse: bool, group: str | None = None) -> str:
+    """Return the salt of a training's keys. `group` names the sweep, if it has `sweep.share_windows`.
+
+    No reading of a user's code can find all of its inputs, so its windows never pass from one sweep or training to
+    another.
+    """
+    if reuse and not recipe.preset.runs_user_code:
+        return ""
+    return group if reuse and group else owner

@@ -5,15 +5,14 @@ from sortsweep.config.schema import Recipe
 TRAINING_VERSION = 1
 """Raise this when a change gives a window other numbers, so that windows stored by older code are not reused.
 
-`tests/store/test_version.py` trains small seeded recipes and compares their losses and scores with those recorded
-for this version. After such a change, it fails until the version is raised and the new numbers are recorded.
-The test runs uncompiled on a CPU, so it cannot see a change that affects only a GPU or a compiled model.
+`tests/released/test_scores.py` fails if the seeded scores of the paper's task change by more than rounding. It runs
+uncompiled on a CPU, so it cannot see a change that affects only a GPU or a compiled model.
 """
 
-USER_CODE_VERSION = 1
+USER_CODE_VERSION = 2
 """Raise this instead when a change gives other numbers only to recipes that name a user's task or model.
 
-The same test holds it. Windows of the paper's task with a built-in model are then still reused.
+Windows of the paper's task with a built-in model are then still reused.
 """
 
 _STORED_NAMES = {1: "2c3f42df1610"}

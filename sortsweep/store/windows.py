@@ -12,7 +12,7 @@ Each entry is a safetensors file with a checksum. A damaged entry reads as missi
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -81,6 +81,12 @@ class FolderStore:
         files.write(self.path(key, kind), content)
         if kind == "record":
             # A finished window is never resumed.
+            self.path(key, "partial").unlink(missing_ok=True)
+
+    def delete_weights(self, keys: Iterable[str]) -> None:
+        """Delete all of these windows but their records."""
+        for key in keys:
+            self.path(key, "weights").unlink(missing_ok=True)
             self.path(key, "partial").unlink(missing_ok=True)
 
     def copy_window(self, key: str, other_key: str) -> None:

@@ -158,28 +158,30 @@ def row_count(batch: Any) -> int:
     return next((len(tensor) for tensor in tensors(batch) if tensor.ndim > 0), 1)
 
 
-def take_rows(batch: Any, rows: slice, count: int) -> Any:
+def take_rows(batch: Any, rows: slice | list[int], count: int) -> Any:
     """Return some rows of a batch for which `has_rows` holds."""
     if isinstance(batch, Tensor | np.ndarray):
         return batch[rows] if batch.ndim > 0 else batch
     if _lists_examples(batch, count):
-        return batch[rows]
+        return batch[rows] if isinstance(rows, slice) else type(batch)(batch[row] for row in rows)
     children = _children(batch)
     if children is None:
         return batch
     return with_children(batch, {key: take_rows(child, rows, count) for key, child in children.items()})
 
 
-def join(parts: Sequence[Any], counts: Sequence[int]) -> Any:
+def join(parts: Sequence[Any], counts: Sequence[int], weights: Sequence[int] | None = None) -> Any:
     """Join batches of `counts` examples into one, or raise CannotJoin.
 
-    A scalar that differs between the parts, such as the `loss` in a model's output, is averaged over the examples.
+    A scalar that differs between the parts, such as the `loss` in a model's output, is averaged. Its `weights`
+    are by default the counts.
     """
+    weights = weights or counts
     first = parts[0]
     if any(type(part) is not type(first) for part in parts):
         raise CannotJoin
     if isinstance(first, Tensor | np.ndarray):
-        return _join_arrays(parts, counts)
+        return _join_arrays(parts, counts, weights)
     if type(first) in (list, tuple) and [len(part) for part in parts] == list(counts):
         return type(first)(item for part in parts for item in part)
 
@@ -188,15 +190,17 @@ def join(parts: Sequence[Any], counts: Sequence[int]) -> Any:
     if any(children.keys() != keys for children in children_by_part):
         raise CannotJoin
     if keys:
-        return with_children(first, {key: join([each[key] for each in children_by_part], counts) for key in keys})
+        return with_children(
+            first, {key: join([each[key] for each in children_by_part], counts, weights) for key in keys}
+        )
     if isinstance(first, (*_CONSTANTS, list, tuple, dict)) and all(part == first for part in parts):
         return first
     if isinstance(first, float):
-        return _weighted_mean(parts, counts)
+        return weighted_mean(parts, weights)
     raise CannotJoin
 
 
-def _join_arrays(parts: Sequence[Any], counts: Sequence[int]) -> Any:
+def _join_arrays(parts: Sequence[Any], counts: Sequence[int], weights: Sequence[int]) -> Any:
     first = parts[0]
     is_tensor = isinstance(first, Tensor)
     if is_tensor and first.layout != torch.strided:
@@ -206,9 +210,26 @@ def _join_arrays(parts: Sequence[Any], counts: Sequence[int]) -> Any:
     if all(part.shape == first.shape and (part == first).all() for part in parts):
         return first
     if is_tensor and first.is_floating_point() and all(part.ndim == 0 for part in parts):
-        return _weighted_mean(parts, counts)
+        return weighted_mean(parts, weights)
     raise CannotJoin
 
 
-def _weighted_mean(values: Sequence[Any], counts: Sequence[int]) -> Any:
-    return sum(value * count for value, count in zip(values, counts, strict=True)) / sum(counts)
+def weighted_mean(values: Sequence[Any], weights: Sequence[int]) -> Any:
+    """Return the mean of the values that have any weight. The others may be NaN, as a mean over no token is."""
+    return sum(value * weight for value, weight in zip(values, weights, strict=True) if weight) / max(sum(weights), 1)
+
+
+def update_hash(content_hash: Any, batch: Any) -> None:
+    """Add the values in a batch to one of hashlib's hashes. An object of an unknown type counts by its tensors."""
+    for leaf in leaves(batch):
+        if isinstance(leaf, Tensor):
+            values = leaf.detach().cpu().to_dense().contiguous()
+            content_hash.update(values.reshape(-1).view(torch.uint8).numpy().tobytes() + repr(values.shape).encode())
+        elif isinstance(leaf, np.ndarray | PackedSequence):
+            update_hash(content_hash, leaf.tolist() if isinstance(leaf, np.ndarray) else list(leaf))
+        elif isinstance(leaf, _CONSTANTS):
+            content_hash.update(repr(leaf).encode())
+        else:
+            update_hash(
+                content_hash, [value for value in getattr(leaf, "__dict__", {}).values() if isinstance(value, Tensor)]
+            )

@@ -9,7 +9,7 @@ from sortsweep.code import installed
 from sortsweep.code.loader import FactoryError
 from sortsweep.config.dials import SHARE
 from sortsweep.config.user_code import user_code_at
-from sortsweep.trainer.datasets import DatasetTask, require_datasets
+from sortsweep.trainer.datasets import DATASETS, DatasetTask, require_datasets
 from sortsweep.trainer.schema import TaskSection
 from sortsweep.trainer.seeding import CPU, derive_seed, seeded_globals
 from sortsweep.trainer.task import Task
@@ -33,6 +33,11 @@ def _build_cached(kind: type[TaskSection], config_json: str, device: torch.devic
     return kind.model_validate_json(config_json).build(device)
 
 
+def forget_tasks() -> None:
+    """Have `build_task` build anew, so that no state of a user's task passes from one training to the next."""
+    _build_cached.cache_clear()
+
+
 def task_definition(config: TaskSection) -> Any:
     """Return what the function that `task.factory` names returns."""
     with seeded_globals(derive_seed("task", config.factory_seed)):
@@ -47,7 +52,7 @@ def build_user_task(config: TaskSection) -> Task:
         return DatasetTask(config, definition)
     if hasattr(definition, "draw"):
         return DialTask(config, definition)
+    if all(hasattr(definition, name) for name in DATASETS):
+        return DatasetTask(config, definition)
     subject = f"task.factory: {config.factory} returned {type(definition).__name__}"
-    if hasattr(definition, "train") and hasattr(definition, "validation"):
-        raise FactoryError(f"{subject}, which has datasets. Set task.dials to {{share: {{easy: 0.2, target: 1}}}}")
     raise FactoryError(f"{subject}, which has neither a method `draw` nor the datasets train, validation and test")

@@ -15,12 +15,14 @@ from sortsweep.config import schedule
 from sortsweep.errors import BadInput
 from sortsweep.loop import Observer, Paused
 from sortsweep.store.keys import window_keys
-from sortsweep.store.windows import Store, WindowRecord, WindowResult, pack, read_arrays
+from sortsweep.store.windows import Arrays, Kind, Store, WindowRecord, WindowResult, pack, read_arrays
+from sortsweep.trainer.build import build_task, forget_tasks
+from sortsweep.trainer.model import learnt_attributes
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.saved import initial_model
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.step import CompileFailed
-from sortsweep.trainer.window import Parent, WindowTraining, score_model, train_window
+from sortsweep.trainer.window import Parent, StateLost, WindowTraining, score_model, train_window
 from sortsweep.utils import precision
 
 SAVE_SECONDS = 20.0
@@ -64,6 +66,8 @@ class CurriculumRun:
         self.salt = salt
         self.windows = schedule.resolve(recipe)
         self.results: list[WindowResult] = []
+        self._uses_store = True
+        """Whether stored weights may be loaded."""
         # Every window would repeat the same notes, so the cache lets each message through once.
         self._note_once = cache(self.observer.note)
 
@@ -86,12 +90,19 @@ class CurriculumRun:
         """
         gpus = [self.runtime.device] if self.runtime.device.type == "cuda" else []
         with self.runtime.active(), torch.random.fork_rng(devices=gpus):
-            try:
-                yield from self._run_windows(need_model)
-            except CompileFailed as error:
-                self.observer.note(f"torch.compile failed, so training runs without it ({error})")
-                self.runtime = replace(self.runtime, compiled=False)
-                yield from self._run_windows(need_model)
+            while True:
+                try:
+                    yield from self._run_windows(need_model)
+                    return
+                except CompileFailed as error:
+                    self.observer.note(f"torch.compile failed, so training runs without it ({error})")
+                    self.runtime = replace(self.runtime, compiled=False)
+                except StateLost:
+                    self.observer.note(
+                        "The stored weights do not give the score that was stored with them, so training starts again. "
+                        "To resume instead, keep all the model's state in parameters and buffers"
+                    )
+                    self._uses_store = False
 
     def _run_windows(self, need_model: bool) -> Generator[WindowResult, None, None]:
         self._start()
@@ -105,7 +116,11 @@ class CurriculumRun:
 
     def _start(self) -> None:
         """Build the untrained model, compute the keys, and make sure that the untrained model's scores are stored."""
+        if self.recipe.task.factory:
+            forget_tasks()
+        learnt = learnt_attributes(self.recipe)
         self.model = initial_model(self.recipe).to(self.runtime.device)
+        build_task(self.recipe.task).learn(learnt, self.runtime.device)
         self.parent = Parent(self.recipe, self.runtime, self.model)
         self.results = []
         self.keys = window_keys(self.recipe, self.runtime.identity(), self.salt)
@@ -113,7 +128,7 @@ class CurriculumRun:
 
         # Scoring is so quick that it is not worth claiming the key first.
         if WindowRecord.read(self.store, self.keys[0]) is None:
-            record = score_model(self.parent, dials=None, note=self._note_once)
+            record = score_model(self.parent, dials=None)
             self._check_precision()
             record.write(self.store, self.keys[0])
 
@@ -157,11 +172,14 @@ class CurriculumRun:
 
     def _load_parent(self, number: int, steps: int) -> bool:
         """Make a stored window, which ends after `steps` steps, the parent. Return False if its weights are missing."""
-        arrays = read_arrays(self.store, self.keys[number], "weights")
+        arrays = self._stored(self.keys[number], "weights")
         if arrays is None:
             return False
         self.parent = self.parent.load(arrays, position=number, steps=steps)
         return True
+
+    def _stored(self, key: str, kind: Kind) -> Arrays | None:
+        return read_arrays(self.store, key, kind) if self._uses_store else None
 
     def _train(self, number: int) -> WindowRecord:
         """Train a window, from its partial state if one is stored. Store the window, and make it the parent."""
@@ -182,7 +200,7 @@ class CurriculumRun:
         self.parent, record = train_window(
             self.parent,
             self.windows[number - 1],
-            partial=read_arrays(self.store, key, "partial"),
+            partial=self._stored(key, "partial"),
             heartbeat=heartbeat,
             note=self._note_once,
             heartbeat_seconds=self.observer.heartbeat_seconds,
@@ -190,7 +208,9 @@ class CurriculumRun:
         )
         self._check_precision()
         record = replace(record, trained_by=self.owner)
-        self.store.put(key, "weights", pack(self.parent.arrays()))
+        is_private = self.recipe.preset.runs_user_code and self.salt == self.owner != ""
+        if not (is_private and number == len(self.windows)):
+            self.store.put(key, "weights", pack(self.parent.arrays()))
         # The record is written last, because it marks the window as finished.
         record.write(self.store, key)
         return record

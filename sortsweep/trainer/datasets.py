@@ -1,9 +1,10 @@
-"""A user's task that has the datasets `train`, `validation` and `test`, and a `difficulty` for each training example.
+"""A user's task that has the datasets `train`, `validation` and `test`.
 
-The dial `share` is the part of the training set that is open. `pacing` chooses each step's examples.
+The dial `share`, if the task has it, is the part of the training set that is open. The task then has a `difficulty` for
+each training example. `pacing` chooses each step's examples.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,10 @@ DATASETS = ("train", "validation", "test")
 BANDS = 9
 """The number of values of `share` in a window's picture."""
 
+GRID_POINTS = 6
+"""The number of values of each dial in a picture over two."""
 _MAX_LOADED_BYTES = 2**27
-"""A set for scoring that is larger than this is read again each time, a chunk at a time."""
+"""A set for scoring that is larger than this is read a chunk at a time."""
 _SIZE_SAMPLE = 16
 """The number of examples from which a set's size is estimated."""
 
@@ -37,6 +40,7 @@ class _DatasetRows:
     dataset_name: str
     indices: np.ndarray
     seed: int
+    dials: DialValues
     can_be_sliced: bool = True
 
     @property
@@ -45,10 +49,13 @@ class _DatasetRows:
 
     def part(self, start: int, stop: int) -> Examples:
         seed = derive_seed("items", self.dataset_name, self.seed, start)
-        return self.task.load(self.dataset_name, self.indices[start:stop], seed)
+        return self.task.load(self.dataset_name, self.indices[start:stop], seed, self.dials)
 
     def whole(self) -> Examples:
         return self.part(0, self.count)
+
+    def shuffled(self) -> "_DatasetRows":
+        return replace(self, indices=np.random.default_rng(0).permutation(self.indices))
 
     def loaded_if_small(self) -> ScoringSet:
         """Return the examples collated in one piece, so that they are padded alike, if that takes little memory."""
@@ -62,51 +69,62 @@ class _DatasetRows:
 class DatasetTask(UserTask):
     def __init__(self, config: TaskSection, definition: Any) -> None:
         super().__init__(config, definition)
-        self.collate = getattr(definition, "collate", None) or default_collate
         with errors_as_factory_error(config, "task"):
             self.datasets = {name: _checked_dataset(definition, name) for name in DATASETS}
-            self.difficulty = _checked_difficulty(definition.difficulty, len(self.datasets["train"]))
+            count = len(self.datasets["train"])
+            is_paced = SHARE in config.dials
+            self.difficulty = _checked_difficulty(definition.difficulty, count) if is_paced else np.zeros(count)
         self._orders: dict[tuple[str, int], np.ndarray] = {}
 
     def training_batch(self, recipe: TrainerRecipe, dials: DialValues, position: int, step: int) -> Examples:
         opened = self._opening_order(recipe.curriculum.order, recipe.seed)
-        indices = pacing.batch_indices(opened, dials[SHARE], recipe.training.batch_size, recipe.seed, position, step)
-        return self.load("train", indices, derive_seed("batch", recipe.seed, position, step))
+        indices = pacing.batch_indices(
+            opened, dials.get(SHARE, 1), recipe.training.batch_size, recipe.seed, position, step
+        )
+        return self.load("train", indices, derive_seed("batch", recipe.seed, position, step), dials)
 
     def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
-        """Return all of `validation` or `test`. Other sets sample `train`, which alone has a difficulty."""
+        """Return all of `validation` or `test`, or a sample. Under `share` it is of `train`, which has a difficulty."""
         seed = recipe.evaluation.seed
         if purpose in DATASETS:
-            rows = _DatasetRows(self, purpose, np.arange(len(self.datasets[purpose])), seed)
-            return self._cached((purpose, seed), rows.loaded_if_small)
+            return _DatasetRows(self, purpose, np.arange(len(self.datasets[purpose])), seed, dials).loaded_if_small()
 
-        if purpose == "picture":
+        name = "train" if (SHARE in dials and purpose != "check") or purpose == "progress" else "validation"
+        if name == "validation":
+            candidates = np.arange(len(self.datasets[name]))
+        elif purpose == "picture":
             candidates = self._band(dials[SHARE], seed)
         else:
             opened = self._opening_order(recipe.curriculum.order, recipe.seed)
-            candidates = opened[: pacing.open_count(dials[SHARE], len(opened))]
+            candidates = opened[: pacing.open_count(dials.get(SHARE, 1), len(opened))]
         count = min(example_count(recipe, purpose), len(candidates))
         indices = np.random.default_rng(derive_seed(purpose, seed)).choice(candidates, count, replace=False)
-        rows = _DatasetRows(self, "train", indices, seed)
-        return self._cached((seed, indices.tobytes()), rows.loaded_if_small)
+        return _DatasetRows(self, name, indices, seed, dials).loaded_if_small()
 
-    def load(self, dataset_name: str, indices: np.ndarray, seed: int) -> Examples:
+    def load(self, dataset_name: str, indices: np.ndarray, seed: int, dials: DialValues) -> Examples:
         """Read and collate some examples. The seed decides any random augmentation."""
         dataset = self.datasets[dataset_name]
+        self.settings = dials | {"split": dataset_name}
         with seeded_globals(seed), torch.no_grad():
             with errors_as_factory_error(self.config, f"dataset `{dataset_name}`"):
                 # A DataLoader prefers this method too.
                 read_many = getattr(dataset, "__getitems__", None)
                 items = read_many(indices.tolist()) if read_many else [dataset[index] for index in indices.tolist()]
-            part = "`collate`" if self.collate is not default_collate else "default `collate` for the datasets"
-            with errors_as_factory_error(self.config, part):
-                return self._examples(self.collate(items), len(indices))
+            has_collate = "collate" in self._keywords
+            with errors_as_factory_error(
+                self.config, "`collate`" if has_collate else "default `collate` for the datasets"
+            ):
+                return self._examples(
+                    self.call("collate", items) if has_collate else default_collate(items), len(indices)
+                )
 
     def _band(self, share: float, seed: int) -> np.ndarray:
         """Return the examples that open, easiest first, between the picture's previous share and this one."""
         ordered = self._opening_order("easy_first", seed)
-        (dial,) = self.config.all_dials()
-        smaller_shares = [point for point in dial.points(BANDS) if point < share]
+        dial = next(dial for dial in self.config.all_dials() if dial.name == SHARE)
+        smaller_shares = [
+            point for point in dial.points(BANDS if len(self.config.dials) == 1 else GRID_POINTS) if point < share
+        ]
         start = pacing.open_count(max(smaller_shares), len(ordered)) if smaller_shares else 0
         stop = pacing.open_count(share, len(ordered))
         return ordered[min(start, stop - 1) : stop]

@@ -4,6 +4,7 @@ A built-in model is counted by arithmetic. Any other model is run on batches lik
 window, because its cost may depend on their shapes.
 """
 
+import copy
 import math
 import statistics
 from collections import Counter
@@ -27,7 +28,7 @@ from sortsweep.trainer.modes import for_training
 from sortsweep.trainer.optimiser_cost import Shape, optimizer_flops
 from sortsweep.trainer.prediction import without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.seeding import seeded_globals
+from sortsweep.trainer.seeding import CPU, seeded_globals
 from sortsweep.utils.files import digest
 
 _COUNTED_BATCHES = 4
@@ -92,14 +93,18 @@ def _measure(recipe: TrainerRecipe, dials: DialValues) -> _Measurement:
     key = digest([sections, installed.edit_count(), training.batch_size, recipe.curriculum.order, dials])
     if key not in _measurements:
         # The model is a new one, because a forward pass in training mode can change a model.
-        model = build_model(recipe)
+        parts = build_task(recipe.task).parts if recipe.preset.shapes_may_vary else nn.Module()
+        device = next(parts.parameters(), torch.zeros(())).device
+        model = build_model(recipe).to(device)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         matrix_shapes = [tuple(parameter.shape) for parameter in trained if parameter.ndim > 1]
-        _measurements[key] = _Measurement(batch_flops(model, recipe, dials), matrix_shapes)
+        state = copy.deepcopy(parts.state_dict())
+        _measurements[key] = _Measurement(batch_flops(model, recipe, dials, device), matrix_shapes)
+        parts.load_state_dict(state)
     return _measurements[key]
 
 
-def batch_flops(model: nn.Module, recipe: TrainerRecipe, dials: DialValues) -> float:
+def batch_flops(model: nn.Module, recipe: TrainerRecipe, dials: DialValues, device: torch.device = CPU) -> float:
     """Measure the mean FLOPs of the matrix products and convolutions in the forward pass of one training batch."""
     for_training(model)
     fixed_inputs = recipe.preset.inputs_to_count()
@@ -111,7 +116,7 @@ def batch_flops(model: nn.Module, recipe: TrainerRecipe, dials: DialValues) -> f
     flops_by_shapes: dict[str, int] = {}
     flops = []
     for step in range(_COUNTED_BATCHES):
-        inputs = task.training_batch(recipe, dials, position=1, step=step).inputs
+        inputs = task.training_batch(recipe, dials, position=1, step=step).to(device).inputs
         # Texts and other leaves have no shape that would show two batches to cost the same.
         shapes = repr([leaf.shape if isinstance(leaf, Tensor) else step for leaf in batches.leaves(inputs)])
         if shapes not in flops_by_shapes:

@@ -3,6 +3,8 @@
 `model.factory` names a function, in a file or an installed module, that returns an `nn.Module`.
 """
 
+import copy
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -19,8 +21,10 @@ from sortsweep.trainer.modes import for_training, remember_modes
 from sortsweep.trainer.prediction import without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.seeding import derive_seed, seeded_globals
-from sortsweep.trainer.task import Examples
-from sortsweep.trainer.user_task import call_factory
+from sortsweep.trainer.task import Examples, Task
+from sortsweep.trainer.user_task import UserTask, call_factory
+
+TASK_PREFIX = "task/"
 
 
 def build_model(recipe: TrainerRecipe, materialise: bool = True) -> nn.Module:
@@ -146,3 +150,44 @@ def _subject(recipe: TrainerRecipe) -> str:
 
 def _fails_on(recipe: TrainerRecipe, inputs: Any, error: Exception) -> FactoryError:
     return FactoryError(f"{_subject(recipe)} fails on inputs of shape {batches.shapes(inputs)}: {describe(error)}")
+
+
+def learnt_attributes(recipe: TrainerRecipe) -> set[str]:
+    """Return the names of the task's own parameters and modules that the loss has a gradient for."""
+    task = build_task(recipe.task)
+    attributes = task.trainable_attributes() if isinstance(task, UserTask) else {}
+    holder = nn.Module()
+    for name, value in attributes.items():
+        setattr(holder, name, value)
+    if not any(parameter.requires_grad for parameter in holder.parameters()):
+        return set()
+
+    state = copy.deepcopy(holder.state_dict())
+    model = for_training(build_model(recipe))
+    with seeded_globals(0), torch.enable_grad():
+        for dials in (recipe.preset.plain_start, recipe.task.targets):
+            batch = task.training_batch(recipe, dials, position=1, step=0)
+            task.loss(task.forward(model, batch.inputs), batch.targets).backward()
+    learnt = {name.partition(".")[0] for name, parameter in holder.named_parameters() if parameter.grad is not None}
+    holder.zero_grad()
+    holder.load_state_dict(state)
+    return learnt
+
+
+def all_weights(model: nn.Module, task: Task) -> dict[str, Tensor]:
+    """Return the tensors of a model and of its task's learnt parts, by the names under which they are stored."""
+    return model.state_dict(keep_vars=True) | task.parts.state_dict(prefix=TASK_PREFIX, keep_vars=True)
+
+
+def first_names(weights: Mapping[str, Tensor]) -> dict[str, str]:
+    """Return, for each name, the first name of the same tensor. Tied weights are stored only under that one."""
+    by_tensor: dict[int, str] = {}
+    return {name: by_tensor.setdefault(id(tensor), name) for name, tensor in weights.items()}
+
+
+def split_weights(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Split stored weights into the model's and the task's."""
+    of_task = {
+        name.removeprefix(TASK_PREFIX): tensor for name, tensor in weights.items() if name.startswith(TASK_PREFIX)
+    }
+    return {name: tensor for name, tensor in weights.items() if not name.startswith(TASK_PREFIX)}, of_task

@@ -1,8 +1,9 @@
 """Running a model on more examples than it can take at once. No training setting has any effect here."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ MAX_JOINED_BYTES = 2**30
 _FIRST_CHUNK = 2
 _MAX_CHUNK = 128
 _MAX_CHUNK_BYTES = 2**27
+_PROBE_EXAMPLES = 8
+_IGNORED_LABEL = -100
+"""The label that torch's and Hugging Face's losses leave out."""
 
 
 def without_gradients(function: Callable[[Any], Any], inputs: Any) -> Any:
@@ -43,9 +47,67 @@ class Predicted:
     outputs: Any
     targets: Any
     count: int
+    units: tuple[int, int, int] = (1, 1, 1)
+    """What a mean over these examples may be a mean of, as `_count_units` gives it."""
 
     def bytes_per_example(self) -> float:
         return batches.byte_count(self.outputs) / self.count
+
+
+def _count_units(examples: Examples) -> tuple[int, int, int]:
+    """Return the numbers of labelled tokens, of those after the first of each row, and of examples."""
+    labels = (
+        examples.inputs.get("labels", examples.targets) if isinstance(examples.inputs, Mapping) else examples.targets
+    )
+    if not (isinstance(labels, Tensor) and labels.ndim > 0 and not labels.is_floating_point()):
+        return examples.count, examples.count, examples.count
+    is_labelled = labels.long() != _IGNORED_LABEL
+    return (
+        int(is_labelled.sum()),
+        int(is_labelled[..., 1:].sum()) if labels.ndim > 1 else examples.count,
+        examples.count,
+    )
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A model's predictions for a few examples, both at once and in two parts. They show what chunks would change."""
+
+    whole: Predicted
+    parts: tuple[Predicted, Predicted]
+    is_random: bool
+    """Whether the model gives other outputs for the same inputs, so that nothing can be concluded."""
+
+    def mixes_rows(self) -> bool:
+        """Return whether an example's output depends on the others in its batch."""
+        first = self.parts[0]
+        pairs = zip(batches.tensors(first.outputs), batches.tensors(self.whole.outputs), strict=False)
+        for alone, together in pairs:
+            has_rows = (
+                alone.ndim > 0 and together.shape == (self.whole.count, *alone.shape[1:]) and len(alone) == first.count
+            )
+            if has_rows and not _are_close(alone, together[: first.count]) and not self.is_random:
+                return True
+        return False
+
+    def unit_of(self, numbers: Callable[[Predicted], Sequence[Tensor]]) -> int | None:
+        """Return the index of the `units` that some numbers are means over, or None if they are not such means."""
+        by_part = list(zip(*map(numbers, self.parts), strict=True))
+        for unit in range(len(self.whole.units)):
+            weights = [part.units[unit] for part in self.parts]
+            means = [torch.as_tensor(batches.weighted_mean(values, weights)) for values in by_part]
+            if self.is_random or all(map(partial(_are_close, tolerance=1e-5), means, numbers(self.whole))):
+                return unit
+        return None
+
+
+def _are_close(first: Tensor, second: Tensor, tolerance: float = 1e-3) -> bool:
+    first, second = first.to_dense().double().nan_to_num(0, 0, 0), second.to_dense().double().nan_to_num(0, 0, 0)
+    return first.shape == second.shape and bool((first - second).norm() <= tolerance * second.norm() + 1e-12)
+
+
+def _scalars(predicted: Predicted) -> list[Tensor]:
+    return [tensor for tensor in batches.tensors(predicted.outputs) if tensor.ndim == 0 and tensor.is_floating_point()]
 
 
 class ChunkedModel:
@@ -64,12 +126,26 @@ class ChunkedModel:
         self.size = recipe.preset.scoring_batch_size(device)
         """The most examples in a chunk, or None if that depends on the size of the outputs."""
 
+        self._probe: Probe | None = None
+
     def run(self, examples: Examples) -> Predicted:
         """Run the model once, on all the examples."""
         examples = examples.to(self.device)
         outputs = batches.map_leaves(_without_cache, without_gradients(self.forward, examples.inputs))
         # Sets are cached, so a metric that changes its targets in place must get a copy too.
-        return Predicted(outputs, batches.map_tensors(Tensor.clone, examples.targets), examples.count)
+        targets = batches.map_tensors(Tensor.clone, examples.targets)
+        return Predicted(outputs, targets, examples.count, _count_units(examples) if self.is_user_model else (1, 1, 1))
+
+    def probe(self, examples: ScoringSet) -> Probe:
+        """Return the probe of the model, which is made on the first set that needs one."""
+        if self._probe is None:
+            few = examples.shuffled().part(0, min(_PROBE_EXAMPLES, examples.count))
+            cut = max(few.count // 2 - 1, 2)
+            whole = self.run(few)
+            again = batches.tensors(self.run(few).outputs)
+            is_random = not all(map(partial(_are_close, tolerance=1e-5), batches.tensors(whole.outputs), again))
+            self._probe = Probe(whole, (self.run(few.part(0, cut)), self.run(few.part(cut, few.count))), is_random)
+        return self._probe
 
     def each_chunk(self, examples: ScoringSet) -> Iterator[Predicted]:
         """Yield the predictions for one chunk after another."""
@@ -92,10 +168,22 @@ class ChunkedModel:
 
         With `may_be_large`, the outputs are joined whatever their size.
         """
-        if not examples.can_be_sliced:
+        if not examples.can_be_sliced or examples.count <= min(self.size or 2 * _FIRST_CHUNK, _MAX_CHUNK):
             return [self.run(examples.whole())]
-        remaining = self.each_chunk(examples)
+
+        # A size that the user has set is a limit.
+        has_limit = self.is_user_model and self.size is not None and not may_be_large
+        unit: int | None = -1
         try:
+            if self.is_user_model and examples.count >= 2 * _FIRST_CHUNK:
+                probe = self.probe(examples)
+                unit = probe.unit_of(_scalars)
+                if probe.mixes_rows() or unit is None:
+                    if not has_limit:
+                        return [self.run(examples.whole())]
+                    # A set is often sorted by class, and a chunk of one class is unlike any batch in training.
+                    examples = examples.shuffled()
+            remaining = self.each_chunk(examples)
             first = next(remaining)
             if not may_be_large and first.bytes_per_example() * examples.count > MAX_JOINED_BYTES:
                 return itertools.chain([first], remaining)
@@ -110,10 +198,8 @@ class ChunkedModel:
         if len(chunks) == 1:
             return chunks
         try:
-            return [_joined(chunks)]
+            return [_joined(chunks, -1 if unit is None else unit)]
         except batches.CannotJoin:
-            # A size that the user has set is a limit.
-            has_limit = self.is_user_model and self.size is not None and not may_be_large
             return chunks if has_limit else [self.run(examples.whole())]
 
 
@@ -126,8 +212,8 @@ def _without_cache(leaf: Any) -> Any:
     return None if is_cache else leaf
 
 
-def _joined(chunks: list[Predicted]) -> Predicted:
+def _joined(chunks: list[Predicted], unit: int) -> Predicted:
     counts = [chunk.count for chunk in chunks]
-    outputs = batches.join([chunk.outputs for chunk in chunks], counts)
+    outputs = batches.join([chunk.outputs for chunk in chunks], counts, [chunk.units[unit] for chunk in chunks])
     targets = batches.join([chunk.targets for chunk in chunks], counts)
     return Predicted(outputs, targets, sum(counts))

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from sortsweep.code import installed
 from sortsweep.config.objective import Objective
-from sortsweep.config.user_code import installed_code_hash
 from sortsweep.errors import BadInput, SortsweepError, describe, is_out_of_memory
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.utils.files import digest
@@ -37,6 +36,7 @@ def build_problem(recipe: TrainerRecipe) -> str | None:
     """Return why the recipe's model cannot be built or run on its task, or None if it can."""
     if not (recipe.model.factory or recipe.model.init):
         return None
+    installed.forget_edited()
     key = _model_key(recipe)
     if key not in _build_problems:
         _build_problems[key] = _find_build_problem(recipe)
@@ -58,11 +58,12 @@ def _find_build_problem(recipe: TrainerRecipe) -> str | None:
 def _model_key(recipe: TrainerRecipe) -> str:
     """Return a hash of all that decides whether a model fits its task."""
     sections = recipe.model_dump(include={"task", "model"})
-    return digest([sections, recipe.training.batch_size, installed_code_hash(recipe)])
+    return digest([sections, recipe.training.batch_size, installed.edit_count()])
 
 
 def _metrics_of_untrained_model(recipe: TrainerRecipe) -> list[str]:
     """Check that the model fits the task, score it, and return the names of its scores."""
+    from sortsweep.trainer.data_hash import require_fixed_sets
     from sortsweep.trainer.model import check_fit
     from sortsweep.trainer.saved import initial_model
     from sortsweep.trainer.scoring import Evaluator
@@ -70,8 +71,9 @@ def _metrics_of_untrained_model(recipe: TrainerRecipe) -> list[str]:
     try:
         model = initial_model(recipe)
         check_fit(model, recipe)
-        # The training gives any warning, where its listener hears it.
-        return list(Evaluator(recipe, model.eval(), note=lambda message: None).validation().averages)
+        if recipe.task.factory:
+            require_fixed_sets(recipe)
+        return list(Evaluator(recipe, model.eval()).validation().averages)
     except SortsweepError:
         raise
     except Exception as error:

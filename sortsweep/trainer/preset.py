@@ -79,6 +79,13 @@ class TrainerPreset(Preset):
     def build_problem(self) -> str | None:
         return preflight.build_problem(self.recipe)
 
+    def data_hash(self) -> str | None:
+        if not self.recipe.task.factory:
+            return None
+        from sortsweep.trainer.data_hash import data_hash
+
+        return data_hash(self.recipe)
+
     def training_flops(self) -> int:
         from sortsweep.trainer.flops import training_flops
 

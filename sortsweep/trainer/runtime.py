@@ -66,7 +66,8 @@ def choose_runtime(recipe: TrainerRecipe, device: str | None = None, threads: in
         device=chosen_device,
         threads=threads,
         compiled=should_compile(recipe, chosen_device),
-        captured=chosen_device.type == "cuda" and not recipe.preset.shapes_may_vary,
+        # A graph would freeze whatever a user's model decides in Python.
+        captured=chosen_device.type == "cuda" and not recipe.model.factory,
     )
 
 

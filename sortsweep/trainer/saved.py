@@ -7,7 +7,7 @@ the recipe contains runs only if the caller allows it.
 import hashlib
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -25,9 +25,10 @@ from sortsweep.config.schema import read_recipe
 from sortsweep.errors import BadInput, describe
 from sortsweep.trainer import batches
 from sortsweep.trainer.build import build_task, task_definition
-from sortsweep.trainer.model import build_model
+from sortsweep.trainer.model import all_weights, build_model, first_names, split_weights
 from sortsweep.trainer.prediction import ChunkedModel, without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
+from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.task import Examples
 from sortsweep.utils import files
 
@@ -48,6 +49,8 @@ class SavedModel(nn.Module):
         self.network = network
         self.recipe = recipe
         self.uses_task_forward = uses_task_forward
+        self.task_weights: Weights = {}
+        """The parameters that the task itself has learnt, such as a temperature."""
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -58,6 +61,15 @@ class SavedModel(nn.Module):
 
     def _call_network(self, *args: Any, **kwargs: Any) -> Any:
         return self.network(*args, **kwargs)
+
+    @cached_property
+    def _task_forward(self) -> Callable[..., Any]:
+        if not self.recipe.task.dials:
+            return task_definition(self.recipe.task).forward
+        task = self.recipe.task.build(CPU)
+        task.load_weights(self.task_weights, next(self.parameters()).device)
+        task.parts.eval()
+        return task.forward
 
     def predict(self, inputs: Any, /) -> Any:
         """Run the network on a batch like those of its training, of any size, such as a dict of arrays.
@@ -74,7 +86,7 @@ class SavedModel(nn.Module):
 
         forward: Callable[[Any], Any] = self.network
         if self.uses_task_forward:
-            forward = partial(task_definition(self.recipe.task).forward, self.network)
+            forward = partial(self._task_forward, self.network)
         (predicted,) = ChunkedModel(self.recipe, forward, weight.device).pieces(examples, may_be_large=True)
         return batches.map_tensors(lambda tensor: tensor.cpu().numpy(), predicted.outputs)
 
@@ -82,7 +94,9 @@ class SavedModel(nn.Module):
 def save_model(path: Path, model: nn.Module, recipe: TrainerRecipe) -> None:
     """Write the model's weights and its recipe to a safetensors file."""
     # safetensors refuses tensors that share memory or are not contiguous.
-    weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    state = all_weights(model, build_task(recipe.task))
+    names = dict.fromkeys(first_names(state).values())
+    weights = {name: state[name].detach().cpu().contiguous().clone() for name in names}
     recipe_json = json.dumps(recipe.to_dict())
     metadata = {
         "sortsweep_format": str(files.FORMAT),
@@ -112,8 +126,11 @@ def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
     installed.forget_edited()
     try:
         network = build_model(recipe, materialise=False)
+        weights, task_weights = split_weights(weights)
         load_weights(network, weights)
-        return recipe.preset.saved_model(network, uses_task_forward)
+        model = recipe.preset.saved_model(network, uses_task_forward)
+        model.task_weights = task_weights
+        return model
     except ValueError as error:
         raise BadInput(f"the weights in {path} do not fit its recipe: {error}") from error
 
@@ -131,6 +148,9 @@ def initial_model(recipe: TrainerRecipe) -> nn.Module:
     weights, saved_recipe, _ = _read_file(file_refs.locate(init_file, "model.init"))
     try:
         recipe.preset.check_initial_model(saved_recipe)
+        weights, task_weights = split_weights(weights)
+        if saved_recipe.task.factory == recipe.task.factory:
+            build_task(recipe.task).load_weights(task_weights, CPU)
         load_weights(network, weights)
     except ValueError as error:
         raise BadInput(
@@ -186,6 +206,8 @@ def _read_file(path: Path) -> tuple[Weights, TrainerRecipe, bool]:
 
 def load_weights(network: nn.Module, weights: Weights) -> None:
     """Load weights into a network, or raise a ValueError that names the first weight that does not fit."""
+    tied = first_names(network.state_dict(keep_vars=True))
+    weights = {name: weights[first] for name, first in tied.items() if first in weights} | weights
     saved_shapes = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     # A lazy layer takes the shape of the weight that it is given.
     needed_shapes = {

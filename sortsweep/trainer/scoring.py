@@ -6,22 +6,23 @@ same examples.
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from sortsweep.code.loader import FactoryError
 from sortsweep.config.dials import DialValues
 from sortsweep.errors import is_out_of_memory
 from sortsweep.results import Scores, TargetScores, TestScores
 from sortsweep.store.picture import Picture
 from sortsweep.trainer.build import build_task
-from sortsweep.trainer.datasets import BANDS
-from sortsweep.trainer.prediction import ChunkedModel
+from sortsweep.trainer.datasets import BANDS, GRID_POINTS
+from sortsweep.trainer.prediction import ChunkedModel, Predicted
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.seeding import CPU, derive_seed, seeded_globals
 from sortsweep.trainer.set_scores import Averager, SetScores
@@ -30,7 +31,6 @@ from sortsweep.trainer.task import Purpose, ScoringSet, Task
 _BOX_PLOT_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 
 _CURVE_POINTS = BANDS
-_GRID_POINTS = 6
 _SPARE_POINTS = 3
 """A whole-number dial shows all its values if that takes at most this many points more."""
 
@@ -43,7 +43,6 @@ class Evaluator:
         model: The model, which must already be in evaluation mode, or any other function of the inputs.
         device: The device on which the model runs.
         task: A task to use in place of the one that the recipe describes.
-        note: Called with messages that the user should see. The same message may come many times.
     """
 
     def __init__(
@@ -52,13 +51,12 @@ class Evaluator:
         model: Callable[..., Any],
         device: torch.device = CPU,
         task: Task | None = None,
-        note: Callable[[str], None] = warnings.warn,
     ) -> None:
         self.recipe = recipe
         self.device = device
-        self.note = note
         # The examples are drawn on the CPU, so that every device is scored on the same sets.
         self.task = task or build_task(recipe.task)
+        self._loss_unit: int | None = None
         self.model = ChunkedModel(recipe, partial(self.task.forward, model), device)
 
     def validation(self, dials: DialValues | None = None) -> SetScores:
@@ -89,19 +87,36 @@ class Evaluator:
     def score(self, examples: ScoringSet, strict: bool = True) -> SetScores:
         """Run the model on the examples, and score its predictions. `strict` is as for `Task.scores`."""
         averager = Averager(self.task)
-        with self._seeded(), torch.no_grad():
+        with ExitStack() as stack:
+            stack.enter_context(self._seeded())
+            stack.enter_context(torch.no_grad())
+            stack.callback(self.task.parts.train, self.task.parts.training)
+            self.task.parts.eval()
             pieces = self.model.each_chunk(examples) if self.task.scores_each_example else self.model.pieces(examples)
             for piece in pieces:
-                averager.add(self.task.scores(piece.outputs, piece.targets, strict), piece.count)
-
-        approximate = averager.approximate_metrics()
-        if approximate:
-            self.note(
-                f"The model's outputs are too large or too uneven to be joined, so these scores are means over chunks, "
-                f"and may be approximate: {', '.join(approximate)}. For an exact mean, return a tensor with a value "
-                "for each example or token"
-            )
+                scores = self.task.scores(piece.outputs, piece.targets, strict)
+                is_whole = piece.count == examples.count
+                averager.add(
+                    scores, piece.count, piece.count if is_whole else self._weight_of_numbers(piece, scores, examples)
+                )
         return averager.result()
+
+    def _weight_of_numbers(self, piece: Predicted, scores: dict[str, Tensor], examples: ScoringSet) -> int:
+        """Return the weight of a chunk's plain numbers in the set's mean. Refuse any that may not be means."""
+        plain = [name for name, value in scores.items() if value.ndim == 0]
+        if not plain:
+            return piece.count
+        if plain == ["loss"] and self._loss_unit is None:
+            probe = self.model.probe(examples)
+            self._loss_unit = probe.unit_of(lambda each: [self.task.scores(each.outputs, each.targets, False)["loss"]])
+        if plain != ["loss"] or self._loss_unit is None:
+            names = ", ".join([name for name in plain if name != "loss"] or plain)
+            raise FactoryError(
+                f"task.factory: the model's outputs are too large or too uneven to be scored in one piece, and a plain "
+                f"number cannot be averaged exactly over chunks: {names}. Return a tensor with a value for each "
+                "example or token. Or have `forward` return less, such as the predicted classes in place of the logits"
+            )
+        return piece.units[self._loss_unit]
 
     def _seeded(self) -> AbstractContextManager[None]:
         """Seed the global generators for a user's code, which may draw random numbers in evaluation mode too."""
@@ -116,7 +131,7 @@ class Evaluator:
     def _picture_over_dials(self) -> Picture:
         """Score a grid of the first two dials, with any others at their targets."""
         dials = self.recipe.task.all_dials()[:2]
-        point_count = _CURVE_POINTS if len(dials) == 1 else _GRID_POINTS
+        point_count = _CURVE_POINTS if len(dials) == 1 else GRID_POINTS
         axes = {}
         for dial in dials:
             whole_values = int(abs(dial.target - dial.easy)) + 1
@@ -149,3 +164,16 @@ def detailed_test(evaluator: Evaluator, dials: DialValues) -> TestScores:
             quantiles = np.quantile(scores.values[name].numpy(), _BOX_PLOT_QUANTILES).tolist()
             result.setdefault(f"{name}_quantiles", quantiles)
     return cast(TestScores, result)
+
+
+def quick_scores(recipe: TrainerRecipe, model: torch.nn.Module, device: torch.device) -> np.ndarray:
+    """Return a model's scores on a few examples, by which to tell later whether its stored weights are all of it."""
+    evaluator = Evaluator(recipe, model.eval(), device)
+    examples = evaluator.task.scoring_set(recipe, "check", recipe.task.targets)
+    return np.array(list(evaluator.score(examples, strict=False).averages.values()))
+
+
+def gives_scores(recipe: TrainerRecipe, model: torch.nn.Module, device: torch.device, scores: np.ndarray) -> bool:
+    """Return whether `quick_scores` are these, apart from rounding."""
+    own = quick_scores(recipe, model, device)
+    return own.shape == scores.shape and np.allclose(own, scores, rtol=1e-4, atol=1e-9, equal_nan=True)

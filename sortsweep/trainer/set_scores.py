@@ -31,19 +31,18 @@ class _Piece:
     means: Tensor
     """The mean of each example, or a single mean if the metric has no row for each example."""
     weight: int
-    """The number of values, or for a plain number of examples, that each of `means` stands for."""
+    """The number of values that each of `means` stands for."""
     is_per_example: bool
-    is_plain_number: bool
 
     @classmethod
-    def of(cls, value: Tensor, count: int) -> "_Piece":
+    def of(cls, value: Tensor, count: int, number_weight: int) -> "_Piece":
         value = value.double()
         if value.ndim == 0:
-            return cls(value[None], weight=count, is_per_example=False, is_plain_number=True)
+            return cls(value[None], weight=number_weight, is_per_example=False)
         if len(value) == count and value.numel() > 0:
             means = value.reshape(count, -1).mean(1)
-            return cls(means, weight=value.numel() // count, is_per_example=True, is_plain_number=False)
-        return cls(value.mean()[None], weight=value.numel(), is_per_example=False, is_plain_number=False)
+            return cls(means, weight=value.numel() // count, is_per_example=True)
+        return cls(value.mean()[None], weight=value.numel(), is_per_example=False)
 
 
 class Averager:
@@ -53,14 +52,10 @@ class Averager:
         self.task = task
         self.pieces: dict[str, list[_Piece]] = {}
 
-    def add(self, scores: dict[str, Tensor], count: int) -> None:
-        """Add the scores of the next `count` examples."""
+    def add(self, scores: dict[str, Tensor], count: int, number_weight: int) -> None:
+        """Add the scores of the next `count` examples. A plain number among them has the weight `number_weight`."""
         for name, value in scores.items():
-            self.pieces.setdefault(name, []).append(_Piece.of(value, count))
-
-    def approximate_metrics(self) -> list[str]:
-        """Return the metrics that are means of one number for each piece. That is not exact for an F1 or an RMSE."""
-        return [name for name, pieces in self.pieces.items() if len(pieces) > 1 and pieces[0].is_plain_number]
+            self.pieces.setdefault(name, []).append(_Piece.of(value, count, number_weight))
 
     def result(self) -> SetScores:
         averages = {}

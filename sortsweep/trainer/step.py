@@ -17,7 +17,8 @@ from sortsweep.trainer.build import build_task
 from sortsweep.trainer.cuda_graph import GraphedFunction
 from sortsweep.trainer.modes import for_training
 from sortsweep.trainer.optimisers import build_optimiser
-from sortsweep.trainer.optimisers.base import CapturableOptimiser
+from sortsweep.trainer.optimisers.base import CapturableOptimiser, Optimiser
+from sortsweep.trainer.optimisers.library import LibraryOptimiser
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.task import Batch, Task
@@ -54,6 +55,7 @@ class Stepper:
         runtime: Runtime,
         note: Callable[[str], None] = lambda message: None,
         activity: Callable[[str], None] = lambda text: None,
+        optimiser: Optimiser | None = None,
     ) -> None:
         self.model = for_training(model)
         self.recipe = recipe
@@ -61,10 +63,14 @@ class Stepper:
         self.activity = activity
         self.precision = recipe.training.precision
         self.clip = recipe.training.clip
-        self.optimiser = build_optimiser(model, recipe.training)
         self.micro_batch_size = recipe.preset.micro_batch_size(runtime.device)
         self.is_user_model = recipe.model.factory is not None
         self.task = build_task(recipe.task)
+        trained = nn.ModuleList([model, self.task.parts.train()])
+        self.optimiser = optimiser or build_optimiser(trained, recipe.training, self.is_user_model)
+        self.optimiser.reattach()
+        self.is_textbook = type(self.optimiser) is LibraryOptimiser and not self.task.loss_is_rms
+        """Whether the gradients stay in the parameters, as in a plain PyTorch loop."""
         self.smallest_divisor = torch.finfo(self.optimiser.weights.dtype).tiny
         self.graphed_loss_and_gradient: GraphedFunction | None = None
         self.has_stepped = False
@@ -73,7 +79,7 @@ class Stepper:
         self.compiled = runtime.compiled and (recipe.training.compile != "auto" or self.task.draws_tensors)
         if self.compiled:
             compiling.allow_many_shapes()
-        if runtime.captured and self.task.draws_tensors:
+        if runtime.captured:
             self._use_cuda_graphs(note)
 
     def _use_cuda_graphs(self, note: Callable[[str], None]) -> None:
@@ -110,10 +116,15 @@ class Stepper:
         device = self.runtime.device
         return compiling.first_step(compiling.step_key(self.recipe, batch, device), device, self.activity)
 
-    def loss_and_gradient(self, *batch: Any) -> tuple[Tensor, Tensor]:
-        """Return the batch's loss, and its clipped gradient as one vector."""
+    def loss_and_gradient(self, *batch: Any) -> tuple[Tensor, Any]:
+        """Return the batch's loss, and its clipped gradient as `LossAndGradient` describes it."""
         with precision.tf32() if self.precision == "tf32" else nullcontext():
             task_loss, gradient = self._accumulate_micro_batches(*batch)
+
+        if self.is_textbook:
+            if self.clip is not None:
+                nn.utils.clip_grad_norm_(self.optimiser.parameters, self.clip)
+            return task_loss, None
 
         # The chain rule and the clipping both divide the gradient, so they share one division.
         if self.task.loss_is_rms:
@@ -162,18 +173,22 @@ class Stepper:
         with torch.autocast(self.runtime.device.type, torch.bfloat16, cache_enabled=False):
             return forward(self.model, self.task, *batch).float()
 
-    def _backward(self, task_loss: Tensor) -> tuple[Tensor, Tensor]:
+    def _backward(self, task_loss: Tensor) -> tuple[Tensor, Any]:
         parameters = self.optimiser.parameters
         flatten = self.optimiser.layout.flatten
         if not self.is_user_model:
             return task_loss.detach(), flatten(torch.autograd.grad(task_loss, parameters, materialize_grads=True))
 
-        gradients = torch.autograd.grad(task_loss, parameters, allow_unused=True)
-        self.optimiser.unused = [index for index, gradient in enumerate(gradients) if gradient is None]
+        for parameter in parameters:
+            parameter.grad = None
+        task_loss.backward()
         self.optimiser.reattach()
-        # An embedding with `sparse=True` has a sparse gradient.
-        dense_gradients = [
-            torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
-            for parameter, gradient in zip(parameters, gradients, strict=True)
-        ]
-        return task_loss.detach(), flatten(dense_gradients)
+        for parameter in parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:  # An embedding may have `sparse=True`.
+                parameter.grad = parameter.grad.to_dense()
+        if self.is_textbook:
+            return task_loss.detach(), None
+
+        self.optimiser.unused = [index for index, parameter in enumerate(parameters) if parameter.grad is None]
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+        return task_loss.detach(), flatten(gradients)

@@ -2,11 +2,12 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,14 +25,16 @@ if TYPE_CHECKING:
 Split = Literal["training", "progress", "validation", "test"]
 """A part of a task's examples. A task with a finite number of them must not train on the last two."""
 
-Purpose = Literal["validation", "test", "progress", "window", "picture"]
-"""What a set is scored for. `window` gives a window's own scores, and `picture` one point of its picture."""
+Purpose = Literal["validation", "test", "progress", "window", "picture", "check"]
+"""What a set is scored for. `window` gives a window's own scores, and `picture` one point of its picture.
+
+`check` is a small set that shows whether stored weights are all of a model.
+"""
 
 _MAX_PROGRESS_EXAMPLES = 500
+_CHECK_EXAMPLES = 64
 _PIXELS_PER_POINT = 64
 """A point of a picture over the dials gets as many examples as this many pixels of a map."""
-_CACHED_SETS = 64
-_CACHED_BYTES = 2**28
 
 
 class ScoringSet(Protocol):
@@ -50,6 +53,9 @@ class ScoringSet(Protocol):
 
     def whole(self) -> "Examples":
         """Return all examples as one batch."""
+
+    def shuffled(self) -> "ScoringSet":
+        """Return the examples in a random order, which is the same every time."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,11 @@ class Examples:
 
     def whole(self) -> "Examples":
         return self
+
+    def shuffled(self) -> "Examples":
+        rows = np.random.default_rng(0).permutation(self.count).tolist()
+        inputs = batches.take_rows(self.inputs, rows, self.count)
+        return Examples(inputs, batches.take_rows(self.targets, rows, self.count), self.count)
 
     def to(self, device: torch.device) -> "Examples":
         inputs = batches.to_device(self.inputs, device)
@@ -113,8 +124,17 @@ class Task(ABC):
         self.config = config
         self.device = device
         self.dtype: torch.dtype = getattr(torch, config.dtype)
-        self._sets: dict[Hashable, tuple[ScoringSet, int]] = {}
-        """The sets that were used last, the latest at the end, each with its size in bytes."""
+        self.parts = torch.nn.Module()
+        """The task's own parameters and modules that are trained with the model. `learn` fills it."""
+
+    def learn(self, names: Iterable[str], device: torch.device) -> None:
+        """Make these attributes of a user's task its `parts`, on the training device."""
+        self.parts.to(device, self.dtype)
+
+    def load_weights(self, weights: Mapping[str, Tensor], device: torch.device) -> None:
+        """Load a saved `state_dict` of `parts`."""
+        self.learn({name.partition(".")[0] for name in weights}, device)
+        self.parts.load_state_dict(weights)
 
     def training_batches(
         self, recipe: Any, dials: DialValues, position: int, device: torch.device, start: int
@@ -141,7 +161,7 @@ class Task(ABC):
 
     @abstractmethod
     def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
-        """Return the fixed set of examples for a purpose. The caller must not change it."""
+        """Return the fixed set of examples for a purpose. Score it before asking the task for any other examples."""
 
     def forward(self, model: Callable[..., Any], inputs: Any) -> Any:
         """Return the model's predictions."""
@@ -157,20 +177,6 @@ class Task(ABC):
 
         Unless `strict`, metrics that cannot be computed on these examples are NaN or left out, and raise no error.
         """
-
-    def _cached(self, key: Hashable, make: Callable[[], ScoringSet]) -> ScoringSet:
-        """Return the set that `make` gives. It is kept while there is room, because each window scores it again."""
-        entry = self._sets.pop(key, None)
-        if entry is None:
-            examples = make()
-            entry = (examples, examples.byte_count() if isinstance(examples, Examples) else 0)
-        self._sets[key] = entry
-        while len(self._sets) > 1 and self._cache_is_full():
-            del self._sets[next(iter(self._sets))]
-        return entry[0]
-
-    def _cache_is_full(self) -> bool:
-        return len(self._sets) > _CACHED_SETS or sum(size for _, size in self._sets.values()) > _CACHED_BYTES
 
 
 class DrawingTask(Task):
@@ -192,14 +198,10 @@ class DrawingTask(Task):
         return self.draw(dials, training.batch_size, generator, "training")
 
     def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
-        split: Split = "validation" if purpose == "window" or purpose == "picture" else purpose
+        split = cast(Split, "validation" if purpose in ("window", "picture", "check") else purpose)
         stream = "map" if purpose == "picture" else split
-        seed = recipe.evaluation.seed
-        count = example_count(recipe, purpose)
-        return self._cached(
-            (stream, seed, count, *dials.items()),
-            lambda: self._draw_set(dials, count, seeded_generator(CPU, stream, seed), split),
-        )
+        generator = seeded_generator(CPU, stream, recipe.evaluation.seed)
+        return self._draw_set(dials, example_count(recipe, purpose), generator, split)
 
     def _draw_set(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
         """Draw a set for scoring. It is drawn in one piece, so that all its rows are padded alike."""
@@ -213,6 +215,8 @@ def example_count(recipe: TrainerRecipe, purpose: Purpose) -> int:
         return settings.test
     if purpose == "progress":
         return min(settings.validation, _MAX_PROGRESS_EXAMPLES)
+    if purpose == "check":
+        return min(settings.validation, _CHECK_EXAMPLES)
     if purpose == "picture":
         count = _PIXELS_PER_POINT * settings.per_pixel
         # Whoever makes the validation set smaller than this has a model that is slow to score.

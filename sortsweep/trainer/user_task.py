@@ -1,9 +1,10 @@
-"""A user's task with named dials, and what all of a user's tasks share: calling their code and checking its results."""
+"""A user's task that draws its examples, and what all of a user's tasks share: calling and checking their code."""
 
 import inspect
 import math
+import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, cast
@@ -14,14 +15,17 @@ from torch import Tensor
 
 from sortsweep.code import loader
 from sortsweep.code.loader import FactoryError
-from sortsweep.config.dials import DialValues, format_dials
+from sortsweep.config.dials import SHARE, DialValues, format_dials
 from sortsweep.config.user_code import UserCode
 from sortsweep.errors import describe, is_out_of_memory
+from sortsweep.results import Tree
 from sortsweep.trainer import batches
 from sortsweep.trainer.schema import TaskSection
 from sortsweep.trainer.seeding import derive_seed, seeded_globals
 from sortsweep.trainer.task import DrawingTask, Examples, Split, Task
 
+_POSITIONAL_ARGUMENTS = {"draw": 0, "collate": 1, "forward": 2, "loss": 2, "metrics": 2}
+"""The methods of a user's task, each with the number of arguments that it gets by position."""
 _USER_SPLITS = {"training": "train", "progress": "train", "validation": "validation", "test": "test"}
 """The names that `draw` is given. The progress set decides how training goes, so it is made of training examples."""
 
@@ -61,6 +65,23 @@ def errors_as_factory_error(config: TaskSection, part: str) -> Iterator[None]:
         raise FactoryError(f"task.factory: the {part} from {config.factory} fails: {describe(error)}") from error
 
 
+def named_in(method: Callable[..., Any], names: Iterable[str], positional: int) -> dict[str, str]:
+    """Return those of `names` that a method takes after its first `positional` arguments, each with its keyword."""
+    try:
+        signature = inspect.signature(method.forward if isinstance(method, torch.nn.Module) else method)
+    except ValueError:
+        return {}
+    parameters = list(signature.parameters.values())[positional:]
+    # Python normalises the names in source code, so that `µ` becomes `μ`.
+    keywords = {name: unicodedata.normalize("NFKC", name) for name in names}
+    takes_all = not positional and any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return {
+        name: keyword
+        for name, keyword in keywords.items()
+        if takes_all or keyword in (each.name for each in parameters)
+    }
+
+
 class UserTask(Task):
     """Wraps a user's object, which has a method `loss`, and may have `metrics` and `forward`."""
 
@@ -78,9 +99,46 @@ class UserTask(Task):
                 f"task.factory: the task from {config.factory} needs a method loss(predictions, targets)"
             )
 
+        self.settings: Tree = config.targets | {"split": "test"}
+        """The dials and the split of the examples that were given last."""
+        names = [*self.settings, "count", "generator"]
+        self._keywords = {
+            method: named_in(getattr(definition, method), names if method == "draw" else self.settings, positional)
+            for method, positional in _POSITIONAL_ARGUMENTS.items()
+            if getattr(definition, method, None)
+        }
+        received = {name for keywords in self._keywords.values() for name in keywords}
+        for name in config.dials.keys() - received - {SHARE}:
+            raise FactoryError(
+                f"task.dials.{name}: nothing receives this dial, since no method of the task from {config.factory} has "
+                f"an argument of that name. Add `{name}` to one of {', '.join(self._keywords)}"
+            )
+
+    def call(self, method: str, *arguments: Any, **further: Any) -> Any:
+        """Call one of the user's methods, with those of the current settings that it names."""
+        values = self.settings | further
+        keywords = {keyword: values[name] for name, keyword in self._keywords[method].items()}
+        return getattr(self.definition, method)(*arguments, **keywords)
+
+    def trainable_attributes(self) -> dict[str, torch.nn.Module | torch.nn.Parameter]:
+        """Return the parameters and the modules of the user's object. A module in evaluation mode counts as frozen."""
+        attributes = dict(getattr(self.definition, "__dict__", {}))
+        if isinstance(self.definition, torch.nn.Module):
+            attributes = dict(self.definition.named_children()) | dict(self.definition.named_parameters(recurse=False))
+        return {
+            name: value
+            for name, value in attributes.items()
+            if isinstance(value, torch.nn.Parameter) or (isinstance(value, torch.nn.Module) and value.training)
+        }
+
+    def learn(self, names: Iterable[str], device: torch.device) -> None:
+        for name in sorted(names):
+            setattr(self.parts, name, getattr(self.definition, name))
+        super().learn(names, device)
+
     def forward(self, model: Callable[..., Any], inputs: Any) -> Any:
         if self.has_forward:
-            return self.definition.forward(model, inputs)
+            return self.call("forward", model, inputs)
         if isinstance(inputs, Tensor):
             return model(inputs)
         try:
@@ -93,7 +151,7 @@ class UserTask(Task):
             ) from error
 
     def loss(self, predictions: Any, targets: Any) -> Tensor:
-        return cast(Tensor, self.definition.loss(predictions, targets).mean())
+        return cast(Tensor, self.call("loss", predictions, targets).mean())
 
     def scores(self, predictions: Any, targets: Any, strict: bool = True) -> dict[str, Tensor]:
         loss = self._unreduced_loss(predictions, targets)
@@ -101,7 +159,7 @@ class UserTask(Task):
 
     def _unreduced_loss(self, predictions: Any, targets: Any) -> Tensor:
         with errors_as_factory_error(self.config, "loss"):
-            return _as_values("loss", self.definition.loss(predictions, targets))
+            return _as_values("loss", self.call("loss", predictions, targets))
 
     def _metrics(self, predictions: Any, targets: Any, loss: Tensor, strict: bool) -> dict[str, Tensor]:
         """Return the result of the user's `metrics`, after checking it."""
@@ -116,7 +174,7 @@ class UserTask(Task):
         warning_filter = nullcontext() if strict else warnings.catch_warnings(action="ignore")
         with errors_as_factory_error(self.config, "metrics"), warning_filter:
             try:
-                returned = self.definition.metrics(predictions, targets)
+                returned = self.call("metrics", predictions, targets)
             except Exception as error:
                 if is_out_of_memory(error) or is_users_fault():
                     raise
@@ -160,12 +218,12 @@ class DialTask(UserTask, DrawingTask):
 
     def __init__(self, config: TaskSection, definition: Any) -> None:
         super().__init__(config, definition)
-        names = ["count", "generator", "split", *self.config.dials]
-        if not accepts(self.definition.draw, **dict.fromkeys(names)):
+        keywords = self._keywords["draw"]
+        if "count" not in keywords or not accepts(self.definition.draw, **dict.fromkeys(keywords.values())):
             has = ", ".join(inspect.signature(self.definition.draw).parameters)
             raise FactoryError(
                 f"task.factory: the task from {self.config.factory} has draw({has}), but with these task.dials it is "
-                f"called by keyword as draw({', '.join(names)})"
+                f"called by keyword as draw({', '.join(['count', 'generator', 'split', *config.dials])})"
             )
 
     def draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
@@ -174,7 +232,8 @@ class DialTask(UserTask, DrawingTask):
             seeded_globals(derive_seed(generator.initial_seed())),
             torch.no_grad(),
         ):
-            drawn = self.definition.draw(count=count, generator=generator, split=_USER_SPLITS[split], **dials)
+            self.settings = dials | {"split": _USER_SPLITS[split]}
+            drawn = self.call("draw", count=count, generator=generator)
             return self._checked_examples(drawn, count)
 
     def _checked_examples(self, drawn: Any, count: int) -> Examples:
@@ -190,6 +249,6 @@ class DialTask(UserTask, DrawingTask):
         is_square = any(tensor.shape[:2] == (count, count) for tensor in batches.tensors(examples.inputs))
         if examples.can_be_sliced and is_square:
             # The first dimension may be time, and equal the count by chance. Another count tells.
-            other = self.draw(dials, 4 if count == 8 else 8, generator, split)
+            other = self.draw(dials, 4 if count == 8 else 8, torch.Generator(), split)
             return replace(examples, can_be_sliced=other.can_be_sliced)
         return examples

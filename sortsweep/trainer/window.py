@@ -23,11 +23,12 @@ from sortsweep.results import Scores
 from sortsweep.store.windows import Arrays, WindowRecord
 from sortsweep.trainer.build import build_task
 from sortsweep.trainer.flops import count_step_flops, window_step_flops
-from sortsweep.trainer.model import count_parameters
+from sortsweep.trainer.model import all_weights, count_parameters, first_names, split_weights
 from sortsweep.trainer.modes import for_training
+from sortsweep.trainer.optimisers.base import Optimiser
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.scoring import Evaluator
+from sortsweep.trainer.scoring import Evaluator, gives_scores, quick_scores
 from sortsweep.trainer.seeding import derive_seed, seed_globals, seeded_globals
 from sortsweep.trainer.step import Stepper
 from sortsweep.trainer.task import Batch
@@ -38,6 +39,11 @@ LOSS_POINTS = 20
 # These prefixes mark the arrays that are stored beside the weights.
 _OPTIMISER_PREFIX = "optimiser/"
 _PROGRESS_PREFIX = "progress/"
+_CHECK = "check/scores"
+
+
+class StateLost(Exception):
+    """Stored weights do not give the scores that were stored with them, so some state lies outside `state_dict`."""
 
 
 @dataclass(frozen=True)
@@ -57,31 +63,37 @@ class Parent:
     optimiser_state: Arrays = field(default_factory=dict)
     """The optimiser's state, or nothing if the next window starts a new optimiser."""
 
+    optimiser: Optimiser | None = None
+    """The optimiser itself, if a user's code has been trained with it in this process, and it is kept."""
+
     def arrays(self) -> Arrays:
         """Return a copy of the weights and the optimiser's state, as they are stored."""
-        state = self.model.state_dict()
-        stored_names = dict.fromkeys(self._stored_names().values())
-        weights = {name: state[name].cpu().numpy().copy() for name in stored_names}
-        optimiser_state = {_OPTIMISER_PREFIX + name: array for name, array in self.optimiser_state.items()}
-        return weights | optimiser_state
+        state = all_weights(self.model, build_task(self.recipe.task))
+        arrays = {name: state[name].detach().cpu().numpy().copy() for name in set(first_names(state).values())}
+        optimiser_state = self.optimiser.state() if self.optimiser else self.optimiser_state
+        arrays |= {_OPTIMISER_PREFIX + name: array for name, array in optimiser_state.items()}
+        if self.recipe.preset.runs_user_code:
+            arrays[_CHECK] = quick_scores(self.recipe, self.model, self.runtime.device)
+        return arrays
 
     def load(self, arrays: Arrays, position: int, steps: int) -> "Parent":
         """Load stored weights into the model in place, and return the parent that they stand for."""
-        self.model.load_state_dict(
-            {name: torch.tensor(arrays[stored]) for name, stored in self._stored_names().items()}
+        task = build_task(self.recipe.task)
+        stored_names = first_names(all_weights(self.model, task))
+        weights, task_weights = split_weights(
+            {name: torch.tensor(arrays[first]) for name, first in stored_names.items()}
         )
+        self.model.load_state_dict(weights)
+        task.parts.load_state_dict(task_weights)
+        if _CHECK in arrays and not gives_scores(self.recipe, self.model, self.runtime.device, arrays[_CHECK]):
+            raise StateLost
+
         optimiser_state = {
             name.removeprefix(_OPTIMISER_PREFIX): array
             for name, array in arrays.items()
             if name.startswith(_OPTIMISER_PREFIX)
         }
-        return replace(self, position=position, steps=steps, optimiser_state=optimiser_state)
-
-    def _stored_names(self) -> dict[str, str]:
-        """Return the name under which each of the model's tensors is stored. Tied weights are stored only once."""
-        state = self.model.state_dict(keep_vars=True)
-        first_names: dict[int, str] = {}
-        return {name: first_names.setdefault(id(tensor), name) for name, tensor in state.items()}
+        return replace(self, position=position, steps=steps, optimiser_state=optimiser_state, optimiser=None)
 
 
 def train_window(
@@ -107,15 +119,16 @@ def train_window(
     training = WindowTraining(parent, window, partial, note, activity)
     training.run(heartbeat, heartbeat_seconds)
 
-    optimiser_state = training.stepper.optimiser.state() if parent.recipe.training.keep_optimizer else {}
+    kept = training.stepper.optimiser if parent.recipe.training.keep_optimizer else None
     next_parent = replace(
         parent,
         position=parent.position + 1,
         steps=parent.steps + training.steps,
-        optimiser_state=optimiser_state,
+        optimiser_state=kept.state() if kept and not training.runs_user_code else {},
+        optimiser=kept if training.runs_user_code else None,
     )
 
-    scored = score_model(next_parent, window.dials, note)
+    scored = score_model(next_parent, window.dials)
     loss_steps, losses = training.loss_curve()
     record = replace(
         scored,
@@ -128,13 +141,11 @@ def train_window(
     return next_parent, record
 
 
-def score_model(
-    parent: Parent, dials: DialValues | None, note: Callable[[str], None] = lambda message: None
-) -> WindowRecord:
+def score_model(parent: Parent, dials: DialValues | None) -> WindowRecord:
     """Score the parent's model on the target, and on the window with these dials. The untrained model has none."""
     start = time.perf_counter()
     recipe = parent.recipe
-    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device, note=note)
+    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
     target_scores, picture = evaluator.target()
     # A dataset's windows are scored on training examples, so even the last one's scores are not the target's.
     if dials is None or (dials == recipe.task.targets and SHARE not in recipe.task.dials):
@@ -176,8 +187,6 @@ class WindowTraining:
         self.recipe = recipe
         self.window = window
         self.position = parent.position + 1
-        self.note = note
-
         self.steps = window.steps
         """The step at which the window ends. `curriculum.advance_at` can lower it."""
         self.steps_between_checks = recipe.preset.steps_between_checks(self.steps)
@@ -186,7 +195,7 @@ class WindowTraining:
         self.seconds = 0.0
         """The time spent in training steps, which includes drawing their data."""
 
-        self.stepper = Stepper(parent.model, recipe, parent.runtime, note, activity)
+        self.stepper = Stepper(parent.model, recipe, parent.runtime, note, activity, parent.optimiser)
         # An optimiser that is kept continues counting from the previous window.
         self.optimiser_step_offset = parent.steps if recipe.training.keep_optimizer else 0
         self.runs_user_code = recipe.preset.runs_user_code
@@ -199,6 +208,7 @@ class WindowTraining:
 
         if parent.optimiser_state:
             self.stepper.optimiser.restore(parent.optimiser_state)
+        self.stepper.optimiser.set_mode(training=True)
         if partial is not None:
             self._restore_progress(partial)
 
@@ -210,6 +220,7 @@ class WindowTraining:
         # Each step seeds the global generators anew. This block gives the caller's states back afterwards.
         with seeded_globals(0, device), closing(self.stepper):
             self._take_steps(batches, heartbeat, heartbeat_seconds)
+        self.stepper.optimiser.set_mode(training=False)
         self.stepper.optimiser.release()
 
     def _take_steps(
@@ -242,8 +253,10 @@ class WindowTraining:
         if not self.window.advance_at or self.step % self.steps_between_checks != 0:
             return False
         model = self.parent.model
-        evaluator = Evaluator(self.recipe, model.eval(), self.parent.runtime.device, note=self.note)
+        evaluator = Evaluator(self.recipe, model.eval(), self.parent.runtime.device)
+        self.stepper.optimiser.set_mode(training=False)
         scores = evaluator.progress(self.window.dials).summary()
+        self.stepper.optimiser.set_mode(training=True)
         for_training(model)
         # A user's model may have moved its parameters during the evaluation.
         self.stepper.optimiser.reattach()
@@ -275,8 +288,9 @@ class WindowTraining:
             f"{_PROGRESS_PREFIX}step": np.array([self.step]),
             f"{_PROGRESS_PREFIX}seconds": np.array([self.seconds]),
         }
-        current = replace(self.parent, optimiser_state=self.stepper.optimiser.state())
-        return current.arrays() | progress
+        arrays = replace(self.parent, optimiser=self.stepper.optimiser).arrays()
+        for_training(self.parent.model)
+        return arrays | progress
 
     def _restore_progress(self, partial: Arrays) -> None:
         self.loss_sums.copy_(torch.tensor(partial[f"{_PROGRESS_PREFIX}loss_sums"]))

@@ -33,13 +33,13 @@ def format_count(number: int, noun: str) -> str:
 
 
 def format_score(value: float | None, decimals: int = 4) -> str:
-    """Return a score with fixed decimals, or with three digits if it is too small or too large for them."""
+    """Return a score with fixed decimals. A tiny one gets three digits, and a large one enough to tell it apart."""
     if value is None:
         return "none"
     limit = 10 ** (decimals - 1)
     if value == 0 or 1 / limit <= abs(value) < limit:
         return f"{value:.{decimals}f}"
-    return f"{value:.3g}"
+    return f"{value:.{3 if abs(value) < limit else 2 * decimals}g}"
 
 
 def format_params(params: Mapping[str, Any]) -> str:

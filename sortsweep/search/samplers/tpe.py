@@ -11,4 +11,8 @@ class TpeSampler(Sampler):
     def optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         # Optuna's default of 10 random trials would leave a small sweep without any search.
         random_trials = min(max(len(self.space.ranges), 4), 6)
-        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=random_trials)
+        # Optuna 4 has other defaults for the last two options.
+        is_single = len(self.study.objectives) == 1
+        return optuna.samplers.TPESampler(
+            seed=seed, n_startup_trials=random_trials, constant_liar=True, multivariate=is_single
+        )

@@ -23,11 +23,12 @@ OPTIMISERS: dict[str, type[Optimiser]] = {
 """The built-in optimisers. Any other name has the form `module:Class`, and goes to `LibraryOptimiser`."""
 
 
-def build_optimiser(model: nn.Module, training: TrainingSection) -> Optimiser:
+def build_optimiser(model: nn.Module, training: TrainingSection, is_user_model: bool = False) -> Optimiser:
     """Build the recipe's optimiser for the model's trainable parameters."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    # The built-in Adam takes no further arguments, such as `amsgrad`. With them, torch's class is used.
-    if training.optimizer in TORCH_EQUIVALENTS and training.optimizer_args:
+    # The built-in Adam takes no further arguments, such as `amsgrad`. It also has one count of steps for all
+    # parameters, while torch's counts the steps in which each had a gradient.
+    if training.optimizer in TORCH_EQUIVALENTS and (training.optimizer_args or is_user_model):
         return LibraryOptimiser(parameters, training)
     optimiser_class = OPTIMISERS.get(training.optimizer, LibraryOptimiser)
     return optimiser_class(parameters, training)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,11 @@ from sortsweep.store.windows import Arrays
 from sortsweep.trainer.optimisers.layout import FlatLayout
 from sortsweep.trainer.schema import TrainingSection
 
-LossAndGradient = Callable[[], Sequence[Tensor]]
-"""Returns the loss at the current weights, and its gradient as one vector in the optimiser's `layout`."""
+LossAndGradient = Callable[[], Sequence[Any]]
+"""Returns the loss at the current weights, and its gradient as one vector in the optimiser's `layout`.
+
+For a `LibraryOptimiser`, the gradient may be None, and then lies in each parameter's `grad`.
+"""
 
 _MOMENTS = ("mean", "variance")
 
@@ -39,6 +43,9 @@ class Optimiser(ABC):
     @abstractmethod
     def step(self, loss_and_gradient: LossAndGradient, lr: float, step: int) -> Tensor:
         """Update the weights, and return the loss before the update. `step` is the number of earlier steps."""
+
+    def set_mode(self, training: bool) -> None:  # noqa: B027 (most optimisers have no modes)
+        """Give the parameters the values to train, or to score. They differ under a schedule-free optimiser."""
 
     def state(self) -> Arrays:
         """Return a copy of the optimiser's state."""

@@ -19,7 +19,7 @@ from sortsweep.trainer.optimisers.base import LossAndGradient, Optimiser
 from sortsweep.trainer.schema import TrainingSection
 
 TORCH_EQUIVALENTS = {"adam": "torch.optim:Adam", "adamw": "torch.optim:AdamW"}
-"""The classes that stand in for built-in optimisers when the recipe has `optimizer_args`."""
+"""The classes that stand in for built-in optimisers, for a user's model or with `optimizer_args`."""
 
 
 class LibraryOptimiser(Optimiser):
@@ -30,6 +30,11 @@ class LibraryOptimiser(Optimiser):
         self.wrapped_parameters: list[Tensor] = list(parameters)
         """The parameters as the wrapped optimisers see them. A subclass may replace them with reshaped views."""
         self.wrapped = self._build_wrapped()
+        self.rate_ratios = [
+            [float(group["lr"] or 0) / training.lr for group in each.param_groups] for each in self.wrapped
+        ]
+        """For each wrapped optimiser, the multiple of the schedule's rate that each of its groups gets."""
+        self.set_mode(training=True)
         # L-BFGS evaluates the loss several times in a step, and so requires a closure.
         closure = inspect.signature(self.wrapped[0].step).parameters.get("closure")
         self.needs_closure = closure is not None and closure.default is closure.empty
@@ -65,20 +70,25 @@ class LibraryOptimiser(Optimiser):
             arguments["eps"] = training.eps
         return optimiser_class(parameters, **(arguments | extra_arguments))
 
+    def set_mode(self, training: bool) -> None:
+        for optimiser in self.wrapped:
+            getattr(optimiser, "train" if training else "eval", lambda: None)()
+
     def step(self, loss_and_gradient: LossAndGradient, lr: float, step: int) -> Tensor:
         losses = []
 
         def closure() -> Any:
             loss, gradient = loss_and_gradient()
-            self._set_gradients(gradient)
+            if gradient is not None:
+                self._set_gradients(gradient)
             losses.append(loss)
             return loss
 
         if not self.needs_closure:
             closure()
-        for optimiser in self.wrapped:
-            for group in optimiser.param_groups:
-                group["lr"] = self.infinite_if_huge(lr)
+        for optimiser, ratios in zip(self.wrapped, self.rate_ratios, strict=True):
+            for group, ratio in zip(optimiser.param_groups, ratios, strict=True):
+                group["lr"] = self.infinite_if_huge(lr * ratio)
             if self.needs_closure:
                 optimiser.step(closure)
             else:
@@ -120,7 +130,11 @@ class Muon(LibraryOptimiser):
         matrices = [parameter for parameter in self.wrapped_parameters if parameter.ndim == 2]
         others = [parameter for parameter in self.wrapped_parameters if parameter.ndim != 2]
 
-        arguments: dict[str, Any] = {"weight_decay": self.training.weight_decay, "adjust_lr_fn": "match_rms_adamw"}
+        arguments: dict[str, Any] = {
+            "lr": self.training.lr,
+            "weight_decay": self.training.weight_decay,
+            "adjust_lr_fn": "match_rms_adamw",
+        }
         muon = torch.optim.Muon(matrices, **(arguments | self.training.optimizer_args))
         if not others:
             return [muon]
