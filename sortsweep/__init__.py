@@ -1,8 +1,9 @@
-"""Find a training curriculum for any PyTorch task.
+"""Find a training curriculum for your own training loop, or for any PyTorch task.
 
 Each command of the `sortsweep` program, apart from `ui`, is a function of the same name here, and returns what the
 command prints with `--json`. `load_model` opens a saved model, `dataframe` gives a sweep's trials as pandas, and
-`Schedule` carries a recipe's dials and learning rates into your own training loop.
+`Schedule` carries a recipe's dials and learning rates into your own training loop. To search over that loop, it takes a
+`Run`, or calls `current_run`.
 
     sortsweep.tune("search_spaces/lambda.yaml", trials=2, name="first")
     sortsweep.train(sortsweep.best("first")["recipe"])
@@ -33,15 +34,18 @@ if TYPE_CHECKING:
     from sortsweep.api.status import status
     from sortsweep.api.train import train
     from sortsweep.api.tune import tune
+    from sortsweep.run import Run, current_run
     from sortsweep.schedule import Schedule
 
 __all__ = [
+    "Run",
     "Schedule",
     "best",
     "check",
     "clean",
     "compare",
     "confirm",
+    "current_run",
     "dataframe",
     "doctor",
     "evaluate",
@@ -56,6 +60,9 @@ __all__ = [
 ]
 
 
+_MODULES = {"Schedule": "sortsweep.schedule", "Run": "sortsweep.run", "current_run": "sortsweep.run"}
+
+
 def __getattr__(name: str) -> Any:
     """Import a command's function when it is first used.
 
@@ -63,5 +70,4 @@ def __getattr__(name: str) -> Any:
     """
     if name not in __all__:
         raise AttributeError(f"module 'sortsweep' has no attribute {name!r}")
-    module = "sortsweep.schedule" if name == "Schedule" else f"sortsweep.api.{name}"
-    return getattr(import_module(module), name)
+    return getattr(import_module(_MODULES.get(name, f"sortsweep.api.{name}")), name)

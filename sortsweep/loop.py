@@ -12,7 +12,7 @@ from typing import Any
 
 from sortsweep.config.dials import DialValues
 from sortsweep.config.schema import Recipe
-from sortsweep.errors import SortsweepError
+from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.results import RuntimeIdentity, TestScores, Tree
 from sortsweep.store.windows import Store, WindowResult
 
@@ -21,8 +21,16 @@ class Diverged(SortsweepError):
     """The loss, the weights or the predictions contain NaN or infinity."""
 
 
-class Paused(Exception):
-    """Training stopped because the observer asked it to. Its state is saved, so it can be resumed."""
+class Misused(BadInput):
+    """A user's loop breaks the rules in a way that every trial would repeat."""
+
+
+class Killed(SortsweepError):
+    """A signal has ended the process that trains. That is no result, so a sweep tries the job again."""
+
+
+class Paused(BaseException):
+    """Training stopped because the observer asked it to, and can be resumed. `except Exception` lets this pass."""
 
 
 class Observer:
@@ -65,10 +73,14 @@ class Assignment:
     """The name with which the training marks the windows that it trains."""
     salt: str
     """Trainings share windows only if they have the same salt."""
+    folder: Path
+    """A folder for the loop's own files, which need not exist yet. Every attempt gets the same one."""
     test_dials: Sequence[DialValues] = ()
     """The dials of each test set on which the final model is scored."""
     model_file: Path | None = None
     """Where to save the final model, if it is wanted."""
+    needed_scores: Sequence[str] = ()
+    """The metrics by which a sweep ranks this training."""
 
 
 class Loop(ABC):

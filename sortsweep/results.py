@@ -53,7 +53,7 @@ class Metrics(TargetScores):
     parameters: int
     """The number of the model's parameters."""
     flops: int
-    """The floating-point operations of all its training steps so far."""
+    """The floating-point operations of all its training steps so far. Both costs are 0 if they are not counted."""
 
 
 class Dialled(TypedDict):
@@ -76,8 +76,8 @@ class PlannedWindow(Dialled):
 
     iterations: int
     """The window's length. One iteration trains on `training.sequences` examples, or is one step with named dials."""
-    lr: float
-    """The window's peak learning rate."""
+    lr: float | None
+    """The window's peak learning rate, or None if your loop sets its own."""
 
 
 class TrainedWindow(PlannedWindow):
@@ -99,6 +99,7 @@ class TrainedWindow(PlannedWindow):
     """The part of `seconds` that was spent in training steps."""
     reused: bool
     """Whether the window was read from the store instead of being trained again."""
+    has_picture: bool
 
 
 # The result of `check`.
@@ -482,8 +483,10 @@ class Trained(Scored):
 class TrainResult(Trained):
     """The result of `train`."""
 
-    model: str
-    """The path of the saved model."""
+    model: str | None
+    """The path of the saved model. It is None for your own loop, which saves what it likes."""
+    folder: NotRequired[str]
+    """For your own loop: its `run.folder`."""
     sorts: bool
     """Whether the model's task is to sort, so that the command `sort` applies to it."""
     needs_allow_factory: list[str]

@@ -7,9 +7,10 @@ import csv
 import io
 import operator
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, overload
 
 from sortsweep.config import budget
@@ -35,9 +36,12 @@ class Step:
     """The step's place in the whole schedule, counted from 0."""
     window: int
     """The number of the step's window, counted from 1."""
-    lr: float
+    lr: float | None
+    """None if the recipe is that of your own loop, and has no `training.lr`."""
     dials: DialValues
     """The dials to draw the step's batch with. Under `replay`, some steps have those of an earlier window."""
+    ends_window: bool = field(default=False, compare=False)
+    """Whether this is the last step of its window."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,43 @@ class Window:
     first_step: int
     """The number of the window's first step."""
     steps: int
-    lr: float
+    lr: float | None
     """The peak learning rate."""
     dials: DialValues
 
 
-class Schedule(Sequence[Step]):
+class Steps(Sequence[Step]):
+    """Some of a schedule's steps, as a slice gives them. Each is computed when it is asked for."""
+
+    def __init__(self, step_at: Callable[[int], Step], numbers: range) -> None:
+        self._step_at = step_at
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Steps": ...
+
+    def __getitem__(self, index: int | slice) -> "Step | Steps":
+        if isinstance(index, slice):
+            return Steps(self._step_at, self._numbers[index])
+        try:
+            return self._step_at(self._numbers[operator.index(index)])
+        except IndexError:
+            raise IndexError(f"there is no step {index} in a schedule of {len(self):,} steps") from None
+
+    def __iter__(self) -> Iterator[Step]:
+        return map(self._step_at, self._numbers)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and all(map(operator.eq, self, other))
+
+
+class Schedule(Steps):
     """The steps of a recipe, with the very dials and learning rates that `sortsweep train` gives them.
 
         schedule = sortsweep.Schedule.load("best.yaml")
@@ -72,6 +107,7 @@ class Schedule(Sequence[Step]):
         self._pieces = resolving.rate_pieces_over(recipe, planned_lengths)
         self._resolved = resolving.resolve(recipe)
         self._bounds = [0, *accumulate(lengths)]
+        super().__init__(self._step, range(self._bounds[-1]))
 
     @classmethod
     def load(cls, recipe: Source, *, run_code: bool = False) -> "Schedule":
@@ -110,28 +146,9 @@ class Schedule(Sequence[Step]):
     @property
     def batch_size(self) -> int:
         """The recipe's batch size, which its learning rates were found for."""
-        return self._recipe.training.batch_size  # type: ignore[attr-defined]
-
-    def __len__(self) -> int:
-        return self._bounds[-1]
-
-    @overload
-    def __getitem__(self, index: int) -> Step: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Step]: ...
-
-    def __getitem__(self, index: int | slice) -> Step | list[Step]:
-        numbers = range(self._bounds[-1])
-        if isinstance(index, slice):
-            return [self._step(number) for number in numbers[index]]
-        try:
-            return self._step(numbers[operator.index(index)])
-        except IndexError:
-            raise IndexError(f"there is no step {index} in a schedule of {self._bounds[-1]:,} steps") from None
-
-    def __iter__(self) -> Iterator[Step]:
-        return map(self._step, range(self._bounds[-1]))
+        if self._recipe.preset.is_own_loop:
+            raise BadInput("the recipe of your own loop has no batch size. Pass the one that your loop uses")
+        return attrgetter("training.batch_size")(self._recipe)
 
     def __repr__(self) -> str:
         dial_names = ", ".join(self._resolved[0].dials)
@@ -140,16 +157,22 @@ class Schedule(Sequence[Step]):
     def _step(self, number: int) -> Step:
         position = bisect_right(self._bounds, number)
         step_in_window = number - self._bounds[position - 1]
-        lr = self._pieces[position - 1].rate(self._resolved[position - 1].lr, step_in_window)
+        peak = self._resolved[position - 1].lr
+        lr = None if peak is None else self._pieces[position - 1].rate(peak, step_in_window)
         drawn_from = resolving.replayed_window(self._recipe.curriculum.replay, position, step_in_window)
-        return Step(number, window=position, lr=lr, dials=dict(self._resolved[drawn_from - 1].dials))
+        dials = dict(self._resolved[drawn_from - 1].dials)
+        return Step(number, position, lr, dials, ends_window=number + 1 == self._bounds[position])
 
-    def scaled(self, steps: int) -> "Schedule":
-        """Return this schedule with exactly `steps` steps. The windows keep their shares and their peak rates."""
+    def scaled(self, steps: int, *, scale_lr: bool = False) -> "Schedule":
+        """Return this schedule with exactly `steps` steps. The windows keep their shares.
+
+        They keep their peak rates too, unless `scale_lr` changes those as `train --scale-lr` does.
+        """
         steps = _whole_number("steps", steps)
         if steps < len(self._resolved):
             raise BadInput(f"{steps} steps are too few for {len(self._resolved)} windows. Each needs at least 1")
-        return Schedule(self._recipe, steps)
+        factor = (steps / len(self)) ** resolving.RATE_POWER if scale_lr else 1
+        return Schedule(resolving.with_scaled_rates(self._recipe, factor), steps)
 
     def to_csv(self) -> str:
         """Return a table with a row for each step, and the columns `step`, `window`, `lr` and each dial.
@@ -171,6 +194,8 @@ class Schedule(Sequence[Step]):
         """
         from sortsweep.integrations.pytorch import ScheduledLR
 
+        if not resolving.has_rate(self._recipe):
+            raise BadInput("this schedule has no learning rate. Keep your own scheduler, or give `training.lr`")
         return ScheduledLR(optimizer, self)
 
     def sampler(self, difficulty: Any, batch_size: int | None = None) -> "torch.utils.data.Sampler[int]":

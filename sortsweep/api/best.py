@@ -118,7 +118,8 @@ def _contains_range(value: object) -> bool:
     if looks_like_range(value):
         return True
     if isinstance(value, dict):
-        return any(_contains_range(child) for child in value.values())
+        # A dial's `values` are no range.
+        return any(_contains_range(child) for name, child in value.items() if name != "task")
     if isinstance(value, list):
         return any(_contains_range(child) for child in value)
     return False

@@ -18,7 +18,13 @@ from sortsweep.utils.process import restore_process_state
 
 @restore_process_state()
 def check(
-    file: Source, overrides: Overrides = None, *, task: Any = None, model: Any = None, estimate: bool = False
+    file: Source,
+    overrides: Overrides = None,
+    *,
+    task: Any = None,
+    model: Any = None,
+    loop: Any = None,
+    estimate: bool = False,
 ) -> CheckResult:
     """Validate a search space or a recipe, and work out its cost.
 
@@ -29,6 +35,7 @@ def check(
         overrides: Changes to the file, as values by dotted key or as `key=value` strings.
         task: The task, or a class or a function that builds it, in place of `task.factory`.
         model: The model, or a class or a function that builds it, in place of `model.factory`.
+        loop: Your own training loop, as a function that takes a `sortsweep.Run`, in place of `loop.factory`.
         estimate: Whether to time a few training steps, and estimate the hours and disk space needed on this machine.
 
     Returns:
@@ -39,10 +46,12 @@ def check(
     Raises:
         BadInput: The file is invalid.
     """
-    code = LiveCode(file, overrides, task=task, model=model)
+    code = LiveCode(file, overrides, task=task, model=model, loop=loop)
     space = load_space(file, code.overrides())
     refuse_secrets(space.to_dict(), code.content)
     if estimate:
+        if space.recipe_at({}).preset.is_own_loop:
+            raise BadInput("--estimate cannot time a few steps of your own loop. Run one trial, with `tune --trials 1`")
         installed.start_afresh()
         space = preflight.with_counted_flops(space)
     problems = space.unbuildable_starts()

@@ -169,7 +169,7 @@ def _common_objective(entries: Sequence[_Entry]) -> Objective:
     all_metrics = [entry.windows[-1].metrics for entry in entries]
     shared = {name: score for name, score in all_metrics[0].items() if all(name in metrics for metrics in all_metrics)}
     of_sweeps = [entry.objective for entry in entries if entry.objective]
-    for objective in [*of_sweeps[:1], Objective.for_metrics(shared), *of_sweeps[1:], Objective("error")]:
+    for objective in [*of_sweeps[:1], Objective("accuracy"), Objective("min:loss"), *of_sweeps[1:], Objective("error")]:
         if objective.metric in shared:
             return objective
     scores = "; ".join(f"{entry.name} has {', '.join(entry.windows[-1].window)}" for entry in entries)

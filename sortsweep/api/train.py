@@ -30,6 +30,7 @@ def train(
     *,
     task: Any = None,
     model: Any = None,
+    loop: Any = None,
     init: StrPath | None = None,
     scale: float = 1,
     scale_lr: bool = False,
@@ -55,6 +56,7 @@ def train(
         overrides: Changes to the recipe, as values by dotted key or as `key=value` strings.
         task: The task, or a class or a function that builds it, in place of `task.factory`.
         model: The model, or a class or a function that builds it, in place of `model.factory`.
+        loop: Your own training loop, as a function that takes a `sortsweep.Run`, in place of `loop.factory`.
         init: A saved model, or the folder of its training, whose weights to start from. Overrides `model.init`.
         scale: The factor by which to multiply every window's length.
         scale_lr: Whether to change the learning rates to suit `scale`. A longer run gets lower rates.
@@ -77,7 +79,7 @@ def train(
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
     installed.start_afresh()
-    code = LiveCode(recipe, overrides, task=task, model=model)
+    code = LiveCode(recipe, overrides, task=task, model=model, loop=loop)
     changes = code.overrides()
     if init is not None:
         changes["model.init"] = init

@@ -57,6 +57,7 @@ def tune(
     *,
     task: Any = None,
     model: Any = None,
+    loop: Any = None,
     trials: int | None = None,
     name: str | None = None,
     timeout: str | float | None = None,
@@ -82,6 +83,7 @@ def tune(
         overrides: Changes to the space, as values by dotted key or as `key=value` strings. A value may be a range.
         task: The task, or a class or a function that builds it, in place of `task.factory`.
         model: The model, or a class or a function that builds it, in place of `model.factory`.
+        loop: Your own training loop, as a function that takes a `sortsweep.Run`, in place of `loop.factory`.
         trials: The total number of trials, including those that have already run. Overrides `sweep.trials`.
         name: The sweep's name. Overrides `sweep.name`, which defaults to the name of the file.
         timeout: Save and stop after this long: a number of seconds, or a string such as `"2h"` or `"1h30m"`.
@@ -106,7 +108,7 @@ def tune(
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
     installed.start_afresh()
-    code = LiveCode(space, overrides, task=task, model=model)
+    code = LiveCode(space, overrides, task=task, model=model, loop=loop)
     search_space = _load_space(space, code.overrides(), trials, name)
     if code.content:
         sweep_path = runs_folder.sweeps / str(search_space.sweep.name)

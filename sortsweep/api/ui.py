@@ -104,7 +104,7 @@ def _result_with_links(url: str, folder: SweepFolder | None) -> UiResult:
     trials = folder.trials()
     winner = folder.winner(trials)
     winner_run_and_window = None
-    if winner is not None and str(winner.number) in ids.runs:
+    if winner is not None and str(winner.number) in ids.runs and winner.windows[-1].has_picture:
         winner_run_and_window = (ids.runs[str(winner.number)], len(winner.windows))
     with Study(folder.path) as study:
         sweep_links = links(url, ids.experiment, study.uid, ids.runs.get(PARENT), winner_run_and_window)

@@ -332,8 +332,10 @@ def best(result: results.BestResult, runs: Path) -> Lines:
 
 
 def train(result: results.TrainResult) -> Lines:
-    model = format_path(result["model"])
     lines = _score_lines(result)
+    if result["model"] is None:
+        return [*lines, f"Folder:     {format_path(result['folder'])}"]
+    model = format_path(result["model"])
     lines.append(f"Model:      {model}")
     if result["mlflow_model_uri"]:
         lines.append(f"In MLflow:  {result['mlflow_model_uri']}")
@@ -438,10 +440,10 @@ def _interval(mean: results.Mean) -> str:
 
 def _score_lines(result: results.Scored) -> Lines:
     objective = Objective.for_metrics(result["metrics"])
-    return [
-        f"Validation: {_format_scores(result['metrics'], objective)}",
-        f"Test:       {_format_scores(result['test'], objective)}",
-    ]
+    lines: Lines = [f"Validation: {_format_scores(result['metrics'], objective)}"]
+    if result["test"]:
+        lines.append(f"Test:       {_format_scores(result['test'], objective)}")
+    return lines
 
 
 def _format_scores(metrics: Mapping[str, Any], objective: Objective) -> str:

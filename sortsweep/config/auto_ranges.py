@@ -10,7 +10,7 @@ from typing import Any
 from sortsweep.config import dotted_keys, ranges
 from sortsweep.config.dials import Dial
 from sortsweep.config.fields import to_integer, to_number
-from sortsweep.config.schema import Curriculum, Task, recipe_class, section_class
+from sortsweep.config.schema import Curriculum, Task, keys_of, recipe_class, section_class
 from sortsweep.config.yaml_io import Document
 from sortsweep.results import Tree
 
@@ -58,7 +58,8 @@ def _additions(data: Tree) -> Tree:
     most_windows = _most_windows(curriculum, curriculum.get(dials_key))
 
     applies = {
-        "training.lr": "lrs" not in curriculum,
+        # A user's loop keeps its own rate, unless the file gives one.
+        "training.lr": "lrs" not in curriculum and keys_of(recipe_class(data))["training.lr"].default is not None,
         # A list fixes the number of windows. With one length for each, more windows would win by their budget.
         "curriculum.windows": not (lists_dials or lists_lengths or "lrs" in curriculum),
         "curriculum.last_share": not lists_lengths and most_windows > 1,
@@ -110,6 +111,10 @@ def _start_range(dial: Dial) -> Tree | None:
     if dial.log and min(dial.easy, dial.target) <= 0:
         return None  # Reading the file reports the dial.
     hardest = dial.between(dial.easy, dial.target, HARDEST_START)
+    if dial.values:
+        low, high = sorted((dial.easy, hardest))
+        choices = [value for value in dial.values if low <= value <= high and value != dial.target]
+        return {"values": choices} if len(choices) > 1 else None
     rounded = float(f"{hardest:.3g}")
     if not dial.whole and abs(rounded - hardest) < abs(dial.target - dial.easy) / 100:
         hardest = rounded

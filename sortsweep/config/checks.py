@@ -94,5 +94,9 @@ def sweep_conflicts(sweep: Sweep, recipe: Recipe) -> Iterator[Problem]:
         score = recipe.sweep_defaults["objective"]
         yield Problem("sweep.objective", f"is a cost alone. Write [{score}, {objectives[0]}]")
     yield from recipe.preset.objective_conflicts(objectives)
+    gpus = sweep.resources.gpus
+    if gpus != "auto" and gpus > 1 and not (recipe.preset.is_own_loop and gpus.is_integer()):
+        cause = f"must be at most 1, but is {gpus:g}. Only your own loop can use several GPUs, and only whole ones"
+        yield Problem("sweep.resources.gpus", cause)
     if len(objectives) > 1 and sweep.pruning != "none":
         yield Problem("sweep.pruning", "cannot judge several objectives. Set it to none, or keep one objective")

@@ -5,7 +5,7 @@ from typing import Any
 
 from sortsweep.config.dials import SHARE, Dial, format_dial_value
 from sortsweep.config.markers import ByDial, marked_fields
-from sortsweep.config.problems import Problem, closest_match
+from sortsweep.config.problems import Problem, closest_match, short_repr
 from sortsweep.config.schedule import resolve
 from sortsweep.config.schema import Curriculum, Recipe, Task
 
@@ -25,7 +25,7 @@ def end_conflicts(task: Task) -> Iterator[Problem]:
         if dial.easy == dial.target:
             yield Problem(key, f"easy and target are both {dial.target:g}, so there is no curriculum. Change one")
         for end, value in (("easy", dial.easy), ("target", dial.target)):
-            end_cause = _why_off_the_scale(dial, value)
+            end_cause = _why_off_the_scale(dial, value) or _why_not_listed(dial, value)
             if end_cause:
                 yield Problem(f"{key}.{end}", end_cause)
 
@@ -36,6 +36,12 @@ def _why_off_the_scale(dial: Dial, value: float) -> str | None:
         return f"is a part of the training set, so it must be above 0 and at most 1, but is {value:g}"
     if dial.log and value <= 0:
         return f"must be above 0, since {dial.name} has `log: true`, but is {value:g}"
+    return None
+
+
+def _why_not_listed(dial: Dial, value: float) -> str | None:
+    if dial.values and value not in dial.values:
+        return f"must be one of the values of {dial.name}, {short_repr(list(dial.values))}, but is {value:g}"
     return None
 
 
@@ -71,7 +77,11 @@ def _wrong_values(key: str, value: Any, dial: Dial) -> Iterator[Problem]:
     """Check one value of a dial, or a list of them. A value may lie beyond the target."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _wrong_values(f"{key}.{index}", item, dial)
+            # A formula's values are rounded to the nearest that the dial takes, but listed ones are meant exactly.
+            not_listed = _why_not_listed(dial, item)
+            yield from (
+                [Problem(f"{key}.{index}", not_listed)] if not_listed else _wrong_values(f"{key}.{index}", item, dial)
+            )
         return
 
     cause = _why_off_the_scale(dial, value)
@@ -96,6 +106,8 @@ def unequal_lists(curriculum: Curriculum) -> Iterator[Problem]:
 
 def unreached_targets(recipe: Recipe) -> Iterator[Problem]:
     """Yield a warning for each dial that no window turns as far as its target."""
+    if recipe.curriculum.end is not None:
+        return  # The last value was chosen, as it is for a dial such as an augmentation's strength.
     windows = resolve(recipe)
     for dial in recipe.task.all_dials():
         values = [window.dials[dial.name] for window in windows]

@@ -21,6 +21,8 @@ class Dial:
     """Whether even steps of the dial are equal ratios, and not equal differences."""
     whole: bool = False
     """Whether the dial takes whole numbers only."""
+    values: tuple[float, ...] = ()
+    """The only values that the dial takes, in rising order, if it lists them."""
 
     @property
     def label(self) -> str:
@@ -29,6 +31,9 @@ class Dial:
 
     def between(self, start: float, end: float, progress: float) -> float:
         """Return the value that lies `progress` of the way from `start` to `end`, on this dial's scale."""
+        if self.values:
+            first, last = (self.values.index(self.nearest(value)) for value in (start, end))
+            return self.values[math.floor(first + (last - first) * progress + 0.5)]
         if self.log:
             value = start * (end / start) ** progress
         else:
@@ -39,6 +44,10 @@ class Dial:
     def typed(self, value: float) -> float:
         """Return `value` as the int or float that the task is given."""
         return math.floor(value + 0.5) if self.whole else float(value)
+
+    def nearest(self, value: float) -> float:
+        """Return the nearest value that the dial takes."""
+        return min(self.values, key=lambda listed: abs(listed - value), default=self.typed(value))
 
     def is_harder(self, value: float, other: float) -> bool:
         return value > other if self.target > self.easy else value < other

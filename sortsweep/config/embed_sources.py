@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.config import file_refs, user_code, validation
-from sortsweep.config.markers import NamesCode, NamesFile
+from sortsweep.config.markers import NamesCode, NamesFile, NamesFolder
 from sortsweep.config.problems import Problem
 from sortsweep.config.schema import marked_keys
 from sortsweep.results import Tree
@@ -37,6 +37,11 @@ def embed_sources(section_key: str, section: Tree, written: Tree, folder: Path, 
                 _embed_hash(key, marker, section, Path() if key in overridden else folder)
         except ValueError as error:
             problems.append(Problem(key, str(error)))
+    for key, folder_marker in marked_keys(NamesFolder).items():
+        parent, _, name = key.rpartition(".")
+        if parent == section_key and section.get(folder_marker.needed_by):
+            base = Path() if key in overridden else folder
+            section[name] = str((base / Path(section.get(name) or "").expanduser()).resolve())
     return problems
 
 

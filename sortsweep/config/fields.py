@@ -150,8 +150,8 @@ def dial_ends(ends: Any) -> Any:
             fix = f"Write {{easy: {ends[low]}, target: {ends[high]}}}, or the reverse if larger is easier"
             raise ValueError(f"is not searched, and must say which end is easy. {fix}")
     for word, value in ends.items():
-        if word not in ("easy", "target", "log"):
-            guess = closest_match(str(word), ("easy", "target", "log"))
+        if word not in ("easy", "target", "log", "values"):
+            guess = closest_match(str(word), ("easy", "target", "log", "values"))
             fix = f"Did you mean `{guess}`?" if guess else f"Write {form}, with `log: true` if you like"
             raise ValueError(f"a dial has no `{word}`. {fix}")
         if isinstance(value, dict):

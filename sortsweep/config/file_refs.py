@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.config import dotted_keys
-from sortsweep.config.markers import NamesFile
+from sortsweep.config.markers import NamesFile, NamesFolder
 from sortsweep.config.schema import AnyRecipe, FileRef, Recipe, file_list_keys, marked_keys
 from sortsweep.errors import BadInput
 from sortsweep.utils import files
@@ -71,6 +71,8 @@ def with_paths_of(recipe: Recipe, like: Recipe) -> Recipe:
             # The file's name has dots of its own, so the key cannot be followed part by part.
             section, files_key, file_name = key.split(".", 2)
             data[section][files_key][file_name]["path"] = path
+    for key in marked_keys(NamesFolder, recipe):
+        dotted_keys.put(data, key, attrgetter(key)(like))
     return recipe.model_validate(data)
 
 

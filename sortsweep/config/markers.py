@@ -48,6 +48,14 @@ class NamesFile(Marker):
     """Takes the section and the file's path, and fills in the keys that follow from the file."""
 
 
+@dataclass(frozen=True)
+class NamesFolder(Marker):
+    """The key holds a folder, by default the file's own. Loading makes the path absolute."""
+
+    needed_by: str
+    """The key without which there is no use for the folder."""
+
+
 class KeywordArguments(Marker):
     """The key holds keyword arguments of any name, which are passed on to code."""
 

@@ -41,7 +41,12 @@ class Objective:
     @classmethod
     def for_metrics(cls, metrics: Mapping[str, Any]) -> "Objective":
         """Return the objective by which to show a training that belongs to no sweep."""
-        return cls("accuracy") if "accuracy" in metrics else cls("min:loss")
+        if "accuracy" in metrics:
+            return cls("accuracy")
+        # A user's loop may report neither. Showing its first score needs no direction.
+        return cls(
+            f"min:{next((name for name in ['loss', *metrics] if name in metrics and name not in COSTS), 'loss')}"
+        )
 
     @property
     def metric(self) -> str:

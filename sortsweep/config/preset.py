@@ -24,6 +24,9 @@ UnusedKeys = tuple[Collection[str], str]
 
 
 class Preset(ABC):
+    is_own_loop = False
+    """Whether the user's own code trains. Its FLOPs are then not counted, and its rate may follow any curve."""
+
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
 
@@ -82,9 +85,9 @@ class Preset(ABC):
         """Return why the user's code cannot build this recipe, or None if it can."""
         return None
 
-    def data_hash(self) -> str | None:
-        """Return a hash of what the user's code really gives to train and score on, if that can be known."""
-        return None
+    def input_hashes(self) -> dict[str, str]:
+        """Return hashes of the inputs that the recipe does not hold, each by a phrase that names the input."""
+        return {}
 
     # Costs
     @property

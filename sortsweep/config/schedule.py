@@ -44,8 +44,8 @@ class Window:
     dials: DialValues
     """The value of each of the task's dials."""
     steps: int
-    lr: float
-    """The peak learning rate."""
+    lr: float | None
+    """The peak learning rate, or None if the loop sets its own."""
     piece: RatePiece
     advance_at: float | None = None
     """The score on the window's own data at which it ends early."""
@@ -55,7 +55,7 @@ def resolve(recipe: Recipe) -> list[Window]:
     """Return the windows that a recipe trains."""
     curriculum = recipe.curriculum
     written = dial_values(recipe)
-    peak_rates = curriculum.lrs or [recipe.peak_rate(values) for values in written]
+    peak_rates: Sequence[float | None] = curriculum.lrs or [recipe.peak_rate(values) for values in written]
     drawn = [recipe.task.targets] * curriculum.count if curriculum.control else written
     # The last window always runs to its end.
     thresholds = [curriculum.advance_at] * (curriculum.count - 1) + [None]
@@ -77,7 +77,7 @@ def _values_of(dial: Dial, curriculum: Curriculum) -> list[float]:
 
     start = _setting_for(dial, curriculum.start, default=dial.easy)
     curve = _setting_for(dial, curriculum.curve, default=1.0)
-    end = dial.typed(_setting_for(dial, curriculum.end, default=dial.target))
+    end = dial.nearest(_setting_for(dial, curriculum.end, default=dial.target))
     last_index = curriculum.windows - 1
     return [*(dial.between(start, end, (index / last_index) ** curve) for index in range(last_index)), end]
 
@@ -173,6 +173,10 @@ def rate_pieces_over(recipe: Recipe, window_steps: Sequence[int]) -> list[RatePi
     for index, steps in enumerate(window_steps):
         if index > 0 and training.lr_schedule != "restart":
             warmup = 0
+        elif training.warmup_steps is not None:
+            # A warm-up within one window must leave room for that window's decay.
+            is_over_all = training.lr_schedule == "single" and training.decay != "constant"
+            warmup = min(training.warmup_steps, (sum(window_steps) if is_over_all else steps) // 2)
         elif training.warmup is None:
             warmup = recipe.default_warmup(steps)
         else:
@@ -238,11 +242,18 @@ def as_run(recipe: AnyRecipe, counts: Sequence[int]) -> AnyRecipe:
     return listed.model_copy(update={"curriculum": listed.curriculum.model_copy(update={"advance_at": None})})
 
 
+def has_rate(recipe: Recipe) -> bool:
+    """Return whether the recipe sets the learning rate. A user's loop may keep its own."""
+    return resolve(recipe)[0].lr is not None
+
+
 def with_scaled_rates(recipe: AnyRecipe, factor: float) -> AnyRecipe:
     """Return the recipe with every window's peak rate multiplied by `factor`."""
     if recipe.curriculum.lrs:
         scaled = [lr * factor for lr in recipe.curriculum.lrs]
         curriculum = recipe.curriculum.model_copy(update={"lrs": scaled})
         return recipe.model_copy(update={"curriculum": curriculum})
+    if not has_rate(recipe):
+        return recipe
     training = recipe.training.model_copy(update={"lr": recipe.training.lr * factor})
     return recipe.model_copy(update={"training": training})

@@ -35,6 +35,7 @@ from sortsweep.config.fields import (
     dial_ends,
     objective_name,
     on_off_words,
+    to_integer,
 )
 from sortsweep.config.markers import (
     AddedLater,
@@ -46,6 +47,7 @@ from sortsweep.config.markers import (
     MarkerType,
     NamesCode,
     NamesFile,
+    NamesFolder,
     NotInWindowKeys,
     NotSearchable,
     OmittedWhenEmpty,
@@ -59,6 +61,7 @@ from sortsweep.config.samplers import SAMPLERS
 from sortsweep.results import Tree
 
 RECIPE_CLASSES = {
+    "loop": "sortsweep.loops.schema:LoopRecipe",
     "task.dials": "sortsweep.trainer.schema:TrainerRecipe",
     "": "sortsweep.sorting.schema:SortingRecipe",
 }
@@ -141,6 +144,13 @@ class DialEnds(Section):
     """The value at which trials are scored, where a curriculum ends. It may be above or below `easy`."""
     log: bool = False
     """Whether windows are spaced on a log scale. Both ends must then be positive."""
+    values: Annotated[list[IntOrFloat] | None, Field(max_length=MAX_WINDOWS, exclude_if=lambda values: not values)] = (
+        None
+    )
+    """The only values that the dial takes, among which are both ends. Windows then go evenly through this list."""
+
+    def to_dict(self) -> Tree:
+        return self.model_dump()
 
 
 class Task(Section):
@@ -158,9 +168,10 @@ class Task(Section):
         """Return the task's dials, in the order in which the file names them."""
         dials = []
         for name, ends in self.dials.items():
-            whole = isinstance(ends.easy, int) and isinstance(ends.target, int) and name != SHARE
-            number = int if whole else float
-            dials.append(Dial(name, easy=number(ends.easy), target=number(ends.target), log=ends.log, whole=whole))
+            whole = all(isinstance(value, int) for value in [ends.easy, ends.target, *(ends.values or ())])
+            number = int if whole and name != SHARE else float
+            values = tuple(sorted({number(value) for value in ends.values or ()}))
+            dials.append(Dial(name, number(ends.easy), number(ends.target), ends.log, number is int, values))
         return dials
 
     def start_ranges(self) -> dict[str, Dial]:
@@ -190,6 +201,10 @@ class Training(Section):
     """
     warmup: Annotated[Share | None, OrNone, NotInWindowKeys()] = None
     """The share of a window in which the rate rises to its peak. The default is a tenth at most."""
+    warmup_steps: Annotated[
+        Annotated[int, Field(ge=0), BeforeValidator(to_integer)] | None, OrNone, NotInWindowKeys(), AddedLater()
+    ] = None
+    """The steps of the warm-up, in place of `warmup`. They then do not depend on the windows' lengths."""
     decay: Annotated[Literal["cosine", "linear", "constant"], AnyCase, NotInWindowKeys()] = "cosine"
     """The shape of the rate after the warm-up. `cosine` and `linear` fall to zero."""
 
@@ -380,8 +395,8 @@ class Recipe(Section):
         """The steps in one unit of the curriculum's lengths."""
         return 1
 
-    def peak_rate(self, dials: DialValues) -> float:
-        """Return the peak learning rate of a window, if `curriculum.lrs` does not list it."""
+    def peak_rate(self, dials: DialValues) -> float | None:
+        """Return a window's peak learning rate, unless `curriculum.lrs` lists it. None leaves the rate to the loop."""
         return self.training.lr
 
     def default_warmup(self, steps: int) -> int:
@@ -398,11 +413,11 @@ class Resources(Section):
     cpus: Annotated[Positive, between(0.01, 4096)] = 1.0
     """The number of CPU cores. A fraction lets several trials share a core."""
     gpus: Annotated[
-        Annotated[Literal["auto"], Tag(MANY)] | Annotated[Number, between(0, 1), Tag(ONE)],
+        Annotated[Literal["auto"], Tag(MANY)] | Annotated[Number, between(0, 1024), Tag(ONE)],
         Discriminator(lambda value: MANY if value == "auto" else ONE),
         AnyCase,
     ] = "auto"
-    """The share of one GPU, from 0 to 1. With `auto`, sortsweep chooses a share if there is a GPU."""
+    """The share of one GPU, or for your own loop several whole ones. With `auto`, sortsweep chooses a share."""
 
 
 if TYPE_CHECKING:
@@ -539,7 +554,7 @@ def holds_file_content(dotted_key: str) -> bool:
 
 def holds_file_path(key: str) -> bool:
     """Return whether a key holds only the place of a file whose content another key identifies."""
-    if key in marked_keys(NamesFile):
+    if key in marked_keys(NamesFile) or key in marked_keys(NamesFolder):
         return True
     reference, _, last = key.rpartition(".")
     return last == "path" and any(reference.startswith(f"{parent}.") for parent in file_list_keys())

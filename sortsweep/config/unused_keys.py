@@ -27,6 +27,8 @@ def _schedule_rules(recipe: Recipe) -> Iterator[tuple[Collection[str], str]]:
     curriculum = recipe.curriculum
     if curriculum.lrs:
         yield ["training.lr", "training.lr_coupling"], "curriculum.lrs lists the rates"
+    if recipe.training.warmup_steps is not None:
+        yield ["training.warmup"], "training.warmup_steps sets the warm-up"
     if curriculum.advance_at is None:
         yield ["curriculum.advance_on"], "curriculum.advance_at is not set"
     if curriculum.count == 1:

@@ -100,7 +100,7 @@ def gather_files(
         # The folder comes again, because a module of the project may import one that lies beside the file.
         import_roots += [project, folder]
     for root in import_roots:
-        imported = _with_imports(modules, root)[len(modules) :]
+        imported = with_imports(modules, root)[len(modules) :]
         needed |= {os.path.relpath(module, root): module for module in imported}
         modules += imported
 
@@ -179,7 +179,7 @@ def parse_source(source: bytes) -> ast.Module:
         return ast.parse("")
 
 
-def _with_imports(start: list[Path], root: Path) -> list[Path]:
+def with_imports(start: list[Path], root: Path) -> list[Path]:
     """Return `start`, followed by the modules under `root` that those files import, directly or not."""
     modules = list(start)
     for module in modules:  # The list grows during the loop, so the imports of imports are followed too.
@@ -265,7 +265,7 @@ def module_files(module: str) -> list[Path]:
     root = locations[0].parent
     if root.name.endswith("-packages"):
         return files
-    return _with_imports(files, root)
+    return with_imports(files, root)
 
 
 def installed_code_hash(recipe: Recipe) -> str | None:

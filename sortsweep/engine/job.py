@@ -33,6 +33,9 @@ class JobConfig:
     home: str | None
     """The user's real HOME, if the cluster was started under a private one."""
 
+    folder: Path
+    """Where the job's loop may keep its own files."""
+    needed_scores: list[str]
     working_directory: Path
     """The driver's. A node that has this folder opens relative paths there, as the user's script would."""
 
@@ -43,9 +46,9 @@ class JobConfig:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a job raised. The kind `sweep` stands for a `SweepFailed`."""
+    """Why a job raised. The kind `sweep` stands for a `SweepFailed`, and `misuse` for a `Misused`."""
 
-    kind: Literal["diverged", "out of memory", "error", "sweep"]
+    kind: Literal["diverged", "out of memory", "error", "misuse", "sweep"]
     reason: str
 
 

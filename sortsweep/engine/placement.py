@@ -50,6 +50,8 @@ class Placement:
         slots_by_cpu = math.floor(cpus / self.cpus + _ROUNDING)
         if not self.gpus:
             return slots_by_cpu
+        if self.gpus > 1:
+            return min(slots_by_cpu, int(offer.get("GPU", 0) // self.gpus))
         # A job's share cannot be spread over two GPUs.
         jobs_per_gpu = math.floor(1 / self.gpus + _ROUNDING)
         return min(slots_by_cpu, int(offer.get("GPU", 0)) * jobs_per_gpu)

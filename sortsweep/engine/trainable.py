@@ -11,6 +11,7 @@ import gc
 import os
 import socket
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +30,7 @@ from sortsweep.engine.job_output import JobOutput, capture_output
 from sortsweep.engine.store_actor import StoreActor
 from sortsweep.engine.window_report import window_report
 from sortsweep.errors import SortsweepError, describe, is_out_of_memory
-from sortsweep.loop import Assignment, Diverged, Loop, Observer, Paused
+from sortsweep.loop import Assignment, Diverged, Killed, Loop, Misused, Observer, Paused
 from sortsweep.results import TestScores
 from sortsweep.store.windows import Kind, WindowResult
 from sortsweep.utils import files
@@ -59,6 +60,8 @@ def _train(job: JobConfig, client: "_StoreClient") -> None:
         _prepare_loop(job, client).run()
     except Paused:
         pass  # The launch is stopping, and the job has saved its state.
+    except Killed:
+        raise  # With no failure on record, the driver takes the worker to be lost.
     except (Exception, SystemExit) as error:  # A user's code may call `sys.exit`.
         if client.is_stopped:
             raise SystemExit from None
@@ -77,7 +80,19 @@ def _prepare_loop(job: JobConfig, client: "_StoreClient") -> Loop:
     if job.working_directory.is_dir():
         os.chdir(job.working_directory)
     preset = job.recipe.preset
-    assignment = Assignment(job.device, preset.threads(job.cpus), job.owner, job.salt, job.test_dials)
+    # A node that shares no disk with the driver keeps the folder among its temporary files.
+    is_shared = job.folder.parent.parent.is_dir()
+    assignment = Assignment(
+        job.device,
+        preset.threads(job.cpus),
+        job.owner,
+        job.salt,
+        folder=job.folder
+        if is_shared
+        else Path(tempfile.gettempdir(), f"sortsweep_jobs_{os.getuid()}", job.folder.name),
+        test_dials=job.test_dials,
+        needed_scores=job.needed_scores,
+    )
     try:
         preset.loop_class().runtime_of(job.recipe, assignment.device, assignment.threads)
     except SortsweepError as error:
@@ -111,6 +126,8 @@ def _fetch_files(recipe: Recipe, folder: Path, client: "_StoreClient") -> None:
 def _classify(error: BaseException) -> Failure:
     if isinstance(error, Diverged):
         return Failure("diverged", str(error))
+    if isinstance(error, Misused):
+        return Failure("misuse", str(error))
     if isinstance(error, SweepFailed):
         return Failure("sweep", str(error))
     if is_out_of_memory(error):

@@ -37,6 +37,7 @@ from ray.actor import ActorProxy
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from sortsweep.config.objective import Objective
 from sortsweep.engine import cluster
 from sortsweep.engine.autoscaling import NodeRequest
 from sortsweep.engine.job import JobConfig
@@ -44,7 +45,7 @@ from sortsweep.engine.placement import Placement
 from sortsweep.engine.store_actor import StoreActor, WorkerProgress
 from sortsweep.engine.window_report import TrialTable
 from sortsweep.engine.worker_entry import job_resources, train_job
-from sortsweep.errors import SortsweepError
+from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.trial import Job
 from sortsweep.store.keys import salt_for
@@ -139,6 +140,8 @@ class Launch:
             versions=self.placement.versions,
             test_dials=job.proposal.test_dials,
             home=self.home,
+            folder=study.folder / "jobs" / f"{job.number}_{study.uid}",
+            needed_scores=[Objective(name).metric for name in study.objectives],
             working_directory=Path.cwd(),
         )
 
@@ -336,6 +339,9 @@ class MonitorCallback(tune.Callback):
                 launch.queue.worker_lost(job, hung=progress.hung, saved=progress.saved)
             elif failure.kind == "sweep":
                 raise SortsweepError(failure.reason)
+            elif failure.kind == "misuse":
+                launch.queue.finish(job, "failed", reason=failure.reason)
+                raise BadInput(failure.reason)
             elif failure.kind == "out of memory" and 0 < launch.gpus_for(job) < 1:
                 launch.needs_whole_gpu.add(job.number)
                 launch.queue.postpone(job, "ran out of memory on a shared GPU, and will run again alone")

@@ -163,6 +163,7 @@ class Report:
         ranked = [trials_by_number[number] for number in self.status["ranking"]]
         if ranked:
             plots["leaders"] = schedule_plots.schedules(ranked[:_PLOTTED_LEADERS], self.objective)
+        if any(trial.metrics["flops"] for trial in ranked):
             plots["front"] = search_plots.front(ranked, self.objective)
 
         with_windows = [trial for trial in self.trials if trial.windows]
@@ -222,11 +223,13 @@ class Report:
         return Plot(figure, f"After window {index + 1}, which has {dials}.", rows)
 
     def _picture_kind(self) -> str | None:
-        """What the windows' pictures show: `dataset`, `curve` or `heatmap`. None if there are none."""
+        """What the windows' pictures show: `own`, `dataset`, `curve` or `heatmap`. None if there are none."""
         all_maps = self._all_maps()
         if not all_maps:
             return None
-        if SHARE in self.task.dials:
+        if all_maps[0].png:
+            return "own"
+        if list(self.task.dials) == [SHARE]:
             return "dataset"
         return "curve" if len(all_maps[0].axes) == 1 else "heatmap"
 

@@ -5,6 +5,7 @@ a training have the same ones. A preset's `Style` may fix both. `figure` draws f
 MLflow gets one for every window.
 """
 
+import io
 import itertools
 import math
 from collections.abc import Sequence
@@ -257,10 +258,27 @@ def figure(
     same_scale: Sequence[Picture] = (),
 ) -> Figure:
     """Draw the columns as curves in shared panels, or as a grid of heatmaps. The scales also hold `same_scale`."""
+    _, first, _ = columns[0]
+    if first.png:
+        return _own_figures(columns)
     panels = _panels([*(scores for _, scores, _ in columns), *same_scale], objective, style)
     if panels[0].is_heatmap:
         return _heatmaps_figure(columns, panels)
     return _curves_figure(columns, panels)
+
+
+def _own_figures(columns: Sequence[Column]) -> Figure:
+    """Show the pictures that a user's loop has drawn, one below the other."""
+    images = [Image.open(io.BytesIO(picture.png or b"")) for _, picture, _ in columns]
+    height = sum(WIDTH * image.height / image.width + 0.3 for image in images)
+    drawn = Figure(figsize=(WIDTH, height), layout="constrained")
+    for axes, image, (title, _, _) in zip(
+        drawn.subplots(len(images), squeeze=False)[:, 0], images, columns, strict=True
+    ):
+        axes.imshow(image)
+        axes.set_title(safe_label(title, max_length=50), fontsize=10)
+        axes.set_axis_off()
+    return drawn
 
 
 def _curves_figure(columns: Sequence[Column], panels: Sequence[_Panel]) -> Figure:
@@ -312,6 +330,8 @@ def bitmap(
     scores: Picture, dials: DialValues | None, title: str, objective: Objective | None, style: Style | None = None
 ) -> Image.Image:
     """Draw the panels side by side under `title`, with a black mark at the window's `dials`."""
+    if scores.png:
+        return Image.open(io.BytesIO(scores.png)).convert("RGB")
     panels = _panels([scores], objective, style)
     width = BITMAP_PIXELS[0] // len(panels)
     image = Image.new("RGB", BITMAP_PIXELS, "white")

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from sortsweep.config.dials import Dial
 from sortsweep.config.objective import WORST, Objective
+from sortsweep.store.windows import WindowResult
 from sortsweep.utils.formatting import format_score
 
 BLUE = "#2166ac"
@@ -95,6 +96,13 @@ def short_score(score: float | None) -> str:
 
 def score_label(objective: Objective, split: str = "validation") -> str:
     return f"{split} {safe_label(objective.metric, max_length=24)}"
+
+
+def cost_axis(trainings: Iterable[Sequence[WindowResult]]) -> tuple[str, Callable[[WindowResult], float]]:
+    """Return the name of the cost to plot against, and a window's running total of it. Steps stand in for FLOPs."""
+    if all(window.metrics["flops"] for windows in trainings for window in windows):
+        return "FLOPs", lambda window: float(window.metrics["flops"])
+    return "steps", lambda window: float(window.steps)
 
 
 def data_row(

@@ -24,8 +24,11 @@ _MAX_TRIAL_TICKS = 32
 def schedules(trials: Sequence[Trial], objective: Objective) -> Plot:
     """Plot each dial and the learning rate against the step. The first trial gets a thick line, on top."""
     dials = trials[0].recipe.task.all_dials()
-    figure, panels = plotting.dial_panels(dials, height=4.2, extra_panels=1)
-    *dial_axes, rate_axes = panels
+    # A user's loop keeps its own curve of the rate, which is not known here.
+    has_rates = not trials[0].recipe.preset.is_own_loop
+    figure, panels = plotting.dial_panels(dials, height=4.2 if has_rates else 2.8, extra_panels=has_rates)
+    dial_axes = panels[: len(dials)]
+    rate_axes = panels[-1]
     rows = []
     for rank, trial in enumerate(trials):
         curve = _sample_schedule(trial)
@@ -38,23 +41,32 @@ def schedules(trials: Sequence[Trial], objective: Objective) -> Plot:
         }
         for axes, dial in zip(dial_axes, dials, strict=True):
             axes.plot(steps, [point.dials[dial.name] for point in curve], **style)
-        rate_axes.plot(steps, [point.rate for point in curve], **style)
+        if has_rates:
+            rate_axes.plot(steps, [point.rate for point in curve], **style)
         for point in curve:
-            rows.append(data_row({"trial": trial.number, "step": point.step}, point.dials, last={"rate": point.rate}))
+            rows.append(
+                data_row(
+                    {"trial": trial.number, "step": point.step},
+                    point.dials,
+                    last={"rate": point.rate} if has_rates else {},
+                )
+            )
 
     for axes, dial in zip(dial_axes, dials, strict=True):
         values = [window.dials[dial.name] for trial in trials for window in trial.windows]
         plotting.set_scale_and_ticks(axes, "y", values, log=dial.log, whole=dial.whole)
-    rate_axes.set(xlabel="step", ylabel="learning rate")
+    rate_axes.set_xlabel("step")
+    if has_rates:
+        rate_axes.set_ylabel("learning rate")
     rate_axes.locator_params(axis="x", nbins=5)
     rate_axes.spines[["top", "right"]].set_visible(False)
-    peak_rates = [window.lr for trial in trials for window in trial.windows]
-    if max(peak_rates) > 30 * min(peak_rates):
+    peak_rates = [window.lr or 0 for trial in trials for window in trial.windows]
+    if has_rates and max(peak_rates) > 30 * min(peak_rates):
         rate_axes.set(yscale="log", ylim=(min(peak_rates) / 10, 2 * max(peak_rates)))
     handles, labels = rate_axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False, handlelength=1)
     caption = (
-        f"The best trials' {', '.join(dial.label for dial in dials)} and learning rate at each step. "
+        f"The best trials' {', '.join(dial.label for dial in dials)}{' and learning rate' * has_rates} at each step. "
         f"The legend gives each trial's number and validation {objective.metric}."
     )
     return Plot(figure, caption, rows)
@@ -77,7 +89,7 @@ def _sample_schedule(trial: Trial) -> list[_SchedulePoint]:
         count = max(_POINTS_PER_CURVE * length // total_steps, 2)
         offsets = np.unique(np.linspace(0, length - 1, count).astype(int))
         for offset in offsets.tolist():
-            rate = planned.piece.rate(planned.lr, offset)
+            rate = planned.piece.rate(planned.lr or 0, offset)
             points.append(_SchedulePoint(first_step + offset, window.dials, rate))
         first_step = window.steps
     return points
@@ -163,21 +175,22 @@ def _tree_nodes(trials: Sequence[Trial]) -> dict[str, _TreeNode]:
 def side_by_side(
     windows: Mapping[str, Sequence[WindowResult]], entries: Sequence[Compared], objective: Objective
 ) -> Plot:
-    """Plot the score against FLOPs for `compare`. `windows` maps each entry's name to the windows of one seed."""
-    figure, axes = new_figure(height=3.6, xlabel="FLOPs", ylabel=plotting.score_label(objective))
+    """Plot the score against the cost for `compare`. `windows` maps each entry's name to the windows of one seed."""
+    cost_name, cost_of = plotting.cost_axis(windows.values())
+    figure, axes = new_figure(height=3.6, xlabel=cost_name, ylabel=plotting.score_label(objective))
     rows = []
     all_scores = []
     for entry in entries:
         name = entry["name"]
-        flops = [float(window.metrics["flops"]) for window in windows[name]]
+        costs = [cost_of(window) for window in windows[name]]
         scores = [known_score(objective.read(window.metrics)) for window in windows[name]]
-        [line] = axes.plot(flops, plottable(scores), ".-", label=safe_label(name, max_length=20))
+        [line] = axes.plot(costs, plottable(scores), ".-", label=safe_label(name, max_length=20))
         mean = known_score(entry["mean"])
         if entry["interval"] and mean is not None:
             low, high = entry["interval"]
-            axes.errorbar(flops[-1], mean, [[mean - low], [high - mean]], fmt="D", capsize=4, color=line.get_color())
-        for flops_so_far, score in zip(flops, scores, strict=True):
-            rows.append(data_row({"name": name, "flops": flops_so_far}, scores={objective.metric: score}))
+            axes.errorbar(costs[-1], mean, [[mean - low], [high - mean]], fmt="D", capsize=4, color=line.get_color())
+        for cost, score in zip(costs, scores, strict=True):
+            rows.append(data_row({"name": name, cost_name.lower(): cost}, scores={objective.metric: score}))
         all_scores += scores
     if plotting.needs_log_scale(all_scores, objective):
         axes.set_yscale("log")

@@ -34,14 +34,15 @@ _MARKERS: dict[str, dict[str, Any]] = {
 
 
 def schedules(trials: Sequence[Trial], best: Trial | None, objective: Objective) -> Plot:
-    """Plot every trial's dials against its FLOPs so far."""
+    """Plot every trial's dials against its cost so far."""
     dials = trials[0].recipe.task.all_dials()
     figure, panels = plotting.dial_panels(dials, height=3.1)
     colours = plotting.score_colours([_score(trial, objective) for trial in trials], objective)
+    cost_name, cost_of = plotting.cost_axis(trial.windows for trial in trials)
     rows = []
     # Better trials are drawn later, so that they lie on top.
     for trial in sorted(trials, key=lambda trial: (trial is best, -_loss(trial, objective))):
-        flops = [float(window.metrics["flops"]) for window in trial.windows]
+        costs = [cost_of(window) for window in trial.windows]
         style: dict[str, Any] = {
             "color": colours.to_rgba(plottable([_score(trial, objective)]))[0],
             "linestyle": "-" if trial.state == "complete" else ":",
@@ -51,14 +52,14 @@ def schedules(trials: Sequence[Trial], best: Trial | None, objective: Objective)
             style.update(linewidth=3.5, label=f"{trial.name}, the best")
         for axes, dial in zip(panels, dials, strict=True):
             values = [window.dials[dial.name] for window in trial.windows]
-            axes.step([0, *flops], [values[0], *values], **style)
-        for flops_so_far, window in zip(flops, trial.windows, strict=True):
-            rows.append(data_row(_row(trial, objective, flops=flops_so_far), window.dials))
+            axes.step([0, *costs], [values[0], *values], **style)
+        for cost, window in zip(costs, trial.windows, strict=True):
+            rows.append(data_row(_row(trial, objective, **{cost_name.lower(): cost}), window.dials))
 
     for axes, dial in zip(panels, dials, strict=True):
         values = [window.dials[dial.name] for trial in trials for window in trial.windows]
         plotting.set_scale_and_ticks(axes, "y", values, log=dial.log, whole=dial.whole)
-    panels[-1].set_xlabel("FLOPs")
+    panels[-1].set_xlabel(cost_name)
     panels[-1].locator_params(axis="x", nbins=4)
     figure.colorbar(colours, ax=panels, label=plotting.score_label(objective))
     if best is not None:

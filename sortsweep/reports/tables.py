@@ -79,11 +79,12 @@ def leaderboard(
     with_limit = any(metrics.get("precision_limit") is not None for metrics in all_metrics)
     # A header on two lines leaves room for the params in a terminal of 80 columns.
     limit_header = ["precision\nlimit"] if with_limit else []
-    score_headers = [objective.metric, "seeds", *other_scores, *limit_header, "FLOPs"]
+    with_flops = any(metrics["flops"] for metrics in all_metrics)
+    score_headers = [objective.metric, "seeds", *other_scores, *limit_header, *["FLOPs"] * with_flops]
 
     def score_cells(trial: TrialSummary) -> list[Any]:
         metrics, seeds = best_known_metrics(trial)
-        if metrics["flops"] is None:  # The trial has not finished a window.
+        if trial["unfinished"] and objective.read(metrics) is None:
             return [None] * len(score_headers)
         score = final_score(objective.read(metrics))
         if trial["unfinished"]:
@@ -91,7 +92,7 @@ def leaderboard(
             seeds = ""
         others = [_other_score(name, metrics.get(name)) for name in other_scores]
         limit = [format_precision_limit(metrics)] if with_limit else []
-        return [score, seeds, *others, *limit, f"{metrics['flops']:.1e}"]
+        return [score, seeds, *others, *limit, *[f"{metrics['flops']:.1e}"] * with_flops]
 
     if brief:
         best_rows = [[trial["number"], *score_cells(trial)] for trial in trials]

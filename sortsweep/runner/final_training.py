@@ -147,6 +147,7 @@ class FinalTraining(Observer):
             self.threads,
             owner=self._uid,
             salt=salt_for(self.recipe, self._uid, reuse=self.reuse),
+            folder=self.folder / "loop",
             test_dials=[self.recipe.task.targets],
             model_file=self.folder / MODEL_FILE,
         )
@@ -204,10 +205,13 @@ class FinalTraining(Observer):
         self.heartbeat(window.steps)
         reused = " (reused)" if window.reused else ""
         objective = Objective.for_metrics(window.metrics)
-        self.listener.say(
-            f"window {window.number}: {format_dials(window.dials)}, window {objective.describe(window.window)}, "
-            f"target {objective.describe(window.metrics)}{reused}"
-        )
+        scores_by_set: Tree = {"window": window.window, "target": window.metrics}
+        parts = [
+            f"{name} {objective.describe(scores)}"
+            for name, scores in scores_by_set.items()
+            if objective.metric in scores
+        ]
+        self.listener.say(f"window {window.number}: {', '.join([format_dials(window.dials), *parts])}{reused}")
 
     def begin(self, keys: list[str]) -> None:
         self.keys = keys
@@ -253,6 +257,9 @@ class FinalTraining(Observer):
     def _log_model(self, experiment: "Experiment") -> None:
         from sortsweep.tracking.pyfunc import log_model
 
+        if not (self.folder / MODEL_FILE).exists():
+            experiment.log_test_scores(_VIEW_ID, self.test_scores)
+            return
         self.model_uri = log_model(
             experiment,
             run_id=experiment.run_id(_VIEW_ID),

@@ -120,10 +120,6 @@ def check_code(examples: Sequence[Recipe], objectives: Sequence[str] = ()) -> No
 
 def fingerprint(examples: Sequence[Recipe]) -> dict[str, str]:
     """Return hashes of what decides the scores beside the recipe itself, each by a phrase that names it."""
-    hashes = {
-        "the task's data": examples[0].preset.data_hash(),
-        "the installed code that it names": " ".join(
-            sorted({installed_code_hash(recipe) or "" for recipe in examples})
-        ),
-    }
+    hashes = examples[0].preset.input_hashes()
+    hashes["the installed code"] = " ".join(sorted({installed_code_hash(recipe) or "" for recipe in examples}))
     return {what: value for what, value in hashes.items() if value}

@@ -16,6 +16,7 @@ from sortsweep.search.study import FILE_NAME, Study
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, Trial
 from sortsweep.store.windows import FolderStore
+from sortsweep.tracking import metric_keys
 from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.descriptions import sweep_description
 from sortsweep.tracking.recorder import Destination, Outcome, read_ids, track
@@ -112,6 +113,7 @@ def _ranks(status: Status) -> dict[int, int]:
 
 def _parent_view(folder: SweepFolder, runs: RunsFolder, status: Status, state: str) -> RunView:
     space = folder.space
+    recipe = space.recipe_at({})
     # A command that trains nothing also holds the sweep's lock.
     status["running"] = state == "running"
     return RunView(
@@ -120,7 +122,10 @@ def _parent_view(folder: SweepFolder, runs: RunsFolder, status: Status, state: s
         state=state,
         note=sweep_description(status, runs.root),
         pages=sweep_pages(
-            space.sweep.main_objective, choices.outermost(space.ranges), space.recipe_at({}).task.all_dials()
+            space.sweep.main_objective,
+            choices.outermost(space.ranges),
+            recipe.task.all_dials(),
+            metric_keys.STEPS if recipe.preset.is_own_loop else metric_keys.FLOPS,
         ),
     )
 

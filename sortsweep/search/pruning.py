@@ -33,9 +33,10 @@ class Curve:
 
     @classmethod
     def of(cls, job: Job, objective: Objective) -> "Curve":
+        windows = [window for window in job.windows if objective.metric in window.metrics]
         return cls(
-            spent=[window.steps / job.planned_steps for window in job.windows],
-            scores=[-objective.loss(window.metrics) for window in job.windows],
+            spent=[window.steps / job.planned_steps for window in windows],
+            scores=[-objective.loss(window.metrics) for window in windows],
             complete=job.state == "complete",
             is_accuracy=objective.metric == "accuracy",
         )
@@ -99,9 +100,9 @@ def should_prune(job: Job, trials: Mapping[int, Trial], sweep: Sweep) -> bool:
     """
     if sweep.pruning == "none" or job.is_extra_seed or len(job.windows) == job.recipe.curriculum.count:
         return False
-    if job.windows[-1].reused:
-        return False
     objective = sweep.reported_objective
+    if job.windows[-1].reused or objective.metric not in job.windows[-1].metrics:
+        return False
     curve = Curve.of(job, objective)
     first_jobs = [trial.first_job for trial in trials.values()]
     others = [Curve.of(other, objective) for other in first_jobs if other is not job and other.windows]

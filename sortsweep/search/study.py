@@ -38,6 +38,7 @@ class Study:
     """
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         path = folder / FILE_NAME
         try:
             self._storage = _open_storage(path)
@@ -123,8 +124,9 @@ class Study:
     def add_window(self, job: Job, window: WindowResult) -> None:
         """Record a finished window as an entry of its own, so that the earlier windows are not written again."""
         row_id = self._row_id(job)
-        score = Objective.main(self.objectives).value(window.metrics)
-        self._storage.set_trial_intermediate_value(row_id, window.number, score)
+        objective = Objective.main(self.objectives)
+        if objective.metric in window.metrics:  # A user's loop need not report in every window.
+            self._storage.set_trial_intermediate_value(row_id, window.number, objective.value(window.metrics))
         self._storage.set_trial_user_attr(row_id, f"window {window.number}", window.to_dict())
         job.windows.append(window)
 

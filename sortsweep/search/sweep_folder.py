@@ -12,8 +12,9 @@ from sortsweep.config import file_refs
 from sortsweep.config.fields import valid_name
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_space
+from sortsweep.config.markers import NamesFolder
 from sortsweep.config.problems import closest_match
-from sortsweep.config.schema import holds_file_content
+from sortsweep.config.schema import holds_file_content, marked_keys
 from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import recipe_to_yaml, to_yaml
 from sortsweep.errors import BadInput
@@ -116,7 +117,7 @@ class SweepFolder:
     def update_file_paths(self, trials: list[Trial]) -> None:
         """Point the trials' recipes at the space's data and model files, which may have moved since they ran."""
         current = self.space.recipe_at({})
-        if not file_refs.referenced_files(current):
+        if not (file_refs.referenced_files(current) or marked_keys(NamesFolder, current)):
             return
         for job in all_jobs(trials):
             job.proposal = replace(job.proposal, recipe=file_refs.with_paths_of(job.recipe, current))

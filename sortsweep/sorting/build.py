@@ -10,8 +10,8 @@ from sortsweep.sorting.rule import RuleSampler
 from sortsweep.sorting.schema import SortingTaskSection
 from sortsweep.sorting.task import PaperTask
 from sortsweep.trainer.build import build_task, task_definition
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.task import Task
+from sortsweep.utils.seeding import CPU
 
 
 def build_sorting_task(config: SortingTaskSection, device: torch.device) -> Task:

@@ -24,11 +24,11 @@ from sortsweep.trainer.batches import map_tensors
 from sortsweep.trainer.curriculum import CurriculumRun
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.runtime import Runtime, choose_runtime
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.step import CompileFailed, Stepper
 from sortsweep.trainer.task import Batch
 from sortsweep.trainer.timing import step_seconds
 from sortsweep.utils.devices import pick_device
+from sortsweep.utils.seeding import CPU
 
 SMALL_RECIPE: Tree = {
     "model": {"width": 32, "layers": 4, "heads": 8},

@@ -15,8 +15,8 @@ from sortsweep.config.dials import DialValues
 from sortsweep.sorting.metrics import loss_scales
 from sortsweep.sorting.schema import LAMBDA, SortingRecipe
 from sortsweep.trainer.build import build_task
-from sortsweep.trainer.seeding import seeded_generator
 from sortsweep.trainer.task import Batch, DrawingTask, Examples
+from sortsweep.utils.seeding import seeded_generator
 
 # The size of a chunk decides which examples are drawn. If you change either number, raise TRAINING_VERSION.
 CPU_CHUNK_VALUES = 2**17

@@ -24,9 +24,9 @@ from sortsweep.sorting.maps import axes, precision_limit
 from sortsweep.sorting.schema import LAMBDA, SortingRecipe, SortingTaskSection, unit_vector
 from sortsweep.store.picture import Picture
 from sortsweep.trainer.schema import Evaluation, TrainerRecipe
-from sortsweep.trainer.seeding import CPU, seeded_generator
 from sortsweep.trainer.set_scores import SetScores
 from sortsweep.trainer.task import Batch, DrawingTask, Examples, Purpose, ScoringSet, Split
+from sortsweep.utils.seeding import CPU, seeded_generator
 
 _CACHED_SETS = 64
 _CACHED_BYTES = 2**28

@@ -18,6 +18,8 @@ class Picture:
     """Each metric by name, with one dimension for each of `axes`."""
     has_plain_names: bool = False
     """Whether the arrays are stored under their own names. Such a picture has two axes, in alphabetical order."""
+    png: bytes | None = None
+    """A picture that a user's loop has drawn itself. It has no axes and no scores."""
 
     @classmethod
     def of(cls, axes: dict[str, list[float]], points: list[dict[str, float]]) -> "Picture":
@@ -30,7 +32,7 @@ class Picture:
     def rows(self) -> list[dict[str, Any]]:
         """Return one row for each point, with its dials and its scores."""
         rows = []
-        for index in np.ndindex(*(len(values) for values in self.axes.values())):
+        for index in np.ndindex(*(len(values) for values in self.axes.values())) if self.axes else ():
             row = {name: values[place].item() for (name, values), place in zip(self.axes.items(), index, strict=True)}
             for name, scores in self.scores.items():
                 row[f"score.{name}" if name in self.axes else name] = scores[index].item()
@@ -39,6 +41,8 @@ class Picture:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays by the names under which the window store and `.npz` files hold them."""
+        if self.png:
+            return {"png": np.frombuffer(self.png, np.uint8)}
         if self.has_plain_names:
             return self.axes | self.scores
         # The names are numbered, because a safetensors file does not keep the order of its arrays.
@@ -47,6 +51,8 @@ class Picture:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Picture":
+        if "png" in arrays:
+            return cls({}, {}, png=arrays["png"].tobytes())
         names = sorted(arrays)
         axes = {name.rpartition("/")[2]: arrays[name] for name in names if name.startswith(_DIAL_PREFIX)}
         if axes:

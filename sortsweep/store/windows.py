@@ -216,8 +216,8 @@ class WindowResult:
     """The window's place in the schedule, counted from 1."""
     key: str
     dials: DialValues
-    lr: float
-    """The peak learning rate."""
+    lr: float | None
+    """The peak learning rate, or None if the loop sets its own."""
     iterations: int
     """The length that the window had, in the unit in which its recipe is written."""
     steps: int
@@ -232,6 +232,7 @@ class WindowResult:
     """The part of `seconds` that was spent in training steps."""
     reused: bool
     """Whether another training made this window."""
+    has_picture: bool = True
 
     def to_dict(self) -> TrainedWindow:
         """Return the fields as JSON has them."""

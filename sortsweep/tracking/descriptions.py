@@ -73,7 +73,8 @@ def run_description(view: RunView, has_parent: bool) -> str:
     if not view.windows:
         return " ".join(sentences)
     last = view.windows[-1]
-    sentences.append(f"See [its last picture]({_heatmap_address(view.id, last)}).")
+    if last.has_picture:
+        sentences.append(f"See [its last picture]({_heatmap_address(view.id, last)}).")
     return " ".join(sentences) + "\n\n" + _window_table(view)
 
 
@@ -94,10 +95,10 @@ def _window_table(view: RunView) -> str:
             str(window.number),
             *(format_dial_value(window.dials[name]) for name in dial_names),
             f"{window.steps - steps_before:,}",
-            format_value(window.lr),
+            format_value(window.lr or ""),
             format_score(objective.read(window.window)),
             format_score(objective.read(window.metrics)),
-            f"[picture]({_heatmap_address(view.id, window)})",
+            f"[picture]({_heatmap_address(view.id, window)})" if window.has_picture else "",
         ]
         rows.append(_table_row(cells))
     return "\n".join(rows)

@@ -31,8 +31,9 @@ def window_metrics(window: WindowResult, view: RunView, record: WindowRecord | N
     """The rows of `window`, which is one of the view's. The loss curve comes from the stored `record`."""
     values: dict[str, Any] = {
         metric_keys.RATE: window.lr,
-        metric_keys.FLOPS: window.metrics["flops"],
-        "cost/seconds": sum(earlier.seconds for earlier in view.windows[: window.number]),
+        metric_keys.FLOPS: window.metrics["flops"] or None,
+        metric_keys.STEPS: window.steps,
+        metric_keys.SECONDS: sum(earlier.seconds for earlier in view.windows[: window.number]),
     }
     for name, value in window.dials.items():
         values[metric_keys.dial_key(name)] = value
@@ -46,7 +47,7 @@ def window_metrics(window: WindowResult, view: RunView, record: WindowRecord | N
     # MLflow raises an error for None.
     rows = [Metric(key, float(value), timestamp, window.number) for key, value in values.items() if value is not None]
     rows += _log_dial_metrics(window, view.recipe)
-    if record is not None:
+    if record is not None and len(record.losses):
         # The record counts steps from the start of its window, and the chart from the start of the schedule.
         steps = record.loss_steps + (window.steps - record.loss_steps[-1])
         for step, loss in zip(steps, record.losses, strict=True):

@@ -142,6 +142,14 @@ class Experiment:
         self._restore(run)
         artifacts.upload(self.client, run.run_id, content)
 
+    def log_test_scores(self, view_id: str, scores: Mapping[str, float]) -> None:
+        run = self._runs[view_id]
+        # MLflow drops a row that it already has, so the timestamp is one that a repeated call has too.
+        rows = [
+            Metric(metric_keys.metric_key("test", name), score, run.start_time, 0) for name, score in scores.items()
+        ]
+        self._log_rows(run, rows)
+
     def link_training(self, view_id: str, name: str, address: str) -> str | None:
         """Link the descriptions of a trial and of its sweep to the final training `name` at `address`.
 
@@ -265,7 +273,7 @@ class Experiment:
 
     def _log_new_windows(self, run: _LoggedRun, view: RunView) -> None:
         if run.window_count is None:
-            run.window_count = len(self.client.get_metric_history(run.run_id, metric_keys.RATE))
+            run.window_count = len(self.client.get_metric_history(run.run_id, metric_keys.SECONDS))
         for window in view.windows[run.window_count :]:
             self._log_window(run, view, window)
 

@@ -19,6 +19,8 @@ def map_files(maps: Picture, picture: Image.Image) -> dict[str, bytes]:
     """The picture as `png` and the maps as `npz`, keyed by those file extensions."""
     png = io.BytesIO()
     picture.save(png, "PNG", compress_level=1)
+    if maps.png:
+        return {"png": png.getvalue()}
     arrays = io.BytesIO()
     named_arrays: dict[str, Any] = maps.arrays()
     np.savez(arrays, **named_arrays)

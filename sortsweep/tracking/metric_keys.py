@@ -11,7 +11,9 @@ from collections.abc import Collection, Iterable
 from sortsweep.utils.files import digest
 
 RATE = "window/lr"
-"""Every window of every task has one row under this key."""
+SECONDS = "cost/seconds"
+"""Every window of every training has one row under this key."""
+STEPS = "cost/steps"
 FLOPS = "cost/flops"
 SEEDS = "score/seeds"
 

@@ -184,9 +184,12 @@ def page_key(group: str, page: str) -> str:
     return f"sortsweep-{group}-{page}"
 
 
-def sweep_pages(objective: Objective, searched_keys: Sequence[str], dials: Sequence[Dial]) -> dict[str, Tree]:
+def sweep_pages(
+    objective: Objective, searched_keys: Sequence[str], dials: Sequence[Dial], cost_key: str = metric_keys.FLOPS
+) -> dict[str, Tree]:
     """The state of the UI's table on each of the `PAGES`. `objective` is the sweep's main one.
 
+    `cost_key` is the metric that the tables show as the cost, and that the charts are drawn over.
     A link cannot choose the table's columns. The UI takes them only from a state that is stored in the experiment.
     """
     dial_names = [dial.name for dial in dials]
@@ -200,14 +203,14 @@ def sweep_pages(objective: Objective, searched_keys: Sequence[str], dials: Seque
         f"tags.`{PAGE_TAG}` = 'trials'",
         order_by=f"tags.`{RANK_TAG}`",
         ascending=True,
-        metrics=[*map(metric_keys.score_key, score_metrics), metric_keys.FLOPS],
+        metrics=[*map(metric_keys.score_key, score_metrics), cost_key],
         params=params,
     )
     unfinished = _table_state(
         f"tags.`{PAGE_TAG}` = 'unfinished'",
-        order_by=f"metrics.`{metric_keys.FLOPS}`",
+        order_by=f"metrics.`{cost_key}`",
         ascending=False,
-        metrics=[metric_keys.FLOPS, *target_keys],
+        metrics=[cost_key, *target_keys],
         params=params,
     )
     newest_jobs = _table_state(
@@ -224,7 +227,7 @@ def sweep_pages(objective: Objective, searched_keys: Sequence[str], dials: Seque
         metric_keys.RATE,
         *(metric_keys.window_score_key(metric, dial_names) for metric in curve_metrics),
     ]
-    charts = _charts_state(list(dict.fromkeys(chart_keys)))
+    charts = _charts_state(list(dict.fromkeys(chart_keys)), cost_key)
     # The UI draws the last row's curve on top, so the winner comes last.
     leaders = trials | {"searchFilter": f"tags.`{CHARTED_TAG}` = 'true'", "orderByAsc": False}
     return {"live": newest_jobs | charts, "trials": trials, "charts": leaders | charts, "unfinished": unfinished}
@@ -246,14 +249,14 @@ def _table_state(
     }
 
 
-def _charts_state(keys: Sequence[str]) -> Tree:
+def _charts_state(keys: Sequence[str], cost_key: str) -> Tree:
     """One wide chart for each metric, in this order.
 
-    The charts are over FLOPs. The UI would call the window's number "Step", and windows differ in length.
+    The charts are over the cost. The UI would call the window's number "Step", and windows differ in length.
     """
     section = {"uuid": "curves", "name": "After each window", "display": True, "isReordered": True}
     section |= {"columns": 1, "cardHeight": _CHART_HEIGHT}
-    x_axis = {"xAxisKey": "metric", "selectedXAxisMetricKey": metric_keys.FLOPS, "lineSmoothness": 0}
+    x_axis = {"xAxisKey": "metric", "selectedXAxisMetricKey": cost_key, "lineSmoothness": 0}
     chart = {"type": "LINE", "metricSectionId": "curves", "deleted": False, "isGenerated": False, "displayPoints": True}
     return {
         "compareRunSections": [section],

@@ -11,9 +11,9 @@ from sortsweep.config.dials import SHARE
 from sortsweep.config.user_code import user_code_at
 from sortsweep.trainer.datasets import DATASETS, DatasetTask, require_datasets
 from sortsweep.trainer.schema import TaskSection
-from sortsweep.trainer.seeding import CPU, derive_seed, seeded_globals
 from sortsweep.trainer.task import Task
 from sortsweep.trainer.user_task import DialTask, call_factory
+from sortsweep.utils.seeding import CPU, derive_seed, seeded_globals
 
 
 def build_task(config: TaskSection, device: torch.device = CPU) -> Task:

@@ -14,8 +14,8 @@ from sortsweep.trainer import batches
 from sortsweep.trainer.build import build_task
 from sortsweep.trainer.datasets import DATASETS, DatasetTask
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.seeding import CPU, seeded_generator
 from sortsweep.trainer.task import DrawingTask, Examples, Purpose, Split, Task
+from sortsweep.utils.seeding import CPU, seeded_generator
 
 _TRAINING_EXAMPLES = 256
 _MAX_DATASET_ITEMS = 20_000

@@ -28,8 +28,8 @@ from sortsweep.trainer.modes import for_training
 from sortsweep.trainer.optimiser_cost import Shape, optimizer_flops
 from sortsweep.trainer.prediction import without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.seeding import CPU, seeded_globals
 from sortsweep.utils.files import digest
+from sortsweep.utils.seeding import CPU, seeded_globals
 
 _COUNTED_BATCHES = 4
 """Batches that are padded to their longest row differ in cost, so this many are averaged."""

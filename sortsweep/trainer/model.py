@@ -20,9 +20,9 @@ from sortsweep.trainer.build import build_task
 from sortsweep.trainer.modes import for_training, remember_modes
 from sortsweep.trainer.prediction import without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.seeding import derive_seed, seeded_globals
 from sortsweep.trainer.task import Examples, Task
 from sortsweep.trainer.user_task import UserTask, call_factory
+from sortsweep.utils.seeding import derive_seed, seeded_globals
 
 TASK_PREFIX = "task/"
 

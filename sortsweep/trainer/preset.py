@@ -79,12 +79,12 @@ class TrainerPreset(Preset):
     def build_problem(self) -> str | None:
         return preflight.build_problem(self.recipe)
 
-    def data_hash(self) -> str | None:
+    def input_hashes(self) -> dict[str, str]:
         if not self.recipe.task.factory:
-            return None
+            return {}
         from sortsweep.trainer.data_hash import data_hash
 
-        return data_hash(self.recipe)
+        return {"the task's data": data_hash(self.recipe)}
 
     def training_flops(self) -> int:
         from sortsweep.trainer.flops import training_flops

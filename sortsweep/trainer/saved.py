@@ -28,9 +28,9 @@ from sortsweep.trainer.build import build_task, task_definition
 from sortsweep.trainer.model import all_weights, build_model, first_names, split_weights
 from sortsweep.trainer.prediction import ChunkedModel, without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.task import Examples
 from sortsweep.utils import files
+from sortsweep.utils.seeding import CPU
 
 Weights = dict[str, Tensor]
 

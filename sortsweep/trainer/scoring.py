@@ -24,9 +24,9 @@ from sortsweep.trainer.build import build_task
 from sortsweep.trainer.datasets import BANDS, GRID_POINTS
 from sortsweep.trainer.prediction import ChunkedModel, Predicted
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.seeding import CPU, derive_seed, seeded_globals
 from sortsweep.trainer.set_scores import Averager, SetScores
 from sortsweep.trainer.task import Purpose, ScoringSet, Task
+from sortsweep.utils.seeding import CPU, derive_seed, seeded_globals
 
 _BOX_PLOT_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 
@@ -135,7 +135,7 @@ class Evaluator:
         axes = {}
         for dial in dials:
             whole_values = int(abs(dial.target - dial.easy)) + 1
-            if dial.whole and whole_values <= point_count + _SPARE_POINTS:
+            if dial.whole and not dial.values and whole_values <= point_count + _SPARE_POINTS:
                 lowest = int(min(dial.easy, dial.target))
                 axes[dial.name] = [dial.typed(lowest + offset) for offset in range(whole_values)]
             else:

@@ -17,7 +17,7 @@ from sortsweep.results import Tree
 from sortsweep.store.picture import Picture
 from sortsweep.trainer import batches
 from sortsweep.trainer.schema import TaskSection, TrainerRecipe
-from sortsweep.trainer.seeding import CPU, seeded_generator
+from sortsweep.utils.seeding import CPU, seeded_generator
 
 if TYPE_CHECKING:
     from sortsweep.trainer.set_scores import SetScores

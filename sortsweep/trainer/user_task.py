@@ -21,8 +21,8 @@ from sortsweep.errors import describe, is_out_of_memory
 from sortsweep.results import Tree
 from sortsweep.trainer import batches
 from sortsweep.trainer.schema import TaskSection
-from sortsweep.trainer.seeding import derive_seed, seeded_globals
 from sortsweep.trainer.task import DrawingTask, Examples, Split, Task
+from sortsweep.utils.seeding import derive_seed, seeded_globals
 
 _POSITIONAL_ARGUMENTS = {"draw": 0, "collate": 1, "forward": 2, "loss": 2, "metrics": 2}
 """The methods of a user's task, each with the number of arguments that it gets by position."""

@@ -29,9 +29,9 @@ from sortsweep.trainer.optimisers.base import Optimiser
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.scoring import Evaluator, gives_scores, quick_scores
-from sortsweep.trainer.seeding import derive_seed, seed_globals, seeded_globals
 from sortsweep.trainer.step import Stepper
 from sortsweep.trainer.task import Batch
+from sortsweep.utils.seeding import derive_seed, seed_globals, seeded_globals
 
 LOSS_POINTS = 20
 """The most points that a window's loss curve has."""
@@ -243,7 +243,7 @@ class WindowTraining:
         if self.runs_user_code:
             # A user's code may draw random numbers, as dropout does, and must still replay.
             seed_globals(derive_seed("step", self.recipe.seed, self.position, self.step), self.parent.runtime.device)
-        lr = self.window.piece.rate(self.window.lr, self.step)
+        lr = self.window.piece.rate(self.window.lr or 0, self.step)
         loss = self.stepper(next(batches), lr, self.optimiser_step_offset + self.step)
         self.loss_bins[self.step // self.steps_per_bin].add_(loss)
         self.step += 1

@@ -1,8 +1,8 @@
-"""End the processes of a private cluster together with their driver, also after kill -9.
+"""End a group of processes together with the process that started them, also after kill -9.
 
-Left alone, two of Ray's agents outlive a killed driver by a minute. So the driver runs this file as a separate process,
-the guard, and keeps a pipe to it open. When the pipe closes, the guard kills every process that has the cluster's mark
-in its environment.
+Left alone, two of Ray's agents outlive a killed driver by a minute, and a user's command outlives a killed worker. So
+the starter runs this file as a separate process, the guard, and keeps a pipe to it open. When the pipe closes, the
+guard kills every process that has the group's mark in its environment.
 """
 
 import subprocess
@@ -13,8 +13,6 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-_MARK_VARIABLE = "SORTSWEEP_CLUSTER"
-
 
 @contextmanager
 def process_guard() -> Iterator[dict[str, str]]:
@@ -23,20 +21,21 @@ def process_guard() -> Iterator[dict[str, str]]:
     Processes that are started with these variables, and their descendants, are killed when the block is left or when
     this process dies.
     """
-    mark = uuid.uuid4().hex
+    # The mark is a variable's name, so that a process can belong to several groups.
+    mark = f"SORTSWEEP_GROUP_{uuid.uuid4().hex}"
     # -P keeps this file's folder off the import path, where its neighbours could hide other modules.
     command = [sys.executable, "-P", __file__, mark]
     # A session of its own keeps the terminal's signals away from the guard.
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         # Without SPT_NOENV, Ray's process titles would overwrite the environment, and the mark with it.
-        yield {_MARK_VARIABLE: mark, "SPT_NOENV": "1"}
+        yield {mark: "1", "SPT_NOENV": "1"}
 
 
 def _marked_processes(mark: str) -> list[psutil.Process]:
     marked = []
     for process in psutil.process_iter(["environ"]):
         environment = process.info["environ"] or {}
-        if environment.get(_MARK_VARIABLE) == mark:
+        if mark in environment:
             marked.append(process)
     return marked
 
