@@ -89,7 +89,6 @@ def test_addition_from_tune_to_a_trained_model(ray_cluster, runs, tmp_path):
         "curriculum.start": 1,
         "model.args.width": {"values": [6, 8]},  # Four heads do not divide 6.
         "evaluation": {"validation": 50, "test": 50, "per_pixel": 1},
-        "sweep.sampler": "branch",
         "sweep.parallel": 1,
     }
     listener = Heard()

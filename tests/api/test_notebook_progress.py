@@ -33,7 +33,6 @@ def test_one_display_shows_everything_with_the_users_text_escaped():
         "objective": "min:<b>",
         "metrics": {"<b>": 0.25},
         "params": {"model.args.kind": "<u>"},
-        "branch": None,
         "schedule": "digits 1 in 1 step",
         "seeds": [],
         "fresh": None,

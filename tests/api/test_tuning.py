@@ -66,21 +66,15 @@ def test_a_sweep_is_extended_until_its_space_is_used_up(runs):
         sortsweep.tune(finite, {"training.lr": 0.5}, runs=runs)
 
 
-def test_branches_share_their_parents_windows_and_replay(runs):
-    tree = space(RATES | {"sweep.sampler": "branch", "sweep.seeds": 2})
-    sortsweep.tune(tree, trials=3, runs=runs)
-    status = sortsweep.tune(tree, trials=6, runs=runs)
-    branches = [trial for trial in status["trials"] if trial["branch"]]
-    assert len(branches) >= 3
-    assert all(trial["windows_reused"] >= trial["branch"]["windows"] >= 1 for trial in branches)
+def test_trials_share_their_first_windows_and_replay(runs):
+    tree = serial_space({"curriculum.lambdas": [1, {"values": [0.1, 0.03, 0.01]}, 1e-4], "sweep.seeds": 2})
+    sortsweep.tune(tree, trials=1, runs=runs)
+    status = sortsweep.tune(tree, trials=3, runs=runs)
+    assert [trial["windows_reused"] >= 1 for trial in status["trials"]] == [False, True, True]
 
-    last_branch = sortsweep.best("sweep", trial=branches[-1]["number"], runs=runs)
-    recipe, _ = load_recipe(last_branch["recipe"])
-    assert fresh_metrics(recipe) == branches[-1]["seeds"][0]["metrics"]
+    recipe, _ = load_recipe(sortsweep.best("sweep", trial=2, runs=runs)["recipe"])
+    assert fresh_metrics(recipe) == status["trials"][2]["seeds"][0]["metrics"]
     audit.check_mlflow(runs, "sweep")
-    assert "Which trial forked from which" in (runs / "sweeps/sweep/report.html").read_text()
-    views = client(runs).get_experiment(status["mlflow_experiment_id"]).tags.values()
-    assert any("schedule" in view for view in views)
 
 
 def test_a_sweep_survives_a_moved_runs_folder_and_a_deleted_experiment(runs, tmp_path):

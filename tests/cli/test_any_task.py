@@ -8,7 +8,7 @@ import pytest
 from driving import cli
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up_sweeps import dial_recipe, made_up_sweep, made_up_windows
+from made_up import made_up_sweep, made_up_windows, two_dial_file
 from rich.console import Console
 from support import tiny
 
@@ -88,7 +88,7 @@ def test_windows_show_each_dial(runs):
 
 
 def test_check_counts_in_steps(tmp_path):
-    lines = shown(messages.check(sortsweep.check(dial_recipe(tmp_path)), Path("a.yaml")))
+    lines = shown(messages.check(sortsweep.check(two_dial_file(tmp_path)), Path("a.yaml")))
     assert lines[-3:] == ["window digits noise steps peak lr", "1 1 0 15 0.001", "2 6 0.25 15 0.001"]
 
 
@@ -153,7 +153,7 @@ def test_compare_ranks_by_the_first_sweeps_objective_and_lists_a_trial_once(runs
 
 
 def test_compare_falls_back_to_the_loss_and_refuses_entries_that_share_no_metric(runs):
-    made_up_training(runs, "plain", load_recipe(dial_recipe(runs))[0], {"loss": 0.1})
+    made_up_training(runs, "plain", load_recipe(two_dial_file(runs))[0], {"loss": 0.1})
     result = sortsweep.compare("high", "plain", runs=runs)
     assert result["objective"] == "min:loss"
     assert result["ranking"] == ["plain", "high:0"]

@@ -56,10 +56,8 @@ import sys, warnings
 import torch
 
 class Task:
-    def __init__(self, length, dim):
-        self.shape = (length, dim)
-    def draw(self, lam, count, generator):
-        inputs = torch.randn(count, *self.shape, generator=generator)
+    def draw(self, count, generator, split, length):
+        inputs = torch.randn(count, length, 3, generator=generator)
         return inputs, inputs
     def loss(self, predictions, targets):
         return (predictions - targets).square().mean((1, 2))
@@ -67,8 +65,8 @@ class Task:
         return {"accuracy": (predictions * targets > 0).float().mean((1, 2))}
 
 class Model(torch.nn.Linear):
-    def __init__(self, length, dim, role):
-        super().__init__(dim, dim)
+    def __init__(self, role):
+        super().__init__(3, 3)
         print("building", role)
         self.role = role
         self.steps = 0
@@ -90,12 +88,16 @@ def test_what_a_trial_prints_reaches_the_log_under_its_name(runs, tmp_path):
     source.write_text(NOISY_SOURCE)
     roles = ["flood", "calm", "crash"]
     noisy = {
-        "task.factory": f"{source}:Task",
+        "task": {"factory": f"{source}:Task", "dials": {"length": {"easy": 1, "target": 4}}},
         "model": {"factory": f"{source}:Model", "args": {"role": {"values": roles}}},
-        "sweep.start_from": [{"model.args.role": role} for role in roles],
-        "sweep.parallel": 1,  # One worker then runs all the trials.
+        "curriculum": {"windows": 3, "total_steps": 24},
+        "evaluation": {"validation": 200, "test": 200, "per_pixel": 1},
+        "sweep": {
+            "start_from": [{"model.args.role": role} for role in roles],
+            "parallel": 1,  # One worker then runs all the trials.
+        },
     }
-    status = sortsweep.tune(space(noisy), trials=3, runs=runs)
+    status = sortsweep.tune(noisy, name="sweep", trials=3, runs=runs)
     assert states(status) == ["complete", "complete", "failed"]
 
     log = (runs / "sweeps/sweep/sweep.log").read_text()

@@ -23,26 +23,23 @@ import torch
 from torch import nn
 
 BITS = 2
-SIGNS = torch.tensor([1.0, -1.0]).repeat(500)  # This is large enough to become a file.
+SIGNS = torch.tensor([1.0, -1.0]).repeat(500)
 space = {
     "sweep": {"trials": 2, "sampler": "grid", "objective": "max:margin"},
-    "task": {"length": 6, "dim": 1, "sigma_min": 0.01, "sigma_max": 1},
-    "training": {"lr": {"values": [0.01, 0.03]}, "batch_size": 32, "sequences": 64},
-    "curriculum": {"lambdas": [0.5, 0.01], "iterations": 3},
+    "task": {"dials": {"bias": {"easy": 0.5, "target": 0.01, "log": True}}},
+    "training": {"lr": {"values": [0.01, 0.03]}, "batch_size": 32},
+    "curriculum": {"windows": 2, "total_steps": 12},
     "evaluation": {"validation": 64, "test": 64, "per_pixel": 1},
 }
 open("space.yaml", "w").write(json.dumps(space))
 
-def build(length, dim):
-    return nn.Sequential(nn.Flatten(), nn.Linear(length * dim, 8), nn.ReLU(), nn.Linear(8, 1), nn.Flatten(0))
+def build():
+    return nn.Sequential(nn.Flatten(), nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 1), nn.Flatten(0))
 """
 TASK = """
 class Parity:
-    def __init__(self, length, dim):
-        self.shape = (length, dim)
-
-    def draw(self, lam, count, generator):
-        inputs = torch.where(torch.rand(count, *self.shape, generator=generator) < (1 + lam) / 2, 1.0, -1.0)
+    def draw(self, count, generator, split, bias):
+        inputs = torch.where(torch.rand(count, 6, 1, generator=generator) < (1 + bias) / 2, 1.0, -1.0)
         return inputs, inputs[:, :BITS, 0].prod(1) * SIGNS[0]
 
     def loss(self, predictions, targets):

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from made_up import DIGITS, NOISE, dial_recipe, dial_scores
 
 from sortsweep.config.objective import Objective
-from sortsweep.reports.pictures import _Scale
+from sortsweep.reports.pictures import _Scale, bitmap, figure
 from sortsweep.store.picture import Picture
 from sortsweep.tracking.images import map_files
 
 
 def panels(scores, dials=None, objective=None):
-    return maps_figure([("model", scores, dials)], objective=objective).axes
+    return figure([("model", scores, dials)], objective).axes
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,7 @@ def test_a_whole_dial_has_whole_ticks_and_an_accuracy_runs_from_0_to_1():
         ("digits", ["loss", "accuracy"], None, ["accuracy", "loss"]),
         ("digits", ["loss", "accuracy"], "min:loss", ["loss", "accuracy"]),
         ("digits", ["loss", "accuracy", "val/top-1"], "max:val/top-1", ["val/top-1", "loss"]),
-        ("lambda", ["loss", "error"], "min:loss", ["loss"]),
-        ("lambda", ["accuracy", "error"], "max:margin", ["error", "accuracy"]),
+        ("digits", ["accuracy", "error"], "max:margin", ["error", "accuracy"]),
     ],
 )
 def test_the_objective_is_shown_with_the_loss_beside_it(dial, metrics, objective, shown):
@@ -62,30 +61,30 @@ def test_a_heatmap_has_the_first_dial_across_good_in_blue_and_gaps_in_white():
     # The dial `noise` falls, so its first value belongs at the top.
     axes = {"digits": np.array([1, 2]), "noise": np.array([1.0, 0.5])}
     scores = Picture(axes, {"loss": np.array([[0.1, 10], [np.nan, 10]])})
-    picture = np.asarray(heatmap(scores, {"digits": 2, "noise": 0.5}, "")).astype(int)
+    picture = np.asarray(bitmap(scores, {"digits": 2, "noise": 0.5}, "", None)).astype(int)
     top_left = picture[120, 150]
     top_right = picture[120, 650]
     bottom_left = picture[280, 150]
     assert top_left[2] > top_left[0]
     assert bottom_left[0] > bottom_left[2]
     assert top_right.tolist() == [255, 255, 255]
-    rows, columns = np.nonzero(np.any(picture != np.asarray(heatmap(scores, None, "")), axis=2))
+    rows, columns = np.nonzero(np.any(picture != np.asarray(bitmap(scores, None, "", None)), axis=2))
     assert rows.min() > 200
     assert columns.min() > 400
 
 
 def test_a_bitmap_keeps_nothing_of_the_one_before():
     recipe = dial_recipe()
-    first = heatmap(dial_scores(recipe, 2.0), {"digits": 2}, "first").tobytes()
-    assert heatmap(dial_scores(recipe, 3.0), {"digits": 5}, "second").tobytes() != first
-    assert heatmap(dial_scores(recipe, 2.0), {"digits": 2}, "first").tobytes() == first
+    first = bitmap(dial_scores(recipe, 2.0), {"digits": 2}, "first", None).tobytes()
+    assert bitmap(dial_scores(recipe, 3.0), {"digits": 5}, "second", None).tobytes() != first
+    assert bitmap(dial_scores(recipe, 2.0), {"digits": 2}, "first", None).tobytes() == first
 
 
 @pytest.mark.parametrize("values", [[np.nan, np.nan], [np.inf, -3.0], [0.0, 0.0], [1e-320, 1e300]])
 def test_any_scores_and_any_name_can_be_drawn_and_saved(values):
     name = r"$\nosuch$/../<b>"
     scores = Picture({"digits": np.array([1, 2])}, {name: np.array(values)})
-    content = map_files(scores, heatmap(scores, {"digits": 9}, name, Objective(f"min:{name}")))
+    content = map_files(scores, bitmap(scores, {"digits": 9}, name, Objective(f"min:{name}")))
     assert content["png"].startswith(b"\x89PNG")
     with np.load(io.BytesIO(content["npz"])) as arrays:
         np.testing.assert_array_equal(Picture.from_arrays(dict(arrays)).scores[name], values)

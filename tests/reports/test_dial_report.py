@@ -4,7 +4,7 @@ import html
 import re
 
 import pytest
-from made_up import DIGITS, NOISE, dial_file, dial_recipe, diverged, finished_job
+from made_up import DIGITS, NOISE, dial_file, dial_recipe, diverged, finished_job, stored_space
 
 from sortsweep.config.loading import load_space
 from sortsweep.config.objective import WORST, Objective
@@ -25,12 +25,9 @@ def trials_with(losses, dials=DIGITS, metrics=()):
 
 def stored_sweep(root, dials, objective, metrics):
     """A sweep with three complete trials, two that diverged, and one that an interruption cut off."""
-    runs = RunsFolder.at(root)
     training = {"lr": {"min": 1e-4, "max": 1.0, "log": True}}
     space = load_space(dial_file(dials, training=training, sweep={"objective": objective}))
-    folder = SweepFolder(runs.sweeps / "made_up")
-    folder.path.mkdir(parents=True)
-    folder.adopt(space)
+    folder, runs = stored_space(root, "made_up", space)
     with Study.create(folder.path, "made_up", space.sweep.objectives) as study:
         for number, loss in enumerate([0.5, 0.02, 0.1, 3.0, 4.0, 0.3]):
             params = {"training.lr": [1e-4, 3e-3, 1e-3, 0.3, 1.0, 1e-2][number]}

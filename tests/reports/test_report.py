@@ -7,6 +7,7 @@ from support import TINY, tiny
 from sortsweep.config.loading import load_space
 from sortsweep.config.objective import Objective
 from sortsweep.reports import plotting, schedule_plots, search_plots
+from sortsweep.search.analysis import importances, values_by_key
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
 from sortsweep.tracking import descriptions
@@ -60,8 +61,8 @@ def test_a_users_text_is_not_read_as_markup():
     text = r"$\nosuch$ <b>[x](y)|"
     key = "model.args.kind"
     space = load_space(TINY, {"model": {"factory": "a.py:f", "source": "x", "args": {"kind": {"values": [text, "b"]}}}})
-    [factor] = factors_of(space, [make_trial(0, {key: text}, 0.5)])
-    plot = search_plots.score_against_factor(factor, ACCURACY)
+    values = values_by_key(space, [make_trial(0, {key: text}, 0.5)])[key]
+    plot = search_plots.score_against_key(key, space.ranges[key], values, ACCURACY)
     assert plotting.render(plot.figure).startswith(b"\x89PNG")
     description = descriptions.run_description(RunView("0", "a", "failed", reason=text), False)
     assert not set(description) & set("<>[]|$\\")

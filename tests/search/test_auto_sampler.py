@@ -1,6 +1,7 @@
-"""The planned trials of `sweep.sampler: auto`, with a real study and made-up scores."""
+"""The trials of `sweep.sampler: auto`, with a real study and made-up scores."""
 
 import math
+import statistics
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from made_up import DIGITS, NOISE, dial_file, finished_job
 
 from sortsweep.config.loading import load_space
 from sortsweep.config.ranges import Choice, Interval
+from sortsweep.errors import BadInput
 from sortsweep.search.positions import nearest_value, position_of, value_at
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study
@@ -72,12 +74,42 @@ def test_less_of_a_curriculum_starts_harder_whichever_way_the_dial_runs(tmp_path
     assert [proposal.params["curriculum.last_share"] for proposal in rising[3:]] == [0.78, 0.22]
 
 
-def test_points_and_branches_take_turns_after_the_plan_also_across_restarts(tmp_path):
+def test_the_plan_and_the_first_point_near_the_best_are_the_same_across_restarts(tmp_path):
     whole = search(tmp_path / "whole", {}, 10, rate_loss(1e-2))
     for trials in (2, 4, 7, 10):
         resumed = search(tmp_path / "resumed", {}, trials, rate_loss(1e-2))
-    assert [proposal.branch is not None for proposal in resumed] == [False] * 6 + [True, False, True, False]
+    assert len(resumed) == 10
     assert resumed[:7] == whole[:7]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("best_rate", [1e-5, 1e-2])
+def test_every_other_trial_after_the_plan_is_near_the_best_with_its_model_and_budget(tmp_path, seed, best_rate):
+    def loss_of(recipe):
+        return rate_loss(best_rate)(recipe) + recipe.model.args["width"] / 100 + recipe.curriculum.last_share
+
+    # The ranges of the model and the budget are so fine that any move would change their values.
+    fixed_keys = {"model.args.width": {"min": 8, "max": 800}, "curriculum.total_steps": {"min": 300, "max": 9000}}
+    ranges = load_space(dial_file(DIGITS), WIDE | fixed_keys).ranges
+    proposals = search(tmp_path, fixed_keys | {"sweep.seed": seed}, 20, loss_of)
+    planned = 9
+
+    moves = []
+    for number in range(planned, len(proposals), 2):
+        best = min(proposals[:number], key=lambda proposal: loss_of(proposal.recipe)).params
+        near = proposals[number].params
+        assert near not in [proposal.params for proposal in proposals[:number]]
+        assert all(near[key] in range_ for key, range_ in ranges.items())
+        assert [near[key] for key in fixed_keys] == [best[key] for key in fixed_keys]
+        for key in ranges.keys() - fixed_keys.keys():
+            moves.append(abs(position_of(ranges[key], near[key]) - position_of(ranges[key], best[key])))
+    # Two random points are a third of a range apart on average.
+    assert 0 < statistics.mean(moves) < 0.2
+
+
+def test_the_former_sampler_branch_is_refused_with_its_upgrade_step():
+    with pytest.raises(BadInput, match=r"sweep\.sampler.*`branch` is gone\. Write `auto`"):
+        load_space(dial_file(DIGITS, sweep={"sampler": "branch"}))
 
 
 def test_trials_that_run_at_once_get_different_rates(tmp_path):

@@ -192,27 +192,10 @@ def test_a_range_within_a_choice_counts_only_for_the_trials_that_took_its_option
     assert sorted(trial.summary()["params"]["model.args.net"]["hidden"] for trial in counted) == [4, 5, 6]
 
 
-@given(
-    st.fixed_dictionaries({name: st.floats(range_.low, range_.high) for name, range_ in MOVES.items()}),
-    st.integers(2, 7),
-)
-def test_a_branch_of_named_dials_keeps_its_parents_first_windows_target_and_replay(moves, windows):
-    dials = {"digits": {"easy": 1, "target": 6}, "margin": {"easy": 1.0, "target": 0.01, "log": True}}
-    parent, _ = load_recipe(DIGITS, {"task.dials": dials, "curriculum.windows": windows, "curriculum.replay": 0.2})
-    child = fork(parent, moves, 400, 400)
-    kept = kept_windows(parent, moves)
-    assert schedule.resolve(child)[:kept] == schedule.resolve(parent)[:kept]
-    assert schedule.dial_values(child)[-1] == {"digits": 6, "margin": 0.01}
-    assert all(type(values["digits"]) is int for values in schedule.dial_values(child))
-    assert checks.conflicts(child) == []
-    assert schedule.total_steps(child) == 400
-    assert child.curriculum.replay == 0.2
-
-
 @pytest.mark.parametrize("objective", ["accuracy", ["accuracy", "flops"]])
-def test_a_branch_keeps_to_the_flops_budget_of_its_own_model(tmp_path, objective):
+def test_every_trial_keeps_to_the_flops_budget_of_its_own_model(tmp_path, objective):
     source = {
-        "sweep": {"sampler": "branch", "trials": 9, "objective": objective},
+        "sweep": {"sampler": "auto", "trials": 9, "objective": objective},
         "model": {"width": {"values": [8, 32]}, "layers": 1},
         "training": {"batch_size": 8, "sequences": 8, "lr": {"min": 1e-3, "max": 1e-2}},
         "curriculum": {"windows": 3, "total_flops": 1e9},
@@ -225,7 +208,8 @@ def test_a_branch_keeps_to_the_flops_budget_of_its_own_model(tmp_path, objective
     with Study.create(tmp_path, "flops", space.sweep.objectives) as study:
         run_queue(JobQueue(study, SearchProposer(space, study), space.sweep, Heard(), lambda job: None), scores_of)
         trials = list(study.trials.values())
-    assert sum(trial.proposal.branch is not None for trial in trials) >= 4
+    assert len(trials) == 9
+    assert {trial.recipe.model.width for trial in trials} == {8, 32}
     assert all(0.99e9 < space.flops_of(trial.recipe) <= 1e9 for trial in trials)
 
 

@@ -79,7 +79,6 @@ def check_rules(folder):
     check_order(folder, trials, status)
     check_front(status)
     check_written_recipes(folder, trials, status)
-    check_branches(folder, trials, status)
     return status
 
 
@@ -87,9 +86,7 @@ def check_pruning(trials):
     """A trial is never pruned on a window that it inherited."""
     for trial in trials:
         if trial.state == "pruned":
-            branch = trial.proposal.branch
             assert not trial.windows[-1].reused
-            assert len(trial.windows) > (branch["windows"] if branch else 0)
 
 
 def check_seeds(folder, trials, status):
@@ -176,21 +173,3 @@ def check_written_recipes(folder, trials, status):
     assert within_limit.number == status["ranking"][costs.index(min(costs))]
     winner = trials[status["best"]]
     assert folder.space.sweep.reported_objective.describe(winner.first_job.metrics) in folder.recipe_text(winner)
-
-
-def check_branches(folder, trials, status):
-    """A branch shares what it says it does, keeps to the space's budget and windows, and names what it leaves."""
-    branches = [trial for trial in trials if trial.proposal.branch]
-    if not branches:
-        return
-    points = [folder.space.recipe_at(folder.space.point(index)) for index in range(folder.space.size)]
-    budgets = [schedule.total_steps(point) for point in points]
-    for trial in branches:
-        branch = status["trials"][trial.number]["branch"]
-        windows = schedule.resolve(trial.recipe)
-        assert windows[: branch["windows"]] == schedule.resolve(trials[branch["trial"]].recipe)[: branch["windows"]]
-        assert min(budgets) <= schedule.total_steps(trial.recipe) <= max(budgets)
-        assert len(windows) in {point.curriculum.count for point in points}
-        assert ("training.lr" in branch["outside"]) == any(window.lr not in RATES for window in windows)
-        if trial.number == status["best"]:
-            assert all(key in " ".join(status["summary"]["notes"]) for key in branch["outside"])

@@ -3,7 +3,7 @@
 import re
 from types import SimpleNamespace
 
-import made_up_branches
+import made_up
 import pytest
 from browsing import browser, close_assistant, listed_trials, target, visit
 from playwright.sync_api import expect
@@ -23,9 +23,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """A confirmed sweep with branches, served. Its winner has a lower score than two trials that were not confirmed."""
-    folder, runs = made_up_branches.branching_sweep(tmp_path_factory.mktemp("site"))
-    made_up_branches.confirm(folder, runs, {7: [0.3, 0.32, 0.31], 10: [0.4, 0.42]}, control_losses=[0.9, 1, 0.8])
+    """A confirmed sweep with several budgets, served. Its winner has a lower score than two trials that were not confirmed."""
+    folder, runs = made_up.budget_sweep(tmp_path_factory.mktemp("site"))
+    made_up.confirm(folder, runs, {7: [0.3, 0.32, 0.31], 10: [0.4, 0.42]}, control_losses=[0.9, 1, 0.8])
     port = free_port(5470)
     with browser() as page:
         assert publishing.publish(folder, runs, None, Listener(), lambda: publishing.attachments(folder, runs))
@@ -59,8 +59,8 @@ def test_the_menu_brings_back_a_view_that_a_reload_has_lost(site):
     listed_trials(page, 12)
     page.reload()
     assert listed_trials(page, 12) == site.status["ranking"]
-    page.get_by_role("button", name="branches: trials, best first").click()
-    page.get_by_text("branches: trials, best first").last.click()
+    page.get_by_role("button", name="budgets: trials, best first").click()
+    page.get_by_text("budgets: trials, best first").last.click()
     expect(page.get_by_role("columnheader").filter(has_text="score/accuracy").first).to_be_in_viewport()
 
 
@@ -71,7 +71,7 @@ def test_the_winners_page_shows_the_whole_answer(site):
     expect(page.get_by_text("Show more")).to_have_count(0)
     for name in ("trial 7", "best.yaml", "the report"):
         assert target(page, name).endswith("?workflowType=machine_learning")
-    expect_to_see(visit(page, target(page, "best.yaml")), "Trial 7 of the sweep branches")
+    expect_to_see(visit(page, target(page, "best.yaml")), "Trial 7 of the sweep budgets")
 
 
 def test_the_curves_are_wide_and_the_winners_lies_on_top(site):
@@ -84,7 +84,7 @@ def test_the_curves_are_wide_and_the_winners_lies_on_top(site):
     assert chart.evaluate("plot => plot.data.at(-1).name").startswith("trial 7 ")
 
 
-def test_the_slider_of_a_branch_has_room_for_its_picture(site):
+def test_the_slider_of_a_trial_has_room_for_its_picture(site):
     page = visit(site.page, site.links["slider"])
     page.get_by_placeholder("Search metric charts").fill("heatmap")
     params = page.get_by_text(re.compile("^schedule=digits 1→3→4→6 in 900 steps"))
@@ -98,13 +98,13 @@ def test_the_slider_of_a_branch_has_room_for_its_picture(site):
 
 
 def test_the_winners_page_and_the_curves_follow_a_running_sweep(site):
-    folder, runs = made_up_branches.new_sweep(site.runs.root, "growing")
+    folder, runs = made_up.new_sweep(site.runs.root, "growing")
     objective = folder.space.sweep.main_objective
     with folder.lock(), Study.create(folder.path, folder.name, [objective.name]) as study:
         destination = Destination(runs, None, folder.name, study.uid, folder.path)
         with track(destination, Listener(), first_views=publishing.sweep_views(folder, runs, "running")) as recorder:
             for windows_done in (None, None, 2):
-                job = made_up_branches.add_trial(study, folder, runs, windows_done)
+                job = made_up.add_trial(study, folder, runs, windows_done)
                 recorder.show(job_view(study.trial_of(job), job, objective=objective))
                 if job.state == "complete":
                     for view in publishing.views_after_job(folder, runs, study, job):

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import DIGITS, NOISE, dial_recipe, diverged, finished_job, with_addresses
 from mlflow.utils.validation import path_not_unique, validate_param_and_metric_name
+from support import tiny
 
 from sortsweep.config.objective import Objective
-from sortsweep.config.schema import Recipe
 from sortsweep.search.ranking import rank_trials
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import FolderStore
@@ -80,7 +80,7 @@ def test_the_saved_view_ranks_and_shows_a_metric_whose_name_mlflow_refuses(runs)
 
 
 def test_the_precision_limit_is_the_first_column_and_the_accuracy_is_charted():
-    pages = sweep_pages(Objective("precision_limit"), [], dials_of(Recipe().task))
+    pages = sweep_pages(Objective("precision_limit"), [], tiny().task.all_dials())
     assert pages["trials"]["selectedColumns"][0] == "metrics.`score/precision_limit`"
     assert pages["charts"]["chartsSearchFilter"] == "target/accuracy|window/log10_lambda|window/lr|window/accuracy"
 

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-import made_up_branches
+import made_up
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import dial_recipe, finished_job
-from made_up_sweeps import made_up_sweep
+from made_up import dial_recipe, finished_job, made_up_sweep
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from sortsweep.config.objective import Objective
@@ -141,14 +140,14 @@ def test_the_summary_links_to_the_latest_final_model(runs):
 
 
 def test_the_leaders_ranks_are_exact_while_a_sweep_runs(tmp_path):
-    folder, runs = made_up_branches.new_sweep(tmp_path)
+    folder, runs = made_up.new_sweep(tmp_path)
     ranks = {}
     with Study.create(folder.path, folder.name, ["accuracy"]) as study:
-        for count in range(1, len(made_up_branches.LOSSES) + 1):
-            job = made_up_branches.add_trial(study, folder, runs)
+        for count in range(1, len(made_up.LOSSES) + 1):
+            job = made_up.add_trial(study, folder, runs)
             *views, parent = publishing.views_after_job(folder, runs, study, job)
             ranks |= {int(view.id): view.rank for view in views}
-            by_loss = sorted(range(count), key=made_up_branches.LOSSES.__getitem__)
+            by_loss = sorted(range(count), key=made_up.LOSSES.__getitem__)
             assert sorted(ranks, key=ranks.get)[:10] == by_loss[:10]
             assert f"is trial {by_loss[0]}. The sweep is still running, with {count} of 12" in parent.note
 

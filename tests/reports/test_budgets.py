@@ -1,9 +1,9 @@
-"""The summary, the tables and the plots of a sweep that has branches and searches its budget."""
+"""The summary, the tables and the plots of a sweep that searches its budget."""
 
 import itertools
 from dataclasses import replace
 
-import made_up_branches
+import made_up
 import pytest
 from made_up import DIGITS, dial_file, dial_recipe, finished_job
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -23,7 +23,7 @@ LOSS = Objective("min:loss")
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    return build_report(*made_up_branches.branching_sweep(tmp_path_factory.mktemp("branches")))
+    return build_report(*made_up.budget_sweep(tmp_path_factory.mktemp("budgets")))
 
 
 def colliding_labels(figure):
@@ -43,8 +43,8 @@ def colliding_labels(figure):
 
 
 def test_a_lead_on_fewer_seeds_than_the_winners_says_so(tmp_path):
-    folder, runs = made_up_branches.branching_sweep(tmp_path)
-    made_up_branches.confirm(folder, runs, {7: [0.3, 0.32, 0.01], 10: [0.4, 0.42]}, control_losses=[0.9, 1, 0.8])
+    folder, runs = made_up.budget_sweep(tmp_path)
+    made_up.confirm(folder, runs, {7: [0.3, 0.32, 0.01], 10: [0.4, 0.42]}, control_losses=[0.9, 1, 0.8])
     summary = build_report(folder, runs).status["summary"]
     (runner_up,) = [note for note in summary["notes"] if note.startswith("The runner-up")]
     assert "On the 2 seeds that both have, the winner leads by" in runner_up
@@ -53,7 +53,6 @@ def test_a_lead_on_fewer_seeds_than_the_winners_says_so(tmp_path):
 
 def test_the_summary_names_the_best_trial_at_each_budget(report):
     status = report.status
-    # Trial 8 is a branch of 600 steps, whose parent has 450.
     assert [(best["budget"], best["trial"]) for best in status["best_at_budget"]] == [(300, 5), (600, 8), (900, 10)]
     expected = "At 600 steps, the best is trial 8, with validation accuracy 0.8000: digits 1→3→4→6 in 600 steps."
     assert expected in status["summary"]["notes"]
@@ -77,36 +76,14 @@ def test_the_budgets_of_an_interval(range_, expected):
     assert [(best["budget"], best["trial"]) for best in found] == expected
 
 
-def test_a_branch_that_spends_its_parents_flops_has_its_budget():
-    key = "curriculum.total_flops"
-    space = replace(load_space(dial_file(DIGITS)), ranges={key: Choice((8.9e5, 2e6))})
-    # Rounding to whole steps has taken the parent, and its first branch, to 9e5 FLOPs. The second branch takes 1.2e6.
-    trials = [Trial([finished_job(0, dial_recipe(), 1, params={key: 8.9e5})])]
-    for number in (4, 5):
-        trials.append(Trial([finished_job(number, dial_recipe(), 1, branch={"trial": 0, "windows": 1, "moves": {}})]))
-    found = best_at_each_budget(space, trials, ranking=[5, 4, 0])
-    assert [(best["budget"], best["trial"]) for best in found] == [(8.9e5, 4), (2e6, 5)]
-
-
 def test_every_trial_counts_in_the_score_plots_and_the_importances(report):
     score_plots = {name: plot for name, plot in report.plots.items() if name.startswith("score_by")}
     assert {len(plot.rows) for plot in score_plots.values()} == {12}
     assert "score_by_training_batch_size" in score_plots
-    assert [row["schedule.steps"] for row in score_plots["score_by_schedule_steps"].rows] == made_up_branches.STEPS
-    assert "schedule.last_share" in {row["key"] for row in report.plots["importances"].rows}
+    budget_rows = score_plots["score_by_curriculum_total_steps"].rows
+    assert [row["curriculum.total_steps"] for row in budget_rows] == made_up.STEPS
+    assert "curriculum.total_steps" in {row["key"] for row in report.plots["importances"].rows}
     assert "Importances need" not in report.html
-
-
-def test_each_branch_hangs_below_its_parent(report):
-    rows = report.plots["forks"].rows
-    assert {row["trial"]: row["parent"] for row in rows if row["parent"] is not None} == made_up_branches.PARENTS
-    assert [row["trial"] for row in rows] == [0, 1, 2, 4, 7, 10, 11, 8, 5, 3, 6, 9]
-    assert rows[1]["fork_step"] == report.trials[0].windows[0].steps
-
-
-def test_the_terminal_gives_a_branch_a_short_schedule_in_place_of_its_lists(report):
-    best_cell = next(iter(messages.status(report.status)[0].columns[-1].cells))
-    assert best_cell == "digits 1→3→4→6 in 900 steps\n(from trial 7 after window 1) batch_size=32"
 
 
 def test_a_long_schedule_is_cut_short():
@@ -141,5 +118,5 @@ def test_no_labels_collide_on_a_crowded_front_or_axis():
     names = [f"a long option {number}" for number in range(30)]
     rates = [0.001 * 1.12**number for number in range(30)]
     for range_, values in [(Choice(tuple(names)), names), (Interval(1e-3, 3e-2, None, True), rates)]:
-        factor = Factor("key", "key", range_, dict(zip(trials, values, strict=True)))
-        assert colliding_labels(search_plots.score_against_factor(factor, LOSS).figure) == []
+        plot = search_plots.score_against_key("key", range_, dict(zip(trials, values, strict=True)), LOSS)
+        assert colliding_labels(plot.figure) == []
