@@ -19,8 +19,7 @@ SPACE = ROOT / "search_spaces/parity.yaml"
 OVERRIDES = {
     # A trial then has five windows on average, and takes about half a second.
     "curriculum.windows.max": 8,
-    "curriculum.total_iterations": 12,
-    # Branches would reuse stored windows, which the plain script cannot.
+    "curriculum.total_steps": 600,
     "sweep.sampler": "tpe",
     "sweep.resources.gpus": 0,
 }

@@ -31,6 +31,10 @@ def recipe_of(file: Path, runs: Path) -> Recipe:
     return recipe
 
 
+def validation_accuracy(job: Job) -> float:
+    return job.metrics["accuracy"]
+
+
 def fair_control(name: str, recipe: Recipe, session: Session) -> Recipe:
     """Search the learning rate of each kind of control on the recipe's own seed, and return the best of them all."""
     searches = list(control_searches(recipe, ACCURACY).values())

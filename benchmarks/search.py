@@ -28,7 +28,7 @@ from sortsweep.trainer.scoring import Evaluator, detailed_test
 from sortsweep.utils import files
 
 TASKS = ["parity", "addition", "noisy_digits", "paper"]
-SAMPLERS = ["auto", "tpe", "branch"]
+SAMPLERS = ["auto", "tpe"]
 BASELINES: dict[str, Callable[[TuneBaselines, Search], History]] = {
     "random search": partial(TuneBaselines.optuna_search, random_points=True),
     "Tune with OptunaSearch": TuneBaselines.optuna_search,
