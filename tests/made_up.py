@@ -58,9 +58,9 @@ def finished_job(number, recipe, loss, metrics=(), store=None, **proposal):
         own = scores_at(window_loss / 2, metrics)
         if position > 0:
             planned = job.plan[position - 1]
-            steps += planned.iterations
+            steps += planned.steps
             costs = {"parameters": 100, "flops": steps * 1000 * (3 + abs(number) % 4)}
-            fields = (planned.dials, planned.lr, planned.iterations, steps, target | costs, own, 1.0, 1.0, False)
+            fields = (planned.dials, planned.lr, planned.steps, steps, target | costs, own, 1.0, 1.0, False)
             job.windows.append(WindowResult(position, key, *fields))
         if store is not None:
             maps = dial_scores(recipe, window_loss, metrics)
@@ -101,14 +101,14 @@ def made_up_windows(recipe, scores, flops=1000):
     windows = []
     steps = 0
     for number, planned in enumerate(schedule.resolve(recipe), start=1):
-        steps += planned.iterations
+        steps += planned.steps
         windows.append(
             WindowResult(
                 number=number,
                 key=f"{number:032x}",
                 dials=planned.dials,
                 lr=planned.lr,
-                iterations=planned.iterations,
+                iterations=planned.steps,
                 steps=steps,
                 metrics=scores | {"parameters": 7, "flops": flops * number},
                 window={name: score / 2 for name, score in scores.items()},

@@ -44,8 +44,8 @@ def pretend_to_train(recipe):
     skill = 0.0
     flops = 0
     for window in schedule.resolve(recipe):
-        key = files.digest([key, window.identity()])
-        iterations = window.iterations
+        key = files.digest([key, recipe.preset.window_identity(window)])
+        iterations = window.steps // recipe.step_unit
         if window.advance_at:
             iterations = random.Random(history).randint(1, iterations)
         history = files.digest([history, window.dials, window.lr, iterations])

@@ -38,6 +38,8 @@ _COMPANIONS = (Objective("min:loss"), Objective("error"), Objective("accuracy"))
 """The first of these that the task has, other than the objective, is shown beside the objective."""
 _SMALLEST_ON_LOG_SCALE = 1e-30
 _MAX_CELL_TICKS = 6
+_NARROW_AXIS_CHARACTERS = 16
+"""The tick labels under a heatmap in a report have room for this many characters, if each is as wide as the longest."""
 _MAX_SEPARATE_CELLS = 12
 """An axis with more cells looks continuous, and so gets round ticks."""
 _TITLE_PIXELS = 44
@@ -74,15 +76,19 @@ class _DialAxis:
         high = 1 if self.name == SHARE else self.values[-1]
         return min(max(value, low), high)
 
-    def cell_ticks(self) -> tuple[list[float], list[str]]:
-        """Return the places of the ticks on a heatmap, and their labels."""
+    def cell_ticks(self, is_narrow: bool) -> tuple[list[float], list[str]]:
+        """Return the places of the ticks on a heatmap, and their labels. A narrow axis gets fewer long labels."""
         values: Sequence[float] = self.values
         if len(values) > _MAX_SEPARATE_CELLS:
             locator = LogLocator(numticks=_MAX_CELL_TICKS) if self.log else MaxNLocator(4, steps=[1, 2, 5, 10])
             values = [
                 tick for tick in locator.tick_values(values[0], values[-1]) if math.isclose(self.clip(tick), tick)
             ]
-        values = values[:: math.ceil(len(values) / _MAX_CELL_TICKS) or 1]
+        max_ticks = _MAX_CELL_TICKS
+        if is_narrow:
+            longest_label = max((len(format_dial_value(value)) for value in values), default=1)
+            max_ticks = min(max_ticks, math.ceil(_NARROW_AXIS_CHARACTERS / longest_label))
+        values = values[:: math.ceil(len(values) / max_ticks) or 1]
         return [self.cell_position(value) for value in values], [format_dial_value(value) for value in values]
 
     def cell_position(self, value: float) -> float:
@@ -163,11 +169,11 @@ class _Panel:
     def colours(self) -> ScalarMappable:
         return ScalarMappable(self.scale.norm(), self.colormap)
 
-    def set_up(self, axes: Axes) -> None:
+    def set_up(self, axes: Axes, is_narrow: bool = False) -> None:
         """Fix the scales, limits and ticks of `axes`. The caller places the labels."""
         if self.is_heatmap:
             for axis, dial in zip((axes.xaxis, axes.yaxis), self.dials, strict=True):
-                axis.set_ticks(*dial.cell_ticks())
+                axis.set_ticks(*dial.cell_ticks(is_narrow and axis is axes.xaxis))
             axes.set_xlim(-0.5, len(self.dials[0].values) - 0.5)
             axes.set_ylim(-0.5, len(self.dials[1].values) - 0.5)
             return
@@ -294,7 +300,7 @@ def _heatmaps_figure(columns: Sequence[Column], panels: Sequence[_Panel]) -> Fig
         grid = drawn.subplots(len(panels), len(columns), squeeze=False)
     for row, panel in zip(grid, panels, strict=True):
         for axes, (title, scores, marked) in zip(row, columns, strict=True):
-            panel.set_up(axes)
+            panel.set_up(axes, is_narrow=True)
             panel.draw_scores(axes, scores)
             if marked is not None:
                 panel.draw_mark(axes, marked)

@@ -138,12 +138,12 @@ def test_noisy_digits_are_confirmed_beside_the_other_orders(ray_cluster, runs):
     assert "With the hardest examples first" in (runs / "sweeps/noisy_digits/report.html").read_text()
 
 
-def test_the_released_protocol_needs_only_a_loss(ray_cluster, runs, tmp_path):
+def test_a_task_needs_only_a_loss(ray_cluster, runs, tmp_path):
     source = (ROOT / "search_spaces/parity.py").read_text().replace("def metrics(", "def unused(")
     (tmp_path / "parity.py").write_text(source)
     space = (ROOT / "search_spaces/parity.yaml").read_text().replace(', objective: "max:margin"', "")
     (tmp_path / "parity.yaml").write_text(space)
-    overrides = {"training.sequences": 128, "curriculum.total_iterations": 6, "sweep.parallel": 1}
+    overrides = {"curriculum.total_steps": 6, "sweep.parallel": 1}
     status = sortsweep.tune(tmp_path / "parity.yaml", overrides, trials=2, runs=runs)
     assert status["objectives"] == ["min:loss"]
     assert status["best_metrics"]["loss"] == min(trial["metrics"]["loss"] for trial in status["trials"])

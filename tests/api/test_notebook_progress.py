@@ -1,6 +1,7 @@
 """The display that Jupyter shows, as a real IPython shell publishes it."""
 
 import logging
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,6 +37,12 @@ def test_one_display_shows_everything_with_the_users_text_escaped():
         "schedule": "digits 1 in 1 step",
         "seeds": [],
         "fresh": None,
+        "state": "complete",
+        "reason": None,
+        "unfinished": False,
+        "windows_trained": 1,
+        "windows_reused": 0,
+        "windows_planned": 1,
     }
     with capture_output() as captured:
         listener = NotebookListener()
@@ -44,26 +51,29 @@ def test_one_display_shows_everything_with_the_users_text_escaped():
         listener.activity("compiling the model")
         listener.progress("<s>: 1 of 2 trials", 0.5, [leader])
     final = captured.outputs[-1].data
-    assert final["text/plain"].splitlines() == [
+    # The bar and the tables' rules are left out.
+    lines = [" ".join(re.sub("[\u2500-\u257f]", " ", line).split()) for line in final["text/plain"].splitlines()]
+    assert [line for line in lines if line] == [
         "warning: <script>",
         "<s>: 1 of 2 trials, 50%, compiling the model",
-        "running | window | dials | target <b> so far",
-        "<i> | 2/3 | digits = 4 | 0.5000",
-        "best trials | <b> | params",
-        "7 | 0.2500 | args.kind=<u>",
+        "running window digits target <b> so far",
+        "<i> 2/3 4 0.5000",
+        "trial <b>",
+        "7 0.2500",
     ]
     assert not any(tag in final["text/html"] for tag in ("<script>", "<s>", "<b>", "<i>", "<u>"))
     assert len({output.transient["display_id"] for output in captured.outputs}) == 1
 
 
-def test_progress_from_many_threads_is_throttled_and_the_last_state_is_shown():
+def test_progress_from_many_threads_is_throttled_and_the_closing_lines_replace_it():
     with capture_output() as captured, ThreadPoolExecutor(4) as pool:
         listener = NotebookListener()
         list(pool.map(lambda step: listener.progress("working", step / 1000), range(1000)))
         listener.progress("working", 1)
         listener.close(has_finished=True, lines=["Verdict"])
     assert len(captured.outputs) < 20
-    assert captured.outputs[-1].data["text/plain"] == "working, 100%\nVerdict"
+    assert "working, " in captured.outputs[1].data["text/plain"]
+    assert captured.outputs[-1].data["text/plain"] == "Verdict"
 
 
 def test_logs_go_to_the_file_only_while_the_command_runs(tmp_path):

@@ -17,7 +17,8 @@ SHORT = ONE_WORKER | {"curriculum.total_iterations": 6, "training.sequences": 25
 
 
 def test_a_task_that_is_not_sorting_is_tuned_confirmed_and_reported(runs):
-    status = sortsweep.tune(ROOT / "search_spaces/parity.yaml", SHORT | {"sweep.seeds": 2}, trials=3, runs=runs)
+    overrides = ONE_WORKER | {"curriculum.total_steps": 12, "evaluation": TINY["evaluation"], "sweep.seeds": 2}
+    status = sortsweep.tune(ROOT / "search_spaces/parity.yaml", overrides, trials=3, runs=runs)
     margins = [status["trials"][number]["metrics"]["margin"] for number in status["ranking"]]
     assert margins == sorted(margins, reverse=True)
     assert status["references"]["chance"] is None
@@ -41,12 +42,7 @@ def test_a_task_that_is_not_sorting_is_tuned_confirmed_and_reported(runs):
         cli(*arguments, cwd=runs)
     names = {"sortsweep": sortsweep}
     exec(python.strip(), names)
-    assert names["model"].predict(np.ones((7, 40, 1), dtype="float32")).shape == (7,)
-
-    # `sort` is not suggested, but it works on this model as it did in earlier releases.
-    np.save(runs / "in.npy", np.ones((7, 40, 1)))
-    sortsweep.sort(runs / "trained/best", runs / "in.npy", runs / "out.npy", allow_factory=True)
-    assert np.load(runs / "out.npy").shape == (7,)
+    assert names["model"].predict(np.ones((7, 40), dtype="float32")).shape == (7,)
 
 
 def test_the_shipped_sorting_rule_is_tuned_without_a_published_reference(runs):

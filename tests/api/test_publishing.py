@@ -12,10 +12,9 @@ import sortsweep
 from benchmarks import audit
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe
-from sortsweep.config.schema import Recipe
 from sortsweep.reports.csv_export import to_csv
 from sortsweep.sorting.experiments import CONTROL, RESTARTS, SINGLE, Experiments
-from sortsweep.sorting.schema import PAPER_LAMBDAS
+from sortsweep.sorting.schema import PAPER_LAMBDAS, SortingRecipe
 from sortsweep.trainer.scoring import Evaluator
 
 
@@ -84,7 +83,7 @@ def test_text_in_a_csv_is_not_read_as_a_formula():
 
 def test_the_paper_scale_is_the_papers_setting():
     experiments = Experiments("paper")
-    assert experiments.curriculum("transformer").recipe == Recipe()
+    assert experiments.curriculum("transformer").recipe == SortingRecipe()
     assert [schedule.total_steps(proposal.recipe) for proposal in experiments.alone("cnn")] == [150_000] * 10
     reference, _ = load_recipe(ROOT / "recipes/paper_reference.yaml")
     assert experiments.reference().recipe == reference
@@ -96,11 +95,11 @@ def test_the_cpu_scale_compares_schedules_fairly_on_the_papers_task():
     experiments = Experiments("cpu")
     arms = experiments.arms()
     for recipe in arms.values():
-        assert recipe.task == Recipe().task
+        assert recipe.task == SortingRecipe().task
         assert recipe.model.stem == "mlp"
         assert recipe.model.head == "vectors"
     assert len({(budget, schedule.total_steps(recipe)) for (budget, _), recipe in arms.items()}) == 2
-    assert schedule.lambdas(arms[1, RESTARTS]) == list(PAPER_LAMBDAS)
+    assert [dials["lambda"] for dials in schedule.dial_values(arms[1, RESTARTS])] == list(PAPER_LAMBDAS)
     assert {window.dials["lambda"] for window in schedule.resolve(arms[1, CONTROL])} == {1e-4}
 
     # The seed and direction that choose the learning rates are not among those that give the reported scores.

@@ -44,7 +44,7 @@ def show_half_finished_job(folder, windows):
 def test_the_display_shows_running_jobs_at_a_cost_that_does_not_grow_with_their_windows(tmp_path):
     rows, cost_of_few = show_half_finished_job(tmp_path / "a", windows=3)
     _, cost_of_many = show_half_finished_job(tmp_path / "b", windows=1000)
-    released_fields = {"name": "trial 0", "window": 2, "windows": 3, "lambda": 0.01, "accuracy": 0.5}
+    released_fields = {"name": "trial 0", "window": 2, "windows": 3, "accuracy": 0.5}
     assert rows == [released_fields | {"dials": {"lambda": 0.01}, "metric": "accuracy", "score": 0.5}]
     first_row = [next(iter(column.cells)) for column in tables.running(rows).columns]
     assert first_row == ["trial 0", "2/3", "0.01", "0.5000"]

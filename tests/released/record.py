@@ -256,6 +256,8 @@ def run_sweeps(release, runs):
     else:
         with suppress(KeyboardInterrupt):
             sortsweep.tune(BASE, INTERRUPTED_IN_FIRST_TRIAL, runs=runs, listener=Interrupter(after=0.1))
+    if not any(runs.glob("windows/*/*.partial")):
+        raise SystemExit("The sweep was not interrupted within a window. Record again, in the foreground.")
 
 
 def pack(runs, archive_path):

@@ -22,7 +22,7 @@ import sortsweep
 from benchmarks import audit
 from sortsweep.api.ui import _result_with_links, _update_mlflow
 from sortsweep.config.loading import load_space
-from sortsweep.errors import BadInput
+from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.loop import Observer
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.store.version import TRAINING_VERSION
@@ -90,7 +90,8 @@ def without(mapping, key):
 def test_the_folder_holds_no_path_of_a_real_machine(old_runs):
     content = b"".join(path.read_bytes() for path in old_runs.rglob("*") if path.is_file())
     assert set(re.findall(rb"file://(/\w+/\w+)", content)) == {b"/srv/example"}
-    assert not re.search(rb"/(home|root|tmp|Users)/", content)
+    # A logged model holds the release's source, which names NVIDIA's default folder.
+    assert not re.search(rb"/(home|root|tmp|Users)/(?!nvidia-mps)", content)
 
 
 @each_release
@@ -114,21 +115,21 @@ def test_the_report_has_the_confirmation_and_the_maps(old_runs, stored):
 
 
 @each_release
-def test_every_sweep_has_a_report_and_is_published_for_the_ui(release, old_runs):
+@pytest.mark.parametrize("database", ["kept", "lost"])
+def test_every_sweep_is_published_for_the_ui_with_its_report(release, old_runs, empty_runs, database):
     runs = RunsFolder.at(old_runs)
+    if database == "lost":
+        shutil.rmtree(old_runs / "artifacts")
+        shutil.copy(empty_runs / "mlflow.db", runs.database)
     client = MlflowClient(open_database(runs))
     for name in OTHER_SWEEPS[release]:
         status = sortsweep.status(name, runs=old_runs)
-        assert 'class="maps"' in Path(sortsweep.report(name, runs=old_runs)["report"]).read_text(), name
-
-        # MLflow has lost the sweep, so `ui` has to log it from what the release stored.
-        client.delete_experiment(status["mlflow_experiment_id"])
         folder = SweepFolder.find(runs, name)
         listener = Heard()
         _update_mlflow(folder, runs, listener)
 
         published = sortsweep.status(name, runs=old_runs)
-        assert published["mlflow_experiment_id"] != status["mlflow_experiment_id"], listener.text
+        assert (published["mlflow_run_id"] == status["mlflow_run_id"]) == (database == "kept"), listener.text
         winner = published["trials"][published["best"]]
         logged = client.get_run(winner["mlflow_run_id"]).data.metrics
         metric = folder.space.sweep.main_objective.metric
@@ -137,6 +138,7 @@ def test_every_sweep_has_a_report_and_is_published_for_the_ui(release, old_runs)
         assert "report.html" in [file.path for file in client.list_artifacts(published["mlflow_run_id"])], name
         links = _result_with_links("", folder)["links"]
         assert any(winner["mlflow_run_id"] in link for link in links.values()), name
+        assert 'class="maps"' in Path(sortsweep.report(name, runs=old_runs)["report"]).read_text(), name
 
 
 @since_fb40ac1
@@ -172,7 +174,7 @@ def test_training_a_task_that_draws_by_lambda_asks_for_the_upgrade_step(ray_clus
         "tune": ([folder / "space.yaml"], {"name": "again"}),
         "confirm": (["lambda"], {"top": 2, "seeds": 3}),
     }[command]
-    with pytest.raises(BadInput, match=r"draw\(lam, count, generator\).*task\.dials"):
+    with pytest.raises(SortsweepError, match=r"draw\(lam, count, generator\).*task\.dials"):
         getattr(sortsweep, command)(*arguments, runs=old_runs, **options)
 
 
@@ -241,7 +243,10 @@ def test_an_interrupted_sweep_keeps_its_trials_and_resumes_its_windows(ray_clust
 @since_3c1c7a7
 def test_branches_and_further_seeds_are_what_they_were(old_runs, stored):
     status = sortsweep.status("branched", windows=True, runs=old_runs)
-    assert not differences(status, without(stored["status of the branched sweep"], "folder"))
+    old_status = without(stored["status of the branched sweep"], "folder")
+    if "summary" in old_status:  # The summary no longer says where its winner forked.
+        old_status["summary"]["notes"] = [note for note in old_status["summary"]["notes"] if "branches" not in note]
+    assert not differences(status, old_status)
     assert status["trials"][1]["branch"]["trial"] == 0
     assert max(len(trial["seeds"]) for trial in status["trials"]) == 2
     audit.check_mlflow(old_runs, "branched")

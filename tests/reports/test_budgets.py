@@ -1,14 +1,12 @@
 """The summary, the tables and the plots of a sweep that searches its budget."""
 
 import itertools
-from dataclasses import replace
 
 import made_up
 import pytest
 from made_up import DIGITS, dial_file, dial_recipe, finished_job
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from sortsweep.cli import messages
 from sortsweep.config.loading import load_space
 from sortsweep.config.objective import Objective
 from sortsweep.config.ranges import Choice, Interval

@@ -11,10 +11,8 @@ from sortsweep.config.objective import WORST, Objective
 from sortsweep.reports import schedule_plots, search_plots
 from sortsweep.runner.publishing import build_report
 from sortsweep.search.study import Study
-from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
 from sortsweep.store.windows import FolderStore
-from sortsweep.utils.folders import RunsFolder
 
 LOSS = Objective("min:loss")
 

@@ -148,7 +148,7 @@ def test_a_control_that_stalls_at_the_first_rates_is_tried_further_away(tmp_path
 
 def test_a_budget_of_other_steps_is_reported(tmp_path):
     def cost_of(recipe):
-        return sum(window.iterations * window.dials["digits"] for window in schedule.resolve(recipe))
+        return sum(window.steps * window.dials["digits"] for window in schedule.resolve(recipe))
 
     result, _ = confirmed(tmp_path, lambda job, rung: 0.5 + abs(rung) / 10, cost_of=cost_of)
     assert "Budgets are matched in FLOPs: control has 233 steps" in " ".join(result["verdicts"])

@@ -3,11 +3,9 @@
 import math
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import TINY, Heard, tiny
 
-from sortsweep.config import checks, schedule
+from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.objective import Objective
 from sortsweep.runner.confirmation import confirm_leaders
@@ -43,9 +41,9 @@ def run_queue(queue, scores_of):
         for number, window in enumerate(job.plan, start=1):
             if job.state != "running":
                 break
-            steps += window.iterations
+            steps += window.steps
             metrics = {**scores, "parameters": 1, "flops": steps}
-            result = WindowResult(number, "", window.dials, 1, window.iterations, steps, metrics, scores, 0, 0, False)
+            result = WindowResult(number, "", window.dials, 1, window.steps, steps, metrics, scores, 0, 0, False)
             queue.window_done(job, result, tests=[scores])
 
 

@@ -7,7 +7,6 @@ import pytest
 from stand_in import StandIn, pretend_to_train, storage_in_memory
 from support import TINY
 
-from sortsweep.config import schedule
 from sortsweep.config.loading import load_space
 from sortsweep.config.objective import Objective
 from sortsweep.config.samplers import SAMPLERS
