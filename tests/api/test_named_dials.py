@@ -89,7 +89,6 @@ def test_addition_from_tune_to_a_trained_model(ray_cluster, runs, tmp_path):
         "curriculum.start": 1,
         "model.args.width": {"values": [6, 8]},  # Four heads do not divide 6.
         "evaluation": {"validation": 50, "test": 50, "per_pixel": 1},
-        "sweep.sampler": "branch",
         "sweep.parallel": 1,
     }
     listener = Heard()
@@ -139,12 +138,12 @@ def test_noisy_digits_are_confirmed_beside_the_other_orders(ray_cluster, runs):
     assert "With the hardest examples first" in (runs / "sweeps/noisy_digits/report.html").read_text()
 
 
-def test_the_released_protocol_needs_only_a_loss(ray_cluster, runs, tmp_path):
+def test_a_task_needs_only_a_loss(ray_cluster, runs, tmp_path):
     source = (ROOT / "search_spaces/parity.py").read_text().replace("def metrics(", "def unused(")
     (tmp_path / "parity.py").write_text(source)
     space = (ROOT / "search_spaces/parity.yaml").read_text().replace(', objective: "max:margin"', "")
     (tmp_path / "parity.yaml").write_text(space)
-    overrides = {"training.sequences": 128, "curriculum.total_iterations": 6, "sweep.parallel": 1}
+    overrides = {"curriculum.total_steps": 6, "sweep.parallel": 1}
     status = sortsweep.tune(tmp_path / "parity.yaml", overrides, trials=2, runs=runs)
     assert status["objectives"] == ["min:loss"]
     assert status["best_metrics"]["loss"] == min(trial["metrics"]["loss"] for trial in status["trials"])
