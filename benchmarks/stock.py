@@ -35,7 +35,7 @@ def train(params: dict[str, Any], runs: RunsFolder) -> float:
     name = digest(params)
     experiment = Experiment(runs, None, "stock", name)
     runtime = choose_runtime(recipe, "cpu", threads=1)
-    run = CurriculumRun(recipe, runtime, FolderStore(runs.windows), owner=name, share=False)
+    run = CurriculumRun(recipe, runtime, FolderStore(runs.windows), owner=name, salt=name)
     for window in run.each_window():
         state = "complete" if window.number == len(run.windows) else "running"
         view = RunView(

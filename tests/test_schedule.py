@@ -57,7 +57,7 @@ def test_the_steps_are_those_of_the_resolved_windows(recipe):
     windows = resolving.resolve(recipe)
     expected = []
     for position, window in enumerate(windows, start=1):
-        for step in range(window.iterations * recipe.step_unit):
+        for step in range(window.steps // recipe.step_unit * recipe.step_unit):
             drawn_from = windows[resolving.replayed_window(recipe.curriculum.replay, position, step) - 1]
             expected.append((len(expected), position, window.piece.rate(window.lr, step), drawn_from.dials))
 

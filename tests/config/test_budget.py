@@ -36,7 +36,7 @@ def test_a_built_in_model_gets_the_most_iterations_that_fit(flops, windows, widt
     changes = {"curriculum.windows": windows, "model.width": width, "training.optimizer": optimizer}
     recipe, _ = load_recipe(BUILT_IN, changes | {"curriculum.total_flops": flops + 1e8})
     one_iteration = 2 * cost.step_flops(recipe)
-    assert cost.schedule_flops(recipe) <= flops + 1e8 < cost.schedule_flops(recipe) + one_iteration
+    assert recipe.preset.training_flops() <= flops + 1e8 < recipe.preset.training_flops() + one_iteration
 
 
 def test_a_fitted_recipe_is_the_one_with_its_total_written_out():

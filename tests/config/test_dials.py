@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from sortsweep.config import checks, schedule
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_recipe, load_space
+from sortsweep.config.markers import Instead
 from sortsweep.config.problems import ConfigError
-from sortsweep.config.schema import marked_keys
+from sortsweep.config.schema import keys_of, marked_keys
 from sortsweep.config.yaml_io import parse_yaml, recipe_to_yaml, to_yaml
-from sortsweep.sorting import cost
+from sortsweep.sorting.schema import SortingRecipe
+from sortsweep.trainer.schema import TrainerRecipe
 
 CODE = {"factory": "mine.py:build", "source": "pass\n"}
 ONE_DIAL = {"task": CODE | {"dials": {"digits": {"easy": 1, "target": 6}}}, "model": CODE}
@@ -129,7 +131,7 @@ MISTAKES = [
     (["curriculum.order=random"], "needs a task whose dial is `share`"),
     (["curriculum.advance_at=2"], "as in `advance_on: min:loss`"),
     (["curriculum.epochs=3"], "Did you mean `steps`?"),
-    (["curriculum.zzz=3"], "The keys here are dials, windows"),
+    (["curriculum.zzz=3"], "control, dials, steps, total_steps"),
     (["sweep.objective=precision_limit"], "is for the sorting task"),
     (["sweep.objective=loss"], "Write min:loss or max:loss"),
     (["sweep.objective=flops"], "Write [min:loss, flops]"),
@@ -146,12 +148,14 @@ def test_a_mistake_gets_one_message_in_the_tasks_own_terms(overrides, hint):
 
 @pytest.mark.parametrize("value", [2, {"values": [2, 3]}])
 def test_a_key_of_the_other_kind_of_task_is_refused_with_its_markers_advice(value):
-    for key, marker in marked_keys(LambdaTasksOnly).items():
-        assert refusal(ONE_DIAL, {key: value}) == f"--set: {key}: cannot stand beside task.dials. {marker.instead}"
-    for key in marked_keys(IgnoredIf):
-        assert refusal(ONE_DIAL, {key: value}).endswith("under model.args")
-    for key, marker in marked_keys(NamedDialsOnly).items():
-        assert refusal({}, {key: value}) == f"--set: {key}: needs a task with task.dials. {marker.instead}"
+    advice = {key: marker.fix for key, marker in marked_keys(Instead).items()}
+    for_sorting = keys_of(SortingRecipe).keys() - keys_of(TrainerRecipe).keys()
+    for_dials = keys_of(TrainerRecipe).keys() - keys_of(SortingRecipe).keys()
+    assert advice.keys() == (for_sorting | for_dials) - {"task.data_sha256"}
+    for key in for_sorting & advice.keys():
+        assert refusal(ONE_DIAL, {key: value}) == f"--set: {key}: cannot stand beside task.dials. {advice[key]}"
+    for key in for_dials:
+        assert refusal({}, {key: value}) == f"--set: {key}: needs a task with task.dials. {advice[key]}"
 
 
 @pytest.mark.parametrize(
@@ -184,7 +188,7 @@ def test_a_dial_that_never_reaches_its_target_gets_a_warning():
 
 def test_no_memory_is_counted_for_sorting_sequences():
     recipe, _ = load_recipe(ONE_DIAL, {"evaluation.test": 10**10, "training.reuse_data": True})
-    assert sum(cost.memory_needs(recipe).values()) == 0
+    assert list(recipe.preset.memory_conflicts(1, "this machine's")) == []
 
 
 def test_a_tie_follows_the_default_of_a_task_with_dials():

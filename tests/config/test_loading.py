@@ -158,9 +158,9 @@ def test_a_target_too_fine_for_the_dtype_or_never_reached_gets_a_warning():
 def test_overrides_reach_list_items_and_drop_the_other_spelling():
     listed = {"curriculum": {"lambdas": [1, {"values": [0.3, 0.1]}, 1e-4], "iterations": 3}}
     assert list(load_space(listed).ranges) == ["curriculum.lambdas.1"]
-    assert schedule.lambdas(load_recipe(listed, ["curriculum.lambdas.1=2e-2"])[0]) == [1, 0.02, 1e-4]
+    assert load_recipe(listed, ["curriculum.lambdas.1=2e-2"])[0].curriculum.lambdas == [1, 0.02, 1e-4]
     recipe, _ = load_recipe(listed, ["curriculum.windows=2", "curriculum.total_iterations=10"])
-    assert [(w.dials["lambda"], w.iterations) for w in schedule.resolve(recipe)] == [(1, 5), (1e-4, 5)]
+    assert [(w.dials["lambda"], w.steps / recipe.step_unit) for w in schedule.resolve(recipe)] == [(1, 5), (1e-4, 5)]
     assert refusal({}, ["model.widht=3"]).startswith("--set: model.widht")
 
 

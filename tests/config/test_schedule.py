@@ -1,17 +1,18 @@
 """How a curriculum resolves to windows and learning rates."""
 
-from dataclasses import dataclass
-
 import pytest
 from support import tiny
 
 from sortsweep.config import schedule
-from sortsweep.config.schema import Recipe
-from sortsweep.sorting import cost
+from sortsweep.sorting.schema import SortingRecipe
 
 
 def windows(**curriculum):
     return schedule.resolve(tiny({"curriculum": curriculum, "training.lr_coupling": 0.5}))
+
+
+def iterations_of(window):
+    return window.steps / tiny().step_unit
 
 
 def test_generated_lambdas_run_from_the_start_to_the_target():
@@ -28,7 +29,7 @@ def test_generated_lambdas_may_end_below_the_target():
 
 def test_last_share_sets_the_last_window_and_leaves_each_other_an_iteration():
     def shares(**plan):
-        return [w.iterations for w in windows(total_iterations=60, **plan)]
+        return [iterations_of(w) for w in windows(total_iterations=60, **plan)]
 
     assert shares(windows=4, last_share=0.5) == [10, 10, 10, 30]
     assert shares(windows=3, last_share=0.5, tilt=2) == [10, 20, 30]
@@ -40,7 +41,7 @@ def rates(iterations, **training):
     """Return the learning rate of every step, for a peak of 2. An iteration is four steps."""
     changes = {f"training.{key}": value for key, value in ({"lr": 2} | training).items()}
     recipe = tiny(changes | {"curriculum": {"windows": len(iterations), "iterations": iterations}})
-    return [w.piece.rate(w.lr, step) for w in schedule.resolve(recipe) for step in range(4 * w.iterations)]
+    return [w.piece.rate(w.lr, step) for w in schedule.resolve(recipe) for step in range(w.steps)]
 
 
 def test_warm_up_lasts_an_iteration_and_at_most_a_tenth():
@@ -73,8 +74,8 @@ def test_rates_are_scaled_in_either_spelling():
 
 
 def test_tilt_is_the_last_share_over_the_first():
-    assert [w.iterations for w in windows(windows=3, total_iterations=70, tilt=4)] == [10, 20, 40]
-    assert [w.iterations for w in windows(windows=3, total_iterations=5, tilt=1e6)] == [1, 1, 3]
+    assert [iterations_of(w) for w in windows(windows=3, total_iterations=70, tilt=4)] == [10, 20, 40]
+    assert [iterations_of(w) for w in windows(windows=3, total_iterations=5, tilt=1e6)] == [1, 1, 3]
 
 
 def test_rates_are_coupled_or_listed():
@@ -85,7 +86,7 @@ def test_rates_are_coupled_or_listed():
 def test_the_control_keeps_budgets_and_rates():
     plan = {"windows": 3, "total_iterations": 70, "tilt": 4}
     control = windows(**plan, control=True)
-    assert [(w.iterations, w.lr) for w in control] == [(w.iterations, w.lr) for w in windows(**plan)]
+    assert [(w.steps, w.lr) for w in control] == [(w.steps, w.lr) for w in windows(**plan)]
     assert {w.dials["lambda"] for w in control} == {1e-4}
 
 
@@ -96,22 +97,9 @@ def test_scale_rounds_to_the_exact_total():
 
 
 def test_an_iteration_rounds_up_to_whole_batches():
-    assert schedule.steps_per_iteration(tiny({"training.sequences": 17})) == 2
+    assert tiny({"training.sequences": 17}).step_unit == 2
 
 
 def test_the_papers_run_costs_what_is_known_of_it():
-    assert schedule.total_steps(Recipe()) == 765_000
-    assert cost.schedule_flops(Recipe()) == pytest.approx(2.7e16, rel=0.05)
-
-
-def test_a_field_added_to_a_rate_piece_changes_a_windows_identity_only_when_it_is_set():
-    @dataclass(frozen=True)
-    class LaterPiece(schedule.RatePiece):
-        cooldown: int = 0
-
-    def identity(piece):
-        return schedule.Window({"lambda": 1.0}, 1, 0.1, piece).identity()
-
-    before = identity(schedule.RatePiece(1, "cosine", 10))
-    assert identity(LaterPiece(1, "cosine", 10)) == before
-    assert identity(LaterPiece(1, "cosine", 10, cooldown=2)) != before
+    assert schedule.total_steps(SortingRecipe()) == 765_000
+    assert SortingRecipe().preset.training_flops() == pytest.approx(2.7e16, rel=0.05)

@@ -3,11 +3,11 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, get_args
 
 import pytest
@@ -16,36 +16,48 @@ from support import ROOT
 from sortsweep.config import schedule, schema
 from sortsweep.config.identity import result_settings, training_identity
 from sortsweep.config.loading import load_recipe, load_space
-from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile
-from sortsweep.config.schema import Curriculum, Recipe, marked_keys
+from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile, is_section
+from sortsweep.config.schema import StepCurriculum, marked_keys
+from sortsweep.sorting.schema import SortingCurriculum, SortingRecipe
 from sortsweep.store.keys import window_keys
+from sortsweep.trainer.schema import TrainerRecipe
 
 SECTIONS = ["task", "model", "training", "curriculum", "evaluation"]
 
 
-class UnmarkedCurriculum(Curriculum):
+class UnmarkedCurriculum(SortingCurriculum):
     extra: float | None = 0.25
 
 
-class UnmarkedRecipe(Recipe):
+class UnmarkedRecipe(SortingRecipe):
     curriculum: UnmarkedCurriculum = UnmarkedCurriculum()
 
 
 def with_later_key(section_name, **values):
     """Return the default recipe of a schema in which one section has gained the key `extra`, whose default is 3."""
 
-    class Section(Recipe.model_fields[section_name].annotation):
+    class Section(SortingRecipe.model_fields[section_name].annotation):
         extra: Annotated[int, AddedLater()] = 3
 
-    return Recipe().model_copy(update={section_name: Section(**values)})
+    return SortingRecipe().model_copy(update={section_name: Section(**values)})
 
 
 def test_every_field_has_a_docstring():
-    module = ast.parse(Path(schema.__file__).read_text())
-    for section in (node for node in module.body if isinstance(node, ast.ClassDef)):
-        for statement, following in pairwise([*section.body, None]):
-            if isinstance(statement, ast.AnnAssign):
-                assert isinstance(following, ast.Expr), f"{section.name}.{statement.target.id}"
+    """A subclass that only changes a field's default needs none."""
+    documented = set()
+    for package in ("config", "trainer", "sorting"):
+        module = ast.parse((ROOT / "sortsweep" / package / "schema.py").read_text())
+        for section in (node for node in module.body if isinstance(node, ast.ClassDef)):
+            for statement, following in pairwise(section.body):
+                if isinstance(statement, ast.AnnAssign) and isinstance(following, ast.Expr):
+                    documented.add((section.name, statement.target.id))
+
+    for kind in (SortingRecipe, TrainerRecipe, schema.Sweep):
+        sections = [field.annotation for field in kind.model_fields.values() if is_section(field)]
+        for section in [kind, *sections]:
+            for name, field in section.model_fields.items():
+                places = {(base.__name__, name) for base in section.__mro__}
+                assert is_section(field) or places & documented, f"{section.__name__}.{name}"
 
 
 def test_no_marker_is_nested_in_a_type_where_it_would_not_be_found():
@@ -68,16 +80,20 @@ def test_markers_refer_to_keys_of_their_own_section():
 
 
 def test_each_part_of_the_schedule_has_both_spellings():
-    assert Curriculum.spellings() == {
-        "difficulty": (["lambdas", "dials"], ["windows", "start", "end", "curve"]),
-        "length": (["iterations", "steps"], ["total_iterations", "total_steps", "total_flops", "tilt", "last_share"]),
+    assert SortingCurriculum.spellings() == {
+        "difficulty": (["lambdas"], ["windows", "start", "end", "curve"]),
+        "length": (["iterations"], ["total_flops", "tilt", "last_share", "total_iterations"]),
+    }
+    assert StepCurriculum.spellings() == {
+        "difficulty": (["dials"], ["windows", "start", "end", "curve"]),
+        "length": (["steps"], ["total_flops", "tilt", "last_share", "total_steps"]),
     }
 
 
 def test_the_schedule_keys_are_those_that_lay_out_the_windows():
     other_keys = {"control", "advance_at", "advance_on", "replay", "order"}
-    assert Curriculum.schedule_keys() == set(Curriculum.model_fields) - other_keys
-    assert UnmarkedCurriculum.schedule_keys() == Curriculum.schedule_keys()
+    assert SortingCurriculum.schedule_keys() == set(SortingCurriculum.model_fields) - other_keys
+    assert UnmarkedCurriculum.schedule_keys() == SortingCurriculum.schedule_keys()
 
 
 @pytest.mark.parametrize("extra", [0.5, 0.25, None])
@@ -100,18 +116,18 @@ def test_an_unmarked_curriculum_key_counts_in_every_window_key_and_in_the_identi
 @pytest.mark.parametrize("section", SECTIONS)
 def test_a_later_key_at_its_default_changes_nothing(section):
     recipe = with_later_key(section)
-    assert recipe.to_dict() == Recipe().to_dict()
-    assert result_settings(recipe) == result_settings(Recipe())
-    assert window_keys(recipe, {}) == window_keys(Recipe(), {})
-    assert training_identity(recipe) == training_identity(Recipe())
+    assert recipe.to_dict() == SortingRecipe().to_dict()
+    assert result_settings(recipe) == result_settings(SortingRecipe())
+    assert window_keys(recipe, {}) == window_keys(SortingRecipe(), {})
+    assert training_identity(recipe) == training_identity(SortingRecipe())
 
 
 @pytest.mark.parametrize("section", SECTIONS)
 def test_a_later_key_is_written_and_counts_once_it_is_set(section):
     recipe = with_later_key(section, extra=0)
     assert recipe.to_dict()[section]["extra"] == 0
-    assert set(window_keys(recipe, {})).isdisjoint(window_keys(Recipe(), {}))
-    assert training_identity(recipe) != training_identity(Recipe())
+    assert set(window_keys(recipe, {})).isdisjoint(window_keys(SortingRecipe(), {}))
+    assert training_identity(recipe) != training_identity(SortingRecipe())
 
 
 LOAD_WITH_LATER_KEYS = """
@@ -120,7 +136,7 @@ from sortsweep.config.loading import load_space
 from sortsweep.store.keys import window_keys
 
 space = load_space(sys.argv[1])
-searched = load_space(sys.argv[1], ["curriculum.extra.1={values: [2, 5]}", "sweep.extra.0=7"])
+searched = load_space(sys.argv[1], ["curriculum.extra.1={values: [2, 5]}", "sweep.extra=[7, 2]"])
 print(json.dumps({
     "space": space.to_dict(),
     "keys": window_keys(space.recipe_at({}), {}),
@@ -133,14 +149,12 @@ print(json.dumps({
 def test_adding_a_later_key_takes_one_line_and_leaves_stored_spaces_as_they_are(tmp_path):
     """A copy of the package gains the key in every section, and then loads a real file."""
     shutil.copytree(ROOT / "sortsweep", tmp_path / "sortsweep", ignore=shutil.ignore_patterns("__pycache__"))
-    schema_file = tmp_path / "sortsweep/config/schema.py"
-    source = schema_file.read_text()
-    for name in [*SECTIONS, "recipe", "sweep", "resources"]:
-        heading = f"class {name.title()}(Section):\n"
-        assert heading in source
-        field = "    extra: Annotated[list[Count], SearchableItems(), AddedLater()] = [1, 2]\n"
-        source = source.replace(heading, heading + field)
-    schema_file.write_text(source)
+    field = "    extra: Annotated[list[Count], AddedLater()] = [1, 2]\n"
+    for package, count in (("config", 8), ("trainer", 2)):
+        schema_file = tmp_path / "sortsweep" / package / "schema.py"
+        source, added = re.subn(r"class \w+\(Section\):\n", rf"\g<0>{field}", schema_file.read_text())
+        assert added == count
+        schema_file.write_text(source)
 
     path = ROOT / "search_spaces/lambda.yaml"
     output = subprocess.check_output(

@@ -49,4 +49,6 @@ def test_code_and_files_that_several_keys_share_are_written_once(source, tmp_pat
     text = written(recipe, tmp_path)
     assert [text.count(word) for word in ("MARK", "HELP", "sha256")] == [1, 1, 1]
     assert [word for word in ("sigma", "lambda", "width", "mu:", "loss", "sequences") if word in text] == []
-    assert yaml.safe_load(text) == recipe.to_dict()
+    expected = recipe.to_dict()
+    del expected["training"]["sequences"]  # It has no effect unless data is reused.
+    assert yaml.safe_load(text) == expected

@@ -7,6 +7,7 @@ import pytest
 from support import trained
 
 from sortsweep.config.loading import load_recipe
+from sortsweep.errors import BadInput
 from sortsweep.runner.preflight import check_code
 from sortsweep.store.windows import MemoryStore
 from sortsweep.trainer.curriculum import CurriculumRun
@@ -95,9 +96,11 @@ def test_the_next_training_runs_the_edited_optimiser(edit):
 
 def test_the_checks_see_the_edited_task(edit):
     recipe, _ = load_recipe(RECIPE)
-    assert "mark" in check_code([recipe])
+    check_code([recipe], ["max:mark"])
     edit("changing/task.py", "mark", "sign")
-    assert "sign" in check_code([recipe])
+    check_code([recipe], ["max:sign"])
+    with pytest.raises(BadInput, match="no metric 'mark'"):
+        check_code([recipe], ["max:mark"])
 
 
 def test_code_that_the_user_imported_before_the_edit_is_imported_again(edit):

@@ -5,14 +5,14 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from own_tasks import SHARE, own_recipe
-from support import trained
+from own_tasks import IMPORTS, SHARE, own_recipe
+from support import tiny, trained
 
 from sortsweep.errors import BadInput
 from sortsweep.runner.preflight import check_code
-from sortsweep.sorting.data import window_batches
 from sortsweep.store.windows import WindowRecord
 from sortsweep.trainer import datasets
+from sortsweep.trainer.build import build_task
 from sortsweep.trainer.scoring import Evaluator
 from sortsweep.trainer.seeding import CPU
 from sortsweep.utils import pacing
@@ -56,10 +56,15 @@ build = lambda: nn.Linear(1, 1)
 def test_a_steps_batch_is_the_paced_one_and_its_augmentation_replays(order):
     recipe = own_recipe(NUMBERS, SHARE, curriculum={"order": order}, seed=3)
     opened = pacing.opening_order(range(96, 0, -1), order, 3)
-    batches = list(itertools.islice(window_batches(recipe, {"share": 0.25}, 1, CPU), 5))
+    batches = list(
+        itertools.islice(build_task(recipe.task).training_batches(recipe, {"share": 0.25}, 1, CPU, start=0), 5)
+    )
     for step, batch in enumerate(batches):
         assert batch.targets.tolist() == pacing.batch_indices(opened, 0.25, 8, 3, 1, step).tolist()
-    assert torch.equal(next(window_batches(recipe, {"share": 0.25}, 1, CPU, start=4)).inputs, batches[4].inputs)
+    assert torch.equal(
+        next(build_task(recipe.task).training_batches(recipe, {"share": 0.25}, 1, CPU, start=4)).inputs,
+        batches[4].inputs,
+    )
     assert not torch.equal(batches[0].inputs, batches[1].inputs)
 
 
@@ -75,7 +80,7 @@ def test_targets_are_scored_on_whole_datasets_and_windows_on_open_training_examp
     assert span(run.results[0].window) == [24, 72, 95]
     assert run.results[1].window["highest"] < 96
 
-    maps = WindowRecord.read(run.store, run.keys[1]).maps
+    maps = WindowRecord.read(run.store, run.keys[1]).picture
     np.testing.assert_allclose(maps.axes["share"], np.linspace(0.25, 1, 9))
     assert maps.scores["lowest"].tolist() == list(range(72, -1, -9))
     assert maps.scores["count"].tolist() == [24] + [9] * 8
@@ -93,7 +98,6 @@ def test_rows_that_are_padded_by_batch_are_scored_as_one_split(monkeypatch, room
     ("old", "new", "dials", "cause"),
     [
         ("", "", {"size": {"easy": 1, "target": 2}}, "has datasets. Set task.dials to {share"),
-        ("", "", None, "for datasets {share"),
         ("range(96, 0, -1)", "range(5)", SHARE, r"shape \(5,\), but `train` has 96"),
         ("list(range(96, 0, -1))", "[np.nan] * 96", SHARE, "nan for example 0"),
         ("Numbers(2000, 11)", "[]", SHARE, "`test` is empty"),
@@ -105,3 +109,9 @@ def test_rows_that_are_padded_by_batch_are_scored_as_one_split(monkeypatch, room
 def test_wrong_datasets_are_refused_with_the_cause(old, new, dials, cause):
     with pytest.raises(BadInput, match=cause):
         check_code([own_recipe(NUMBERS.replace(old, new), dials)])
+
+
+def test_datasets_without_dials_are_told_to_name_the_share():
+    recipe = tiny({"task.factory": "own.py:Task", "task.source": IMPORTS + NUMBERS})
+    with pytest.raises(BadInput, match=r"for datasets \{share"):
+        check_code([recipe])

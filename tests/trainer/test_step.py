@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.textbook import weighted_loss
-from sortsweep.config.schema import Recipe
 from sortsweep.sorting.data import WindowData
+from sortsweep.sorting.schema import SortingRecipe
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.runtime import Runtime, choose_runtime, should_compile
 from sortsweep.trainer.seeding import CPU
@@ -95,8 +95,8 @@ def test_training_runs_at_full_precision_and_gives_settings_back(request):
 
 def test_auto_compiles_only_long_runs_on_a_gpu():
     assert choose_runtime(tiny(), "cpu") == Runtime(CPU, threads=1, compiled=False)
-    assert not choose_runtime(Recipe(), "cpu").compiled
-    assert should_compile(Recipe(), torch.device("cuda"))
+    assert not choose_runtime(SortingRecipe(), "cpu").compiled
+    assert should_compile(SortingRecipe(), torch.device("cuda"))
     assert not should_compile(tiny(), torch.device("cuda"))
     assert choose_runtime(tiny({"training.compile": True}), "cpu").compiled
 

@@ -6,16 +6,14 @@ import sys
 
 import pytest
 import torch
-from own_tasks import SHARE, in_both_protocols, own_recipe
+from own_tasks import SHARE, own_recipe
 from support import ROOT, tiny, trained
 
 from sortsweep.config import schedule
 from sortsweep.config.schema import Sweep
 from sortsweep.errors import BadInput
 from sortsweep.runner.preflight import check_code
-from sortsweep.sorting.data import window_batches
 from sortsweep.store.keys import window_keys
-from sortsweep.store.windows import WindowRecord
 from sortsweep.trainer.build import build_task
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.preflight import build_problem
@@ -36,12 +34,11 @@ class Task:
 def build(width=4):
     return nn.Sequential(nn.Linear(2, width), nn.Linear(width, 1))
 """
-PROTOCOLS = in_both_protocols(SUMS)
 
 
 def first_batches(recipe, position, count, start=0):
     dials = schedule.resolve(recipe)[position - 1].dials
-    return list(itertools.islice(window_batches(recipe, dials, position, CPU, start), count))
+    return list(itertools.islice(build_task(recipe.task).training_batches(recipe, dials, position, CPU, start), count))
 
 
 def test_each_set_is_drawn_apart_and_progress_is_made_of_training_examples():
@@ -59,9 +56,8 @@ def test_reused_data_is_a_fixed_number_of_batches(reuse, distinct):
 
 
 @pytest.mark.parametrize("reuse", [False, True])
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_replay_draws_at_earlier_dials_and_any_step_can_be_reached(protocol, reuse):
-    recipe = own_recipe(*PROTOCOLS[protocol], curriculum={"replay": 0.25}, training={"reuse_data": reuse})
+def test_replay_draws_at_earlier_dials_and_any_step_can_be_reached(reuse):
+    recipe = own_recipe(SUMS, curriculum={"replay": 0.25}, training={"reuse_data": reuse})
     batches = first_batches(recipe, position=2, count=8)
     assert [batch.inputs.shape[1] for batch in batches] == [4, 4, 4, 1, 4, 4, 4, 1]
     for start, batch in enumerate(batches):
@@ -77,10 +73,9 @@ def test_the_sorting_task_replays_too():
 
 
 @pytest.mark.parametrize(("replay", "second"), [(0, 4 * 4), (0.25, 3 * 4 + 1)])
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_flops_follow_each_windows_shapes(protocol, replay, second):
+def test_flops_follow_each_windows_shapes(replay, second):
     step_at_size_1 = 3 * 8 * 2 * (2 * 4 + 4 * 1)
-    run = trained(own_recipe(*PROTOCOLS[protocol], curriculum={"replay": replay}))
+    run = trained(own_recipe(SUMS, curriculum={"replay": replay}))
     assert [result.metrics["flops"] / step_at_size_1 for result in run.results] == [4, 4 + second]
 
 
@@ -114,14 +109,9 @@ def test_a_window_advances_on_the_named_metric_and_replays():
 )
 def test_a_picture_spans_the_first_two_dials(dials, axes):
     recipe = own_recipe(SUMS.replace("split, size", "split, size, **others"), dials)
-    maps = Evaluator(recipe, build_model(recipe)).maps()
-    assert {name: values.tolist() for name, values in maps.axes.items()} == axes
-    assert maps.scores["loss"].shape == tuple(map(len, axes.values()))
-
-
-def test_the_picture_of_a_task_without_named_dials_is_over_lambda():
-    run = trained(own_recipe(*PROTOCOLS["lambda"]))
-    assert WindowRecord.read(run.store, run.keys[1]).maps.axes["lambda"][[0, 12]].tolist() == [1e-4, 5]
+    _, picture = Evaluator(recipe, build_model(recipe)).target()
+    assert {name: values.tolist() for name, values in picture.axes.items()} == axes
+    assert picture.scores["loss"].shape == tuple(map(len, axes.values()))
 
 
 def test_only_recipes_with_a_users_code_depend_on_its_version(monkeypatch):
@@ -148,8 +138,10 @@ def with_metrics(returned):
         ),
         (own_recipe(SUMS, {"digits": {"easy": 1, "target": 2}}), r"called by keyword as draw\(.*digits\)"),
         (own_recipe(SUMS, SHARE), "has no train, validation, test, difficulty.*another name"),
-        (own_recipe(SUMS.replace("width=4", "").replace("width", "4"), None), "takes no length and dim"),
-        (own_recipe(PROTOCOLS["lambda"][0]), "gets its `args` alone"),
+        (own_recipe(SUMS.replace("count, generator, split, size", "lam, count, generator")), r"has draw\(lam, count"),
+        (own_recipe(SUMS.replace("build(", "build(length, dim, ")), "missing 2 required.*'length' and 'dim'"),
+        (own_recipe(SUMS.replace("(p - t).square()", "p @ t[:, :0]")), "loss fails"),
+        (own_recipe(with_metrics("{'flops': 1}")), "cannot be named 'flops'"),
         (own_recipe(SUMS.replace("def loss", "def other")), "needs a method loss"),
         (own_recipe(SUMS.replace("return x, x", "return {'x': x}, x")), r"return model\(\*\*inputs\)"),
         (own_recipe(SUMS.replace("return x, x", "return x + x")), r"a pair \(inputs, targets\)"),
@@ -167,16 +159,30 @@ def test_a_wrong_task_is_refused_with_its_cause(recipe, cause):
         check_code([recipe], ["min:loss"])
 
 
-def test_the_check_returns_the_metrics_and_forgives_only_the_default_objective():
-    source, _ = PROTOCOLS["lambda"]
-    # Targets of the shape (count, n, d) would get the paper's accuracy.
-    recipe = own_recipe(source.replace(", keepdims=True", "").replace("(p - t)", "(p[..., 0] - t)"), None)
-    assert check_code([recipe], ["accuracy"]) == ["loss", "error"]
-    assert check_code([tiny()], ["accuracy"]) is None
-    with pytest.raises(BadInput, match="no metric 'precision_limit', only loss, error"):
-        check_code([recipe], ["precision_limit"])
-    with pytest.raises(BadInput, match="no metric 'accuracy', only loss"):
-        check_code([own_recipe(SUMS)], ["accuracy"])
+def test_an_objective_must_be_one_of_the_tasks_metrics():
+    recipe = own_recipe(with_metrics("{'gap': 1}"))
+    check_code([recipe], ["min:loss", "max:gap", "flops"])
+    check_code([tiny()], ["accuracy", "precision_limit"])
+    with pytest.raises(BadInput, match="no metric 'accuracy', only loss, gap"):
+        check_code([recipe], ["accuracy"])
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_task_that_ignores_its_generator_still_replays(reuse):
+    recipe = own_recipe(SUMS, training={"reuse_data": reuse})
+    assert trained(recipe).results[-1].metrics == trained(recipe).results[-1].metrics
+
+
+def test_a_users_loss_is_what_is_minimised():
+    source = SUMS.replace("(p - t).square()", "(p - 3).square().mean() - 50")
+    recipe = own_recipe(source, curriculum={"total_steps": 200}, training={"lr": 0.05})
+    assert trained(recipe).results[-1].metrics["loss"] == pytest.approx(-50, abs=0.1)
+
+
+def test_a_task_that_is_meant_for_dials_is_told_to_name_them():
+    recipe = tiny({"task.factory": "own.py:Task", "task.source": SUMS.partition("def build")[0]})
+    with pytest.raises(BadInput, match=r"takes no length and dim.*Add task\.dials"):
+        check_code([recipe])
 
 
 def test_a_point_that_cannot_be_built_is_known_beforehand():
@@ -189,8 +195,7 @@ def test_a_point_that_cannot_be_built_is_known_beforehand():
 def test_a_built_in_model_needs_no_torch_to_be_checked():
     code = """
 import sys
-from sortsweep.config.schema import Recipe
-from sortsweep.runner.preflight import build_problem
-assert build_problem(Recipe()) is None and "torch" not in sys.modules
+from sortsweep.sorting.schema import SortingRecipe
+assert SortingRecipe().preset.build_problem() is None and "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

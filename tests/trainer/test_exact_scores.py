@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from own_tasks import in_both_protocols, own_recipe
+from own_tasks import own_recipe
 from sklearn import metrics as reference
 from support import trained
 
@@ -34,20 +34,18 @@ class Task:
 def build():
     return nn.Sequential(nn.Linear(2, 1), nn.Flatten())
 """
-PROTOCOLS = in_both_protocols(TAGGING)
 
 
 def scored(recipe, **options):
     """Return the untrained model's validation scores, and scikit-learn's for the same predictions."""
     model = build_model(recipe).eval()
     evaluator = Evaluator(recipe, model, **options)
-    dials = {"size": 4} if recipe.task.dials else {"lambda": 1e-4}
-    examples = evaluator.task.scoring_set(recipe, "validation", dials)
+    examples = evaluator.task.scoring_set(recipe, "validation", {"size": 4})
     is_real = examples.targets >= 0
     logits = model(examples.inputs).detach()[is_real]
     labels = examples.targets[is_real]
     expected = {
-        "loss" if recipe.task.dials else "error": reference.log_loss(labels, logits.sigmoid()),
+        "loss": reference.log_loss(labels, logits.sigmoid()),
         "accuracy": reference.accuracy_score(labels, logits > 0),
         "rmse": reference.root_mean_squared_error(labels, logits),
         "val/f1": reference.f1_score(labels, logits > 0),
@@ -56,13 +54,10 @@ def scored(recipe, **options):
     return evaluator.validation().summary(), expected
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize(("batch_size", "chunk"), [(2, None), (16, None), (256, None), (16, 7)])
-def test_scores_equal_scikit_learns(protocol, batch_size, chunk):
+def test_scores_equal_scikit_learns(batch_size, chunk):
     evaluation = {"validation": 301, "batch_size": chunk}
-    scores, expected = scored(
-        own_recipe(*PROTOCOLS[protocol], training={"batch_size": batch_size}, evaluation=evaluation)
-    )
+    scores, expected = scored(own_recipe(TAGGING, training={"batch_size": batch_size}, evaluation=evaluation))
     assert scores == pytest.approx(expected, rel=1e-5)
 
 
@@ -101,16 +96,14 @@ def test_a_metric_without_a_value_at_an_easy_window_is_no_failure():
     run = trained(own_recipe(source))
     assert list(run.results[0].window) == ["loss", "state"]
     assert list(run.results[1].metrics) == ["loss", "state", "auc", "parameters", "flops"]
-    scores = WindowRecord.read(run.store, run.keys[1]).maps.scores
+    scores = WindowRecord.read(run.store, run.keys[1]).picture.scores
     np.testing.assert_equal(scores["auc"], [math.nan, math.nan, 0.5, 0.5])
     np.testing.assert_equal(scores["state"], [-1, math.nan, 1, 0.5])
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_task_with_only_a_loss_has_no_accuracy(protocol):
-    source, dials = PROTOCOLS[protocol]
-    recipe = own_recipe(source.replace("def metrics", "def unused"), dials)
+def test_a_task_with_only_a_loss_has_no_accuracy():
+    recipe = own_recipe(TAGGING.replace("def metrics", "def unused"))
     run = trained(recipe)
     tested = detailed_test(Evaluator(recipe, run.model.eval()), run.results[-1].dials)
-    assert set(tested) == ({"dials", "loss"} if dials else {"dials", "lambda", "loss", "error"})
+    assert set(tested) == {"dials", "loss"}
     assert "accuracy" not in run.results[-1].metrics

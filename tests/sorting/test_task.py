@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 
-from sortsweep.config.schema import Task
+from sortsweep.sorting.schema import SortingTaskSection
 from sortsweep.sorting.task import SequenceSampler, hidden_direction
 from sortsweep.trainer.seeding import CPU, seeded_generator
 
-TASK = Task(dtype="float64")
+TASK = SortingTaskSection(dtype="float64")
 DIRECTION = torch.tensor(hidden_direction(TASK), dtype=torch.float64)
 
 
@@ -32,7 +32,7 @@ def draw_at(mu, sigma, count=5000, task=TASK):
 
 
 def test_mu_is_uniform_and_sigma_log_uniform():
-    task = Task(length=2000, dim=1, direction=[1], sigma_max=0.1, dtype="float64")
+    task = SortingTaskSection(length=2000, dim=1, direction=[1], sigma_max=0.1, dtype="float64")
     scores = SequenceSampler(task).draw_window(1e-4, 2000, seeded_generator(CPU, 0)).inputs[..., 0]
     assert ks_statistic(scores.mean(1), lambda mu: (mu + 10) / 20) < 1.95
     assert ks_statistic(scores.std(1), lambda sigma: (sigma / 1e-4).log() / math.log(1e3)) < 1.95
@@ -52,7 +52,7 @@ def test_the_noise_scales_with_the_score_and_is_orthogonal_to_the_direction(mu, 
 
 
 def test_labels_follow_the_vectors_as_stored():
-    sequences = draw_at(10, 1e-5, task=Task())
+    sequences = draw_at(10, 1e-5, task=SortingTaskSection())
     assert sequences.inputs.dtype == torch.float32
     assert ((sequences.targets.double() @ DIRECTION).diff() >= 0).all()
     assert (sequences.order.sort().values == torch.arange(10)).all()
@@ -60,5 +60,5 @@ def test_labels_follow_the_vectors_as_stored():
 
 def test_the_direction_is_a_unit_vector_from_a_seed_or_as_given():
     assert DIRECTION.norm().item() == pytest.approx(1)
-    assert hidden_direction(Task(direction=1)) != DIRECTION.tolist()
-    assert hidden_direction(Task(dim=2, direction=[3, 4])) == [0.6, 0.8]
+    assert hidden_direction(SortingTaskSection(direction=1)) != DIRECTION.tolist()
+    assert hidden_direction(SortingTaskSection(dim=2, direction=[3, 4])) == [0.6, 0.8]

@@ -6,8 +6,9 @@ import pytest
 import torch
 from support import tiny
 
+from sortsweep.code.loader import FactoryError
 from sortsweep.errors import BadInput
-from sortsweep.trainer.model import build_model
+from sortsweep.trainer.model import build_model, check_fit
 from sortsweep.trainer.saved import read_model, save_model
 
 
@@ -63,8 +64,8 @@ def test_a_truncated_file_is_reported_as_damaged(tmp_path, kept_bytes):
 def test_an_unusable_factory_is_refused_with_the_cause(returned, cause):
     source = f"from torch import nn\ndef build(n, d):\n    return {returned}\n"
     recipe = tiny({"model": {"factory": "nets.py:build", "source": source}})
-    with pytest.raises(factory.FactoryError, match=cause):
-        factory.check_fit(build_model(recipe), recipe)
+    with pytest.raises(FactoryError, match=cause):
+        check_fit(build_model(recipe), recipe)
 
 
 def test_a_flipped_bit_anywhere_in_the_file_is_detected(tmp_path):

@@ -68,7 +68,7 @@ def test_sharing_can_be_turned_off():
     store = MemoryStore()
     first = trained(tiny(), store, owner="first")
     assert reused(trained(tiny(), store, owner="second")) == [True] * 3
-    alone = trained(tiny(), store, owner="third", share=False)
+    alone = trained(tiny(), store, owner="third", salt="third")
     assert reused(alone) == [False] * 3
     assert_same(first, alone)
 

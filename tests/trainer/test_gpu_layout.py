@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import tiny
 from torch import nn
 
-from sortsweep.config.schema import Recipe
 from sortsweep.sorting.data import WindowData
+from sortsweep.sorting.schema import SortingRecipe
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.optimisers import build_optimiser, layout
 from sortsweep.trainer.optimisers.qr import batched_householder
@@ -27,7 +27,7 @@ def pad(monkeypatch):
 
 def test_padding_aligns_every_parameter_of_the_papers_model_under_soap(pad):
     def unaligned_count():
-        optimiser = build_optimiser(build_model(Recipe()), tiny({"training.optimizer": "soap"}).training)
+        optimiser = build_optimiser(build_model(SortingRecipe()), tiny({"training.optimizer": "soap"}).training)
         return sum(parameter.data_ptr() % 16 != 0 for parameter in optimiser.parameters)
 
     assert unaligned_count() == 117

@@ -1,4 +1,4 @@
-"""Tasks from `task.factory`: a user's score rule, and a user's object that draws examples."""
+"""Tasks from `task.factory`: a user's score rule, and what is refused in its place."""
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ from sortsweep.trainer.build import _build_cached, build_task
 from sortsweep.trainer.seeding import CPU, seeded_generator
 
 IMPORTS = "import numpy as np, torch\nfrom torch import nn\n"
-DRAWING_TASK = """
+LAMBDA_TASK = """
 class build:
     def __init__(self, n, d): self.shape = (n, d)
     def draw(self, lam, count, generator):
@@ -52,32 +52,19 @@ def test_a_random_rule_follows_the_tasks_direction(rule):
     assert not torch.equal(targets(0, "here"), targets(1, "here"))
 
 
-@pytest.mark.parametrize("reuse", [False, True])
-def test_a_task_that_ignores_its_generator_still_replays(reuse):
-    recipe = recipe_with_task(DRAWING_TASK, **{"training.reuse_data": reuse, "model.head": "vectors"})
-    assert trained(recipe).results[-1].metrics == trained(recipe).results[-1].metrics
-
-
-def test_a_users_loss_is_what_is_minimised():
-    loss = "    def loss(self, p, t): return (p - 3).square().mean() - 50\n"
-    recipe = recipe_with_task(
-        DRAWING_TASK + loss, **{"model.head": "vectors", "curriculum.iterations": 30, "training.lr": 0.05}
-    )
-    assert trained(recipe).results[-1].metrics["error"] == pytest.approx(-50, abs=0.1)
+def test_a_task_that_draws_by_lambda_is_refused_with_the_upgrade_step():
+    step = r"Name the dial under task\.dials, and write draw\(count, generator, split, NAME\)"
+    with pytest.raises(BadInput, match=rf"has a method draw\(lam, count, generator\).*{step}"):
+        check_code([recipe_with_task(LAMBDA_TASK)])
 
 
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("def build(n, d): return 3", "neither a function of vectors nor has a method `draw`"),
+        ("def build(n, d): return 3", "not a function of vectors. For a task of your own, add task.dials"),
         ("def build(n, d): return lambda v: v", r"one number for each row of \(\d+, 3\), not \(\d+, 3\)"),
         ("def build(n, d): return lambda v: v[:, 0].log()", "not NaN"),
-        (DRAWING_TASK.replace("x, -x", "x, x[:, 0, 0]"), "needs a method `loss`"),
-        (DRAWING_TASK.replace("x, -x", "x, x[1:]"), "16 inputs and 15 targets"),
-        (DRAWING_TASK + "    def metrics(self, p, t): return {'flops': 1}", "cannot be named 'flops'"),
-        (DRAWING_TASK + "    def metrics(self, p, t): return {'accuracy': 80}", "from 0 to 1"),
-        (DRAWING_TASK + "    def loss(self, p, t): return p @ t", "loss fails"),
-        (DRAWING_TASK, "no metric 'mae', only accuracy, error"),
+        ("def build(n, d): return lambda v: v[:, 0]", "no metric 'mae', only accuracy, error"),
     ],
 )
 def test_a_wrong_task_is_refused_before_any_training(source, cause):

@@ -87,7 +87,7 @@ def test_a_callers_setting_is_set_aside_and_given_back(lowering):
 
 def test_a_forward_pass_that_lowers_the_precision_is_noticed(tmp_path):
     text = source(in_forward=f"if self.training: {LOWERINGS[0]}")
-    with pytest.raises(BadInput, match="The paper's task needs full precision"):
+    with pytest.raises(BadInput, match="The task needs full precision"):
         trained(on_the_papers_task(tmp_path, text))
 
     notes = []

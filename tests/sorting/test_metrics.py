@@ -1,17 +1,17 @@
 """The paper's metrics and losses, the maps, and the fixed sets on which models are scored."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from support import tiny
 
-from sortsweep.config.schema import Recipe, Task
 from sortsweep.sorting import metrics
-from sortsweep.sorting.maps import axes
+from sortsweep.sorting.maps import axes, precision_limit
+from sortsweep.sorting.schema import SortingRecipe, SortingTaskSection
 from sortsweep.sorting.task import hidden_direction, reorder
+from sortsweep.store.picture import Picture
 from sortsweep.trainer.scoring import Evaluator
 
 
@@ -50,12 +50,12 @@ def oracle(recipe, dtype):
 
 
 def test_an_oracle_scores_perfectly_and_the_mean_vector_scores_chance():
-    scores, maps = oracle(Recipe(), torch.float64).target()
+    scores, maps = oracle(SortingRecipe(), torch.float64).target()
     assert scores == {"accuracy": 1, "error": 0, "precision_limit": pytest.approx(5e-6), "precision_saturated": True}
-    assert maps.accuracy.shape == (40, 40)
-    assert 0.997 < oracle(Recipe(), torch.float32).test().summary()["accuracy"] < 1
+    assert maps.scores["accuracy"].shape == (40, 40)
+    assert 0.997 < oracle(SortingRecipe(), torch.float32).test().summary()["accuracy"] < 1
 
-    scores, _ = Evaluator(Recipe(), lambda inputs: inputs.mean(1, keepdim=True).expand_as(inputs)).target()
+    scores, _ = Evaluator(SortingRecipe(), lambda inputs: inputs.mean(1, keepdim=True).expand_as(inputs)).target()
     assert scores["accuracy"] == pytest.approx(0.1)
     assert scores["error"] == pytest.approx(1)
     assert scores["precision_limit"] is None
@@ -68,19 +68,19 @@ def test_a_maps_rows_are_mu_and_its_columns_sigma():
         good = (inputs.mean(1, keepdim=True) > 5) & (inputs.std(1, keepdim=True) < 0.02)
         return torch.where(good, inputs.sort(1).values, inputs.sort(1, descending=True).values)
 
-    maps = Evaluator(recipe, sorts_large_and_close).maps()
-    assert maps.accuracy[25:, :15].mean() > 0.99
-    assert maps.accuracy[:15].mean() < 0.01
-    assert maps.accuracy[:, 28:].mean() < 0.01
-    assert [maps.mu[0], maps.mu[-1], maps.sigma[0], maps.sigma[-1]] == [0, 10, 1e-4, 5]
+    _, maps = Evaluator(recipe, sorts_large_and_close).target()
+    assert maps.scores["accuracy"][25:, :15].mean() > 0.99
+    assert maps.scores["accuracy"][:15].mean() < 0.01
+    assert maps.scores["accuracy"][:, 28:].mean() < 0.01
+    assert [*maps.axes["mu"][[0, -1]], *maps.axes["sigma"][[0, -1]]] == [0, 10, 1e-4, 5]
 
 
 def test_the_precision_limit_needs_every_larger_sigma():
     ones = np.ones((40, 40))
-    maps = Maps(*axes(Task()), error=ones, unweighted_error=ones, accuracy=ones)
-    for column, expected in ((7, maps.sigma[8] / 20), (39, None)):
+    mu, sigma = axes(SortingTaskSection())
+    for column, expected in ((7, sigma[8] / 20), (39, None)):
         accuracy = np.where(np.arange(40) == column, 0.89, ones)
-        assert replace(maps, accuracy=accuracy).precision_limit() == (expected, False)
+        assert precision_limit(Picture({"mu": mu, "sigma": sigma}, {"accuracy": accuracy})) == (expected, False)
 
 
 def test_validation_and_test_sets_are_apart_and_ignore_the_training_seed():

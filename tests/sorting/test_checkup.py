@@ -21,6 +21,7 @@ from sortsweep.trainer.optimisers.base import CapturableOptimiser
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.step import Stepper
+from sortsweep.utils import devices
 
 
 def scaled_rates(factors):
@@ -139,9 +140,9 @@ def test_timing_never_queues_much_more_work_than_it_has_time_for(monkeypatch):
 
 def test_mps_is_found_by_its_pipe(monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
-    assert not runtime.uses_mps()
+    assert not devices.uses_mps()
     (tmp_path / "control").touch()
-    assert runtime.uses_mps()
+    assert devices.uses_mps()
 
 
 @pytest.mark.gpu

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from own_tasks import in_both_protocols, own_recipe
+from own_tasks import own_recipe
 from support import trained
 
 import sortsweep
@@ -130,11 +130,10 @@ def assert_trains_replays_and_loads(recipe, folder):
     return run
 
 
-@pytest.mark.parametrize(("protocol", "reuse"), [("named dials", False), ("lambda", False), ("lambda", True)])
+@pytest.mark.parametrize("reuse", [False, True])
 @pytest.mark.parametrize("habit", HABITS)
-def test_a_model_trains_replays_and_loads_without_its_task(habit, protocol, reuse, tmp_path):
-    source, dials = in_both_protocols(HABITS[habit])[protocol]
-    assert_trains_replays_and_loads(own_recipe(source, dials, training={"reuse_data": reuse}), tmp_path)
+def test_a_model_trains_replays_and_loads_without_its_task(habit, reuse, tmp_path):
+    assert_trains_replays_and_loads(own_recipe(HABITS[habit], training={"reuse_data": reuse}), tmp_path)
 
 
 @pytest.mark.slow
