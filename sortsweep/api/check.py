@@ -2,8 +2,6 @@
 
 from typing import Any, cast
 
-from sortsweep.code import installed
-from sortsweep.code.objects import LiveCode
 from sortsweep.config import budget, schedule
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
@@ -13,6 +11,8 @@ from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import CheckResult, PlannedWindow
 from sortsweep.runner import preflight
+from sortsweep.usercode import installed
+from sortsweep.usercode.objects import LiveCode
 from sortsweep.utils.process import restore_process_state
 
 

@@ -1,7 +1,6 @@
 """`confirm`: test whether a sweep's winner is more than luck, and better than its baselines."""
 
-from sortsweep.api.notebook_progress import shown_in_notebook
-from sortsweep.code import installed
+from sortsweep.api.in_notebook import shown_in_notebook
 from sortsweep.config import dotted_keys
 from sortsweep.config.loading import load_space
 from sortsweep.config.overrides import Overrides, as_mapping
@@ -16,6 +15,7 @@ from sortsweep.runner.session import Session
 from sortsweep.search import ranking
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.usercode import installed
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_count

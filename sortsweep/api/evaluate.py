@@ -13,7 +13,6 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from sortsweep.api.load_model import load_model
-from sortsweep.code import installed
 from sortsweep.config import file_refs, schedule
 from sortsweep.config.loading import with_overrides
 from sortsweep.config.objective import Objective
@@ -31,6 +30,7 @@ from sortsweep.trainer.runtime import choose_runtime
 from sortsweep.trainer.saved import model_file, require_trust
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.scoring import Evaluator
+from sortsweep.usercode import installed
 from sortsweep.utils import files
 from sortsweep.utils.folders import StrPath
 from sortsweep.utils.outputs import Output

@@ -3,17 +3,15 @@
 The display needs no widgets, so it works in every front end and stays in the saved notebook.
 """
 
-import functools
 import io
 import sys
 import threading
 import time
-import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ParamSpec, TextIO, TypeVar
+from typing import Any, TextIO
 
 from rich.console import Console, RenderableType
 from rich.text import Text
@@ -24,46 +22,6 @@ from sortsweep.utils.formatting import format_path
 
 _REFRESH_SECONDS = 1.0
 _MAX_MESSAGES = 30
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
-
-
-def shown_in_notebook(
-    closing_lines: Callable[[Any], Sequence[str]] = lambda result: (),
-) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
-    """Return a decorator that gives a command a `NotebookListener`, if it runs in a kernel and is given no listener.
-
-    `closing_lines` turns the command's result into the lines with which the display ends.
-    """
-
-    def decorate(command: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-        @functools.wraps(command)
-        def run(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
-            if options.get("listener") is not None or not _in_kernel():
-                return command(*arguments, **options)
-            listener = NotebookListener()
-            options["listener"] = listener
-            try:
-                with warnings.catch_warnings():
-                    # Optuna imports tqdm, which asks for ipywidgets. The display needs neither.
-                    warnings.filterwarnings("ignore", message="IProgress not found")
-                    result = command(*arguments, **options)
-            except BaseException:
-                listener.close(has_finished=False)
-                raise
-            listener.close(has_finished=True, lines=closing_lines(result))
-            return result
-
-        return run
-
-    return decorate
-
-
-def _in_kernel() -> bool:
-    """Return whether this process is a Jupyter kernel. IPython in a terminal is not, and cannot update a display."""
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
 
 
 class NotebookListener(ProgressDisplay):

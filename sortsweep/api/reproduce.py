@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 
-from sortsweep.api.notebook_progress import shown_in_notebook
+from sortsweep.api.in_notebook import shown_in_notebook
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Sweep
 from sortsweep.listener import Listener

@@ -5,9 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sortsweep.api.notebook_progress import shown_in_notebook
-from sortsweep.code import installed
-from sortsweep.code.objects import LiveCode
+from sortsweep.api.in_notebook import shown_in_notebook
 from sortsweep.config import budget, schedule
 from sortsweep.config.fields import valid_name
 from sortsweep.config.loading import Source, load_recipe, load_single_point
@@ -18,6 +16,8 @@ from sortsweep.errors import BadInput
 from sortsweep.listener import Listener
 from sortsweep.results import RuntimeIdentity, TrainResult
 from sortsweep.runner.preflight import check_code, check_memory, describe_cost, expected_cost, with_counted_flops
+from sortsweep.usercode import installed
+from sortsweep.usercode.objects import LiveCode
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.process import restore_process_state
 

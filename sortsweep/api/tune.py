@@ -19,9 +19,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from sortsweep.api.notebook_progress import shown_in_notebook
-from sortsweep.code import installed
-from sortsweep.code.objects import LiveCode
+from sortsweep.api.in_notebook import shown_in_notebook
 from sortsweep.config import file_refs
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides, as_mapping
@@ -33,6 +31,8 @@ from sortsweep.listener import Listener
 from sortsweep.results import Status
 from sortsweep.runner import preflight
 from sortsweep.runner.preflight import EXAMPLES, check_code, check_memory, describe_cost, expected_cost
+from sortsweep.usercode import installed
+from sortsweep.usercode.objects import LiveCode
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_command, format_count, format_path, summary_lines
 from sortsweep.utils.process import driver_settings, restore_process_state

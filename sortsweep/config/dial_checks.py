@@ -98,9 +98,9 @@ def unequal_lists(curriculum: Curriculum) -> Iterator[Problem]:
     """Check that the lists under `curriculum.dials` are equally long."""
     lists = curriculum.listed_dials()
     for name, values in lists.items():
-        if len(values) < curriculum.count:
-            longest = max(lists, key=lambda other: len(lists[other]))
-            cause = f"has {len(values)} values, but {longest} has {curriculum.count}. Give one for each window"
+        longest = max(lists, key=lambda other: len(lists[other]))
+        if len(values) < len(lists[longest]):
+            cause = f"has {len(values)} values, but {longest} has {len(lists[longest])}. Give one for each window"
             yield Problem(f"curriculum.dials.{name}", cause, involves=("curriculum.dials",))
 
 

@@ -70,12 +70,12 @@ def to_integer(value: Any) -> int:
     return int(number)
 
 
-def _lowered(value: Any) -> Any:
+def lowered(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
 def _none_in_words(value: Any) -> Any:
-    return None if _lowered(value) in ("none", "null") else value
+    return None if lowered(value) in ("none", "null") else value
 
 
 def on_off_words(on: str, off: str) -> BeforeValidator:
@@ -105,8 +105,8 @@ def objective_name(name: Any, info: ValidationInfo) -> str:
 
     The validation's context may say `has_named_dials`, so that the hint names none of the sorting task's metrics.
     """
-    if _lowered(name) in OBJECTIVES:
-        return _lowered(name)
+    if lowered(name) in OBJECTIVES:
+        return lowered(name)
 
     match = re.fullmatch(r"(min|max):\s*(\S.*)", name.strip()) if isinstance(name, str) else None
     if match:
@@ -167,7 +167,7 @@ def between(low: float, high: float) -> Any:
     return Field(ge=low, le=high)
 
 
-AnyCase = BeforeValidator(_lowered)
+AnyCase = BeforeValidator(lowered)
 OrNone = BeforeValidator(_none_in_words)
 PerWindow = Field(min_length=1, max_length=MAX_WINDOWS)
 

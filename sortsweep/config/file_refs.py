@@ -118,8 +118,11 @@ def keep_pickles(recipe: AnyRecipe, folder: Path) -> AnyRecipe:
     for key, file in referenced_files(recipe).items():
         section, files_key, *name = key.split(".", 2)
         if name and is_pickled_code(name[0]):
-            files.write(folder / name[0], locate(file, key).read_bytes())
-            data[section][files_key][name[0]]["path"] = str(folder / name[0])
+            copy = folder / name[0]
+            # A pickle of this name has the same code. Its bytes may differ, and earlier recipes refer to them.
+            if not copy.is_file():
+                files.write(copy, locate(file, key).read_bytes())
+            data[section][files_key][name[0]] = {"path": str(copy), "sha256": sha256(copy)}
     return recipe.model_validate(data)
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from sortsweep.code import installed, loader
 from sortsweep.config.user_code import user_code_at
 from sortsweep.errors import BadInput
 from sortsweep.loop import Misused
 from sortsweep.loops.follower import Follower, OwnLoop
 from sortsweep.results import Tree
 from sortsweep.run import Run
+from sortsweep.usercode import installed, loader
 from sortsweep.utils.seeding import seeded_globals
 
 

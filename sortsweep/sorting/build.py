@@ -4,13 +4,13 @@ import torch
 from torch import nn
 
 from sortsweep import upgrade
-from sortsweep.code.loader import FactoryError
 from sortsweep.sorting.recorded import RecordedTask
 from sortsweep.sorting.rule import RuleSampler
 from sortsweep.sorting.schema import SortingTaskSection
 from sortsweep.sorting.task import PaperTask
 from sortsweep.trainer.build import build_task, task_definition
 from sortsweep.trainer.task import Task
+from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils.seeding import CPU
 
 

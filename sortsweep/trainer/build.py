@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from sortsweep.code import installed
-from sortsweep.code.loader import FactoryError
 from sortsweep.config.dials import SHARE
 from sortsweep.config.user_code import user_code_at
 from sortsweep.trainer.datasets import DATASETS, DatasetTask, require_datasets
 from sortsweep.trainer.schema import TaskSection
 from sortsweep.trainer.task import Task
 from sortsweep.trainer.user_task import DialTask, call_factory
+from sortsweep.usercode import installed
+from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils.seeding import CPU, derive_seed, seeded_globals
 
 

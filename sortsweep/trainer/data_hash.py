@@ -8,13 +8,13 @@ from typing import cast
 import numpy as np
 import torch
 
-from sortsweep.code.loader import FactoryError
 from sortsweep.config.dials import DialValues
 from sortsweep.trainer import batches
 from sortsweep.trainer.build import build_task
 from sortsweep.trainer.datasets import DATASETS, DatasetTask
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.task import DrawingTask, Examples, Purpose, Split, Task
+from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils.seeding import CPU, seeded_generator
 
 _TRAINING_EXAMPLES = 256

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, default_collate
 
-from sortsweep.code.loader import FactoryError
 from sortsweep.config.dials import SHARE, DialValues
 from sortsweep.trainer.schema import TaskSection, TrainerRecipe
 from sortsweep.trainer.task import Examples, Purpose, ScoringSet, example_count
 from sortsweep.trainer.user_task import UserTask, errors_as_factory_error
+from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils import pacing
 from sortsweep.utils.seeding import derive_seed, seeded_globals
 

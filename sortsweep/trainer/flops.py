@@ -18,7 +18,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from sortsweep.code import installed
 from sortsweep.config import schedule
 from sortsweep.config.dials import DialValues
 from sortsweep.trainer import batches
@@ -28,6 +27,7 @@ from sortsweep.trainer.modes import for_training
 from sortsweep.trainer.optimiser_cost import Shape, optimizer_flops
 from sortsweep.trainer.prediction import without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
+from sortsweep.usercode import installed
 from sortsweep.utils.files import digest
 from sortsweep.utils.seeding import CPU, seeded_globals
 

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from sortsweep.code.loader import FactoryError
 from sortsweep.config.user_code import user_code_at
 from sortsweep.errors import describe, is_out_of_memory
 from sortsweep.trainer import batches
@@ -22,6 +21,7 @@ from sortsweep.trainer.prediction import without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.task import Examples, Task
 from sortsweep.trainer.user_task import UserTask, call_factory
+from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils.seeding import derive_seed, seeded_globals
 
 TASK_PREFIX = "task/"

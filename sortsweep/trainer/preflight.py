@@ -6,10 +6,10 @@ torch is imported only for a check that needs it, so that checking a plain file 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from sortsweep.code import installed
 from sortsweep.config.objective import Objective
 from sortsweep.errors import BadInput, SortsweepError, describe, is_out_of_memory
 from sortsweep.trainer.schema import TrainerRecipe
+from sortsweep.usercode import installed
 from sortsweep.utils.files import digest
 
 T = TypeVar("T")

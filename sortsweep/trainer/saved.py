@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from sortsweep import upgrade
-from sortsweep.code import installed
 from sortsweep.config import checks, file_refs
 from sortsweep.config.embed_sources import MODEL_FILE
 from sortsweep.config.schema import read_recipe
@@ -29,6 +28,7 @@ from sortsweep.trainer.model import all_weights, build_model, first_names, split
 from sortsweep.trainer.prediction import ChunkedModel, without_gradients
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.task import Examples
+from sortsweep.usercode import installed
 from sortsweep.utils import files
 from sortsweep.utils.seeding import CPU
 

@@ -13,8 +13,8 @@ from sortsweep.config.fields import (
     Positive,
     Seed,
     Sha256,
-    _lowered,
     between,
+    lowered,
     on_off_words,
 )
 from sortsweep.config.markers import (
@@ -41,8 +41,8 @@ OPTIMIZERS = ("adam", "adamw", "soap", "muon")
 
 def optimizer_name(name: Any) -> str:
     """Return a built-in optimiser's name in lower case, or the name of a class as it is written."""
-    if _lowered(name) in OPTIMIZERS:
-        return _lowered(name)
+    if lowered(name) in OPTIMIZERS:
+        return lowered(name)
     if isinstance(name, list):
         raise ValueError("needs one name, not a list")
     if not isinstance(name, str) or not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name):

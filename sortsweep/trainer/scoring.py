@@ -15,7 +15,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sortsweep.code.loader import FactoryError
 from sortsweep.config.dials import DialValues
 from sortsweep.errors import is_out_of_memory
 from sortsweep.results import Scores, TargetScores, TestScores
@@ -26,6 +25,7 @@ from sortsweep.trainer.prediction import ChunkedModel, Predicted
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.set_scores import Averager, SetScores
 from sortsweep.trainer.task import Purpose, ScoringSet, Task
+from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils.seeding import CPU, derive_seed, seeded_globals
 
 _BOX_PLOT_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]

@@ -13,8 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sortsweep.code import loader
-from sortsweep.code.loader import FactoryError
 from sortsweep.config.dials import SHARE, DialValues, format_dials
 from sortsweep.config.user_code import UserCode
 from sortsweep.errors import describe, is_out_of_memory
@@ -22,6 +20,8 @@ from sortsweep.results import Tree
 from sortsweep.trainer import batches
 from sortsweep.trainer.schema import TaskSection
 from sortsweep.trainer.task import DrawingTask, Examples, Split, Task
+from sortsweep.usercode import loader
+from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils.seeding import derive_seed, seeded_globals
 
 _POSITIONAL_ARGUMENTS = {"draw": 0, "collate": 1, "forward": 2, "loss": 2, "metrics": 2}

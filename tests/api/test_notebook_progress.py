@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sortsweep.api.notebook_progress import NotebookListener, shown_in_notebook
+from sortsweep.api.in_notebook import shown_in_notebook
+from sortsweep.api.notebook_progress import NotebookListener
 from sortsweep.listener import Listener
 
 interactiveshell = pytest.importorskip("IPython.core.interactiveshell")

@@ -19,9 +19,9 @@ from sortsweep.trainer import runtime, step, timing
 from sortsweep.trainer.optimisers import layout
 from sortsweep.trainer.optimisers.base import CapturableOptimiser
 from sortsweep.trainer.runtime import Runtime
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.step import Stepper
 from sortsweep.utils import devices
+from sortsweep.utils.seeding import CPU
 
 
 def scaled_rates(factors):

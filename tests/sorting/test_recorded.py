@@ -8,7 +8,7 @@ from support import TINY, tiny
 import sortsweep
 from sortsweep.errors import BadInput
 from sortsweep.trainer.build import build_task
-from sortsweep.trainer.seeding import CPU, seeded_generator
+from sortsweep.utils.seeding import CPU, seeded_generator
 
 RNG = np.random.default_rng(0)
 SEQUENCES = (np.geomspace(1e-3, 5, 3000)[:, None, None] * RNG.normal(size=(3000, 4, 3))).astype("f4")

@@ -9,7 +9,7 @@ from sortsweep.config.loading import load_space
 from sortsweep.errors import BadInput
 from sortsweep.runner.preflight import check_code
 from sortsweep.trainer.build import _build_cached, build_task
-from sortsweep.trainer.seeding import CPU, seeded_generator
+from sortsweep.utils.seeding import CPU, seeded_generator
 
 IMPORTS = "import numpy as np, torch\nfrom torch import nn\n"
 LAMBDA_TASK = """

@@ -7,7 +7,7 @@ import torch
 
 from sortsweep.sorting.schema import SortingTaskSection
 from sortsweep.sorting.task import SequenceSampler, hidden_direction
-from sortsweep.trainer.seeding import CPU, seeded_generator
+from sortsweep.utils.seeding import CPU, seeded_generator
 
 TASK = SortingTaskSection(dtype="float64")
 DIRECTION = torch.tensor(hidden_direction(TASK), dtype=torch.float64)

@@ -13,7 +13,7 @@ from sortsweep.config.schema import known_keys
 from sortsweep.store.keys import window_keys
 from sortsweep.store.version import TRAINING_VERSION
 from sortsweep.trainer.runtime import Runtime, choose_runtime
-from sortsweep.trainer.seeding import CPU
+from sortsweep.utils.seeding import CPU
 
 VALUES = {
     "seed": [0, 1],

@@ -9,8 +9,8 @@ from support import tiny, trained
 
 from sortsweep.loop import Observer
 from sortsweep.trainer import compiling, step
-from sortsweep.trainer.seeding import CPU
 from sortsweep.utils import private_apis
+from sortsweep.utils.seeding import CPU
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ from sortsweep.store.windows import WindowRecord
 from sortsweep.trainer import datasets
 from sortsweep.trainer.build import build_task
 from sortsweep.trainer.scoring import Evaluator
-from sortsweep.trainer.seeding import CPU
 from sortsweep.utils import pacing
+from sortsweep.utils.seeding import CPU
 
 NUMBERS = """
 class Numbers(torch.utils.data.Dataset):

@@ -19,8 +19,8 @@ from sortsweep.trainer.model import build_model
 from sortsweep.trainer.preflight import build_problem
 from sortsweep.trainer.runtime import should_compile
 from sortsweep.trainer.scoring import Evaluator
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.time_estimate import estimate_time
+from sortsweep.utils.seeding import CPU
 
 SUMS = """
 class Task:

@@ -11,9 +11,9 @@ from sortsweep.sorting.data import WindowData
 from sortsweep.store.windows import MemoryStore
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.runtime import Runtime, choose_runtime
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.step import Stepper
 from sortsweep.trainer.task import Batch
+from sortsweep.utils.seeding import CPU
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda")

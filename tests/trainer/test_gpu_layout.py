@@ -15,8 +15,8 @@ from sortsweep.trainer.model import build_model
 from sortsweep.trainer.optimisers import build_optimiser, layout
 from sortsweep.trainer.optimisers.qr import batched_householder
 from sortsweep.trainer.runtime import Runtime
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.step import Stepper
+from sortsweep.utils.seeding import CPU
 
 
 @pytest.fixture

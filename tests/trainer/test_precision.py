@@ -10,8 +10,8 @@ from sortsweep.config.loading import with_overrides
 from sortsweep.errors import BadInput
 from sortsweep.loop import Observer
 from sortsweep.trainer.runtime import Runtime
-from sortsweep.trainer.seeding import CPU
 from sortsweep.utils import precision
+from sortsweep.utils.seeding import CPU
 
 LOWERINGS = [
     "torch.set_float32_matmul_precision('high')",

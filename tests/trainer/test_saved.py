@@ -6,10 +6,10 @@ import pytest
 import torch
 from support import tiny
 
-from sortsweep.code.loader import FactoryError
 from sortsweep.errors import BadInput
 from sortsweep.trainer.model import build_model, check_fit
 from sortsweep.trainer.saved import read_model, save_model
+from sortsweep.usercode.loader import FactoryError
 
 
 def test_a_saved_model_predicts_the_same(tmp_path):

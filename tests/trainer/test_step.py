@@ -15,8 +15,8 @@ from sortsweep.sorting.data import WindowData
 from sortsweep.sorting.schema import SortingRecipe
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.runtime import Runtime, choose_runtime, should_compile
-from sortsweep.trainer.seeding import CPU
 from sortsweep.trainer.step import Stepper
+from sortsweep.utils.seeding import CPU
 
 
 @pytest.mark.parametrize("clip", [None, 0.1])

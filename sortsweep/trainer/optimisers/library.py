@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sortsweep.code import loader
 from sortsweep.config.user_code import user_code_at
 from sortsweep.store.windows import Arrays
 from sortsweep.trainer.optimisers.base import LossAndGradient, Optimiser
 from sortsweep.trainer.schema import TrainingSection
+from sortsweep.usercode import loader
 
 TORCH_EQUIVALENTS = {"adam": "torch.optim:Adam", "adamw": "torch.optim:AdamW"}
 """The classes that stand in for built-in optimisers, for a user's model or with `optimizer_args`."""

@@ -14,8 +14,6 @@ import pytest
 import torch
 
 import sortsweep
-from sortsweep.code import loader
-from sortsweep.code.objects import LiveCode
 from sortsweep.config import file_refs
 from sortsweep.config.identity import training_identity
 from sortsweep.config.loading import load_recipe
@@ -23,6 +21,8 @@ from sortsweep.config.user_code import user_code_at
 from sortsweep.config.yaml_io import recipe_to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.trainer.build import _build_cached
+from sortsweep.usercode import loader
+from sortsweep.usercode.objects import LiveCode
 
 interactiveshell = pytest.importorskip("IPython.core.interactiveshell")
 from traitlets.config import Config  # noqa: E402
@@ -401,7 +401,7 @@ import abc, copy, dataclasses, enum, functools, json, sys, typing
 import numpy as np, torch
 from torch import nn
 import helpers
-from sortsweep.code.objects import LiveCode
+from sortsweep.usercode.objects import LiveCode
 
 torch.manual_seed(0)
 WORDS = {"a", "b", "c", "d", "e"}

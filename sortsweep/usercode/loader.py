@@ -18,12 +18,12 @@ from typing import Any
 
 import torch
 
-from sortsweep.code import installed
 from sortsweep.config import file_refs
 from sortsweep.config.markers import NamesCode
 from sortsweep.config.schema import marked_keys
 from sortsweep.config.user_code import MAX_LEVELS_UP, UserCode, split_name
 from sortsweep.errors import BadInput, describe
+from sortsweep.usercode import installed
 from sortsweep.utils.files import digest
 from sortsweep.utils.precision import restore_precision
 

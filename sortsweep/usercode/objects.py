@@ -15,13 +15,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sortsweep.code import pickles
 from sortsweep.config import dotted_keys, file_refs, user_code
 from sortsweep.config.file_refs import PICKLE
 from sortsweep.config.loading import Source, written_tree
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.errors import BadInput, describe
 from sortsweep.results import Tree
+from sortsweep.usercode import pickles
 
 
 class LiveCode:
