@@ -9,7 +9,7 @@ The docstrings below use these terms:
 - The *target* is the window in which each dial has its target value. Trials are ranked by their scores on it.
 - A *recipe* is the full configuration of one training, and a *search space* is a recipe with ranges in it.
 - *Fresh seeds* are those on which `confirm` retrains the best trials. The search never used them.
-- A *control* is a training with the same budget as a curriculum, but on the target throughout.
+- A *control* is a training without a curriculum: its dials are constant.
 """
 
 from collections.abc import Mapping
@@ -223,6 +223,8 @@ class TrialSummary(TypedDict):
     """The number of windows that were read from the store instead of being trained again."""
     schedule: str
     """The schedule in a few words, such as `λ 3→0.36→0.0001 in 4,000 steps`."""
+    uses_curriculum: bool
+    """Whether any dial changes during the training. If none does, the trial is a control."""
 
 
 class RunningTrial(Dialled):
@@ -354,7 +356,11 @@ class BestResult(TypedDict):
     objective: str
     """The objective that the sweep reports, such as `accuracy` or `min:loss`."""
     confirmed: bool
-    """Whether this trial won on fresh seeds."""
+    """Whether this recipe won on fresh seeds."""
+    uses_curriculum: bool
+    """Whether any of the recipe's dials changes during the training."""
+    verdict: str | None
+    """How the sweep's best schedule compares with its best control. None while no trial is complete."""
     metrics: Mapping[str, Any]
     unfinished: bool
     seeds: list[SeedSummary]
@@ -375,14 +381,11 @@ class Mean(TypedDict):
 
     mean: float
     interval: list[float] | None
-    """The two ends of Student's 95% confidence interval, or None for a single seed."""
+    """The two ends of Student's 95% confidence interval, or None for fewer than three seeds."""
 
 
 class Difference(Mean):
-    """The mean difference between the scores of two recipes, paired by seed.
-
-    In a confirmation, the interval may be wider than 95%, to allow for the chances to stop at fewer seeds.
-    """
+    """The mean difference between the scores of two recipes, paired by seed."""
 
     within_noise: bool
     """Whether the interval contains zero, or there is no interval."""
@@ -409,40 +412,80 @@ class OverSeeds(Mean):
 class Candidate(OverSeeds):
     """A trial or a baseline that `confirm` trained on fresh seeds."""
 
+    label: str
+    """The name of its trainings in MLflow. It is a trial's name only if `confirm` left that trial unchanged."""
+    seeds: list[int]
+    """The seeds of `scores`."""
+    stalled: int
+    """The number of seeds that diverged, or got less than half as far as the best seed of either side."""
     difference: Difference | None
-    """The winner's test score minus this candidate's, or None for the winner itself."""
+    """The best schedule's score minus this candidate's, or None for that schedule itself."""
     recipe: Tree
 
 
-class ControlTried(TypedDict):
-    """One training in the search for the best control."""
+class RateTried(TypedDict):
+    """One training in the search for a side's learning rate."""
 
     name: str
     validation: float | None
     """The validation score, or None if the training diverged."""
 
 
+class ScoreAtCost(TypedDict):
+    """A mean score over the fresh seeds, with the cost of one training."""
+
+    score: float
+    steps: int
+    flops: int
+    seconds: float
+
+
+class Saving(TypedDict):
+    """The control's cost, divided by the cost at which the schedule reaches the control's score."""
+
+    steps: float | None
+    flops: float | None
+    """None if FLOPs are not counted."""
+    seconds: float | None
+    """The factor in the measured time of the training steps."""
+    is_bound: bool
+    """Whether the shortest training still reached that score, so that the true factors may be larger."""
+    curriculum: list[ScoreAtCost]
+    """The schedule at its whole length, and at each shorter one that was tried."""
+    control: ScoreAtCost
+
+
 class Confirmation(TypedDict):
-    """The result of `confirm`."""
+    """The result of `confirm`. One that was stored by an earlier version may lack the optional fields."""
 
     sweep: str
     objective: str
     """The objective in whose metric all scores and differences are given, such as `accuracy` or `min:loss`."""
+    split: str
+    """`test`, or `validation` if the scores are those of a loop that reports no test scores."""
+    scale: float
+    """The length of both sides' trainings, as a multiple of that in the search."""
+    uses_curriculum: bool
+    """Whether the best schedule beat the control on validation. If it did not, `best` gives the control."""
     winner: int
-    """The number of the trial that did best on the fresh seeds."""
+    """The number of the trial that has the best schedule."""
+    control_trial: int | None
+    """The number of the trial that the control is, or was made from."""
     trials: list[int]
     """The numbers of the retrained trials, best first."""
     chosen_among: NotRequired[list[int]]
-    """The numbers of all trials that were complete at the time. Version 0.1 did not record them."""
+    """The numbers of all trials that were complete at the time."""
     seeds: list[int]
-    """The fresh seeds that the winner got. Any other candidate got the first few of them, or all."""
+    """The fresh seeds on which the best schedule and the control are compared."""
     trainings: NotRequired[int]
-    """The number of trainings, the search for the control included. Older confirmations did not record it."""
-    control_is_tuned: NotRequired[bool]
-    """Whether the control's search found a worse learning rate on each side of its best. Older ones lack this too."""
     candidates: list[Candidate]
-    """The retrained trials, best first, then the winner's `control`, and then its other baselines."""
-    control_search: list[ControlTried]
+    """The retrained trials, best first, then the `control`, and then the other baselines."""
+    saving: Saving | None
+    """None unless the best schedule is ahead of the control."""
+    curriculum_search: NotRequired[list[RateTried]]
+    control_search: list[RateTried]
+    control_is_tuned: NotRequired[bool]
+    """Whether the control's search found a worse learning rate on each side of its best."""
     verdicts: list[str]
     """The conclusions, as sentences."""
 

@@ -4,6 +4,7 @@ No other module knows of an older form. `tests/released/` has a runs folder of e
 """
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from sortsweep.results import Tree
@@ -36,6 +37,12 @@ def stored_space(text: str, data: Any) -> tuple[bool, bool]:
     return is_of_0_1, is_later and SEARCHES_WITHIN_CHOICES not in data
 
 
+def lacks_fixed_warmup(sweep_folder: Path) -> bool:
+    """Return whether a sweep was stored before `sweep.ranges: auto` set a warm-up. It continues without one."""
+    stored = sweep_folder / "space.yaml"
+    return stored.is_file() and b"  warmup_steps:" not in stored.read_bytes()
+
+
 def proposal(stored: Mapping[str, Any]) -> Tree:
     """A proposal named its test sets by their λ, or by a flag for the target."""
     fields = dict(stored)
@@ -63,14 +70,18 @@ def picture_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def confirmation(stored: Tree) -> Tree:
-    """Versions 0.1 and 0.2 compared accuracies, whatever the sweep's objective."""
+    """A confirmation at first always handed out its trial, and at the very first compared accuracies alone."""
     if "objective" not in stored:
         stored["objective"] = "accuracy"
         for candidate in stored["candidates"]:
             candidate["scores"] = candidate["accuracies"]
             if candidate["interval"]:  # Version 0.1 stored intervals that reach outside the range of an accuracy.
                 candidate["interval"] = [min(max(end, 0), 1) for end in candidate["interval"]]
-    return stored
+    for candidate in stored["candidates"]:
+        candidate.setdefault("label", candidate["name"])
+        candidate.setdefault("seeds", stored["seeds"][: len(candidate["scores"])])
+        candidate.setdefault("stalled", candidate["diverged"])
+    return {"split": "test", "scale": 1, "uses_curriculum": True, "control_trial": None, "saving": None} | stored
 
 
 def trials_seen(confirmation: Mapping[str, Any], ranking: Sequence[int]) -> list[int]:

@@ -8,6 +8,7 @@ from sortsweep.config.yaml_io import parse_yaml, read_text
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.results import BestResult
 from sortsweep.search import ranking
+from sortsweep.search.answer import Answer
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
@@ -19,6 +20,7 @@ def best(
     sweep: StrPath,
     output: StrPath | None = None,
     *,
+    curriculum: bool | None = None,
     trial: int | None = None,
     max_flops: float | None = None,
     min_accuracy: float | None = None,
@@ -26,7 +28,7 @@ def best(
 ) -> BestResult:
     """Get a sweep's best complete trial as a recipe that lists its windows.
 
-    After `confirm`, the best trial is the one that won on fresh seeds.
+    That may be a control, which uses no curriculum. After `confirm`, it is the side that won, at its tuned rate.
 
     Example:
         >>> recipe = sortsweep.best("lambda")["recipe"]
@@ -36,14 +38,15 @@ def best(
         sweep: The sweep's name, or the file that it was started from.
         output: A file to write the recipe to. It gets JSON if its name ends in `.json`, and otherwise YAML. If
             its name ends in `.csv`, it gets the schedule instead: each step's dials and learning rate.
+        curriculum: With True, take the best schedule, and with False the best control, whichever of them won.
         trial: The number of a trial to take instead, which may be unfinished. It excludes the next two arguments.
         max_flops: Take the best trial that costs at most this many FLOPs.
         min_accuracy: Take the cheapest trial that reaches this validation accuracy. The task must have an `accuracy`.
         runs: The runs folder.
 
     Returns:
-        The number of the `trial`, its `metrics`, its `recipe` as a mapping and as `yaml` text, and whether it is the
-        `confirmed` winner.
+        The number of the `trial`, its `metrics`, its `recipe` as a mapping and as `yaml` text, whether it
+        `uses_curriculum`, whether it is the `confirmed` winner, and the sweep's `verdict`.
 
     Raises:
         BadInput: There is no such sweep or trial, no trial is within the limits, or `output` may not be written.
@@ -52,30 +55,36 @@ def best(
     folder = SweepFolder.find(RunsFolder.at(runs), sweep)
     output_file = None if output is None else _check_output(output)
     trials = folder.trials()
-    winner = folder.winner(trials)
+    answer = folder.answer(trials)
     has_limits = max_flops is not None or min_accuracy is not None
 
+    if trial is not None and has_limits:
+        raise BadInput("--trial already says which trial; leave out --max-flops and --min-accuracy")
+    if curriculum is not None and (trial is not None or has_limits):
+        raise BadInput("--curriculum and --no-curriculum already say which recipe; leave out the other choices")
     if trial is not None:
-        if has_limits:
-            raise BadInput("--trial already says which trial; leave out --max-flops and --min-accuracy")
         chosen = _trial_by_number(trials, trial)
-    elif winner is None:
+    elif answer is None:
         status_command = format_command("status", folder.name, runs=runs)
         raise SortsweepError(f"no trial of {folder.name!r} has finished yet. See `{status_command}`")
     elif has_limits:
         chosen = _best_within_limits(folder, trials, max_flops, min_accuracy)
+    elif curriculum is None:
+        chosen = answer.winner
     else:
-        chosen = winner
-
+        chosen = _side(answer, curriculum, format_command("confirm", folder.name, runs=runs))
     recipe = chosen.recipe_as_run.to_dict()
-    yaml_text = folder.recipe_text(chosen)
+    yaml_text = folder.recipe_text(chosen, answer)
+    verdict = answer.verdict if answer else None
     summary = chosen.summary()
     if output_file is not None:
-        output_file.write(_file_content(output_file.ending, chosen.recipe_as_run, yaml_text))
+        output_file.write(_file_content(output_file.ending, chosen.recipe_as_run, yaml_text, verdict))
     return {
         "trial": chosen.number,
         "objective": folder.space.sweep.reported_objective.name,
-        "confirmed": chosen is winner and bool(chosen.fresh),
+        "confirmed": bool(answer and answer.confirmation and chosen is answer.winner),
+        "uses_curriculum": chosen.uses_curriculum,
+        "verdict": verdict,
         "metrics": summary["metrics"],
         "unfinished": summary["unfinished"],
         "seeds": summary["seeds"],
@@ -86,13 +95,22 @@ def best(
     }
 
 
-def _file_content(ending: str, recipe: Recipe, yaml_text: str) -> str:
+def _side(answer: Answer, curriculum: bool, confirm_command: str) -> Trial:
+    side = answer.curriculum if curriculum else answer.control
+    if side is not None and side.uses_curriculum == curriculum:
+        return side
+    if curriculum:
+        raise BadInput("--curriculum: every complete trial of this sweep holds its dials constant")
+    raise BadInput(f"--no-curriculum: this sweep has no control yet. `{confirm_command}` tunes one")
+
+
+def _file_content(ending: str, recipe: Recipe, yaml_text: str, verdict: str | None) -> str:
     if ending == ".csv":
         from sortsweep.schedule import Schedule
 
         return Schedule.load(recipe).to_csv()
     if ending == ".json":
-        return json.dumps(recipe.to_dict(), indent=1)
+        return json.dumps({"x-verdict": verdict} | recipe.to_dict(), indent=1)
     return yaml_text
 
 

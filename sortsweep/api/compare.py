@@ -136,13 +136,14 @@ def _trial_entry(runs: RunsFolder, given_name: str, sweep: str, number: int | No
     folder = SweepFolder.find(runs, sweep)
     trials = folder.trials()
     if number is None:
-        trial = folder.winner(trials)
+        answer = folder.answer(trials)
+        trial = answer.winner if answer else None
     else:
         trial = next((trial for trial in trials if trial.number == number), None)
     if trial is None or trial.state != "complete":
         raise BadInput(f"{given_name} does not name a complete trial, so it has no score to compare")
 
-    seed_metrics = list(trial.metrics_by_fresh_seed.values()) if trial.fresh else trial.seed_metrics
+    seed_metrics = trial.fresh_metrics if trial.fresh else trial.seed_metrics
     return _Entry(
         name=f"{folder.name}:{trial.number}",
         source=(folder.path, trial.number),

@@ -1,28 +1,26 @@
-"""`confirm`: test whether a sweep's winner is more than luck, and better than its baselines."""
+"""`confirm`: test whether a curriculum is better than none, and measure the compute that it saves."""
 
 from sortsweep.api.in_notebook import shown_in_notebook
 from sortsweep.config import dotted_keys
 from sortsweep.config.loading import load_space
 from sortsweep.config.overrides import Overrides, as_mapping
-from sortsweep.config.schema import Recipe, Sweep
+from sortsweep.config.schema import Sweep
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.results import Confirmation
 from sortsweep.runner import preflight
-from sortsweep.runner.confirmation import confirm_leaders
 from sortsweep.runner.publishing import attachments, publish
 from sortsweep.runner.session import Session
-from sortsweep.search import ranking
+from sortsweep.search.confirmation import Comparison
 from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.search.trial import Job, Proposal
 from sortsweep.usercode import installed
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder, StrPath
 from sortsweep.utils.formatting import format_count
 from sortsweep.utils.process import restore_process_state
 
-_MOST_RACE_SEEDS = 1000
-"""The largest value of `sweep.seeds`. A race counts up from the recipe's seed, and the fresh seeds follow its last."""
 _RESOURCE_KEYS = ("sweep.parallel", "sweep.resources", "sweep.max_disk", "sweep.stall_seconds")
 
 
@@ -35,19 +33,18 @@ def confirm(
     top: int = 3,
     seeds: int = 5,
     all_seeds: bool = False,
+    scale: float = 1,
     address: str | None = None,
     tracking_uri: str | None = None,
     retry_failed: bool = False,
     runs: StrPath = DEFAULT_RUNS,
     listener: Listener | None = None,
 ) -> Confirmation:
-    """Train a sweep's best trials again on fresh seeds, and compare the winner with its baselines.
+    """Tune a sweep's best schedule and its best control alike, and compare them on fresh seeds.
 
-    The best score of a search is partly luck, so the winner is chosen again on seeds that the search did not use.
-    The baselines are the control, which has no curriculum and a tuned learning rate, and a plain curriculum: the
-    paper's schedule on the paper's task, and even steps on any other. A task with datasets also gets the other two
-    orders of its examples. A baseline gets seeds only until its verdict is clear. Afterwards `best` and `status` rank
-    the confirmed trials by their fresh seeds. Calling `confirm` again resumes it.
+    A control holds its dials constant. Both sides get the same budget and the same search for a learning rate. If the
+    schedule is ahead, it is trained again at shorter lengths, to measure the compute that it saves. Afterwards `best`
+    gives the side that won on validation. Calling `confirm` again resumes it.
 
     Example:
         >>> confirmation = sortsweep.confirm("lambda", top=3, seeds=5)
@@ -58,9 +55,10 @@ def confirm(
         sweep: The sweep's name, or the file that it was started from.
         overrides: Changes to how the jobs run, as values by dotted key or as `key=value` strings. The keys may be
             `sweep.parallel`, `sweep.resources`, `sweep.max_disk` and `sweep.stall_seconds`. They are not stored.
-        top: How many of the best trials to train again, from 1 to 1000.
-        seeds: The most fresh seeds that a trial or a baseline gets, from 1 to 1000.
-        all_seeds: Whether each trial and baseline gets all those seeds, even if fewer would give a clear verdict.
+        top: Among how many of the best schedules to choose, from 1 to 1000.
+        seeds: The number of fresh seeds on which the two sides are compared, from 1 to 1000.
+        all_seeds: Whether the other schedules and the plain baselines get all those seeds too, and not a fifth.
+        scale: Compare the sides at this multiple of their length. `best` then gives the recipe at that length.
         address: The `HOST:PORT` of a Ray cluster to join. The default is `RAY_ADDRESS`, or else a private cluster.
         tracking_uri: Where MLflow logs. The default is `MLFLOW_TRACKING_URI`, or else the runs folder's database.
         retry_failed: Whether to run the confirmation's failed jobs again.
@@ -69,8 +67,8 @@ def confirm(
             `sortsweep` logger.
 
     Returns:
-        The number of the `winner`, the `verdicts` as sentences, and the `candidates` with their test scores:
-        first the trials, best first, then the control, then the other baselines.
+        Whether the better side `uses_curriculum`, the `saving`, the `verdicts` as sentences, and the `candidates`
+        with their test scores: first the trials, best first, then the control, then the other baselines.
 
     Raises:
         BadInput: There is no such sweep, or an argument is invalid.
@@ -78,6 +76,8 @@ def confirm(
     """
     if not (1 <= top <= 1000 and 1 <= seeds <= 1000):
         raise BadInput(f"--top and --seeds must be from 1 to 1000, but are {top} and {seeds}")
+    if not 0 < scale <= 1000:
+        raise BadInput(f"--scale must be above 0 and at most 1000, but is {scale}")
     listener = listener or Listener()
     runs_folder = RunsFolder.at(runs)
     folder = SweepFolder.find(runs_folder, sweep)
@@ -88,12 +88,12 @@ def confirm(
         # `folder.trials()` would rank by an earlier confirmation, but the leaders are those of the search alone.
         trials = read_trials(folder.path)
         folder.update_file_paths(trials)
-        leaders = ranking.rank_trials(trials, folder.space.sweep.objectives)[:top]
-        if not leaders:
+        if not any(trial.state == "complete" for trial in trials):
             raise SortsweepError(f"no trial of {folder.name!r} has finished, so there is nothing to confirm")
 
         installed.start_afresh()
-        changed = folder.changed_inputs(preflight.fingerprint(folder.space.sample(preflight.EXAMPLES)))
+        space = preflight.with_counted_flops(folder.space)
+        changed = folder.changed_inputs(preflight.fingerprint(space.sample(preflight.EXAMPLES)))
         if changed:
             raise BadInput(
                 f"{' and '.join(changed)} changed since the sweep {folder.name!r} ran, so its trials cannot be "
@@ -102,27 +102,19 @@ def confirm(
         log_file = folder.path / "sweep.log"
         listener.log_to(log_file)
         listener.say(
-            f"Confirming the best {format_count(len(leaders), 'trial')} on {'' if all_seeds else 'up to '}"
-            f"{format_count(seeds, 'fresh seed')}, beside the winner's baselines. "
-            "The control gets a search for its learning rate."
+            f"Tuning the best schedule and the best control, to compare them on {format_count(seeds, 'fresh seed')}."
         )
-        fresh_seeds = _fresh_seeds(leaders[0].recipe, seeds)
-        earlier = folder.confirmation()
-        if earlier and earlier["seeds"][0] != fresh_seeds[0]:
-            listener.say(
-                "The stored confirmation has seeds that a race of `sweep.seeds` could also use. "
-                "This one trains on other seeds, and replaces it when it ends."
-            )
+
+        def run(proposals: list[Proposal], label: str) -> list[Job]:
+            return session.run_list(proposals, settings, label)
+
         with (
             session,
             session.open(
                 folder.confirmation_folder, f"{folder.name}/confirm", folder.space.sweep.objectives, log_file=log_file
             ),
         ):
-            confirmation = confirm_leaders(
-                session, folder, leaders, fresh_seeds, sweep=settings, all_seeds=all_seeds, cost_of=_cost_of
-            )
-            confirmation["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
+            confirmation = Comparison(space, trials, run, seeds, all_seeds, scale).confirm(folder.name, top)
             files.write_json(folder.confirmation_file, confirmation)
             folder.write_best(trials)
 
@@ -143,12 +135,3 @@ def _with_resources(folder: SweepFolder, overrides: Overrides) -> Sweep:
                 "run `sortsweep tune FILE --set KEY=VALUE`, and confirm that sweep"
             )
     return load_space(folder.space_file, values).sweep
-
-
-def _fresh_seeds(recipe: Recipe, count: int) -> list[int]:
-    """Seeds that no search of the recipe's sweep has used, or will use if it is extended."""
-    return [(recipe.seed + _MOST_RACE_SEEDS + offset) % 2**63 for offset in range(count)]
-
-
-def _cost_of(recipe: Recipe) -> int:
-    return recipe.preset.training_flops()

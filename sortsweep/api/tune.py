@@ -19,9 +19,10 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from sortsweep import upgrade
 from sortsweep.api.in_notebook import shown_in_notebook
-from sortsweep.config import file_refs
-from sortsweep.config.loading import Source, load_space
+from sortsweep.config import auto_ranges, dotted_keys, file_refs
+from sortsweep.config.loading import Source, load_space, written_tree
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.config.schema import Recipe
 from sortsweep.config.secret_checks import refuse_secrets
@@ -110,9 +111,12 @@ def tune(
     installed.start_afresh()
     code = LiveCode(space, overrides, task=task, model=model, loop=loop)
     search_space = _load_space(space, code.overrides(), trials, name)
+    sweep_path = runs_folder.sweeps / str(search_space.sweep.name)
     if code.content:
-        sweep_path = runs_folder.sweeps / str(search_space.sweep.name)
         search_space = _load_space(space, code.overrides(sweep_path), trials, name)
+    sets_warmup = dotted_keys.has(written_tree(space, code.overrides()), auto_ranges.WARMUP)
+    if search_space.expanded and not sets_warmup and upgrade.lacks_fixed_warmup(sweep_path):
+        search_space = _load_space(space, {auto_ranges.WARMUP: None} | code.overrides(sweep_path), trials, name)
     refuse_secrets(search_space.to_dict(), code.content)
     timeout_seconds = parse_duration(timeout)
     search_space = preflight.with_counted_flops(search_space, listener.warn)
@@ -140,7 +144,7 @@ def tune(
     )
     if not session.address:  # The nodes of a cluster may have more memory than this machine.
         check_memory(examples)
-    folder = SweepFolder(runs_folder.sweeps / str(search_space.sweep.name))
+    folder = SweepFolder(sweep_path)
     _require_buildable_starts(search_space, folder)
     warm_start = _find_warm_start(from_sweep, folder, search_space, fingerprint, runs_folder, listener)
     runs_folder.create()

@@ -6,6 +6,7 @@ from typing import NotRequired, TypedDict
 from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.listener import Listener
 from sortsweep.runner.publishing import current_attachments, publish
+from sortsweep.search.ranking import best_trial
 from sortsweep.search.study import Study
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.tracking.recorder import read_ids
@@ -102,7 +103,7 @@ def _result_with_links(url: str, folder: SweepFolder | None) -> UiResult:
         return without_links
 
     trials = folder.trials()
-    winner = folder.winner(trials)
+    winner = best_trial(trials, folder.space.sweep.objectives)
     winner_run_and_window = None
     if winner is not None and str(winner.number) in ids.runs and winner.windows[-1].has_picture:
         winner_run_and_window = (ids.runs[str(winner.number)], len(winner.windows))

@@ -258,11 +258,12 @@ def ui(
 def confirm(
     context: typer.Context,
     sweep: Sweep,
-    top: Annotated[int, typer.Option(min=1, help="How many of the best trials to retrain.")] = 3,
-    seeds: Annotated[int, typer.Option(min=1, help="The most fresh seeds to train a candidate with.")] = 5,
+    top: Annotated[int, typer.Option(min=1, help="Among how many of the best schedules to choose.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, help="The fresh seeds on which the two sides are compared.")] = 5,
     all_seeds: Annotated[
-        bool, typer.Option("--all-seeds", help="Give each candidate every seed, even once its verdict is clear.")
+        bool, typer.Option("--all-seeds", help="Give the other schedules and the plain baselines every seed too.")
     ] = False,
+    scale: Annotated[float, typer.Option(help="Compare the sides at this multiple of their length.")] = 1,
     overrides: Annotated[
         list[str] | None,
         typer.Option(
@@ -275,11 +276,10 @@ def confirm(
     runs: Runs = _RUNS,
     as_json: Json = False,
 ) -> None:
-    """Retrain a sweep's best trials on fresh seeds.
+    """Test whether a curriculum beats none, and what it saves.
 
-    A trial can win a search by luck. This picks the winner again on seeds that the search did not use, and compares
-    it with the same training without a curriculum (the control), and with a plain curriculum. A dataset also gets the
-    other orders of its examples. Run the same command again to resume.
+    The best schedule and the best training without a curriculum (the control) get the same budget and the same search
+    for a learning rate. Then they are compared on fresh seeds. Run the same command again to resume.
 
     Next, write the winner's recipe with `sortsweep best`, or see the plots with `sortsweep report`.
     """
@@ -290,6 +290,7 @@ def confirm(
         top=top,
         seeds=seeds,
         all_seeds=all_seeds,
+        scale=scale,
         address=address,
         tracking_uri=tracking_uri,
         retry_failed=retry_failed,
@@ -395,6 +396,9 @@ def best(
             "Default: print the recipe.",
         ),
     ] = None,
+    curriculum: Annotated[
+        bool | None, typer.Option(help="Take the best schedule, or the best control, whichever of them won.")
+    ] = None,
     trial: Annotated[int | None, typer.Option(help="Take the trial with this number instead of the best.")] = None,
     max_flops: Annotated[
         float | None, typer.Option(help="Take the best trial that trains in at most this many FLOPs.")
@@ -408,7 +412,7 @@ def best(
 ) -> None:
     """Print or write a sweep's best trial as a recipe.
 
-    After `sortsweep confirm`, the best trial is the one that won on fresh seeds.
+    That may be one without a curriculum. After `sortsweep confirm`, it is the side that won on fresh seeds.
 
     Next, pass the recipe's file to `sortsweep train`, or to `sortsweep.Schedule.load` for a training loop of your own.
     """
@@ -416,6 +420,7 @@ def best(
     result = sortsweep.best(
         sweep,
         terminal.resolve_output(output),
+        curriculum=curriculum,
         trial=trial,
         max_flops=max_flops,
         min_accuracy=min_accuracy,

@@ -259,7 +259,8 @@ def ui(result: "UiResult", requested_port: int) -> Lines:
 
 def confirm(result: results.Confirmation, runs: Path) -> Lines:
     metric = Objective(result["objective"]).metric
-    headers = ["candidate", f"validation\n{metric}", f"test\n{metric}", "95% interval", f"test {metric}\nof each seed"]
+    split = result["split"]
+    headers = ["candidate", f"validation\n{metric}", f"{split}\n{metric}", "95% interval", "each seed"]
     rows = [
         [
             candidate["name"] + (f" ({candidate['diverged']} diverged)" if candidate["diverged"] else ""),
@@ -311,11 +312,12 @@ def best(result: results.BestResult, runs: Path) -> Lines:
     if file is None:
         return [result["yaml"].rstrip()]
 
-    trial = f"trial {result['trial']}"
+    subject = f"trial {result['trial']}"
     if result["confirmed"]:
-        trial += ", the confirmed winner,"
+        subject = "the confirmed winner"
     is_schedule = Path(file).suffix.lower() == ".csv"
-    lines: Lines = [f"Wrote the {'schedule' if is_schedule else 'recipe'} of {trial} to {file}"]
+    lines: Lines = [] if result["uses_curriculum"] else ["This recipe uses no curriculum: its dials are constant."]
+    lines.append(f"Wrote the {'schedule' if is_schedule else 'recipe'} of {subject} to {file}")
     if result["unfinished"]:
         lines.append("This trial is unfinished, so it has no final score.")
     else:
@@ -326,6 +328,8 @@ def best(result: results.BestResult, runs: Path) -> Lines:
             lines.append("A training of this trial diverged, so it has no final score.")
         else:
             lines.append(f"On {seeds} {noun}, it has validation {_format_scores(metrics, objective)}.")
+    if result["verdict"]:
+        lines.append(f"Verdict: {result['verdict']}")
     if Path(file).is_file() and not is_schedule:  # `train` could not read the recipe back from a pipe.
         lines.extend(_next_steps([["train", file]], runs))
     return lines

@@ -15,7 +15,8 @@ from sortsweep.config.yaml_io import Document
 from sortsweep.results import Tree
 
 KEY = "sweep.ranges"
-
+WARMUP = "training.warmup_steps"
+_MOST_WARMUP_STEPS = 30
 RANGES: dict[str, Tree] = {
     # One range serves all built-in optimisers, because the updates of SOAP and Muon have the size of Adam's.
     "training.lr": {"min": 1e-4, "max": 3e-2, "log": True},
@@ -39,11 +40,12 @@ def expand(document: Document) -> bool:
     for name in ("sweep", "training", "curriculum"):
         data[name] = dotted_keys.to_plain_data(data.get(name) or {})
     del data["sweep"]["ranges"]
-    for key, value in _additions(data).items():
-        if not dotted_keys.has(data, key):
-            dotted_keys.put(data, key, dotted_keys.to_plain_data(value))
-            if KEY in document.lines:
-                document.lines[key] = document.lines[KEY]
+    additions = {key: value for key, value in _additions(data).items() if not dotted_keys.has(data, key)}
+    data["sweep"].setdefault("widen", [key for key, value in additions.items() if ranges.looks_like_range(value)])
+    for key, value in additions.items():
+        dotted_keys.put(data, key, dotted_keys.to_plain_data(value))
+        if KEY in document.lines:
+            document.lines[key] = document.lines[KEY]
     return True
 
 
@@ -69,6 +71,11 @@ def _additions(data: Tree) -> Tree:
     additions |= {key: range_ for key, range_ in RANGES.items() if applies[key]}
     if not lists_dials and most_windows > 1:
         additions |= _start_ranges(data)
+
+    if (applies["training.lr"] or "lrs" in curriculum) and data["training"].get("warmup") is None:
+        # A warm-up that is a share of the first window would change with every schedule.
+        total = _number_or(curriculum.get("total_steps"), math.inf)
+        additions[WARMUP] = round(min(max(total / 20, 1), _MOST_WARMUP_STEPS))
 
     if applies["curriculum.windows"] and spelling.auto_total and not (has_total or "windows" in curriculum):
         # The default total grows with the number of windows, but all trials must have the same.

@@ -6,7 +6,7 @@ from typing import Any
 from sortsweep.config.dials import SHARE, Dial, format_dial_value
 from sortsweep.config.markers import ByDial, marked_fields
 from sortsweep.config.problems import Problem, closest_match, short_repr
-from sortsweep.config.schedule import resolve
+from sortsweep.config.schedule import resolve, uses_curriculum
 from sortsweep.config.schema import Curriculum, Recipe, Task
 
 _INVOLVES_DIALS = ("task.dials",)
@@ -106,8 +106,8 @@ def unequal_lists(curriculum: Curriculum) -> Iterator[Problem]:
 
 def unreached_targets(recipe: Recipe) -> Iterator[Problem]:
     """Yield a warning for each dial that no window turns as far as its target."""
-    if recipe.curriculum.end is not None:
-        return  # The last value was chosen, as it is for a dial such as an augmentation's strength.
+    if recipe.curriculum.end is not None or not uses_curriculum(recipe):
+        return  # The last value was chosen, as it is for a control, or for a dial such as an augmentation's strength.
     windows = resolve(recipe)
     for dial in recipe.task.all_dials():
         values = [window.dials[dial.name] for window in windows]

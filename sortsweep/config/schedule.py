@@ -242,6 +242,12 @@ def as_run(recipe: AnyRecipe, counts: Sequence[int]) -> AnyRecipe:
     return listed.model_copy(update={"curriculum": listed.curriculum.model_copy(update={"advance_at": None})})
 
 
+def uses_curriculum(recipe: Recipe) -> bool:
+    """Return whether any dial changes during the training. A recipe in which none does is a *control*."""
+    first, *others = resolve(recipe)
+    return any(window.dials != first.dials for window in others)
+
+
 def has_rate(recipe: Recipe) -> bool:
     """Return whether the recipe sets the learning rate. A user's loop may keep its own."""
     return resolve(recipe)[0].lr is not None

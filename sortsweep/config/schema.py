@@ -448,6 +448,8 @@ class Sweep(Section):
 
     Loading replaces this key with those ranges.
     """
+    widen: Annotated[list[str], AddedLater(), FreeToChange()] = []
+    """The keys whose `min` and `max` the sampler `auto` passes if the best value lies there. `ranges: auto` sets it."""
     sampler: Annotated[SamplerName, AnyCase] = "tpe"
     """How trials are proposed. `samplers.py` lists the choices. A grid needs finite ranges."""
     pruning: Annotated[

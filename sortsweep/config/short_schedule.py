@@ -17,6 +17,8 @@ def short_schedule(windows: Sequence[DialValues], steps: int) -> str:
     """
     names = list(windows[0])
     shown_names = names[:_MAX_DIALS]
+    is_constant = all(window == windows[0] for window in windows)
+    windows = windows[:1] if is_constant else windows
     room = _MAX_VALUES // len(shown_names)
     is_cut = len(windows) > room
     parts = []
@@ -30,7 +32,7 @@ def short_schedule(windows: Sequence[DialValues], steps: int) -> str:
     length = "1 step" if steps == 1 else f"{steps:,} steps"
     if is_cut:
         length = f"{format_count(len(windows), 'window')}, {length}"
-    return f"{', '.join(parts)} in {length}"
+    return f"{'no curriculum: ' if is_constant else ''}{', '.join(parts)} in {length}"
 
 
 def _short_value(value: float) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sortsweep import upgrade
-from sortsweep.config import budget, checks, choices, dotted_keys, schema
+from sortsweep.config import budget, checks, choices, dotted_keys, schedule, schema
 from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
@@ -62,7 +62,9 @@ class Space:
     @property
     def possible_trials(self) -> int:
         """The number of trials that can run, which is fewer than `trials` if the space runs out of points."""
-        return min(self.trials, self.size or self.trials)
+        size = self.size or self.trials
+        # The sampler `auto` adds a control for every three points.
+        return min(self.trials, size + size // 3 if self.sweep.sampler == "auto" else size)
 
     def recipe_at(self, params: Mapping[str, Any]) -> Recipe:
         """Return the recipe at a point. A searched key that `params` leaves out keeps its value in `base`.
@@ -73,7 +75,13 @@ class Space:
         can_count = self.count_flops is not None or recipe.preset.flops_are_known
         if budget.is_fitted(recipe) or not can_count or checks.conflicts(recipe):
             return recipe
-        return budget.fitted(recipe, self.count_flops or (lambda fitted: fitted.preset.training_flops()))
+        return budget.fitted(recipe, self.cost_of)
+
+    def cost_of(self, recipe: Recipe) -> float:
+        """Return the cost of a training in the unit in which the space fixes its budget: FLOPs, or else steps."""
+        if not self.has_flops_budget:
+            return schedule.total_steps(recipe)
+        return self.count_flops(recipe) if self.count_flops else recipe.preset.training_flops()
 
     @property
     def has_flops_budget(self) -> bool:

@@ -23,12 +23,10 @@ from sortsweep.reports.pictures import Column, has_mark, spread_evenly
 from sortsweep.reports.plotting import Plot
 from sortsweep.results import Status, best_known_metrics, in_ranking_order
 from sortsweep.search import analysis
-from sortsweep.search.baselines import is_control_of
-from sortsweep.search.study import read_trials
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Trial
 from sortsweep.store.picture import Picture, Style
-from sortsweep.store.windows import FolderStore, WindowRecord
+from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
 from sortsweep.utils import formatting
 from sortsweep.utils.formatting import format_score
 
@@ -36,8 +34,6 @@ _MAX_HEATMAP_WINDOWS = 9
 _MAX_PLOTTED_KEYS = 24
 _PLOTTED_LEADERS = 3
 _PDF_LINE_LENGTH = 54
-_TARGET_ONLY = "target only"
-"""The name of `Report.target_only` in the pictures. The name "control" is kept for the tuned one of `confirm`."""
 
 
 class Report:
@@ -52,7 +48,8 @@ class Report:
         self.store = store
         self.runs = formatting.format_path(runs)
         self.confirmation = folder.confirmation()
-        self.best = folder.winner(trials)
+        self.answer = folder.answer(trials)
+        self.best = self.answer.winner if self.answer else None
         self.summary_lines = formatting.summary_lines(status["summary"])
 
         self.objective = folder.space.sweep.reported_objective
@@ -107,13 +104,13 @@ class Report:
             style=self._style(),
             has_mark=self.best is not None and has_mark(self.best.recipe),
             best=self.best,
-            target_only=self.target_only,
+            has_other_side=len(self._pictured_trainings()) > 1,
             confirmation=self.confirmation,
             confirmed_objective=Objective(self.confirmation["objective"]) if self.confirmation else None,
             next_commands=self._next_commands(),
             trials_for_importances=analysis.MIN_TRIALS_FOR_IMPORTANCES,
             finished_trials=len(analysis.final_losses(self.folder.space, self.trials)),
-            recipe_text=self.folder.recipe_text(self.best) if self.best else None,
+            recipe_text=self.folder.recipe_text(self.best, self.answer) if self.best else None,
             space_text=self.folder.space_file.read_text(encoding="utf-8"),
             version=__version__,
         )
@@ -137,28 +134,16 @@ class Report:
                 caption.remove()  # The same figure may be rendered again, without a caption.
         return buffer.getvalue()
 
-    @cached_property
-    def target_only(self) -> Trial | None:
-        """The training that has the best trial's seed, windows and learning rates, but no curriculum.
-
-        `confirm` trains it, and a sweep that searches `curriculum.control` may contain it too.
-        """
-        if self.best is None:
-            return None
-        best_recipe = self.best.recipe_as_run
-        for trial in [*read_trials(self.folder.confirmation_folder), *self.trials]:
-            if trial is not self.best and trial.state == "complete" and is_control_of(trial.recipe_as_run, best_recipe):
-                return trial
-        return None
-
     def _search_plots(self) -> dict[str, Plot]:
         """Every plot of the search for which there is data."""
         space = self.folder.space
         plots = {}
         if self.confirmation:
             confirmed_objective = Objective(self.confirmation["objective"])
-            plots["confirmation"] = search_plots.intervals(self.confirmation["candidates"], confirmed_objective)
-
+            split = self.confirmation["split"]
+            plots["confirmation"] = search_plots.intervals(self.confirmation["candidates"], confirmed_objective, split)
+            if self.confirmation["saving"]:
+                plots["saving"] = search_plots.saving(self.confirmation["saving"], confirmed_objective, split)
         trials_by_number = {trial.number: trial for trial in self.trials}
         ranked = [trials_by_number[number] for number in self.status["ranking"]]
         if ranked:
@@ -184,8 +169,20 @@ class Report:
         return plots
 
     def _pictured_trainings(self) -> dict[str, Trial]:
-        trainings = {"best": self.best, _TARGET_ONLY: self.target_only}
-        return {name: trial for name, trial in trainings.items() if trial is not None}
+        """The winner, and the other side if that has finished."""
+        if self.answer is None:
+            return {}
+        sides = {"curriculum": self.answer.curriculum, "control": self.answer.control}
+        others = {
+            name: side for name, side in sides.items() if side and side is not self.best and side.state == "complete"
+        }
+        return {"best": self.answer.winner, **others}
+
+    def _window_beside(self, trial: Trial, index: int) -> WindowResult:
+        """The window of `trial` that ends nearest to the winner's window `index`, as a share of each training."""
+        assert self.best is not None
+        share = self.best.windows[index].steps / self.best.windows[-1].steps
+        return min(trial.windows, key=lambda window: abs(window.steps / trial.windows[-1].steps - share))
 
     def _read_maps(self) -> dict[int, dict[str, Picture]]:
         """The maps to draw, by the window's index and the training's name. A window needs the best trial's maps."""
@@ -195,7 +192,7 @@ class Report:
         for index in spread_evenly(range(len(self.best.windows)), _MAX_HEATMAP_WINDOWS):
             maps_by_training = {}
             for name, trial in self._pictured_trainings().items():
-                record = WindowRecord.read(self.store, trial.windows[index].key)
+                record = WindowRecord.read(self.store, self._window_beside(trial, index).key)
                 if record is not None:
                     maps_by_training[name] = record.picture
             if "best" in maps_by_training:
@@ -206,7 +203,7 @@ class Report:
         return [maps for maps_by_training in self._maps.values() for maps in maps_by_training.values()]
 
     def _heatmap_plots(self) -> dict[str, Plot]:
-        """The best trial's pictures after some of its windows, each beside that of `target_only` if there is one."""
+        """The best trial's pictures after some of its windows, each beside the other side's."""
         return {f"maps_window_{index + 1:02}": self._heatmap_plot(index) for index in self._maps}
 
     def _heatmap_plot(self, index: int) -> Plot:
@@ -214,7 +211,7 @@ class Report:
         columns: list[Column] = []
         rows = []
         for name, maps in self._maps[index].items():
-            window = trainings[name].windows[index]
+            window = self._window_beside(trainings[name], index)
             title = f"{name}: {plotting.short_score(self.objective.read(window.metrics))}"
             columns.append((title, maps, window.dials if has_mark(trainings[name].recipe) else None))
             rows += [plotting.data_row({"training": name}, scores=row) for row in maps.rows()]

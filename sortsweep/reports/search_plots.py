@@ -6,7 +6,7 @@ unfinished trials have markers of their own, and so have those without a score, 
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,7 +17,7 @@ from sortsweep.config.ranges import Interval, Range
 from sortsweep.reports import plotting
 from sortsweep.reports.labels import label_points
 from sortsweep.reports.plotting import BLUE, GREY, RED, Plot, data_row, known_score, new_figure, plottable, safe_label
-from sortsweep.results import OverSeeds
+from sortsweep.results import OverSeeds, Saving
 from sortsweep.search import ranking
 from sortsweep.search.trial import Trial
 from sortsweep.utils.formatting import format_value
@@ -178,9 +178,9 @@ def importances(shares: Mapping[str, float]) -> Plot:
     return Plot(figure, caption, rows)
 
 
-def intervals(candidates: Sequence[OverSeeds], objective: Objective) -> Plot:
+def intervals(candidates: Sequence[OverSeeds], objective: Objective, split: str = "test") -> Plot:
     """Plot each candidate's test score on every seed, with the mean and its confidence interval."""
-    figure, axes = new_figure(height=1 + 0.4 * len(candidates), xlabel=plotting.score_label(objective, "test"))
+    figure, axes = new_figure(height=1 + 0.4 * len(candidates), xlabel=plotting.score_label(objective, split))
     rows = []
     labels = []
     for y, candidate in enumerate(candidates):
@@ -201,6 +201,29 @@ def intervals(candidates: Sequence[OverSeeds], objective: Objective) -> Plot:
     axes.locator_params(axis="x", nbins=4)
     caption = "Each dot is one fresh seed. The red marks are the mean and its 95% interval."
     return Plot(figure, caption if objective.maximize else f"{caption} Lower is better.", rows)
+
+
+def saving(measured: Saving, objective: Objective, split: str) -> Plot:
+    """Plot the score of both sides against their compute."""
+    control = measured["control"]
+    unit: Literal["flops", "steps"] = "flops" if measured["flops"] else "steps"
+    figure, axes = new_figure(xlabel=unit.replace("flops", "FLOPs"), ylabel=plotting.score_label(objective, split))
+    rows = []
+    for name, points, colour in [("curriculum", measured["curriculum"], BLUE), ("control", [control], RED)]:
+        costs = [float(point[unit]) for point in points]
+        axes.plot(costs, plottable([point["score"] for point in points]), "o-", color=colour, label=name)
+        rows += [{"side": name, **point} for point in points]
+    axes.axhline(plottable(control["score"]).item(), color=RED, linestyle=":")
+    axes.set_xscale("log")
+    ticks = [float(point[unit]) for point in measured["curriculum"]]
+    axes.set_xticks(ticks, [f"{tick:.2g}" if unit == "flops" else f"{tick:,.0f}" for tick in ticks])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    caption = (
+        "Each dot is the mean of whole trainings on the fresh seeds. "
+        "The saving is read where the curriculum's line meets the control's score."
+    )
+    return Plot(figure, caption, rows)
 
 
 def _score(trial: Trial, objective: Objective) -> float | None:

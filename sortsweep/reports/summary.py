@@ -1,78 +1,39 @@
 """A sweep's answer in words. It is built once, here, and the terminal, the report and MLflow all show it."""
 
-from collections.abc import Sequence
-
-from sortsweep.config.dials import SHARE, dial_label, format_dial_value, format_dials
 from sortsweep.config.objective import NOT_SCORES, Objective
-from sortsweep.results import Candidate, Confirmation, Status, Summary, best_known_metrics
+from sortsweep.results import Confirmation, Status, Summary, best_known_metrics
+from sortsweep.search import verdicts
+from sortsweep.search.answer import Answer
 from sortsweep.search.budgets import BUDGET_UNITS
 from sortsweep.search.trial import Trial
-from sortsweep.store.windows import WindowResult
 from sortsweep.utils.formatting import format_count, format_precision_limit, format_range_edge, format_score
 
-_MAX_LISTED_WINDOWS = 6
-_ORDERS = {"easy_first": "easiest first", "hard_first": "hardest first", "random": "in a random order"}
-_BASELINE_SUBJECTS = {
-    "control": "The control, without a curriculum,",
-    "paper schedule": "The paper's schedule",
-    "even steps": "A plain curriculum of even steps",
-    "easy first": "With the easiest examples first, the same schedule",
-    "hard first": "With the hardest examples first, the same schedule",
-    "random order": "With the examples in a random order, the same schedule",
-}
 
-
-def summarise_sweep(status: Status, winner: Trial, confirmation: Confirmation | None) -> Summary:
-    """`confirmation` is that of the sweep's latest `confirm`. It counts only if it chose `winner`."""
-    if not status["confirmed"]:
-        confirmation = None
+def summarise_sweep(status: Status, answer: Answer) -> Summary:
+    winner = answer.winner
+    confirmation = answer.confirmation
     # A confirmation by an earlier version compared accuracies, whatever the sweep's objective.
     objective = Objective(confirmation["objective"]) if confirmation else Objective.reported(status["objectives"])
-    complete = format_count(status["counts"]["complete"], "complete trial")
+    title = f"The best of {format_count(status['counts']['complete'], 'complete trial')} is {winner.name}."
+    if confirmation and confirmation["control_trial"] is not None:
+        title = f"{verdicts.advice(winner.uses_curriculum)} {title}"
+    elif not winner.uses_curriculum:
+        title = f"So far, it is best to use no curriculum. {title}"
     return {
-        "title": f"The best of {complete} is {winner.name}.",
-        "schedule": _schedule(winner),
+        "title": title,
+        "schedule": verdicts.schedule_in_words(winner.first_job),
         "score": _score(winner, objective, confirmation, status["references"]["chance"]),
-        "verdict": _verdict(confirmation),
+        "verdict": answer.verdict,
         "notes": _notes(status, winner, objective, confirmation),
     }
 
 
-def _schedule(winner: Trial) -> str:
-    curriculum = winner.recipe.curriculum
-    sentences = [_windows(winner.windows)]
-    if SHARE in winner.recipe.task.dials:
-        sentences.append(f"Examples are opened {_ORDERS[curriculum.order]}.")
-    if curriculum.replay:
-        sentences.append(f"{curriculum.replay:.0%} of the batches replay earlier windows.")
-    return " ".join(sentences)
-
-
-def _windows(windows: Sequence[WindowResult]) -> str:
-    """A sentence such as "digits = 1 for 200 steps, then 3 for 400". Several dials are given as tuples."""
-    if len(windows) > _MAX_LISTED_WINDOWS:
-        first = format_dials(windows[0].dials)
-        last = format_dials(windows[-1].dials)
-        return f"{len(windows)} windows from {first} to {last}, in {windows[-1].steps:,} steps."
-    parts: list[str] = []
-    steps_before = 0
-    for window in windows:
-        values = _as_tuple([format_dial_value(value) for value in window.dials.values()])
-        unit = "" if parts else " steps"
-        parts.append(f"{values} for {window.steps - steps_before:,}{unit}")
-        steps_before = window.steps
-    names = _as_tuple([dial_label(name) for name in windows[0].dials])
-    return f"{names} = {', then '.join(parts)}."
-
-
-def _as_tuple(texts: Sequence[str]) -> str:
-    return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
-
-
 def _score(winner: Trial, objective: Objective, confirmation: Confirmation | None, chance: float | None) -> str:
     if confirmation is not None:
-        confirmed = confirmation["candidates"][0]
-        score = f"Test {objective.metric} {format_score(confirmed['mean'])}"
+        confirmed = (
+            confirmation["candidates"][0] if confirmation["uses_curriculum"] else verdicts.control_in(confirmation)
+        )
+        score = f"{confirmation['split'].capitalize()} {objective.metric} {format_score(confirmed['mean'])}"
         if confirmed["interval"]:
             low, high = confirmed["interval"]
             score += f" (95% interval {format_score(low)} to {format_score(high)})"
@@ -89,20 +50,13 @@ def _score(winner: Trial, objective: Objective, confirmation: Confirmation | Non
     return score
 
 
-def _verdict(confirmation: Confirmation | None) -> str:
-    if confirmation is None:
-        return "Not known yet. Run sortsweep confirm to measure what this schedule gains over no curriculum."
-    control = next(candidate for candidate in confirmation["candidates"] if candidate["name"] == "control")
-    return _comparison(_BASELINE_SUBJECTS["control"], control, confirmation)
-
-
 def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Confirmation | None) -> list[str]:
     notes = _best_at_budgets(status) + _other_metrics(winner, objective)
     chosen_by = Objective.main(status["objectives"])
     if chosen_by != objective:
         notes.append(f"The winner was chosen for its {chosen_by.metric}.")
     if confirmation is not None:
-        notes += _other_comparisons(confirmation)
+        notes += verdicts.other_comparisons(confirmation)
     notes += winner.recipe.preset.notes()
     newer = status["newer_than_confirmation"]
     if newer:
@@ -137,37 +91,3 @@ def _other_metrics(winner: Trial, objective: Objective) -> list[str]:
         saturated = " (saturated)" if metrics["precision_saturated"] else ""
         parts.append(f"precision limit {format_precision_limit(metrics)}{saturated}")
     return [f"On the validation set, the winner has {', '.join(parts)}."] if parts else []
-
-
-def _other_comparisons(confirmation: Confirmation) -> list[str]:
-    """The winner against the runner-up, and against each baseline other than the control."""
-    leader_count = len(confirmation["trials"])
-    runners_up = confirmation["candidates"][1:leader_count]
-    other_baselines = confirmation["candidates"][leader_count + 1 :]
-    sentences = [_comparison(f"The runner-up, {other['name']},", other, confirmation) for other in runners_up[:1]]
-    for other in other_baselines:
-        sentences.append(_comparison(_BASELINE_SUBJECTS[other["name"]], other, confirmation))
-    return sentences
-
-
-def _comparison(subject: str, other: Candidate, confirmation: Confirmation) -> str:
-    """Two sentences: the test score of `other`, and whether the winner's differs from it by more than noise."""
-    objective = Objective(confirmation["objective"])
-    difference = other["difference"]
-    assert difference is not None  # Only the winner itself has no difference.
-    if difference["interval"] is None:
-        judgement = "one seed cannot tell from noise"
-    elif difference["within_noise"]:
-        judgement = "is within noise"
-    else:
-        judgement = "is beyond noise"
-    direction = "leads" if objective.signed(difference["mean"]) <= 0 else "trails"
-    # A candidate that stopped early has fewer seeds, so the lead is not the gap between the two means that are shown.
-    shared_seeds = len(other["scores"])
-    the_winner = "The winner"
-    if shared_seeds < len(confirmation["candidates"][0]["scores"]):
-        the_winner = f"On the {format_count(shared_seeds, 'seed')} that both have, the winner"
-    return (
-        f"{subject} has a test {objective.metric} of {format_score(other['mean'])}. "
-        f"{the_winner} {direction} by {format_score(abs(difference['mean']))}, which {judgement}."
-    )

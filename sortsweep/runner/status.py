@@ -18,7 +18,8 @@ from sortsweep.tracking.view import PARENT
 
 def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
     """The part of the status that a list of sweeps shows."""
-    winner = folder.winner(trials)
+    answer = folder.answer(trials)
+    winner = answer.winner if answer else None
     return {
         "name": folder.name,
         "running": folder.is_running(),
@@ -37,9 +38,9 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         trials = folder.trials()
     sweep = folder.space.sweep
     ids = read_ids(folder.path)
-    winner = folder.winner(trials)
+    answer = folder.answer(trials)
     confirmation = folder.confirmation()
-    confirmed = bool(winner and winner.fresh)
+    confirmed = bool(answer and answer.confirmation)
     newer = ranking.newer_than_confirmation(trials, confirmation, sweep) if confirmation else []
     ranked_numbers = [trial.number for trial in ranking.rank_trials(trials, sweep.objectives)]
     status: Status = {
@@ -50,7 +51,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "newer_than_confirmation": [trial.number for trial in newer],
         "edges": range_edges(folder.space, trials),
         "references": _references(folder.space.recipe_at({}), confirmation if confirmed else None),
-        "final_scale": winner.recipe_as_run.preset.final_scale if winner else 1,
+        "final_scale": answer.winner.recipe_as_run.preset.final_scale if answer else 1,
         "ranking": ranked_numbers,
         "front": [trial.number for trial in ranking.pareto_front(trials, sweep.objectives)],
         "best_at_budget": best_at_each_budget(folder.space, trials, ranked_numbers),
@@ -59,8 +60,8 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
         "mlflow_run_id": ids.runs.get(PARENT),
         "trials": [trial.summary(ids.runs, sweep.reported_objective) for trial in trials],
     }
-    if winner is not None:
-        status["summary"] = summarise_sweep(status, winner, confirmation)
+    if answer is not None:
+        status["summary"] = summarise_sweep(status, answer)
     return status
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from sortsweep.search.trial import Trial, points_of
 
 MIN_TRIALS_FOR_IMPORTANCES = 10
 _LEADERS = 3
+_STRETCHES = (1, 0.5, 0.25, 0.125)
 _MIN_TRIALS_FOR_EDGES = 6
 _EDGE_MARGIN = 0.1
 """The share of an interval that counts as its end."""
@@ -30,6 +32,7 @@ def range_edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
     ranked = ranking.rank_trials(points_of(trials), space.sweep.objectives)
     if len(ranked) < _MIN_TRIALS_FOR_EDGES:
         return []
+    space = covering(space, [trial.proposal.params for trial in trials])
     edges: list[Edge] = []
     for key, range_ in space.ranges.items():
         values = [_value_in_effect(space, trial, key) for trial in ranked]
@@ -44,6 +47,27 @@ def range_edges(space: Space, trials: Sequence[Trial]) -> list[Edge]:
         if wider is not None:
             edges.append({"key": key, "end": end, "range": range_.to_dict(), "wider": wider.to_dict()})
     return edges
+
+
+def covering(space: Space, points: Sequence[Params]) -> Space:
+    """The space with each interval of `sweep.widen` stretched over the values of these points."""
+    ranges = dict(space.ranges)
+    for key, range_ in space.ranges.items():
+        if key in space.sweep.widen and isinstance(range_, Interval):
+            values = [point.get(key, range_.low) for point in points]
+            ranges[key] = replace(range_, low=min([range_.low, *values]), high=max([range_.high, *values]))
+    return replace(space, ranges=ranges)
+
+
+def beyond_the_edge(space: Space, best: Params) -> Params:
+    """The values that lie a step outside the intervals of `sweep.widen` at whose ends the point `best` is."""
+    values = {}
+    for key, range_ in space.ranges.items():
+        if key in space.sweep.widen and isinstance(range_, Interval) and (end := _end_of_range(range_, best[key])):
+            wider = _buildable_wider_range(space, key, end, best, stretches=_STRETCHES[1:])
+            if wider is not None:
+                values[key] = wider.extremes[0 if end == "lower" else 1]
+    return values
 
 
 def has_effect(space: Space, trial: Trial, key: str) -> bool:
@@ -72,10 +96,12 @@ def _end_of_range(range_: Range, value: Any) -> str | None:
     return None
 
 
-def _buildable_wider_range(space: Space, key: str, end: str, best_params: Params) -> Range | None:
+def _buildable_wider_range(
+    space: Space, key: str, end: str, best_params: Params, stretches: Sequence[float] = _STRETCHES
+) -> Range | None:
     """The widest extension whose new end is valid for the key, and can be built with the best trial's other values."""
     range_ = space.ranges[key]
-    for stretch in (1, 0.5, 0.25, 0.125):
+    for stretch in stretches:
         try:
             wider = read_range(key, _extend(range_, end, stretch))
             new_end = min(wider.extremes) if end == "lower" else max(wider.extremes)

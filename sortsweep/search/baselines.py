@@ -1,14 +1,11 @@
-"""The baselines that a winner is compared with, and the jobs that train a recipe on several seeds.
+"""The baselines that a schedule is compared with, and the jobs that train a recipe on several seeds.
 
-The *control* is the winner's training without its curriculum: every batch comes from the target window. The other
-baselines have the winner's model and budget, and a curriculum that needed no search.
+A *control* holds its dials constant. The other baselines have a curriculum that needed no search.
 """
 
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
 
 from sortsweep.config import schedule
 from sortsweep.config.dials import SHARE
@@ -18,19 +15,19 @@ from sortsweep.config.schema import AnyRecipe, Recipe
 from sortsweep.errors import SortsweepError
 from sortsweep.results import OverSeeds, Tree
 from sortsweep.search.intervals import mean_with_interval
-from sortsweep.search.rate_search import RateSearch
 from sortsweep.search.trial import Job, Proposal
 
 ACCURACY = Objective("accuracy")
 _EVEN_STEPS_WINDOWS = 4
-_CONTROL_RATE_FACTOR = 2.0
-_COST_TOLERANCE = 0.01
+CONSTANTS = (1.0, 0.0, 0.5)
+"""Where controls hold their dials, in the order in which they are tried: at the target, the easy end and the middle."""
+_COST_TOLERANCE = 0.02
 """Budgets that differ by less than this share count as equal, since FLOPs are measured on a few batches only."""
 _ORDER_NAMES = {"easy_first": "easy first", "hard_first": "hard first", "random": "random order"}
 
 
-CostOf = Callable[[Recipe], int]
-"""Gives the cost of a whole training: its FLOPs, or its steps if every step costs the same."""
+CostOf = Callable[[Recipe], float]
+"""Gives the cost of a whole training, as `Space.cost_of` does."""
 
 
 def seed_label(name: str, seed: int) -> str:
@@ -65,23 +62,15 @@ def summarise(name: str, jobs: Sequence[Job], objective: Objective = ACCURACY, w
         "name": name,
         "scores": scores,
         **mean_with_interval(scores, *objective.limits(scores)),
-        "validation": mean_validation_score(jobs, objective, worst),
+        "validation": statistics.fmean(_final_score(job, objective, worst, on_test_set=False) for job in jobs),
         "precision_limits": [job.metrics.get("precision_limit") for job in jobs],
         "diverged": sum(job.diverged for job in jobs),
-        "flops": most_flops(jobs),
+        # The FLOPs of a seed that diverged are too few.
+        "flops": max((job.metrics["flops"] for job in jobs if job.windows), default=0),
     }
     if all("accuracy" in job.metrics for job in jobs):
         summary["accuracies"] = [_final_score(job, ACCURACY, worst, on_test_set=True) for job in jobs]
     return summary
-
-
-def most_flops(jobs: Sequence[Job]) -> int:
-    """The FLOPs of one training of a recipe. Those of a seed that diverged are too few."""
-    return max((job.metrics["flops"] for job in jobs if job.windows), default=0)
-
-
-def mean_validation_score(jobs: Sequence[Job], objective: Objective, worst: float) -> float:
-    return statistics.fmean(_final_score(job, objective, worst, on_test_set=False) for job in jobs)
 
 
 def worst_loss(jobs: Iterable[Job], objective: Objective) -> float:
@@ -95,66 +84,40 @@ def worst_loss(jobs: Iterable[Job], objective: Objective) -> float:
 
 def _final_score(job: Job, objective: Objective, worst: float, on_test_set: bool) -> float:
     if not job.diverged:
-        return objective.value(job.tests[-1] if on_test_set else job.metrics)
+        return objective.value(job.tests[-1] if on_test_set and job.tests else job.metrics)
     if objective.loss(job.metrics) < WORST:
         return objective.value(job.metrics)
     return objective.signed(worst)
 
 
-def control_searches(
-    winner: Recipe, objective: Objective, cost_of: CostOf = schedule.total_steps
-) -> dict[str, RateSearch]:
-    """A search over learning rates for each kind of control. A rate that suits a curriculum may not suit its control.
+def control_of(recipe: Recipe, held_at: float, cost_of: CostOf = schedule.total_steps) -> Recipe:
+    """The recipe with its dials held constant, `held_at` of the way from their easy ends to their targets.
 
-    The kinds are the winner's windows, and one long window unless that is the same training. If the winner's rates
-    differ widely between its windows, a third kind has those windows at one rate. A kind that has one rate then starts
-    with about the lowest, the middle and the highest of the winner's.
+    It keeps its budget, its windows and the shape of its rate curve. All its windows get one peak rate.
     """
-    rates = [window.lr for window in schedule.resolve(winner)]
-    middle_rate = math.sqrt(min(rates) * max(rates))
-    reach = max(round(math.log(max(rates) / middle_rate, _CONTROL_RATE_FACTOR)), 1)
-    total = sum(schedule.lengths(winner.curriculum))
-    target_alone = {"windows": 1, winner.curriculum.lengths_key: total}
-    same_windows = with_overrides(winner, {"curriculum.control": True})
-    one_window = _with_rate(with_plain_schedule(winner, target_alone | {"control": True}), middle_rate)
-
-    kinds = {"the same windows": (same_windows, 1)}
-    if max(rates) > _CONTROL_RATE_FACTOR**2 * min(rates):
-        at_one_rate = _with_rate(same_windows, middle_rate)
-        if not _is_same_training(at_one_rate, one_window):
-            kinds["the same windows at one rate"] = (at_one_rate, reach)
-    if not _is_same_training(same_windows, one_window):
-        kinds["one long window"] = (one_window, reach)
-
-    searches = {}
-    for kind, (recipe, first_reach) in kinds.items():
-        at_budget = _with_budget_of(winner, recipe, cost_of)
-        label = partial(_control_search_label, kind)
-        searches[kind] = RateSearch(at_budget, objective, _CONTROL_RATE_FACTOR, label, first_reach)
-    return searches
+    dials = recipe.task.targets
+    if held_at < 1:
+        easy = recipe.preset.plain_start
+        dials = {dial.name: dial.between(easy[dial.name], dial.target, held_at) for dial in recipe.task.all_dials()}
+    counts = schedule.lengths(recipe.curriculum)
+    rates = [window.lr for window in schedule.resolve(recipe) if window.lr is not None]
+    lrs = [statistics.geometric_mean(rates)] * len(counts) if len(set(rates)) > 1 else recipe.curriculum.lrs
+    control = schedule.with_windows(recipe, [dials] * len(counts), counts, lrs)
+    plain = control.curriculum.model_copy(
+        update={"control": False, "advance_at": None, "replay": 0.0, "order": "easy_first"}
+    )
+    return with_budget_of(recipe, control.model_copy(update={"curriculum": plain}), cost_of)
 
 
-def is_control_of(recipe: Recipe, winner: Recipe) -> bool:
-    """Whether `recipe` is `winner` without its curriculum. Its windows may have other lengths, to match the FLOPs."""
-    lengths = {name: getattr(recipe.curriculum, name) for name in (recipe.curriculum.lengths_key, "planned")}
-    curriculum = winner.curriculum.model_copy(update=lengths | {"control": True})
-    return recipe == winner.model_copy(update={"curriculum": curriculum})
+def without_restarts(recipe: Recipe) -> Recipe:
+    """The recipe with one optimiser and one rate curve over all its windows, as a plain script would have."""
+    if recipe.preset.is_own_loop or recipe.training.lr_schedule != "restart":
+        return recipe
+    training = recipe.training.model_copy(update={"lr_schedule": "single", "keep_optimizer": True})
+    return recipe.model_copy(update={"training": training})
 
 
-def _control_search_label(kind: str, _multiple: float, recipe: Recipe) -> str:
-    return f"control search, {kind}, lr {schedule.resolve(recipe)[0].lr:.2g}"
-
-
-def _is_same_training(control: Recipe, one_window: Recipe) -> bool:
-    """Whether a control's windows add up to `one_window`, so that the two differ only in which batches they draw."""
-    windows = schedule.resolve(control)
-    [whole] = schedule.resolve(one_window)
-    restarts = len(windows) > 1 and (control.training.reuse_data or not control.training.keep_optimizer)  # type: ignore[attr-defined]
-    has_same_rates = all(window.lr == whole.lr and replace(window.piece, offset=0) == whole.piece for window in windows)
-    return has_same_rates and not restarts
-
-
-def _with_budget_of(winner: Recipe, baseline: Recipe, cost_of: CostOf) -> Recipe:
+def with_budget_of(winner: Recipe, baseline: Recipe, cost_of: CostOf) -> Recipe:
     """The baseline with its windows stretched or shrunk, so that it costs as much as the winner."""
     winner_cost = cost_of(winner)
     baseline_cost = cost_of(baseline)
@@ -175,7 +138,7 @@ def plain_curricula(winner: Recipe, cost_of: CostOf = schedule.total_steps) -> d
         for order, name in _ORDER_NAMES.items():
             if order != winner.curriculum.order:
                 recipes[name] = with_overrides(winner, {"curriculum.order": order})
-    return {name: _with_budget_of(winner, recipe, cost_of) for name, recipe in recipes.items()}
+    return {name: with_budget_of(winner, recipe, cost_of) for name, recipe in recipes.items()}
 
 
 def even_steps(winner: Recipe) -> Recipe:
@@ -202,7 +165,3 @@ def with_plain_schedule(winner: AnyRecipe, schedule_keys: Tree) -> AnyRecipe:
     replaced = winner.curriculum.schedule_keys() | {"control", "advance_at", "advance_on", "replay", "order"}
     kept = winner.curriculum.model_dump(exclude=replaced)
     return with_overrides(winner, {"curriculum": kept | schedule_keys})
-
-
-def _with_rate(recipe: Recipe, lr: float) -> Recipe:
-    return with_overrides(recipe, {"curriculum.lrs": [lr] * recipe.curriculum.count})

@@ -74,7 +74,7 @@ class SearchProposer:
         self.space = space
         self.study = study
         self.sampler = sampler_class(space.sweep.sampler)(space, study, warm_start or WarmStart(), can_build)
-        self.ranges: Mapping[str, Range] = space.ranges
+        self.ranges: Mapping[str, Range] = self.sampler.space.ranges
         self._space_is_used_up = False
 
         tries_every_point = space.trials >= (space.size or math.inf)
@@ -95,6 +95,7 @@ class SearchProposer:
                 return racing.next_seed(trial)
         if self._new_trials_left():
             proposal = self.sampler.propose()
+            self.ranges = self.sampler.space.ranges
             if proposal is not None:
                 return proposal
             self._space_is_used_up = True

@@ -104,7 +104,8 @@ def should_prune(job: Job, trials: Mapping[int, Trial], sweep: Sweep) -> bool:
     if job.windows[-1].reused or objective.metric not in job.windows[-1].metrics:
         return False
     curve = Curve.of(job, objective)
-    first_jobs = [trial.first_job for trial in trials.values()]
+    # A control scores well on the target long before a curriculum does, so each is judged among its own kind.
+    first_jobs = [trial.first_job for trial in trials.values() if trial.uses_curriculum == job.uses_curriculum]
     others = [Curve.of(other, objective) for other in first_jobs if other is not job and other.windows]
     return RULES[sweep.pruning](curve, others)
 

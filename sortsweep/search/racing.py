@@ -28,7 +28,7 @@ def contenders(trials: Collection[Trial], sweep: Sweep) -> list[Trial]:
     best_mean = min(ranked, key=lambda trial: sweep.main_objective.loss(trial.metrics), default=None)
     # A trial can be the best without leading the race, if `confirm` has rejected those ahead of it.
     best = ranking.best_trial(trials, sweep.objectives)
-    unconfirmed_best = best.number if best and not best.fresh else None
+    unconfirmed_best = best.number if best and best.confirmed_place is None else None
 
     def could_win(trial: Trial) -> bool:
         if trial in leaders or trial is best_mean or trial.number == unconfirmed_best:

@@ -4,19 +4,19 @@
 """
 
 import heapq
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cmp_to_key
 
 from sortsweep import upgrade
 from sortsweep.config.objective import COSTS, WORST, Objective
 from sortsweep.config.schema import Sweep
 from sortsweep.results import Confirmation, Metrics
-from sortsweep.search.baselines import seed_label
 from sortsweep.search.trial import Job, Trial, mean_metrics
 
-_BySeed = dict[int, Metrics]
-"""A trial's final metrics, by the position of each seed."""
+PASSED_OVER = sys.maxsize
+"""The `confirmed_place` of a trial that `confirm` saw and did not retrain."""
 
 
 def reported_values(finished: Job | Trial, objectives: Sequence[str]) -> list[float] | None:
@@ -38,25 +38,23 @@ def rank_trials(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Tria
     Scores count before costs. Ties are broken by the accuracy if the task has one, then by FLOPs, then by trial number.
     A trial that has no mean score, because one of its seeds diverged, ranks last.
 
-    The search's seeds give the order. `confirm` has the last word among the trials that it retrained: its winner keeps
-    its place, and the others follow it directly.
+    The search's seeds give the order, but `confirm` has the last word among the trials that it saw. Only a newer trial
+    can rank above its winner.
     """
     scores_first = sorted(objectives, key=lambda objective: objective in COSTS)
     criteria = [*scores_first, "accuracy", "flops"]
     complete = [trial for trial in trials if trial.state == "complete"]
-    ranked = _rank_on_common_seeds(complete, criteria, lambda trial: trial.metrics_by_seed)
+    ranked = _rank_on_common_seeds(complete, criteria)
     main_objective = Objective.main(objectives)
     ranked.sort(key=lambda trial: main_objective.loss(trial.metrics) >= WORST)
 
-    retrained = [trial for trial in complete if trial.fresh]
-    if not retrained:
+    places = {trial: trial.confirmed_place for trial in ranked if trial.confirmed_place is not None}
+    if not places:
         return ranked
-    confirmed = _rank_on_common_seeds(retrained, criteria, lambda trial: trial.metrics_by_fresh_seed)
-    confirmed.sort(key=lambda trial: trial.confirmed_place)
-    place = ranked.index(confirmed[0])
-    above = [trial for trial in ranked[:place] if not trial.fresh]
-    below = [trial for trial in ranked[place:] if not trial.fresh]
-    return [*above, *confirmed, *below]
+    winner = min(places, key=lambda trial: places[trial])
+    above = [trial for trial in ranked[: ranked.index(winner)] if trial not in places]
+    others = [trial for trial in ranked if trial not in above]
+    return above + sorted(others, key=lambda trial: places.get(trial, PASSED_OVER))
 
 
 def pareto_front(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:
@@ -104,20 +102,6 @@ def best_trial(
     return allowed[0] if allowed else None
 
 
-def add_fresh_seeds(trials: Iterable[Trial], confirmation: Confirmation, confirmation_jobs: Iterable[Job]) -> None:
-    """Give each trial the jobs that `confirm` ran for it, and the place that it won with them."""
-    jobs_by_name = {job.name: job for job in confirmation_jobs if job.has_result}
-    # A leader that was dropped early has only the first seeds, though an earlier confirmation may have run more.
-    seed_counts = {candidate["name"]: len(candidate["scores"]) for candidate in confirmation["candidates"]}
-    for trial in trials:
-        trial.fresh = []
-        if trial.number in confirmation["trials"]:
-            seeds = confirmation["seeds"][: seed_counts[trial.name]]
-            names = [seed_label(trial.name, seed) for seed in seeds]
-            trial.fresh = [jobs_by_name[name] for name in names if name in jobs_by_name]
-            trial.confirmed_place = confirmation["trials"].index(trial.number)
-
-
 def newer_than_confirmation(trials: Sequence[Trial], confirmation: Confirmation, sweep: Sweep) -> list[Trial]:
     """The complete trials that had not finished when `confirm` chose its leaders."""
     unconfirmed = rank_trials([Trial(trial.jobs) for trial in trials], sweep.objectives)
@@ -125,15 +109,13 @@ def newer_than_confirmation(trials: Sequence[Trial], confirmation: Confirmation,
     return [trial for trial in trials if trial.state == "complete" and trial.number not in seen]
 
 
-def _rank_on_common_seeds(
-    trials: Sequence[Trial], criteria: Sequence[str], metrics_of: Callable[[Trial], _BySeed]
-) -> list[Trial]:
+def _rank_on_common_seeds(trials: Sequence[Trial], criteria: Sequence[str]) -> list[Trial]:
     """Sort the trials that have the same seeds by their means, and merge those lists, the one with most seeds first.
 
     Comparisons on different seeds can form a circle, so no order may agree with all of them. In this order each trial
     is at least as good as the next one, and a trial that beats every other comes first.
     """
-    metrics = {trial: metrics_of(trial) for trial in trials}
+    metrics = {trial: trial.metrics_by_seed for trial in trials}
     groups: dict[tuple[int, ...], list[Trial]] = defaultdict(list)
     for trial in trials:
         groups[tuple(metrics[trial])].append(trial)

@@ -1,4 +1,4 @@
-"""The search for a baseline's learning rate, which `confirm` and `reproduce` share.
+"""The search for a recipe's learning rate, which `confirm` and `reproduce` share.
 
 The rates lie on a ladder. *Rung* 0 has the recipe's own rates, and neighbouring rungs are a fixed factor apart.
 """
@@ -12,8 +12,7 @@ from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.search.trial import Job, Proposal
 
-_FURTHER_RUNGS = 4
-"""How far the search may go beyond its first rungs, on each side."""
+_FURTHEST_RUNG = 9
 _RUNGS_ACROSS_A_TIE = 3
 """Rates that do equally well may all have stalled, so the search also tries one that is this far away."""
 
@@ -28,8 +27,6 @@ class RateSearch:
     """The ratio of the rates on neighbouring rungs."""
     label: Callable[[float, Recipe], str]
     """Gives a job's name from the multiple of the rates that it has, and from its recipe."""
-    reach: int = 1
-    """The search starts with rung 0, and with the rungs that are this far above and below it."""
     tolerance: float = 0.0
     """Scores that differ by no more than this count as a tie."""
     _jobs_by_rung: dict[int, Job] = field(default_factory=dict, init=False)
@@ -65,8 +62,8 @@ class RateSearch:
 
     def _next_rungs(self) -> list[int]:
         if not self._jobs_by_rung:
-            return [-self.reach, 0, self.reach]
-        if self._is_perfect():
+            return [-1, 0, 1] if schedule.has_rate(self.recipe) else [0]
+        if self._is_settled():
             return []
         if self._all_diverged():
             wanted = [min(self._jobs_by_rung) - 1]
@@ -78,12 +75,11 @@ class RateSearch:
                     wanted.append(best + side)
                 elif self._is_open(side):
                     wanted.append(best + side * _RUNGS_ACROSS_A_TIE)
-        limit = self.reach + _FURTHER_RUNGS
-        return [rung for rung in wanted if rung not in self._jobs_by_rung and abs(rung) <= limit]
+        return [rung for rung in wanted if rung not in self._jobs_by_rung and abs(rung) <= _FURTHEST_RUNG]
 
     def _is_open(self, side: int) -> bool:
         """Whether no rate on one side of the best has done worse. `side` is -1 or 1."""
-        if self._is_perfect():
+        if self._is_settled():
             return False
         if self._all_diverged():
             return side < 0
@@ -106,9 +102,12 @@ class RateSearch:
     def _all_diverged(self) -> bool:
         return all(job.diverged for job in self.jobs)
 
-    def _is_perfect(self) -> bool:
-        """Whether some rate has a score that no other could beat."""
-        return self.objective.name == "accuracy" and any(self.objective.read(job.metrics) == 1 for job in self.jobs)
+    def _is_settled(self) -> bool:
+        """Whether no other rate could do better: the loop keeps its own rate, or one has a perfect score."""
+        is_perfect = self.objective.name == "accuracy" and any(
+            self.objective.read(job.metrics) == 1 for job in self.jobs
+        )
+        return is_perfect or not schedule.has_rate(self.recipe)
 
 
 def finish_searches(searches: Sequence[RateSearch], run: Callable[[list[Proposal]], list[Job]]) -> None:

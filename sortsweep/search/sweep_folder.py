@@ -1,5 +1,6 @@
 """A sweep's folder, which holds its search space, its study, its best recipe and its confirmation."""
 
+import textwrap
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -19,9 +20,9 @@ from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import recipe_to_yaml, to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import Confirmation
-from sortsweep.search import ranking
+from sortsweep.search.answer import Answer, add_confirmation, answer_of
 from sortsweep.search.study import FILE_NAME, Study, read_trials
-from sortsweep.search.trial import Trial, all_jobs, points_of
+from sortsweep.search.trial import Job, Trial, all_jobs, points_of
 from sortsweep.search.warm_start import WarmStart
 from sortsweep.upgrade import STORED_SPACE_HEADER, VERSION_0_1_HEADER
 from sortsweep.utils import files
@@ -112,7 +113,12 @@ class SweepFolder:
         """Give the trials the results of the latest `confirm`, which every ranking of them respects."""
         confirmation = self.confirmation()
         if confirmation is not None:
-            ranking.add_fresh_seeds(trials, confirmation, all_jobs(read_trials(self.confirmation_folder)))
+            add_confirmation(trials, confirmation, self._confirmation_jobs())
+
+    def _confirmation_jobs(self) -> list[Job]:
+        trials = read_trials(self.confirmation_folder)
+        self.update_file_paths(trials)
+        return all_jobs(trials)
 
     def update_file_paths(self, trials: list[Trial]) -> None:
         """Point the trials' recipes at the space's data and model files, which may have moved since they ran."""
@@ -172,24 +178,30 @@ class SweepFolder:
         files.write(self.space_file, to_yaml(space.to_dict(), comment))
         return []
 
-    def winner(self, trials: list[Trial]) -> Trial | None:
-        """The best of `trials`, or None if none is complete. If `confirm` chose the winner, it has `fresh` jobs."""
-        return ranking.best_trial(trials, self.space.sweep.objectives)
+    def answer(self, trials: list[Trial]) -> Answer | None:
+        """The best schedule and the best control among `trials`, or None if none is complete."""
+        return answer_of(trials, self.space.sweep, self.confirmation(), self._confirmation_jobs())
 
-    def recipe_text(self, trial: Trial) -> str:
-        """The trial as a YAML recipe, under a comment that says how it did."""
-        return recipe_to_yaml(trial.recipe_as_run, "\n".join(self._describe_result(trial)))
+    def recipe_text(self, trial: Trial, answer: Answer | None) -> str:
+        """The trial as a YAML recipe, under a comment that says how it did and gives the sweep's verdict."""
+        lines = self._describe_result(trial)
+        if not trial.uses_curriculum:
+            lines.insert(0, "This recipe uses no curriculum: its dials are constant.")
+        if answer:
+            lines += textwrap.wrap(f"Verdict: {answer.verdict}", 118)
+        return recipe_to_yaml(trial.recipe_as_run, "\n".join(lines))
 
     def write_best(self, study_trials: list[Trial]) -> None:
         """Write the winner's recipe to `best.yaml`. The results of `confirm` are added to `study_trials` first."""
         self.add_confirmation(study_trials)
-        winner = self.winner(study_trials)
-        if winner is not None:
-            files.write(self.best_file, self.recipe_text(winner))
+        answer = self.answer(study_trials)
+        if answer is not None:
+            files.write(self.best_file, self.recipe_text(answer.winner, answer))
 
     def _describe_result(self, trial: Trial) -> list[str]:
         """Sentences on the score of the recipe that is written for a trial."""
-        heading = f"Trial {trial.number} of the sweep {self.name}"
+        number, comma, change = trial.name.partition(",")
+        heading = f"{number.capitalize()} of the sweep {self.name}{comma}{change}"
         if trial.state != "complete":
             return [f"{heading}: {trial.state} after {len(trial.windows)} of {trial.recipe.curriculum.count} windows."]
         objective = self.space.sweep.reported_objective

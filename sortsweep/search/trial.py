@@ -39,6 +39,8 @@ class Proposal:
     """The dials of each test set on which the final model is scored. A search never uses a test set."""
     repeats: int | None = None
     """The number of the trial that this proposal trains again with another seed."""
+    held_at: float | None = None
+    """For a control that the sampler adds: where its dials stay, from their easy ends, 0, to their targets, 1."""
     branch: Tree | None = None
     """For a trial of the former sampler `branch`, which is no point of the space: where its schedule forked."""
 
@@ -93,6 +95,10 @@ class Job:
         return schedule.total_steps(self.recipe)
 
     @property
+    def uses_curriculum(self) -> bool:
+        return any(window.dials != self.plan[0].dials for window in self.plan)
+
+    @property
     def recipe_as_run(self) -> Recipe:
         """The recipe with its schedule as lists. For a complete job, the lists say how long each window really ran."""
         if self.state != "complete":
@@ -126,8 +132,8 @@ class Trial:
     """One job for each seed that the search has given this trial."""
     fresh: list[Job] = field(default_factory=list)
     """The jobs in which `confirm` trained this trial on seeds that the search did not use."""
-    confirmed_place: int = 0
-    """The trial's place among those that `confirm` retrained, counted from 0."""
+    confirmed_place: int | None = None
+    """The place that `confirm` gave the trial, counted from 0. Those that it passed over share the last."""
 
     @property
     def first_job(self) -> Job:
@@ -154,6 +160,10 @@ class Trial:
         return self.first_job.recipe_as_run
 
     @property
+    def uses_curriculum(self) -> bool:
+        return self.first_job.uses_curriculum
+
+    @property
     def state(self) -> State:
         return self.first_job.state
 
@@ -171,9 +181,9 @@ class Trial:
         return self._final_metrics(self.jobs)
 
     @property
-    def metrics_by_fresh_seed(self) -> dict[int, Metrics]:
-        """The final metrics of each fresh seed, by its position in `fresh`."""
-        return self._final_metrics(self.fresh)
+    def fresh_metrics(self) -> list[Metrics]:
+        """The final metrics of each fresh seed."""
+        return list(self._final_metrics(self.fresh).values())
 
     @property
     def seed_metrics(self) -> list[Metrics]:
@@ -190,9 +200,7 @@ class Trial:
     @property
     def ranking_metrics(self) -> Metrics:
         """The metrics that are shown: the mean over `confirm`'s fresh seeds if the trial has any, else `metrics`."""
-        if self.fresh:
-            return mean_metrics(list(self.metrics_by_fresh_seed.values()))
-        return self.metrics
+        return mean_metrics(self.fresh_metrics) if self.fresh else self.metrics
 
     @property
     def confirmed(self) -> Fresh | None:
@@ -237,6 +245,7 @@ class Trial:
             "windows_trained": len(self.windows) - reused,
             "windows_reused": reused,
             "schedule": self.first_job.short_schedule,
+            "uses_curriculum": self.uses_curriculum,
         }
 
     def _final_metrics(self, jobs: Sequence[Job]) -> dict[int, Metrics]:
@@ -254,7 +263,7 @@ def all_jobs(trials: Iterable[Trial]) -> list[Job]:
 
 def points_of(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that are points of the search space."""
-    return [trial for trial in trials if trial.proposal.branch is None]
+    return [trial for trial in trials if trial.proposal.branch is None and trial.proposal.held_at is None]
 
 
 def mean_metrics(seed_metrics: Sequence[Metrics]) -> Metrics:

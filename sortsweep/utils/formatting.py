@@ -69,9 +69,9 @@ def format_duration(seconds: float) -> str:
 
 
 def format_interval(interval: Sequence[float] | None) -> str:
-    """Format a confidence interval over seeds, which is None if there was only one seed."""
+    """Format a confidence interval over seeds, which is None if there were too few."""
     if interval is None:
-        return "needs two seeds"
+        return "needs three seeds"
     return f"{format_score(interval[0])} to {format_score(interval[1])}"
 
 

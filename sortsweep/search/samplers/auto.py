@@ -2,18 +2,23 @@
 
 A general tuner spends its first trials at random. The planned ones use what holds for curricula: the learning rate
 matters most, a plain schedule is a good first guess, and the next question is how much of a curriculum the task wants.
+A quarter of the trials are controls, which hold their dials constant.
 docs/performance.md measures this sampler against the others.
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
+from sortsweep.config import checks, schedule
+from sortsweep.config.identity import training_identity
 from sortsweep.config.space import Params
 from sortsweep.search import ranking
+from sortsweep.search.analysis import beyond_the_edge
+from sortsweep.search.baselines import CONSTANTS, control_of
 from sortsweep.search.positions import is_ordered, nearest_value, position_of, value_at
 from sortsweep.search.samplers.tpe import TpeSampler
-from sortsweep.search.trial import Trial, points_of
+from sortsweep.search.trial import Proposal, Trial, points_of
 
 RATE = "training.lr"
 START = "curriculum.start"
@@ -39,12 +44,59 @@ MAX_MODEL_KEYS = 2
 NEAR_SPREAD = 0.15
 """The standard deviation of a move near the best point, as a share of the key's range."""
 _NEAR_ATTEMPTS = 20
-
+_ROUND = 16
+"""Controls come in the second half of each round of this many trials, so that they start from a tuned point."""
 Step = Callable[[Params], Params]
 """Takes the best point so far, and returns the values to change."""
 
 
 class AutoSampler(TpeSampler):
+    def propose(self) -> Proposal | None:
+        return self._control() or super().propose()
+
+    def _control(self) -> Proposal | None:
+        """The next control, if one is due."""
+        trials = list(self.study.trials.values())
+        end = min(self.space.possible_trials, (len(trials) // _ROUND + 1) * _ROUND)
+        missing = (end + 1) // 4 - sum(not trial.uses_curriculum for trial in trials)
+        if self.start_points or not points_of(trials) or 2 * missing < end - len(trials):
+            return None
+        for params, held_at in self._control_options():
+            point = self.space.recipe_at(params)
+            if checks.conflicts(point):
+                continue
+            recipe = control_of(point, held_at, self.space.cost_of)
+            if self.is_new(recipe):
+                self._cover(params)
+                self._tried.add(training_identity(recipe))
+                kept = {
+                    key: value for key, value in params.items() if key in BUDGETS or not key.startswith("curriculum.")
+                }
+                return Proposal(recipe, kept, held_at=held_at)
+        return None
+
+    def _control_options(self) -> Iterator[tuple[Params, float]]:
+        """Points to make a control of, each with its constant: first each constant, then moves of the best control."""
+        best = self._best_point()
+        controls = [trial for trial in self.study.trials.values() if trial.proposal.held_at is not None]
+        tried = [trial.proposal.held_at for trial in controls]
+        yield from ((best, held_at) for held_at in CONSTANTS if held_at not in tried)
+
+        for leader in (ranking.rank_trials(controls, self.study.objectives) or controls)[:1]:
+            held_at = leader.proposal.held_at or 0
+            params = best | leader.proposal.params
+            beyond = beyond_the_edge(self.space, params)
+            if RATE in beyond:
+                yield params | {RATE: beyond[RATE]}, held_at
+            if RATE in params and len(controls) % 2:
+                yield (
+                    params
+                    | self._next_rate(params, [trial for trial in controls if trial.proposal.held_at == held_at]),
+                    held_at,
+                )
+            yield best, held_at
+            yield from ((nearby, held_at) for nearby in self._nearby(params, moves_model=True))
+
     def sample(self) -> Params | None:
         # The number of points so far says which step is next, so a resumed sweep goes on where it was.
         for step in self._plan[len(self._own_points()) :]:
@@ -52,23 +104,26 @@ class AutoSampler(TpeSampler):
             params = best | step(best)
             if self.is_new(self.space.recipe_at(params)):
                 return params
+        best = self._best_point()
+        for key, value in beyond_the_edge(self.space, best).items():
+            recipe = self.space.recipe_at(best | {key: value})
+            if self.is_new(recipe) and schedule.uses_curriculum(recipe):
+                return best | {key: value}
         # A front needs trials all over the space, so it gets TPE's points alone.
         if len(self.study.objectives) == 1 and (len(self._own_points()) - len(self._plan)) % 2 == 0:
-            return self._near_the_best() or super().sample()
+            new_points = (params for params in self._nearby(best) if self.is_new(self.space.recipe_at(params)))
+            return next(new_points, None) or super().sample()
         return super().sample()
 
-    def _near_the_best(self) -> Params | None:
-        """A new point that has the best one's model and budget, and moves each of its other numbers a little."""
+    def _nearby(self, point: Params, moves_model: bool = False) -> Iterator[Params]:
+        """Points that have the budget of `point`, and move each of its other numbers a little."""
         rng = random.Random(f"{self.space.sweep.seed} {len(self.study.trials)}")
-        best = self._best_point()
         for _ in range(_NEAR_ATTEMPTS):
-            params = dict(best)
+            params = dict(point)
             for key, range_ in self.space.ranges.items():
-                if is_ordered(range_) and key not in BUDGETS and not key.startswith("model."):
-                    params[key] = value_at(range_, position_of(range_, best[key]) + rng.gauss(0, NEAR_SPREAD))
-            if self.is_new(self.space.recipe_at(params)):
-                return params
-        return None
+                if is_ordered(range_) and key not in BUDGETS and (moves_model or not key.startswith("model.")):
+                    params[key] = value_at(range_, position_of(range_, point[key]) + rng.gauss(0, NEAR_SPREAD))
+            yield params
 
     @cached_property
     def _plan(self) -> list[Step]:
@@ -121,11 +176,11 @@ class AutoSampler(TpeSampler):
                 params[key] = value_at(range_, 1 if key in BUDGETS else 0.5)
         return params | self._starts(PLAIN_START)
 
-    def _next_rate(self, best: Params) -> Params:
+    def _next_rate(self, best: Params, trials: Sequence[Trial] = ()) -> Params:
         """The rate in the middle of the wider gap beside the best one. Running trials count as tried."""
         range_ = self.space.ranges[RATE]
         position = position_of(range_, best[RATE])
-        tried = {position_of(range_, trial.proposal.params[RATE]) for trial in self._own_points()}
+        tried = {position_of(range_, trial.proposal.params[RATE]) for trial in trials or self._own_points()}
         below = max((other for other in tried if other < position), default=0)
         above = min((other for other in tried if other > position), default=1)
         # Equal gaps are decided for the higher rate, which short trainings tend to prefer.

@@ -16,6 +16,7 @@ from sortsweep.config.identity import training_identity
 from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Params, Space
 from sortsweep.search import ranking
+from sortsweep.search.analysis import covering
 from sortsweep.search.distributions import decode, distributions, encode
 from sortsweep.search.study import Study, new_optuna_study, optuna_state
 from sortsweep.search.trial import Job, Proposal, Trial, points_of
@@ -44,7 +45,7 @@ class Sampler:
     """Whether the sampler uses results. If it does, fewer trials run at once, so that it gets some."""
 
     def __init__(self, space: Space, study: Study, warm_start: WarmStart, can_build: Callable[[Recipe], bool]) -> None:
-        self.space = space
+        self.space = covering(space, [trial.proposal.params for trial in study.trials.values()])
         self.study = study
         self._warm_start = warm_start
         self._can_build = can_build
@@ -88,7 +89,7 @@ class Sampler:
         if job.is_extra_seed:
             # The trial's mean has changed. Optuna takes only one result for a trial, so the history is built again.
             self._history = None
-        elif self._history is not None and job.proposal.branch is None:
+        elif self._history is not None and points_of([self.study.trial_of(job)]):
             self._history.finish(self.study.trial_of(job))
 
     def is_new(self, recipe: Recipe) -> bool:
@@ -128,9 +129,17 @@ class Sampler:
 
     def _accept(self, params: Params, start_from: int | None = None) -> Proposal:
         recipe = self.space.recipe_at(params)
+        self._cover(params)
         self._tried.add(training_identity(recipe))
         self._current_history().start(params)
         return Proposal(recipe, params, start_from=start_from)
+
+    def _cover(self, params: Params) -> None:
+        """Stretch the ranges of `sweep.widen` over a point that lies outside them."""
+        wider = covering(self.space, [params])
+        if wider.ranges != self.space.ranges:
+            self.space = wider
+            self._history = None
 
     def _current_history(self) -> "_OptunaHistory":
         if self._history is None:
