@@ -12,7 +12,7 @@ from sortsweep.errors import BadInput
 from sortsweep.reports import plotting, schedule_plots
 from sortsweep.results import Compared, CompareResult, Metrics, Tree
 from sortsweep.search.intervals import mean_with_interval
-from sortsweep.search.ranking import rank_trials
+from sortsweep.search.ranking import best_trial, rank_trials
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.store.windows import WindowResult
 from sortsweep.utils import files
@@ -136,8 +136,7 @@ def _trial_entry(runs: RunsFolder, given_name: str, sweep: str, number: int | No
     folder = SweepFolder.find(runs, sweep)
     trials = folder.trials()
     if number is None:
-        answer = folder.answer(trials)
-        trial = answer.winner if answer else None
+        trial = best_trial(trials, folder.space.sweep.objectives)
     else:
         trial = next((trial for trial in trials if trial.number == number), None)
     if trial is None or trial.state != "complete":
