@@ -32,10 +32,10 @@ def test_one_display_shows_everything_with_the_users_text_escaped():
         "number": 7,
         "name": "trial 7",
         "objective": "min:<b>",
-        "metrics": {"<b>": 0.25},
+        "metrics": {"<b>": 0.25, "flops": 1000},
         "params": {"model.args.kind": "<u>"},
         "schedule": "digits 1 in 1 step",
-        "seeds": [],
+        "seeds": [{"seed": 0, "state": "complete", "metrics": {"<b>": 0.25, "flops": 1000}}],
         "fresh": None,
         "state": "complete",
         "reason": None,
@@ -58,8 +58,8 @@ def test_one_display_shows_everything_with_the_users_text_escaped():
         "<s>: 1 of 2 trials, 50%, compiling the model",
         "running window digits target <b> so far",
         "<i> 2/3 4 0.5000",
-        "trial <b>",
-        "7 0.2500",
+        "best trials <b> seeds FLOPs",
+        "7 0.2500 1 1.0e+03",
     ]
     assert not any(tag in final["text/html"] for tag in ("<script>", "<s>", "<b>", "<i>", "<u>"))
     assert len({output.transient["display_id"] for output in captured.outputs}) == 1

@@ -16,7 +16,6 @@ from sortsweep.api.tune import parse_duration
 from sortsweep.config.loading import load_recipe
 from sortsweep.errors import BadInput
 from sortsweep.search.study import read_trials
-from sortsweep.sorting import cost
 from sortsweep.tracking.database import open_database
 from sortsweep.utils.files import sqlite_uri
 from sortsweep.utils.folders import RunsFolder
@@ -198,7 +197,7 @@ def test_a_tune_callback_and_optuna_see_each_window(runs):
 
 def test_train_takes_a_large_models_windows_from_the_sweep(runs):
     large = {"model.width": 512, "model.ff_width": 512, "training.batch_size": 64, "curriculum.windows": 1}
-    assert not cost.is_small(tiny(large))
+    assert not tiny(large).preset.is_small
     sortsweep.tune(space(large), runs=runs)
     result = sortsweep.train(runs / "sweeps/sweep/best.yaml", device="cpu", runs=runs)
     assert result["windows"][0]["reused"]

@@ -185,7 +185,7 @@ def test_every_value_of_a_window_gets_a_column_of_its_own(names):
     window_scores = {name: 20 + index for index, name in enumerate(names)}
     window = {"state": 0, "iterations": 9, "dials": {"digits": 1, "state": 2}, "params": {"training.lr": 3}}
     [row] = status_rows({"windows": [window | {"metrics": metrics, "window_scores": window_scores}]})
-    assert sorted(row.values()) == [0, 1, 2, 3, *metrics.values(), *window_scores.values()]
+    assert sorted(row.values()) == [0, 1, 2, 3, 9, *metrics.values(), *window_scores.values()]
     assert [row["state"], row["digits"], row["dials.state"], row["training.lr"]] == [0, 1, 2, 3]
 
 
@@ -201,12 +201,12 @@ def test_a_dataframe_has_the_rows_of_the_csv_with_numbers_and_plain_text(runs):
     windows = sortsweep.dataframe("low", windows=True, runs=runs)
     assert windows["digits"].tolist() == [1, 6, 1, 6]
     assert windows["window_loss"][0] == 0.25
-    assert not {"lambda", "iterations"} & set(windows.columns)
+    assert "lambda" not in windows.columns
 
 
 def test_a_released_sweep_keeps_its_columns(released_runs):
     windows = sortsweep.dataframe("finished", windows=True, runs=released_runs)
     assert " ".join(windows.columns).startswith(
-        "trial seed state window lambda iterations lr steps window_accuracy window_error seconds reused accuracy error"
+        "trial seed state window iterations lr steps seconds reused lambda window_accuracy window_error accuracy error"
     )
     assert windows["precision_limit"].dtype.kind == "f"

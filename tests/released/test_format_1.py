@@ -31,7 +31,8 @@ from sortsweep.tracking.database import open_database
 from sortsweep.trainer.runtime import choose_runtime
 from sortsweep.utils.folders import RunsFolder
 
-INTERRUPTED_STATES = {"68a7518": ["running"], "3c1c7a7": ["complete", "running"], "fb40ac1": ["complete", "running"]}
+INTERRUPTED_STATES = {"68a7518": ["running"], "3c1c7a7": ["complete", "running"], "fb40ac1": ["complete", "complete"]}
+"""The sweep that fb40ac1 recorded as `interrupted` ran to its end."""
 OWN_CODE = ["dials", "lambda", "notebook"]
 OTHER_SWEEPS = {
     "68a7518": ["finished"],
@@ -152,7 +153,7 @@ def test_status_and_best_of_a_users_code_are_what_they_were(old_runs, stored, na
 @since_fb40ac1
 @each_own_code
 def test_a_users_model_predicts_as_it_did_although_its_folder_has_moved(old_runs, stored, name):
-    with pytest.raises(BadInput, match="allow.factory"):
+    with pytest.raises(BadInput, match=r"allow.factory"):
         sortsweep.load_model(old_runs / "trained" / name)
     model = sortsweep.load_model(old_runs / "trained" / name, allow_factory=True)
     np.testing.assert_allclose(model.predict(ROWS), stored["own code"][name]["prediction"], atol=1e-5)
@@ -206,7 +207,7 @@ class StepRecorder(Observer):
         return True
 
 
-@since_3c1c7a7
+@pytest.mark.parametrize("release", ["3c1c7a7"])
 def test_an_interrupted_sweep_keeps_its_trials_and_resumes_its_windows(ray_cluster, old_runs, stored, tmp_path):
     space_path = old_runs / "sweeps/interrupted/space.yaml"
     finished_trial, unfinished_trial = stored["status of the interrupted sweep"]["trials"]
@@ -317,6 +318,8 @@ def test_cleaning_keeps_the_results(old_runs, stored):
 @each_release
 @pytest.mark.parametrize("damaged", ["study.db", "space.yaml"])
 def test_one_unreadable_sweep_does_not_break_the_others(release, old_runs, damaged):
+    partial_files = set(old_runs.glob("windows/*/*.partial"))
+    assert len(partial_files) == INTERRUPTED_STATES[release].count("running")
     (old_runs / "sweeps/interrupted" / damaged).write_text("[")
     listed = sortsweep.status(runs=old_runs)
     assert sorted(sweep["name"] for sweep in listed["sweeps"]) == OTHER_SWEEPS[release]
@@ -326,7 +329,7 @@ def test_one_unreadable_sweep_does_not_break_the_others(release, old_runs, damag
     assert cleaned["windows_freed"] > 0
     assert list(cleaned["unreadable"]) == ["interrupted"]
     # The partial window stays, because it may be the damaged sweep's.
-    assert any(old_runs.glob("windows/*/*.partial"))
+    assert set(old_runs.glob("windows/*/*.partial")) == partial_files
 
     sortsweep.clean("interrupted", runs=old_runs)
     assert sortsweep.status(runs=old_runs)["unreadable"] == {}

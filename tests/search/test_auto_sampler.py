@@ -86,7 +86,8 @@ def test_the_plan_and_the_first_point_near_the_best_are_the_same_across_restarts
 @pytest.mark.parametrize("best_rate", [1e-5, 1e-2])
 def test_every_other_trial_after_the_plan_is_near_the_best_with_its_model_and_budget(tmp_path, seed, best_rate):
     def loss_of(recipe):
-        return rate_loss(best_rate)(recipe) + recipe.model.args["width"] / 100 + recipe.curriculum.last_share
+        size_loss = recipe.model.args["width"] / 100 + 100 / recipe.curriculum.total_steps
+        return rate_loss(best_rate)(recipe) + size_loss + recipe.curriculum.last_share
 
     # The ranges of the model and the budget are so fine that any move would change their values.
     fixed_keys = {"model.args.width": {"min": 8, "max": 800}, "curriculum.total_steps": {"min": 300, "max": 9000}}

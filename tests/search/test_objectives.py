@@ -208,7 +208,7 @@ def test_every_trial_keeps_to_the_flops_budget_of_its_own_model(tmp_path, object
         trials = list(study.trials.values())
     assert len(trials) == 9
     assert {trial.recipe.model.width for trial in trials} == {8, 32}
-    assert all(0.99e9 < space.flops_of(trial.recipe) <= 1e9 for trial in trials)
+    assert all(0.99e9 < trial.recipe.preset.training_flops() <= 1e9 for trial in trials)
 
 
 def test_a_width_that_the_initial_weights_do_not_fit_costs_no_trial(tmp_path):

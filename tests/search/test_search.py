@@ -18,6 +18,7 @@ from sortsweep.search.intervals import mean_with_interval, paired_difference
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study
 from sortsweep.search.trial import Job, Proposal, Trial
+from sortsweep.sorting.baselines import paper_schedule
 from sortsweep.store.windows import WindowResult
 
 
@@ -119,7 +120,7 @@ def test_differences_that_are_equal_by_chance_keep_an_interval():
 
 def test_baselines_of_a_winner_with_one_rate_schedule():
     winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
-    paper = baselines.paper_schedule(winner).training
+    paper = paper_schedule(winner).training
     assert (paper.lr_schedule, paper.keep_optimizer, paper.decay) == ("restart", False, "cosine")
     searches = baselines.control_searches(winner, baselines.ACCURACY)
     same, long = ([proposal.recipe for proposal in search.ask()] for search in searches.values())
@@ -129,7 +130,7 @@ def test_baselines_of_a_winner_with_one_rate_schedule():
 
 
 def test_the_papers_schedule_is_stretched_to_another_target():
-    lambdas = baselines.paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
+    lambdas = paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
     assert lambdas == pytest.approx([1, 0.09, 0.01, 9e-4, 1e-4, 9e-6, 1e-6, 9e-8, 1e-8])
 
 

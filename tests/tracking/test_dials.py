@@ -76,7 +76,9 @@ def test_the_saved_view_ranks_and_shows_a_metric_whose_name_mlflow_refuses(runs)
     ]
     score_key = pages["trials"]["selectedColumns"][0].removeprefix("metrics.").strip("`")
     assert [str(run.data.metrics[score_key]) for run in ranked] == ["0.25", "0.5", "nan"]
-    assert set(pages["charts"]["chartsSearchFilter"].split("|")) <= ranked[0].data.metrics.keys()
+    # Every task gets the charts of an accuracy. The UI leaves them out if no run has one.
+    charted = set(pages["charts"]["chartsSearchFilter"].split("|"))
+    assert charted - ranked[0].data.metrics.keys() == {"target/accuracy", "window/accuracy"}
 
 
 def test_the_precision_limit_is_the_first_column_and_the_accuracy_is_charted():
