@@ -78,7 +78,7 @@ def check_links(page, shown, status):
     urls = {name: target(page, name) for name in (best["name"], "best.yaml", "the report")}
     assert best["mlflow_run_id"] in urls[best["name"]]
     visit(page, urls[best["name"]]).get_by_text("Show more").first.click()
-    expect(page.get_by_role("link", name="heatmap", exact=True).last).to_be_in_viewport()
+    expect(page.get_by_role("link", name="picture", exact=True).last).to_be_in_viewport()
     urls["this sweep"] = target(page, "this sweep")
-    check_heatmap(visit(page, target(page, "heatmap")))
+    check_heatmap(visit(page, target(page, "its last picture")))
     return urls
