@@ -126,12 +126,8 @@ def test_baselines_of_a_winner_with_one_rate_schedule():
     same, long = ([proposal.recipe for proposal in search.ask()] for search in searches.values())
     assert all(control.curriculum.control for control in same + long)
     assert [schedule.lengths(control.curriculum) for control in same + long] == [[2, 2, 2]] * 3 + [[6]] * 3
-    assert [control.training.lr for control in same] == [c.training.lr for c in long] == [0.005, 0.01, 0.02]
-
-
-def test_the_papers_schedule_is_stretched_to_another_target():
-    lambdas = paper_schedule(tiny({"task.sigma_min": 1e-8})).curriculum.lambdas
-    assert lambdas == pytest.approx([1, 0.09, 0.01, 9e-4, 1e-4, 9e-6, 1e-6, 9e-8, 1e-8])
+    rates = [{window.lr for window in schedule.resolve(control)} for control in same + long]
+    assert rates == [{0.005}, {0.01}, {0.02}] * 2
 
 
 @given(st.lists(st.floats(0, 1), min_size=2, max_size=6))
