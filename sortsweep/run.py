@@ -13,6 +13,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -191,12 +192,15 @@ def _split_scores(scores: Mapping[str, Any]) -> tuple[dict[str, float], list[Any
 
 
 class _WatchedStep(Step):
-    """A step that tells its run which of its fields are read."""
+    """A step that tells its run which of its fields are read. It compares, prints and is copied as a plain `Step`."""
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("dials", "lr"):
             vars(self)["_run"].note_read(name)
-        return super().__getattribute__(name)
+        return Step if name == "__class__" else super().__getattribute__(name)
+
+    def __reduce__(self) -> tuple[type[Step], tuple[Any, ...]]:
+        return Step, astuple(self)
 
 
 class _WatchedSchedule(Schedule):

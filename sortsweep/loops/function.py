@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from sortsweep.config.user_code import user_code_at
-from sortsweep.errors import BadInput
+from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.loop import Misused
 from sortsweep.loops.follower import Follower, OwnLoop
 from sortsweep.results import Tree
@@ -29,7 +29,7 @@ class FunctionLoop(OwnLoop):
         def poll() -> None:
             try:
                 follower.poll()
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # Tune stops a trial with SystemExit.
                 raise _Ended(error) from None
 
         run = Run(self.recipe, self.assignment.folder, device, bool(self.assignment.test_dials), events)
@@ -48,6 +48,14 @@ class FunctionLoop(OwnLoop):
                 function(run, **arguments)
         except _Ended as ended:
             raise ended.args[0] from None
+        except SystemExit as stop:
+            if not has_loaded:
+                raise Misused(
+                    "loop.factory: its file exits when it is imported, as one does that parses the command line. "
+                    'Move that beneath `if __name__ == "__main__":`, or run the file with loop.command'
+                ) from stop
+            if stop.code:
+                raise SortsweepError(f"loop.factory called sys.exit({stop.code!r})") from stop
         except loader.FactoryError as error:
             traceback.print_exception(error.__cause__)
             if not has_loaded or isinstance(error.__cause__, BadInput):
