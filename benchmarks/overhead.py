@@ -1,4 +1,4 @@
-"""Time a sweep of short trials from an empty folder, beside the plain Optuna script of benchmarks/plain.py."""
+"""Time a sweep of short trials from an empty folder, beside a plain Optuna script that trains the same."""
 
 import argparse
 import json
@@ -7,13 +7,15 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from benchmarks.common import ROOT, command
+from sortsweep import Schedule
+from sortsweep.config.loading import load_space
 
 SPACE = ROOT / "search_spaces/parity.yaml"
 OVERRIDES = {
@@ -23,6 +25,7 @@ OVERRIDES = {
     "sweep.sampler": "tpe",
     "sweep.resources.gpus": 0,
 }
+LOOP_SPACE = ROOT / "benchmarks/spaces/parity_loop.yaml"
 _SAMPLE_SECONDS = 0.25
 
 
@@ -89,15 +92,35 @@ def run_plain(folder: Path, points: list[dict[str, Any]]) -> Measurement:
     return measure([sys.executable, "-m", "benchmarks.plain", str(folder)])
 
 
+def run_sortsweep_loop(folder: Path, trials: int) -> Measurement:
+    return measure(command("tune", LOOP_SPACE, "--trials", trials, "--runs", folder, "--json"))
+
+
+def run_plain_loop(folder: Path, points: list[dict[str, Any]]) -> Measurement:
+    space = load_space(LOOP_SPACE)
+    laid_out = []
+    for point in points:
+        recipe = space.recipe_at(point)
+        laid_out.append({"params": point, "seed": recipe.seed, "windows": list(map(asdict, Schedule(recipe).windows))})
+    folder.mkdir()
+    (folder / "sweep.json").write_text(json.dumps(laid_out))
+    return measure([sys.executable, "-m", "benchmarks.plain_loop", str(folder)])
+
+
+CASES = {"task": (run_sortsweep, run_plain), "loop": (run_sortsweep_loop, run_plain_loop)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40, help="the number of trials")
+    parser.add_argument("--case", choices=CASES, default="task", help="what trains: sortsweep's trainer, or a loop")
     options = parser.parse_args()
+    run_ours, run_theirs = CASES[options.case]
 
     with tempfile.TemporaryDirectory() as folder:
-        ours = run_sortsweep(Path(folder, "sortsweep"), options.trials)
+        ours = run_ours(Path(folder, "sortsweep"), options.trials)
         trials = ours.result["trials"]
-        plain = run_plain(Path(folder, "plain"), [trial["params"] for trial in trials])
+        plain = run_theirs(Path(folder, "plain"), [trial["params"] for trial in trials])
     scores = [trial["metrics"]["margin"] for trial in trials]
     assert scores == plain.result["scores"], "the two contenders did not train the same"
 

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 
@@ -62,7 +61,7 @@ def test_a_script_run_by_hand_follows_its_default_and_imports_nothing_heavy(tmp_
     )
     output = subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path)
     assert json.loads(output) == [LENGTHS, 4, []]
-    assert os.listdir(tmp_path) == ["best.yaml"]
+    assert [path.name for path in tmp_path.iterdir()] == ["best.yaml"]
 
 
 def test_a_script_in_a_sweep_imports_nothing_heavy(tmp_path, capsys):
