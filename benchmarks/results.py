@@ -14,8 +14,8 @@ from sortsweep.config.loading import load_recipe, load_space, with_overrides
 from sortsweep.config.schema import Recipe, Sweep
 from sortsweep.listener import Listener
 from sortsweep.runner.session import Session
-from sortsweep.search.baselines import ACCURACY, control_searches, on_seeds, summarise
-from sortsweep.search.rate_search import finish_searches, open_sides_warning
+from sortsweep.search.baselines import ACCURACY, control_of, on_seeds, summarise, without_restarts
+from sortsweep.search.rate_search import RateSearch, finish_searches, open_sides_warning
 from sortsweep.search.trial import Job, Proposal
 from sortsweep.utils.folders import DEFAULT_RUNS, RunsFolder
 from sortsweep.utils.formatting import format_interval
@@ -36,8 +36,17 @@ def validation_accuracy(job: Job) -> float:
 
 
 def fair_control(name: str, recipe: Recipe, session: Session) -> Recipe:
-    """Search the learning rate of each kind of control on the recipe's own seed, and return the best of them all."""
-    searches = list(control_searches(recipe, ACCURACY).values())
+    """Search the control's rate on the recipe's own seed, with and without restarts, and return the best of all."""
+    control = control_of(recipe, 1)
+    kinds = (
+        {"restarts": control, "one curve": without_restarts(control)}
+        if control != without_restarts(control)
+        else {"": control}
+    )
+    searches = [
+        RateSearch(kind, ACCURACY, 2, lambda multiple, _, label=label: f"control {label}, {multiple:g} times the rate")
+        for label, kind in kinds.items()
+    ]
     finish_searches(searches, lambda proposals: session.run_list(proposals, Sweep(), f"{name}, control search"))
     for search in searches:
         for job in search.jobs:

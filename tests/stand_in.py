@@ -7,10 +7,8 @@ from types import SimpleNamespace
 from optuna.storages import InMemoryStorage
 from support import Heard
 
-from sortsweep.api.confirm import _fresh_seeds
 from sortsweep.config import schedule
-from sortsweep.runner.confirmation import confirm_leaders
-from sortsweep.search import ranking
+from sortsweep.search.confirmation import Comparison
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.proposers import ListProposer, SearchProposer
 from sortsweep.search.study import Study, read_trials
@@ -83,20 +81,16 @@ class StandIn:
     def confirm(self, top, seeds):
         objectives = self.folder.space.sweep.objectives
         trials = read_trials(self.folder.path)
-        leaders = ranking.rank_trials(trials, objectives)[:top]
-        fresh_seeds = _fresh_seeds(leaders[0].recipe, seeds)
         self.folder.confirmation_folder.mkdir(exist_ok=True)
         with Study.create(self.folder.confirmation_folder, "confirm", objectives) as self.study:
-            confirmation = confirm_leaders(self, self.folder, leaders, fresh_seeds)
-        confirmation["chosen_among"] = [trial.number for trial in trials if trial.state == "complete"]
+            confirmation = Comparison(self.folder.space, trials, self._run_list, seeds).confirm("sweep", top)
         files.write_json(self.folder.confirmation_file, confirmation)
         return confirmation
 
-    def run_list(self, proposals, sweep, label):
-        """This is what `confirm_leaders` needs of a `Session`."""
-        self._run(ListProposer(proposals, self.study), sweep.model_copy(update={"pruning": "none"}))
-        jobs = {job.name: job for job in self.study.jobs.values()}
-        return [jobs[proposal.label] for proposal in proposals]
+    def _run_list(self, proposals, label):
+        sweep = self.folder.space.sweep.model_copy(update={"pruning": "none"})
+        self._run(ListProposer(proposals, self.study), sweep)
+        return [next(job for job in self.study.jobs.values() if job.proposal == proposal) for proposal in proposals]
 
     def _run(self, proposer, sweep):
         queue = JobQueue(self.study, proposer, sweep, Heard(), lambda job: None)

@@ -335,7 +335,8 @@ class Session:
         """Return the most jobs that may run at once, and tell the user how many will."""
         parallel = queue.sweep.parallel or queue.proposer.parallel
         room = min(placement.slots(cluster.nodes()), queue.remaining())
-        self.listener.say(f"Running {min(room, parallel)} at a time, {placement}.")
+        if self._rounds is None:  # Later rounds on the same workers would repeat it.
+            self.listener.say(f"Running {min(room, parallel)} at a time, {placement}.")
         if parallel < room and queue.sweep.parallel is None:
             self.listener.say(
                 f"There is room for {room}, but the sampler learns only from finished trials. "

@@ -100,11 +100,12 @@ class Study:
             number = max(self.trials, default=-1) + 1
         else:
             number = -self._row_count
-        is_point = proposal.branch is None
+        # A control has no value for the keys of the schedule, and a stored branch may have left the ranges.
+        params = {} if proposal.branch else proposal.params
         row = optuna.trial.create_trial(
             state=TrialState.RUNNING,
-            params=encode(ranges, proposal.params) if is_point else None,
-            distributions=distributions(ranges) if is_point else None,
+            params=encode(ranges, params),
+            distributions=distributions({key: ranges[key] for key in params}),
             user_attrs={"number": number, "proposal": asdict(proposal) | {"recipe": proposal.recipe.to_dict()}},
         )
         self._storage.create_new_trial(self._study_id, row)

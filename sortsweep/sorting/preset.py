@@ -1,6 +1,6 @@
 """What the core and the trainer ask about a recipe of the paper's task.
 
-This module imports torch only inside the methods that need it.
+This module imports torch and numpy only inside the methods that need it.
 """
 
 import math
@@ -16,10 +16,9 @@ from sortsweep.config.problems import Problem
 from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
 from sortsweep.results import Tree
-from sortsweep.sorting import checks, cost, maps
+from sortsweep.sorting import checks, cost
 from sortsweep.sorting.published import PUBLISHED_ACCURACIES, PUBLISHED_FLOPS, is_papers_task
 from sortsweep.sorting.schema import LAMBDA, SortingRecipe, SortingTaskSection
-from sortsweep.store.picture import Picture, Style
 from sortsweep.trainer.preset import TrainerPreset
 from sortsweep.trainer.schema import TrainerRecipe
 
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from torch import Tensor, device, nn
 
     from sortsweep.sorting.saved import SortingModel
+    from sortsweep.store.picture import Picture, Style
 
 MICRO_BATCH_BYTES = 2**20
 """The largest size of one (n, b, width) activation on a CPU, chosen so that a layer's work stays in the cache."""
@@ -224,6 +224,8 @@ class SortingPreset(TrainerPreset):
 
         return {"paper schedule": paper_schedule(self.recipe)} if is_papers_task(self.recipe.task) else {}
 
-    def picture_style(self, picture: Picture) -> Style | None:
+    def picture_style(self, picture: "Picture") -> "Style | None":
         """Recorded data has no means and spreads, and so gets plain curves over λ."""
+        from sortsweep.sorting import maps
+
         return maps.STYLE if "sigma" in picture.axes else None

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up import DIGITS, NOISE, dial_file, finished_job
 
+from sortsweep.config import schedule
 from sortsweep.config.loading import load_space
 from sortsweep.config.ranges import Choice, Interval
 from sortsweep.errors import BadInput
@@ -30,7 +31,7 @@ def search(folder, overrides, trials, loss_of=lambda recipe: 1.0, dials=DIGITS, 
     with Study.create(folder, "search", space.sweep.objectives) as study:
         proposer = SearchProposer(space, study)
         for proposal in iter(proposer.propose, None):
-            job = study.add(proposal, space.ranges)
+            job = study.add(proposal, proposer.ranges)
             if finish:
                 for window in finished_job(job.number, job.recipe, loss_of(job.recipe)).windows:
                     study.add_window(job, window)
@@ -148,3 +149,46 @@ def test_a_position_always_gives_a_value_of_the_range(range_, position):
     assert 0 <= position_of(range_, value) <= 1
     assert nearest_value(range_, value) == value
     assert value_at(range_, 0) <= value <= value_at(range_, 1)
+
+
+@pytest.mark.parametrize(("trials", "controls"), [(2, 0), (3, 1), (8, 2), (14, 3), (20, 5), (40, 10)])
+def test_a_quarter_of_the_trials_are_controls(tmp_path, trials, controls):
+    proposals = search(tmp_path, {}, trials, rate_loss(1e-2))
+    constant = [proposal for proposal in proposals if not schedule.uses_curriculum(proposal.recipe)]
+    assert (len(proposals), len(constant)) == (trials, controls)
+    assert [schedule.resolve(control.recipe)[0].dials["digits"] for control in constant[:3]] == [6, 1, 4][:controls]
+    assert all(schedule.total_steps(control.recipe) == 300 for control in constant)
+
+
+def test_later_controls_search_the_rate_of_the_best_constant(tmp_path):
+    def loss_of(recipe):
+        is_easy = all(window.dials["digits"] == 1 for window in schedule.resolve(recipe))
+        return rate_loss(1e-2)(recipe) - 0.5 * is_easy
+
+    controls = [proposal for proposal in search(tmp_path, {}, 24, loss_of) if proposal.held_at is not None]
+    assert [control.held_at for control in controls] == [1, 0, 0.5, 0, 0, 0]
+    assert len({control.recipe.training.lr for control in controls if control.held_at == 0}) == 4
+
+
+def test_a_small_space_keeps_all_its_points_beside_the_controls(tmp_path):
+    fixed = {"curriculum.windows": 2, "curriculum.last_share": 0.5, "curriculum.start": 1}
+    rates = [1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1]
+    proposals = search(tmp_path, fixed | {"training.lr": {"values": rates}}, 20)
+    assert sorted(proposal.recipe.training.lr for proposal in proposals if proposal.held_at is None) == rates
+    assert len(proposals) == 8
+
+
+@pytest.mark.parametrize(("widen", "leaves_the_range"), [(["training.lr"], True), ([], False)])
+def test_a_range_is_widened_only_where_the_space_allows_it(tmp_path, widen, leaves_the_range):
+    overrides = {"sweep.widen": widen, "training.lr": {"min": 1e-4, "max": 3e-2, "log": True}}
+    search(tmp_path, overrides, 9, rate_loss(0.5))
+    highest = max(proposal.recipe.training.lr for proposal in search(tmp_path, overrides, 20, rate_loss(0.5)))
+    assert highest > 0.25 if leaves_the_range else highest <= 3e-2
+
+
+def test_automatic_ranges_may_widen_and_fix_the_warmup():
+    space = load_space(dial_file(DIGITS, curriculum={"total_steps": 400}, sweep={"ranges": "auto"}))
+    assert sorted(space.sweep.widen) == sorted(space.ranges)
+    assert {schedule.resolve(recipe)[0].piece.warmup for recipe in space.sample(20)} == {20}
+    written = load_space(dial_file(DIGITS, training={"lr": {"min": 0.1, "max": 1}}, sweep={"ranges": "auto"}))
+    assert "training.lr" not in written.sweep.widen

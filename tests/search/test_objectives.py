@@ -8,7 +8,6 @@ from support import TINY, Heard, tiny
 from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.objective import Objective
-from sortsweep.runner.confirmation import confirm_leaders
 from sortsweep.runner.status import sweep_status
 from sortsweep.search import analysis, baselines, ranking
 from sortsweep.search.job_queue import JobQueue
