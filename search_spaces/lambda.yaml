@@ -1,28 +1,30 @@
-# Searches the lambda schedule, learning rate, budget, width and depth of the paper's Transformer, on the paper's task.
+# Searches the lambda schedule, learning rate, budget and width of the paper's Transformer, on the paper's task.
 # The model is smaller than the paper's, and the optimiser is SOAP rather than Adam.
 # paper.yaml has the paper's own model and optimiser, and is meant for GPUs.
-# Cost: about 1.5e13 FLOPs, or 9 minutes on two cores. Without a C++ compiler it takes twice as long.
+# Cost: about 1.3e13 FLOPs, or 8 minutes on two cores. Without a C++ compiler it takes twice as long.
 sweep:
-  trials: 14
+  trials: 12
   sampler: auto
   start_from:
-    # The first trial is a plain schedule with a tuned learning rate, which is hard to beat.
-    - curriculum.windows: 4
+    # The first trials are plain schedules with a tuned learning rate, which are hard to beat.
+    - &plain
+      curriculum.windows: 4
       curriculum.start: 3
       curriculum.curve: 1
       curriculum.last_share: 0.5
-      curriculum.total_flops: 1.2e12
+      curriculum.total_flops: 6e11
       training.lr: 6e-3
       training.lr_schedule: hold
       model.width: 32
-      model.layers: 4
+    - {<<: *plain, curriculum.total_flops: 1.2e12}
+    - {<<: *plain, curriculum.total_flops: 1.2e12, model.width: 24, curriculum.start: 1, curriculum.last_share: 0.7}
 
 model:
   stem: mlp
   body: transformer
   head: vectors
-  width: {values: [24, 32, 48]}
-  layers: {values: [3, 4]}
+  width: {values: [24, 32]}                        # Each width takes 30 s to compile.
+  layers: 4
   heads: 8
   ff_width: 32
 

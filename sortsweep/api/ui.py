@@ -104,11 +104,11 @@ def _result_with_links(url: str, folder: SweepFolder | None) -> UiResult:
 
     trials = folder.trials()
     winner = best_trial(trials, folder.space.sweep.objectives)
-    winner_run_and_window = None
+    winner_run = None
     if winner is not None and str(winner.number) in ids.runs and winner.windows[-1].has_picture:
-        winner_run_and_window = (ids.runs[str(winner.number)], len(winner.windows))
+        winner_run = ids.runs[str(winner.number)]
     with Study(folder.path) as study:
-        sweep_links = links(url, ids.experiment, study.uid, ids.runs.get(PARENT), winner_run_and_window)
+        sweep_links = links(url, ids.experiment, study.uid, ids.runs.get(PARENT), winner_run)
     if not folder.is_running():
         del sweep_links["live"]
         if all(trial.state == "complete" for trial in trials):

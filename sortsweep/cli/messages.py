@@ -49,7 +49,7 @@ _LINK_TITLES = {
     "charts": "The best trials' curves, with the winner's on top",
     "unfinished": "The pruned, failed and running trials",
     "answer": "The winner, and how to train it",
-    "heatmaps": "The best trial's heatmaps or curves over the dials",
+    "heatmaps": "The best trial's pictures, window by window",
     "slider": "Those pictures on a slider (type `heatmap` into the search box)",
 }
 
@@ -132,12 +132,10 @@ def doctor(result: results.DoctorResult) -> Lines:
 def tune(result: results.Status, runs: Path) -> Lines:
     commands = [["ui"]]
     if result["best"] is not None:
-        train_command = ["train", format_path(f"{result['folder']}/best.yaml")]
-        if result["final_scale"] > 1:
-            train_command += ["--scale", str(result["final_scale"]), "--scale-lr"]
+        train, file, *scaling = results.train_words(result)
         commands.append(["confirm", result["name"]])
         commands.append(["report", result["name"]])
-        commands.append(train_command)
+        commands.append([train, format_path(file), *scaling])
     return status(result, max_trials=_TRIALS_SHOWN_BY_TUNE) + _next_steps(commands, runs)
 
 

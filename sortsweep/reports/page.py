@@ -15,16 +15,15 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from sortsweep import __version__
-from sortsweep.config import choices
 from sortsweep.config.dials import SHARE, format_dial_value, format_dials
 from sortsweep.config.objective import Objective
 from sortsweep.reports import pictures, plotting, schedule_plots, search_plots
 from sortsweep.reports.pictures import Column, has_mark, spread_evenly
 from sortsweep.reports.plotting import Plot
-from sortsweep.results import Status, best_known_metrics, in_ranking_order
+from sortsweep.results import Status, TrialSummary, best_known_metrics, in_ranking_order, train_words
 from sortsweep.search import analysis
 from sortsweep.search.sweep_folder import SweepFolder
-from sortsweep.search.trial import Trial
+from sortsweep.search.trial import Trial, points_of
 from sortsweep.store.picture import Picture, Style
 from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
 from sortsweep.utils import formatting
@@ -62,6 +61,18 @@ class Report:
             self.plots = self._search_plots() | self._heatmap_plots()
             """The plots by name. The names are also their file names."""
 
+    @cached_property
+    def shown_plots(self) -> dict[str, Plot]:
+        """The plots without those of keys whose effect the trials cannot tell from chance."""
+        supported = {_plot_name(key) for key in analysis.clear_effects(self.folder.space, self.trials)}
+        if supported:
+            supported.add("importances")
+        return {
+            name: plot
+            for name, plot in self.plots.items()
+            if name in supported or not name.startswith(("score_by_", "importances"))
+        }
+
     def png(self, name: str) -> bytes:
         """Render a plot as PNG. The page and MLflow both need it, so it is rendered only once."""
         if name not in self._pngs:
@@ -80,10 +91,9 @@ class Report:
         )
         environment.filters |= {
             "png_data_uri": self._png_data_uri,
-            "metrics_and_seeds": best_known_metrics,
+            "trial_cells": self._trial_cells,
             "format_value": formatting.format_value,
             "format_count": formatting.format_count,
-            "format_precision_limit": formatting.format_precision_limit,
             "format_dial_value": format_dial_value,
             "format_score": _format_known_score,
             "known_score": plotting.known_score,
@@ -93,9 +103,8 @@ class Report:
         return environment.get_template("report.html").render(
             status=self.status,
             summary_lines=self.summary_lines,
-            plots=self.plots,
+            plots=self.shown_plots,
             trials=in_ranking_order(self.status),
-            searched_keys=choices.outermost(self.folder.space.ranges),
             objective=self.objective,
             other_objectives=self._other_objectives(),
             dials=self.task.all_dials(),
@@ -109,7 +118,7 @@ class Report:
             confirmed_objective=Objective(self.confirmation["objective"]) if self.confirmation else None,
             next_commands=self._next_commands(),
             trials_for_importances=analysis.MIN_TRIALS_FOR_IMPORTANCES,
-            finished_trials=len(analysis.final_losses(self.folder.space, self.trials)),
+            finished_trials=len(analysis.final_losses(self.folder.space, points_of(self.trials))),
             recipe_text=self.folder.recipe_text(self.best, self.answer) if self.best else None,
             space_text=self.folder.space_file.read_text(encoding="utf-8"),
             version=__version__,
@@ -127,7 +136,7 @@ class Report:
         buffer = io.BytesIO()
         with plotting.DRAWING_LOCK, PdfPages(buffer) as pages:
             pages.savefig(first_page)
-            for plot in self.plots.values():
+            for plot in self.shown_plots.values():
                 text = textwrap.fill(plot.caption, _PDF_LINE_LENGTH)
                 caption = plot.figure.text(0.5, 0, text, ha="center", va="top", parse_math=False)
                 pages.savefig(plot.figure, bbox_inches="tight")
@@ -164,8 +173,7 @@ class Report:
         if importances:
             plots["importances"] = search_plots.importances(importances)
         for key, values in islice(analysis.values_by_key(space, tried).items(), _MAX_PLOTTED_KEYS):
-            name = "score_by_" + re.sub(r"\W", "_", key)[:100]
-            plots[name] = search_plots.score_against_key(key, space.ranges[key], values, self.objective)
+            plots[_plot_name(key)] = search_plots.score_against_key(key, space.ranges[key], values, self.objective)
         return plots
 
     def _pictured_trainings(self) -> dict[str, Trial]:
@@ -241,6 +249,26 @@ class Report:
             names.insert(0, "accuracy")
         return [Objective(name) for name in dict.fromkeys(names) if name != self.objective.name]
 
+    def _trial_cells(self, trial: TrialSummary, has_precision_limit: bool, has_flops: bool) -> list[object]:
+        """A trial's row in the table of trials."""
+        metrics, seeds = best_known_metrics(trial)
+        score = _format_metric(metrics, self.objective) + "*" * trial["unfinished"]
+        further = [formatting.format_precision_limit(metrics)] * has_precision_limit
+        further += [f"{metrics.get('flops') or 0:.1e}"] * has_flops
+        further += [_format_metric(metrics, other) for other in self._other_objectives()]
+        if metrics.get("flops") is None:
+            score = ""
+            further = [""] * len(further)
+
+        state = f"failed: {trial['reason']}" if trial["state"] == "failed" else self._shown_state(trial["state"])
+        schedule = trial["schedule"]
+        if trial["unfinished"]:
+            planned = formatting.format_count(trial["windows_planned"], "window")
+            schedule += f" ({trial['windows_trained'] + trial['windows_reused']} of {planned} done)"
+            seeds = ""
+        params = [formatting.format_params({key: value}) for key, value in trial["params"].items()]
+        return [trial["number"], score, seeds, [state], [schedule], *further, params]
+
     def _shown_state(self, state: str) -> str:
         """A trial that an interruption cut off is still stored as running."""
         return "paused" if state == "running" and not self.status["running"] else state
@@ -252,15 +280,15 @@ class Report:
         commands = []
         if not self.status["confirmed"] or self.status["newer_than_confirmation"]:
             commands.append(["confirm", self.folder.name])
-        commands.append(["best", self.folder.name, "-o", "best.yaml"])
-        train = ["train", "best.yaml"]
-        if self.status["final_scale"] > 1:
-            train += ["--scale", str(self.status["final_scale"]), "--scale-lr"]
-        commands.append(train)
+        commands.append(train_words(self.status))
         return [formatting.format_command(*command, runs=self.runs) for command in commands]
 
     def _png_data_uri(self, name: str) -> str:
         return f"data:image/png;base64,{base64.b64encode(self.png(name)).decode()}"
+
+
+def _plot_name(key: str) -> str:
+    return "score_by_" + re.sub(r"\W", "_", key)[:100]
 
 
 def _format_known_score(score: float | None) -> str:

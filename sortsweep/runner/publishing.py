@@ -120,7 +120,7 @@ def _parent_view(folder: SweepFolder, runs: RunsFolder, status: Status, state: s
         id=PARENT,
         name=folder.name,
         state=state,
-        note=sweep_description(status, runs.root),
+        note=sweep_description(status, runs.root, was_interrupted=state == "interrupted"),
         pages=sweep_pages(
             space.sweep.main_objective,
             choices.outermost(space.ranges),
@@ -147,7 +147,7 @@ def attachments(folder: SweepFolder, runs: RunsFolder, report: "Report | None" =
         report = build_report(folder, runs)
     files.write(folder.report_file, report.html)
     content = _files_in_folder(folder)
-    for name in report.plots:
+    for name in report.shown_plots:
         if not name.startswith("maps"):  # The runs of the jobs have the heatmaps.
             content[f"plots/{name}.png"] = report.png(name)
     return content

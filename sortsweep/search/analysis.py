@@ -147,10 +147,11 @@ def final_losses(space: Space, trials: Sequence[Trial]) -> dict[Trial, float]:
     return losses
 
 
-def importance(values: Mapping[Trial, Any], losses: Mapping[Trial, float]) -> float | None:
+def importance(values: Mapping[Trial, Any], losses: Mapping[Trial, float], level: float = 1) -> float | None:
     """The share of the variance in the trials' ranks that `values` explain, less what chance would explain.
 
-    This is the eta squared of the Kruskal-Wallis test. It is None if there are too few trials, or they do not differ.
+    This is the eta squared of the Kruskal-Wallis test. It is None if there are too few trials, if they do not differ,
+    or if the test's p-value is above `level`.
     """
     if len(losses) < MIN_TRIALS_FOR_IMPORTANCES or len(set(losses.values())) < 2:
         return None
@@ -162,8 +163,8 @@ def importance(values: Mapping[Trial, Any], losses: Mapping[Trial, float]) -> fl
         groups[label].append(loss)
     if not 1 < len(groups) < len(losses):
         return None
-    statistic = float(kruskal(*groups.values()).statistic)
-    return max((statistic - len(groups) + 1) / (len(losses) - len(groups)), 0)
+    statistic, p_value = map(float, kruskal(*groups.values()))
+    return max((statistic - len(groups) + 1) / (len(losses) - len(groups)), 0) if p_value <= level else None
 
 
 def _group_labels(values: list[Any]) -> list[object]:
@@ -187,8 +188,13 @@ def values_by_key(space: Space, trials: Sequence[Trial]) -> dict[str, dict[Trial
     return {key: values for key, values in columns.items() if values}
 
 
-def importances(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
+def clear_effects(space: Space, trials: Sequence[Trial]) -> list[str]:
+    """The searched keys whose effect on the ranking is beyond chance, at the 5% level."""
+    return list(importances(space, trials, level=0.05))
+
+
+def importances(space: Space, trials: Sequence[Trial], level: float = 1) -> dict[str, float]:
     """The importance of each searched key that has one."""
     losses = final_losses(space, points_of(trials))
-    shares = {key: importance(values, losses) for key, values in values_by_key(space, list(losses)).items()}
+    shares = {key: importance(values, losses, level) for key, values in values_by_key(space, list(losses)).items()}
     return {key: share for key, share in shares.items() if share is not None}

@@ -11,15 +11,16 @@ from sortsweep.config.objective import Objective
 from sortsweep.config.schema import Recipe
 from sortsweep.config.yaml_io import recipe_to_yaml
 from sortsweep.errors import describe
-from sortsweep.reports.pictures import has_mark
+from sortsweep.reports.pictures import has_mark, spread_evenly
 from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
-from sortsweep.tracking.images import window_files
-from sortsweep.tracking.view import RunView
+from sortsweep.tracking.images import side_by_side, window_files
+from sortsweep.tracking.view import OVERVIEW_FILE, RunView, heatmap_path
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _MAX_CACHED_WINDOWS = 64
+_MAX_OVERVIEW_WINDOWS = 10
 _RETRY_SECONDS = 60
 
 
@@ -41,6 +42,15 @@ class HeatmapFiles:
         if window.number == 1 and view.untrained_key:
             untrained = self._draw(view.untrained_key, None, objective, view.recipe)
         return self._draw(window.key, window, objective, view.recipe) | untrained
+
+    def overview(self, view: RunView) -> dict[str, bytes]:
+        """One picture of a complete job's windows, by its artifact path."""
+        windows = [window for window in view.windows if window.has_picture and view.state == "complete"]
+        pictures = []
+        for window in spread_evenly(windows, _MAX_OVERVIEW_WINDOWS):
+            content = self._draw(window.key, window, view.objective_for(window), view.recipe)
+            pictures += [content[heatmap_path(window.number)]] if content else []
+        return {OVERVIEW_FILE: side_by_side(pictures)} if pictures else {}
 
     def _draw(
         self, key: str, window: WindowResult | None, objective: Objective, recipe: Recipe | None

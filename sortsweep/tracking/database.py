@@ -35,7 +35,9 @@ def resolve_tracking_uri(option: str | None, runs: RunsFolder) -> str | None:
         return None
     if re.search(r"://[^/:]*:(?!\d+/).*[/\s].*@", uri):
         raise BadInput("the tracking URI's password has a slash or a space. Write them as %2F and %20, and @ as %40")
-    if uri.startswith("file:") or not re.match(r"[\w+]+://|databricks", uri):
+    if uri.startswith("databricks"):
+        raise BadInput("sortsweep cannot log to Databricks. Use an `mlflow server`, or leave the tracking URI unset")
+    if uri.startswith("file:") or not re.match(r"[\w+]+://", uri):
         raise BadInput(
             "--tracking-uri or MLFLOW_TRACKING_URI names a folder, but MLflow no longer takes a file store. "
             "Write sqlite:///mlflow.db or http://HOST:PORT; with neither set, the runs folder's own database is used"

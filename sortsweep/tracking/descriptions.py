@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sortsweep.config.dials import dial_label, format_dial_value
-from sortsweep.results import Status
+from sortsweep.results import Status, train_words
 from sortsweep.store.windows import WindowResult
-from sortsweep.tracking.view import PARENT, RunView, heatmap_path
+from sortsweep.tracking.view import OVERVIEW_FILE, PARENT, RunView, heatmap_path
 from sortsweep.utils.formatting import format_command, format_count, format_score, format_value
 
 _MAX_TABLE_ROWS = 16
@@ -27,27 +27,29 @@ def escape_markdown(text: object) -> str:
     return re.sub(r"[\\`*_\[\]<>&|~#!:@$\n]|(?<=www)\.", lambda match: f"&#{ord(match[0])};", str(text))
 
 
-def sweep_description(status: Status, runs: Path) -> str:
+def sweep_description(status: Status, runs: Path, was_interrupted: bool = False) -> str:
     """The sweep's schedule, score and verdict, then the command that trains the winner, the links and the notes."""
     summary = status["summary"]
     best = status["best"]
     ended = sum(status["counts"].values()) - status["counts"]["running"]
-    progress = f"The sweep is still running, with {ended} of {format_count(status['target_trials'], 'trial')} done."
+    # A sweep attaches its files when it ends.
+    has_ended = not (status["running"] or was_interrupted)
+    state = "is still running" if status["running"] else "was stopped"
+    progress = f"The sweep {state}, with {ended} of {format_count(status['target_trials'], 'trial')} done."
     report = f"[the report](<<{PARENT}/artifacts/report.html>>)"
     if summary is None:
-        return progress if status["running"] else f"No trial is complete. See {report}."
+        return f"No trial is complete. See {report}." if has_ended else progress
 
-    command = format_command("train", Path(status["folder"], "best.yaml"), runs=runs)
-    # A sweep attaches its files when it ends.
+    command = format_command(*train_words(status), runs=runs)
     links = f"See [trial {best}](<<{best}>>), [best.yaml](<<{PARENT}/artifacts/best.yaml>>) and {report}."
     title = escape_markdown(summary["title"])
     paragraphs = [
-        f"{title} {progress}" if status["running"] else title,
+        title if has_ended else f"{progress} {title}",
         f"**Schedule:** {escape_markdown(summary['schedule'])}",
         f"**Score:** {escape_markdown(summary['score'])}",
         f"**Verdict:** {escape_markdown(summary['verdict'])}",
         f"Train it with {_inline_code(command)}",
-        f"See [trial {best}](<<{best}>>)." if status["running"] else links,
+        links if has_ended else f"See [trial {best}](<<{best}>>).",
         "\n".join(f"- {escape_markdown(note)}" for note in summary["notes"]),
     ]
     return "\n\n".join(paragraphs).rstrip()
@@ -73,7 +75,9 @@ def run_description(view: RunView, has_parent: bool) -> str:
     if not view.windows:
         return " ".join(sentences)
     last = view.windows[-1]
-    if last.has_picture:
+    if view.state == "complete" and any(window.has_picture for window in view.windows):
+        sentences.append(f"See [its pictures](<<{view.id}/artifacts/{OVERVIEW_FILE}>>).")
+    elif last.has_picture:
         sentences.append(f"See [its last picture]({_heatmap_address(view.id, last)}).")
     return " ".join(sentences) + "\n\n" + _window_table(view)
 

@@ -11,6 +11,8 @@ import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import PurePath
 from typing import Self
 
 from mlflow import MlflowClient
@@ -27,10 +29,12 @@ from sortsweep.tracking.view import (
     CHARTED_RANKS,
     CHARTED_TAG,
     GROUP_TAG,
+    OVERVIEW_FILE,
     PAGE_TAG,
     PAGES,
     PARENT,
     RANK_TAG,
+    STARTED_TAG,
     SUMMARY_FILE,
     VIEW_ID_TAG,
     WORKFLOW,
@@ -45,6 +49,7 @@ logger = logging.getLogger("sortsweep")
 _MLFLOW_STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}
 """MLflow has no status for a pruned or interrupted run, so those are KILLED."""
 
+_LEADER_COLOURS = ("#e0452f", "#2f7fd6", "#8a8a8a")
 _RANK_DIGITS = len(str(MAX_TRIALS))
 
 _STATE_TAG = "sortsweep.state"
@@ -214,6 +219,7 @@ class Experiment:
             return run
 
         tags = {GROUP_TAG: self.group, VIEW_ID_TAG: view.id, _COLOUR_TAG: entries.run_colour(view.id)}
+        tags[STARTED_TAG] = datetime.now(UTC).isoformat(timespec="milliseconds")
         if run is not None:
             # Metric rows cannot be deleted, so a job that started again needs a new run. The user's note moves to it.
             self._reread(run)
@@ -252,7 +258,9 @@ class Experiment:
 
         def address(placeholder: re.Match[str]) -> str:
             linked = self._runs.get(placeholder[1])
-            return self.address(linked.run_id if linked else "", path=placeholder[2])
+            # From one of a run's files, the UI opens another only if the whole page loads again.
+            query = f"?open={PurePath(placeholder[2]).name}" if view.id == PARENT and placeholder[2] else ""
+            return query + self.address(linked.run_id if linked else "", path=placeholder[2])
 
         text = re.sub(r"<<([-\w]+)([/\w.]*)>>", address, descriptions.run_description(view, has_parent))
         return text[:MAX_TAG_LENGTH]
@@ -307,6 +315,8 @@ class Experiment:
         own_text = description + run.tags.get(_TRAININGS_TAG, "")
         if view.id == PARENT and own_text:
             self._try_upload(run, {SUMMARY_FILE: own_text.encode()})
+        if OVERVIEW_FILE in description and OVERVIEW_FILE not in run.tags.get(_DESCRIPTION_TAG, ""):
+            self._try_upload(run, self._heatmaps.overview(view))
         tags = {
             _STATE_TAG: view.state,
             "mlflow.runName": view.name,
@@ -337,6 +347,10 @@ class Experiment:
         if view.rank is None or run.deleted:
             return
         tags = {RANK_TAG: f"{view.rank:0{_RANK_DIGITS}}", CHARTED_TAG: str(view.rank <= CHARTED_RANKS).lower()}
+        # The leaders' curves share a chart, so they get colours that differ, unless the user has chosen one.
+        own_colour = entries.run_colour(view.id)
+        if run.tags.get(_COLOUR_TAG) in (own_colour, *_LEADER_COLOURS):
+            tags[_COLOUR_TAG] = _LEADER_COLOURS[view.rank - 1] if view.rank <= CHARTED_RANKS else own_colour
         if not tags.items() <= run.tags.items():
             self._log(run, tags)
 
@@ -381,6 +395,7 @@ class Experiment:
             self._try_upload(run, {SUMMARY_FILE: _own_text(run.tags).encode()})
         for window in view.windows:
             self._try_upload(run, self._heatmaps.for_window(view, window))
+        self._try_upload(run, self._heatmaps.overview(view))
         if not self._uploader.is_paused:
             self.client.delete_tag(run.run_id, _FILES_MISSING_TAG)
             del run.tags[_FILES_MISSING_TAG]

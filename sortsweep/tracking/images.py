@@ -1,7 +1,9 @@
 """A window's maps as files, under the paths that they have among a run's artifacts."""
 
 import io
+import math
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,19 @@ def window_files(
         for extension, content in by_extension.items():
             by_path[f"heatmaps/window_{number:02}.{extension}"] = content
     return by_path
+
+
+def side_by_side(pngs: Sequence[bytes]) -> bytes:
+    """The pictures in rows of two, as one PNG."""
+    images = [Image.open(io.BytesIO(png)) for png in pngs]
+    width = max(image.width for image in images)
+    height = max(image.height for image in images)
+    sheet = Image.new("RGB", (width * min(len(images), 2), height * math.ceil(len(images) / 2)), "white")
+    for index, image in enumerate(images):
+        sheet.paste(image, (index % 2 * width, index // 2 * height))
+    content = io.BytesIO()
+    sheet.save(content, "PNG", compress_level=1)
+    return content.getvalue()
 
 
 def _thumbnail(picture: Image.Image) -> bytes:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sortsweep.errors import SortsweepError
 from sortsweep.tracking.database import open_database
-from sortsweep.tracking.view import PAGES, SUMMARY_FILE, WORKFLOW, heatmap_path, page_key
+from sortsweep.tracking.view import OVERVIEW_FILE, PAGES, SUMMARY_FILE, WORKFLOW, page_key
 from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import QUIET_MLFLOW
 
@@ -102,10 +102,10 @@ def _is_healthy(port: int) -> bool:
         connection.close()
 
 
-def links(base: str, experiment: str, group: str, parent: str | None, best: tuple[str, int] | None) -> dict[str, str]:
+def links(base: str, experiment: str, group: str, parent: str | None, best: str | None) -> dict[str, str]:
     """Links to a sweep's pages in the UI at `base`, keyed by the names that `sortsweep ui` prints.
 
-    `parent` is the id of the parent run. `best` is the id of the best trial's run, and the number of its last window.
+    `parent` is the id of the parent run. `best` is the id of the best trial's run, if that has pictures.
     """
     runs_url = f"{base.rstrip('/')}/#/experiments/{experiment}/runs"
     urls = {page: f"{runs_url}?viewStateShareKey={page_key(group, page)}&{WORKFLOW}" for page in PAGES}
@@ -114,7 +114,6 @@ def links(base: str, experiment: str, group: str, parent: str | None, best: tupl
     if parent:
         urls["answer"] = f"{runs_url}/{parent}/artifacts/{SUMMARY_FILE}?{WORKFLOW}"
     if best:
-        run_id, last_window = best
-        urls["heatmaps"] = f"{runs_url}/{run_id}/artifacts/{heatmap_path(last_window)}?{WORKFLOW}"
-        urls["slider"] = f"{runs_url}/{run_id}/model-metrics?{WORKFLOW}"
+        urls["heatmaps"] = f"{runs_url}/{best}/artifacts/{OVERVIEW_FILE}?{WORKFLOW}"
+        urls["slider"] = f"{runs_url}/{best}/model-metrics?{WORKFLOW}"
     return urls

@@ -23,8 +23,12 @@ RANK_TAG = "sortsweep.rank"
 """A complete trial's place in the sweep's ranking. MLflow sorts tags as text, so it has leading zeros."""
 CHARTED_TAG = "sortsweep.charted"
 """Whether a trial's rank is within `CHARTED_RANKS`. The UI cannot filter by comparing a tag with a number."""
-CHARTED_RANKS = 5
+CHARTED_RANKS = 3
 """The page `charts` shows this many trials, which is as many as its legend has room for."""
+STARTED_TAG = "sortsweep.started"
+"""When the run was made. Sorted by its own start time, the UI would fold the runs under their parent."""
+OVERVIEW_FILE = "windows.png"
+"""The pictures of a complete job's windows, side by side."""
 SCHEDULE_PARAM = "schedule"
 PARENT = "parent"
 """The view id of a sweep's parent run."""
@@ -215,8 +219,7 @@ def sweep_pages(
     )
     newest_jobs = _table_state(
         f"tags.`{VIEW_ID_TAG}` != '{PARENT}'",
-        # This is an alias of `start_time`. Sorted by that name, the UI would fold the runs under their parent.
-        order_by="attributes.created",
+        order_by=f"tags.`{STARTED_TAG}`",
         ascending=False,
         metrics=target_keys,
         params=params,
@@ -254,7 +257,8 @@ def _charts_state(keys: Sequence[str], cost_key: str) -> Tree:
 
     The charts are over the cost. The UI would call the window's number "Step", and windows differ in length.
     """
-    section = {"uuid": "curves", "name": "After each window", "display": True, "isReordered": True}
+    name = "After each window, on one seed. A run's name has its mean over all seeds"
+    section = {"uuid": "curves", "name": name, "display": True, "isReordered": True}
     section |= {"columns": 1, "cardHeight": _CHART_HEIGHT}
     x_axis = {"xAxisKey": "metric", "selectedXAxisMetricKey": cost_key, "lineSmoothness": 0}
     chart = {"type": "LINE", "metricSectionId": "curves", "deleted": False, "isGenerated": False, "displayPoints": True}

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from itertools import islice
 
 import pytest
 from hypothesis import given
@@ -25,12 +26,12 @@ WIDE = {
 }
 
 
-def search(folder, overrides, trials, loss_of=lambda recipe: 1.0, dials=DIGITS, finish=True):
+def search(folder, overrides, trials, loss_of=lambda recipe: 1.0, dials=DIGITS, finish=True, stop_after=None):
     """Run or extend a sweep, and return the proposal of each trial."""
     space = load_space(dial_file(dials), WIDE | overrides | {"sweep.trials": trials})
     with Study.create(folder, "search", space.sweep.objectives) as study:
         proposer = SearchProposer(space, study)
-        for proposal in iter(proposer.propose, None):
+        for proposal in islice(iter(proposer.propose, None), stop_after):
             job = study.add(proposal, proposer.ranges)
             if finish:
                 for window in finished_job(job.number, job.recipe, loss_of(job.recipe)).windows:
@@ -38,6 +39,11 @@ def search(folder, overrides, trials, loss_of=lambda recipe: 1.0, dials=DIGITS, 
                 study.finish(job, "complete")
                 proposer.tell(job)
         return [trial.proposal for trial in study.trials.values()]
+
+
+def first_points(folder, overrides, count, *arguments, **options):
+    """The first trials of a sweep that is long enough to have no control among them."""
+    return search(folder, overrides, 16, *arguments, stop_after=count, **options)
 
 
 def rate_loss(best_rate):
@@ -62,24 +68,24 @@ def test_the_first_trial_is_a_plain_schedule_at_the_largest_budget(tmp_path):
 
 @pytest.mark.parametrize("best_rate", [4e-5, 2e-4, 1e-3, 4e-3, 3e-2])
 def test_six_trials_find_the_rate_within_a_factor_of_three_in_four_decades(tmp_path, best_rate):
-    proposals = search(tmp_path, {}, 6, rate_loss(best_rate))
+    proposals = first_points(tmp_path, {}, 6, rate_loss(best_rate))
     assert min(abs(math.log(proposal.recipe.training.lr / best_rate)) for proposal in proposals) < math.log(3)
 
 
 def test_less_of_a_curriculum_starts_harder_whichever_way_the_dial_runs(tmp_path):
-    rising = search(tmp_path / "rising", {}, 5)
+    rising = first_points(tmp_path / "rising", {}, 5)
     falling_start = {"curriculum.start": {"min": 0.01, "max": 1, "log": True}}
-    falling = search(tmp_path / "falling", falling_start, 5, dials=NOISE)
+    falling = first_points(tmp_path / "falling", falling_start, 5, dials=NOISE)
     assert [proposal.params["curriculum.start"] for proposal in rising[3:]] == [4, 1]
     assert [proposal.params["curriculum.start"] for proposal in falling[3:]] == [0.0316, 0.631]
     assert [proposal.params["curriculum.last_share"] for proposal in rising[3:]] == [0.78, 0.22]
 
 
 def test_the_plan_and_the_first_point_near_the_best_are_the_same_across_restarts(tmp_path):
-    whole = search(tmp_path / "whole", {}, 10, rate_loss(1e-2))
-    for trials in (2, 4, 7, 10):
-        resumed = search(tmp_path / "resumed", {}, trials, rate_loss(1e-2))
-    assert len(resumed) == 10
+    whole = search(tmp_path / "whole", {}, 16, rate_loss(1e-2))
+    for count in (2, 2, 3, 9):
+        resumed = first_points(tmp_path / "resumed", {}, count, rate_loss(1e-2))
+    assert len(resumed) == 16
     assert resumed[:7] == whole[:7]
 
 
@@ -87,13 +93,16 @@ def test_the_plan_and_the_first_point_near_the_best_are_the_same_across_restarts
 @pytest.mark.parametrize("best_rate", [1e-5, 1e-2])
 def test_every_other_trial_after_the_plan_is_near_the_best_with_its_model_and_budget(tmp_path, seed, best_rate):
     def loss_of(recipe):
+        if not schedule.uses_curriculum(recipe):
+            return 99
         size_loss = recipe.model.args["width"] / 100 + 100 / recipe.curriculum.total_steps
         return rate_loss(best_rate)(recipe) + size_loss + recipe.curriculum.last_share
 
     # The ranges of the model and the budget are so fine that any move would change their values.
     fixed_keys = {"model.args.width": {"min": 8, "max": 800}, "curriculum.total_steps": {"min": 300, "max": 9000}}
     ranges = load_space(dial_file(DIGITS), WIDE | fixed_keys).ranges
-    proposals = search(tmp_path, fixed_keys | {"sweep.seed": seed}, 20, loss_of)
+    proposals = search(tmp_path, fixed_keys | {"sweep.seed": seed}, 24, loss_of)
+    proposals = [proposal for proposal in proposals if proposal.held_at is None]
     planned = 9
 
     moves = []
@@ -115,21 +124,23 @@ def test_the_former_sampler_branch_is_refused_with_its_upgrade_step():
 
 
 def test_trials_that_run_at_once_get_different_rates(tmp_path):
-    proposals = search(tmp_path, {}, 3, finish=False)
+    proposals = first_points(tmp_path, {}, 3, finish=False)
     assert [proposal.recipe.training.lr for proposal in proposals] == [1e-3, 1e-2, 1e-4]
 
 
 def test_the_plan_keeps_a_start_points_rate_and_tries_the_models_size_each_way(tmp_path):
     start = {"training.lr": 0.02, "curriculum.windows": 3, "curriculum.last_share": 0.4, "curriculum.start": 1}
     overrides = {"model.args.width": {"values": [8, 16, 32]}, "sweep.start_from": [start | {"model.args.width": 16}]}
-    proposals = search(tmp_path, overrides, 5)
+    proposals = first_points(tmp_path, overrides, 5)
     assert {proposal.recipe.training.lr for proposal in proposals} == {0.02}
     assert [proposal.recipe.model.args["width"] for proposal in proposals] == [16, 16, 16, 32, 8]
 
 
 def test_the_plan_ends_with_the_best_point_at_the_smallest_budget(tmp_path):
     budgets = {"curriculum.total_steps": {"values": [300, 900, 600]}}
-    proposals = search(tmp_path, budgets, 7, lambda recipe: rate_loss(1e-2)(recipe) + recipe.curriculum.last_share)
+    proposals = first_points(
+        tmp_path, budgets, 7, lambda recipe: rate_loss(1e-2)(recipe) + recipe.curriculum.last_share
+    )
     assert proposals[6].params == proposals[4].params | {"curriculum.total_steps": 300}
 
 

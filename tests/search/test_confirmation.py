@@ -102,7 +102,7 @@ def test_the_saving_is_where_the_schedule_meets_the_controls_score(true_saving, 
     confirmation, answer = confirmed(loss_of)
     saving = confirmation["saving"]
     assert [point["steps"] for point in saving["curriculum"]] == lengths
-    assert saving["steps"] == saving["flops"] == pytest.approx(min(true_saving, 4))
+    assert (saving["steps"], saving["flops"]) == pytest.approx([min(true_saving, 4)] * 2)
     assert saving["seconds"] == pytest.approx(1)  # Every made-up window takes the same time.
     assert saving["is_bound"] == (true_saving > 4) == ("at least 4 times fewer steps" in answer.verdict)
     assert answer.winner is answer.curriculum

@@ -10,9 +10,10 @@ from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.objective import Objective
 from sortsweep.runner.status import sweep_status
 from sortsweep.search import analysis, baselines, ranking
+from sortsweep.search.confirmation import Comparison
 from sortsweep.search.job_queue import JobQueue
 from sortsweep.search.proposers import ListProposer, SearchProposer
-from sortsweep.search.study import Study
+from sortsweep.search.study import Study, read_trials
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, Proposal, Trial
 from sortsweep.store.windows import WindowResult
@@ -58,24 +59,16 @@ def search(path, overrides, scores_of, **options):
     return folder, listener.text
 
 
-class MadeUpTraining:
-    """Runs lists of jobs as a `Session` does, but takes their scores from a function."""
-
-    def __init__(self, study, scores_of):
-        self.study = study
-        self.scores_of = scores_of
-
-    def run_list(self, proposals, sweep, label):
-        queue = JobQueue(self.study, ListProposer(proposals, self.study), sweep, Heard(), lambda job: None)
-        run_queue(queue, self.scores_of)
-        return [next(job for job in self.study.jobs.values() if job.proposal == proposal) for proposal in proposals]
-
-
 def confirm(folder, scores_of, top=1):
     objectives = folder.space.sweep.objectives
-    leaders = ranking.rank_trials(folder.trials(), objectives)[:top]
     with Study.create(folder.confirmation_folder, "confirm", objectives) as study:
-        confirmation = confirm_leaders(MadeUpTraining(study, scores_of), folder, leaders, seeds=[1, 2, 3])
+
+        def run(proposals, label):
+            queue = JobQueue(study, ListProposer(proposals, study), folder.space.sweep, Heard(), lambda job: None)
+            run_queue(queue, scores_of)
+            return [next(job for job in study.jobs.values() if job.proposal == proposal) for proposal in proposals]
+
+        confirmation = Comparison(folder.space, read_trials(folder.path), run, seeds=3).confirm(folder.name, top)
     files.write_json(folder.confirmation_file, confirmation)
     return confirmation
 
@@ -94,38 +87,31 @@ def test_a_task_with_only_a_loss_is_ranked_pruned_and_reported_by_it(tmp_path):
     assert status["ranking"] == [4, 0, 2, 1]
     assert status["trials"][3]["state"] == "pruned"
     assert "trial 4: loss 0.1000" in said
-    assert status["summary"]["schedule"] == "digits = 1 for 100 steps, then 3 for 100, then 4 for 100, then 6 for 100."
+    assert status["summary"]["schedule"].startswith(
+        "digits = 1 for 100 steps, then 3 for 100, then 4 for 100, then 6 for 100"
+    )
     assert status["summary"]["score"].startswith("Validation loss 0.1000")
     assert "accuracy" not in str(status)
 
 
 def test_the_verdict_is_about_the_objective_and_not_about_the_accuracy(tmp_path):
     def scores_of(job):
-        loss = 0.5 if job.recipe.curriculum.control else 0.18
-        best_rate = 1.25e-4 if job.recipe.curriculum.control else 1e-3
+        loss = 0.18 if job.uses_curriculum else 0.5
+        best_rate = 1e-3 if job.uses_curriculum else 1.25e-4
         loss += abs(math.log(job.recipe.training.lr / best_rate)) / 10
-        return {"loss": loss + job.recipe.seed / 1000, "accuracy": 0.9}
+        return {"loss": loss + job.recipe.seed % 1000 / 1000, "accuracy": 0.9}
 
     folder, _ = search(tmp_path, {}, scores_of)
     confirmation = confirm(folder, scores_of)
     winner, control, even_steps = confirmation["candidates"]
     assert confirmation["objective"] == "min:loss"
-    assert winner["scores"] == pytest.approx([0.181, 0.182, 0.183])
+    assert winner["scores"] == pytest.approx([0.18, 0.181, 0.182])
     assert winner["accuracies"] == [0.9] * 3
     assert control["recipe"]["training"]["lr"] == 1.25e-4  # The first rates to be tried are all higher.
     assert "better control may exist" not in " ".join(confirmation["verdicts"])
     assert even_steps["name"] == "even steps"
     verdict = sweep_status(folder)["summary"]["verdict"]
-    assert "test loss of 0.5020. The winner leads by 0.3200, which is beyond noise." in verdict
-
-
-def test_the_verdicts_say_on_which_seeds_the_winner_was_chosen(tmp_path):
-    def scores_of(job):
-        return {"loss": 0.1 + job.recipe.model.args["layers"] / 10}
-
-    folder, _ = search(tmp_path, layers_from([0.1, 0.2]), scores_of)
-    heading = confirm(folder, scores_of, top=2)["verdicts"][0]
-    assert "by mean validation loss on the 2 seeds that the trials share." in heading
+    assert verdict.startswith("The curriculum wins. Test loss 0.1810 with a curriculum, against 0.5010 without one.")
 
 
 def test_a_control_whose_best_rate_is_never_found_is_called_out(tmp_path):

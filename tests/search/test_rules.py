@@ -60,7 +60,8 @@ def test_the_rules_hold_after_every_command(sampler, seed, tmp_path, monkeypatch
     if rng.random() < 0.4 and status["ranking"]:
         confirmation = sweep.confirm(top=rng.randint(1, 3), seeds=rng.randint(1, 4))
         status = check_rules(sweep.folder)
-        assert status["ranking"][: len(confirmation["trials"])] == confirmation["trials"]
+        assert status["best"] == confirmation["winner" if confirmation["uses_curriculum"] else "control_trial"]
+        assert status["confirmed"]
         assert sweep.tune(space) == 0, "A confirmation must not open the search again."
 
     if rng.random() < 0.6:
@@ -115,15 +116,16 @@ def check_order(folder, trials, status):
     def is_no_worse(trial, other):
         return loss_on_common_seeds(trial, other, objective) <= loss_on_common_seeds(other, trial, objective)
 
-    unconfirmed = [trial for trial in ranked if not trial["fresh"]]
     confirmation = folder.confirmation()
+    unconfirmed = [trial for trial in ranked if not confirmation or trial["number"] not in confirmation["chosen_among"]]
     if confirmation is None:
         # The race ends only when the winner also shows the best mean.
         shown_losses = [objective.loss(trial["metrics"]) for trial in ranked]
         assert shown_losses[:1] == sorted(shown_losses)[:1]
         assert all(is_no_worse(trial, next_trial) for trial, next_trial in pairwise(ranked))
     else:
-        assert [trial["number"] for trial in ranked if trial["fresh"]] == confirmation["trials"]
+        retrained = {*confirmation["trials"], confirmation["control_trial"]}
+        assert {trial["number"] for trial in ranked if trial["fresh"]} <= retrained
     if ranked and len(ranked[0]["seeds"]) == folder.space.sweep.seeds:
         # Only a trial that `confirm` has rejected may beat the winner on the search's seeds.
         rivals = [trial for trial in unconfirmed if not confirmation or len(trial["seeds"]) == len(ranked[0]["seeds"])]
@@ -170,5 +172,10 @@ def check_written_recipes(folder, trials, status):
 
     within_limit = ranking.best_trial(trials, status["objectives"], max_flops=min(costs))
     assert within_limit.number == status["ranking"][costs.index(min(costs))]
-    winner = trials[status["best"]]
-    assert folder.space.sweep.reported_objective.describe(winner.first_job.metrics) in folder.recipe_text(winner)
+    answer = folder.answer(trials)
+    winner = answer.winner
+    for job in [winner.first_job, *winner.fresh]:
+        assert final_metrics(winner.recipe_as_run, job.recipe.seed) == (None if job.diverged else job.metrics)
+    assert folder.space.sweep.reported_objective.describe(winner.first_job.metrics) in folder.recipe_text(
+        winner, answer
+    )

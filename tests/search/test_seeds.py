@@ -12,6 +12,7 @@ from support import TINY, tiny, window
 from sortsweep.config.loading import load_space
 from sortsweep.config.schema import Sweep
 from sortsweep.search import ranking
+from sortsweep.search.answer import add_confirmation
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study, read_trials
 from sortsweep.search.trial import Job, Proposal, Trial
@@ -99,11 +100,11 @@ def confirmed(*later, recorded=True):
         for number, score in enumerate([0.45, 0.85])
         for seed in (1, 2)
     ]
-    candidates = [{"name": "trial 1", "scores": [0.85, 0.85]}, {"name": "trial 0", "scores": [0.45]}]
-    confirmation = {"trials": [1, 0], "seeds": [1, 2], "candidates": candidates}
+    candidates = [{"label": "trial 1", "seeds": [1, 2]}, {"label": "trial 0", "seeds": [1]}]
+    confirmation = {"trials": [1, 0], "candidates": candidates, "uses_curriculum": True, "control_trial": 1}
     if recorded:
         confirmation["chosen_among"] = [0, 1, 2]
-    ranking.add_fresh_seeds(trials, confirmation, retrained)
+    add_confirmation(trials, confirmation, retrained)
     return trials, [trial.number for trial in ranking.newer_than_confirmation(trials, confirmation, Sweep())]
 
 
