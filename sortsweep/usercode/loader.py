@@ -105,7 +105,7 @@ class _UnpackedCode:
 
     def _loaded_modules_with_same_names(self) -> dict[str, ModuleType]:
         """Return the entries of `sys.modules` that have the name of a module or package in this folder."""
-        loaded = list(sys.modules.items())
+        loaded = sys.modules.copy().items()  # Another thread may be importing, and only `copy` is atomic.
         return {name: module for name, module in loaded if name.partition(".")[0] in self.top_level_names}
 
     def main_module(self, source: str) -> ModuleType:

@@ -134,7 +134,7 @@ def own_modules_by_value() -> Iterator[None]:
     """Have the modules that are not installed pickled with their content, since a worker may not find them."""
     registered = cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as stack:
-        for name, module in list(sys.modules.items()):
+        for name, module in sys.modules.copy().items():
             is_own_package = "." not in name and name != "__main__" and not is_installed(name)
             if is_own_package and name not in registered and getattr(module, "__name__", None) == name:
                 cloudpickle.register_pickle_by_value(module)
