@@ -22,6 +22,7 @@ _SECRET_VARIABLE = re.compile(r"(.*_)?(token|key|apikey|secret|password|passwd|c
 _PASSWORD_IN_URI = re.compile(r"://[^/\s:]*:[^/\s]+@")
 _MIN_LENGTH = 8
 """A shorter text in code or in the environment is too likely to be an ordinary word."""
+_SECRET_TEXT = re.compile(rf"[\w\-./+=]{{{_MIN_LENGTH},}}")
 _FIX = (
     "It would be written to MLflow, best.yaml and the saved model. "
     'Remove it, and read it from the environment inside your factory or loop, as in os.environ["NAME"]'
@@ -72,14 +73,27 @@ def _texts(key: str, name: str, value: Any) -> Iterator[tuple[str, str, str]]:
 
 
 def _secret_assignments(source: str) -> Iterator[str]:
-    """Yield the variables and keyword arguments in some code that are named like secrets, and get a literal text."""
+    """Yield the names in some code that are those of secrets, and are given a literal text."""
     for node in ast.walk(parse_source(source.encode())):
-        if isinstance(node, ast.Assign):
-            names = [ast.unparse(target) for target in node.targets]
-        elif isinstance(node, ast.keyword | ast.AnnAssign):
-            names = [(node.arg or "") if isinstance(node, ast.keyword) else ast.unparse(node.target)]
-        else:
-            continue
-        text = node.value.value if isinstance(node.value, ast.Constant) else None
-        if isinstance(text, str) and re.fullmatch(rf"[\w\-./+=]{{{_MIN_LENGTH},}}", text):
-            yield from (name for name in names if _is_secret_name(re.sub(r"\W+", "_", name)))
+        for name, value in _named_values(node):
+            text = value.value if isinstance(value, ast.Constant) else None
+            if isinstance(text, str) and _SECRET_TEXT.fullmatch(text) and _is_secret_name(re.sub(r"\W+", "_", name)):
+                yield name
+
+
+def _named_values(node: ast.AST) -> list[tuple[str, ast.expr | None]]:
+    """Return the values that a variable, an argument, a default or a dict's key gets in one node, with their names."""
+    match node:
+        case ast.Assign():
+            return [(ast.unparse(target), node.value) for target in node.targets]
+        case ast.AnnAssign():
+            return [(ast.unparse(node.target), node.value)]
+        case ast.keyword():
+            return [(node.arg or "", node.value)]
+        case ast.Dict():
+            return [(ast.unparse(key), value) for key, value in zip(node.keys, node.values, strict=True) if key]
+        case ast.arguments():
+            # The defaults belong to the last arguments.
+            names = [argument.arg for argument in (*node.posonlyargs, *node.args, *node.kwonlyargs)]
+            return list(zip(reversed(names), reversed([*node.defaults, *node.kw_defaults]), strict=False))
+    return []
