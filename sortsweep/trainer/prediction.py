@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from sortsweep.errors import is_out_of_memory
 from sortsweep.trainer import batches
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.task import Examples, ScoringSet
+from sortsweep.usercode.loader import FactoryError
 
 MAX_JOINED_BYTES = 2**30
 """The outputs for a set are not joined if they are larger than this, as a language model's logits are."""
@@ -24,6 +25,10 @@ _MAX_CHUNK_BYTES = 2**27
 _PROBE_EXAMPLES = 8
 _IGNORED_LABEL = -100
 """The label that torch's and Hugging Face's losses leave out."""
+_NO_MEAN = (
+    "model.factory: the model returns a scalar that is no mean over examples or tokens, so chunks would change it. "
+    "Remove evaluation.batch_size, or have the task's `forward` leave that number out"
+)
 
 
 def without_gradients(function: Callable[[Any], Any], inputs: Any) -> Any:
@@ -93,12 +98,16 @@ class Probe:
     def unit_of(self, numbers: Callable[[Predicted], Sequence[Tensor]]) -> int | None:
         """Return the index of the `units` that some numbers are means over, or None if they are not such means."""
         by_part = list(zip(*map(numbers, self.parts), strict=True))
-        for unit in range(len(self.whole.units)):
+        expected = torch.tensor([float(number) for number in numbers(self.whole)], dtype=torch.float64)
+
+        def gap(unit: int) -> float:
             weights = [part.units[unit] for part in self.parts]
-            means = [torch.as_tensor(batches.weighted_mean(values, weights)) for values in by_part]
-            if self.is_random or all(map(partial(_are_close, tolerance=1e-5), means, numbers(self.whole))):
-                return unit
-        return None
+            means = expected.new_tensor([batches.weighted_mean(list(map(float, each)), weights) for each in by_part])
+            # A loss near zero is mostly rounding, which differs between batch sizes.
+            return float(((means - expected) / (expected.abs() + 0.1)).nan_to_num(0).norm())
+
+        best = 0 if self.is_random else min(range(len(self.whole.units)), key=gap)
+        return best if self.is_random or gap(best) <= 1e-5 else None
 
 
 def _are_close(first: Tensor, second: Tensor, tolerance: float = 1e-3) -> bool:
@@ -132,7 +141,7 @@ class ChunkedModel:
         """Run the model once, on all the examples."""
         examples = examples.to(self.device)
         outputs = batches.map_leaves(_without_cache, without_gradients(self.forward, examples.inputs))
-        # Sets are cached, so a metric that changes its targets in place must get a copy too.
+        # A set may be scored again, so a metric that changes its targets in place must get a copy too.
         targets = batches.map_tensors(Tensor.clone, examples.targets)
         return Predicted(outputs, targets, examples.count, _count_units(examples) if self.is_user_model else (1, 1, 1))
 
@@ -181,6 +190,8 @@ class ChunkedModel:
                 if probe.mixes_rows() or unit is None:
                     if not has_limit:
                         return [self.run(examples.whole())]
+                    if unit is None:
+                        raise FactoryError(_NO_MEAN)
                     # A set is often sorted by class, and a chunk of one class is unlike any batch in training.
                     examples = examples.shuffled()
             remaining = self.each_chunk(examples)
@@ -189,7 +200,7 @@ class ChunkedModel:
                 return itertools.chain([first], remaining)
             chunks = [first, *remaining]
         except Exception as error:
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or unit is None:
                 raise
             # Inputs can have a row for each example and still not be sliceable, as offsets are. An error that has
             # another cause comes again here.
@@ -198,7 +209,7 @@ class ChunkedModel:
         if len(chunks) == 1:
             return chunks
         try:
-            return [_joined(chunks, -1 if unit is None else unit)]
+            return [_joined(chunks, cast(int, unit))]
         except batches.CannotJoin:
             return chunks if has_limit else [self.run(examples.whole())]
 
