@@ -2,7 +2,12 @@
 
 import textwrap
 
+import pytest
+from support import trained
+
 from sortsweep.config.schema import read_recipe
+from sortsweep.loop import Observer, Paused
+from sortsweep.store.windows import MemoryStore
 
 IMPORTS = "import numpy as np, torch\nfrom torch import nn\nfrom torch.nn import functional as F\n"
 SIZE = {"size": {"easy": 1, "target": 4}}
@@ -25,3 +30,29 @@ def own_recipe(source, dials=SIZE, **sections):
     for name, keys in sections.items():
         data[name] = data[name] | keys if isinstance(keys, dict) else keys
     return read_recipe(data)
+
+
+class Watcher(Observer):
+    """Hears of every step and every note, and pauses the training after the step `last_step`."""
+
+    heartbeat_seconds = 0
+
+    def __init__(self, last_step=None):
+        self.last_step = last_step
+        self.steps = []
+        self.notes = []
+
+    def heartbeat(self, steps):
+        self.steps.append(steps)
+        return steps != self.last_step
+
+    def note(self, message):
+        self.notes.append(message)
+
+
+def pause_at(recipe, step):
+    """Train until a step within a window. Return the store, and a `Watcher` for the training that resumes from it."""
+    store = MemoryStore()
+    with pytest.raises(Paused):
+        trained(recipe, store, observer=Watcher(step))
+    return store, Watcher()

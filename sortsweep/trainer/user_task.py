@@ -124,16 +124,13 @@ class UserTask(Task):
         """Return the parameters and the modules of the user's object. A module in evaluation mode counts as frozen."""
         attributes = dict(getattr(self.definition, "__dict__", {}))
         if isinstance(self.definition, torch.nn.Module):
-            attributes = dict(self.definition.named_children()) | dict(self.definition.named_parameters(recurse=False))
-        return {
-            name: value
-            for name, value in attributes.items()
-            if isinstance(value, torch.nn.Parameter) or (isinstance(value, torch.nn.Module) and value.training)
-        }
+            attributes |= attributes.pop("_modules") | attributes.pop("_parameters")
+        parts = {name: _as_part(value) for name, value in attributes.items()}
+        return {name: part for name, part in parts.items() if part is not None and getattr(part, "training", True)}
 
     def learn(self, names: Iterable[str], device: torch.device) -> None:
         for name in sorted(names):
-            setattr(self.parts, name, getattr(self.definition, name))
+            setattr(self.parts, name, _as_part(getattr(self.definition, name)))
         super().learn(names, device)
 
     def forward(self, model: Callable[..., Any], inputs: Any) -> Any:
@@ -201,6 +198,15 @@ class UserTask(Task):
             raise TypeError(f"it must give a pair (inputs, targets), but gives {batches.shapes(pair)}")
         inputs, targets = (batches.as_tensors(batch, self.dtype) for batch in pair)
         return Examples.of(inputs, targets, count)
+
+
+def _as_part(value: Any) -> torch.nn.Module | torch.nn.Parameter | None:
+    """Return a parameter or a module as it is, a plain list or dict of them as one module, and else None."""
+    kinds = (torch.nn.Module, torch.nn.Parameter)
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    if items and all(isinstance(item, kinds) for item in items):
+        return torch.nn.ParameterList(item for item in items if getattr(item, "training", True))
+    return value if isinstance(value, kinds) else None
 
 
 def _as_values(name: str, value: Any) -> Tensor:
