@@ -101,3 +101,18 @@ def test_a_users_model_that_is_too_large_or_cannot_be_built_is_no_point():
 def test_replayed_steps_are_counted_as_they_are_drawn(replay, position, steps):
     drawn = Counter(schedule.replayed_window(replay, position, step) for step in range(steps))
     assert dict(steps_by_source(replay, position, steps)) == dict(drawn)
+
+
+def test_a_model_without_matrix_products_has_no_budget_of_flops():
+    model = {"factory": "own.py:build", "source": "import torch\nbuild = lambda: torch.nn.Embedding(20, 20)"}
+    source = """
+import torch
+class Task:
+    def draw(self, count, digits):
+        return torch.randint(20, (count, digits)), None
+    def loss(self, p, t):
+        return p.square()
+"""
+    task = OWN["task"] | {"factory": "own.py:Task", "source": source}
+    with pytest.raises(BadInput, match=r"no FLOPs can be counted.*Write total_steps"):
+        with_counted_flops(load_space(OWN | {"task": task, "model": model}))

@@ -127,7 +127,6 @@ MISTAKES = [
     (["curriculum={dials: {digits: [6]}, windows: 1}"], "Keep one spelling"),
     ([SHARE, "task.dials.share.easy=0"], "must be above 0 and at most 1, but is 0"),
     ([SHARE, "curriculum.dials.share=[0.5, 1.5]"], "must be above 0 and at most 1, but is 1.5"),
-    ([SHARE, NOISE], "can have no other"),
     (["curriculum.order=random"], "needs a task whose dial is `share`"),
     (["curriculum.advance_at=2"], "as in `advance_on: min:loss`"),
     (["curriculum.epochs=3"], "Did you mean `steps`?"),
@@ -225,3 +224,15 @@ def test_any_curriculum_is_refused_or_resolves_and_survives_being_written(values
     assert load_space(space.to_dict()).differences(space) == {}
     for recipe in space.sample(2):
         assert training_identity(load_recipe(recipe.to_dict())[0]) == training_identity(recipe)
+
+
+def test_a_dial_may_have_any_name_that_python_takes():
+    assert values_of("größe", "task.dials={größe: {easy: 1, target: 2}}", "curriculum.windows=2") == [1, 2]
+
+
+def test_the_number_of_dials_has_a_stated_limit():
+    def dials(count):
+        return {"task.dials": {f"dial_{number}": {"easy": 1, "target": 2} for number in range(count)}}
+
+    assert len(load_recipe(ONE_DIAL, dials(32))[0].task.dials) == 32
+    assert re.search(r"task\.dials: .*at most 32", refusal(ONE_DIAL, dials(1000)))

@@ -171,6 +171,8 @@ def test_adding_a_later_key_takes_one_line_and_leaves_stored_spaces_as_they_are(
 
 def test_the_keys_that_hold_file_content_are_sources_files_and_hashes():
     assert {key for key in schema.known_keys() if schema.holds_file_content(key)} == {
+        "loop.source",
+        "loop.files",
         "task.source",
         "task.files",
         "task.data_sha256",

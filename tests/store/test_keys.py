@@ -9,7 +9,7 @@ from support import tiny
 
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.markers import is_section
-from sortsweep.config.schema import known_keys
+from sortsweep.config.schema import known_keys, read_recipe
 from sortsweep.store.keys import window_keys
 from sortsweep.store.version import TRAINING_VERSION
 from sortsweep.trainer.runtime import Runtime, choose_runtime
@@ -85,6 +85,7 @@ LISTED = {
     "curriculum.iterations": [1, 2],
     "curriculum.lrs": [[1, 1, 1], [1, 2, 1]],
     "curriculum.planned": [[2, 2, 2], [2, 2, 3]],
+    "training.warmup_steps": [1, 3],
 }
 """The same for the keys that lay out the windows in another way, and so cannot stand beside those above."""
 
@@ -97,6 +98,9 @@ WITH_DIALS = {
     "training.precision": ["float32", "tf32"],
 }
 """The same for the keys of a task with named dials."""
+
+OF_A_LOOP = {f"loop.{key}": VALUES[f"task.{key}"] for key in ("factory", "source", "args", "files")}
+OF_A_LOOP["loop.command"] = [["python", "a.py"], ["python", "b.py"]]
 
 CODE = ("model.factory", "model.source", "model.args", "model.files")
 
@@ -116,8 +120,8 @@ def keys(overrides):
 def test_every_field_of_the_schema_changes_the_last_key():
     fields = {key for key, field in known_keys().items() if not is_section(field) and not key.startswith("sweep")}
     # No window sees the test set, and a file counts by its content.
-    not_in_keys = {"evaluation.test", "task.data", "task.data_sha256", "model.init"}
-    assert fields - not_in_keys == set(VALUES) | set(LISTED) | set(WITH_DIALS)
+    not_in_keys = {"evaluation.test", "task.data", "task.data_sha256", "model.init", "loop.folder"}
+    assert fields - not_in_keys == set(VALUES) | set(LISTED) | set(WITH_DIALS) | set(OF_A_LOOP)
     rng = random.Random(0)
     for _ in range(5):
         base = {key: rng.choice(values) for key, values in VALUES.items()} | {"model.init": "a"}
@@ -136,6 +140,15 @@ def test_every_field_for_named_dials_changes_the_last_key(key):
     # A list stands in place of the key that would generate it.
     replaced = {"curriculum.dials": {"windows": None}, "curriculum.steps": {"total_steps": None}}.get(key, {})
     first, second = (own_recipe("", SHARE, **{section: replaced | {name: value}}) for value in WITH_DIALS[key])
+    assert window_keys(first, {})[-1] != window_keys(second, {})[-1]
+
+
+@pytest.mark.parametrize("key", OF_A_LOOP)
+def test_every_field_of_a_loop_changes_the_last_key(key):
+    name = key.removeprefix("loop.")
+    code = {} if name == "command" else {"factory": "a.py:f", "source": ""}
+    common = {"task": {"dials": SHARE}, "curriculum": {"windows": 2, "total_steps": 8}}
+    first, second = (read_recipe(common | {"loop": code | {name: value}}) for value in OF_A_LOOP[key])
     assert window_keys(first, {})[-1] != window_keys(second, {})[-1]
 
 

@@ -97,7 +97,7 @@ def test_rows_that_are_padded_by_batch_are_scored_as_one_split(monkeypatch, room
 @pytest.mark.parametrize(
     ("old", "new", "dials", "cause"),
     [
-        ("", "", {"size": {"easy": 1, "target": 2}}, "has datasets. Set task.dials to {share"),
+        ("", "", {"size": {"easy": 1, "target": 2}}, "size: nothing receives this dial"),
         ("range(96, 0, -1)", "range(5)", SHARE, r"shape \(5,\), but `train` has 96"),
         ("list(range(96, 0, -1))", "[np.nan] * 96", SHARE, "nan for example 0"),
         ("Numbers(2000, 11)", "[]", SHARE, "`test` is empty"),

@@ -132,13 +132,10 @@ def with_metrics(returned):
 @pytest.mark.parametrize(
     ("recipe", "cause"),
     [
-        (
-            own_recipe(SUMS.replace("split, size", "size")),
-            r"has draw\(count, generator, size\).*generator, split, size",
-        ),
-        (own_recipe(SUMS, {"digits": {"easy": 1, "target": 2}}), r"called by keyword as draw\(.*digits\)"),
+        (own_recipe(SUMS.replace("self, count", "self, n")), r"has draw\(n, generator, .*as draw\(count, generator, "),
+        (own_recipe(SUMS, {"digits": {"easy": 1, "target": 2}}), "Add `digits` to one of draw, loss"),
         (own_recipe(SUMS, SHARE), "has no train, validation, test, difficulty.*another name"),
-        (own_recipe(SUMS.replace("count, generator, split, size", "lam, count, generator")), r"has draw\(lam, count"),
+        (own_recipe(SUMS.replace("count, generator, split", "lam, count")), r"has draw\(lam, count, size\)"),
         (own_recipe(SUMS.replace("build(", "build(length, dim, ")), "missing 2 required.*'length' and 'dim'"),
         (own_recipe(SUMS.replace("(p - t).square()", "p @ t[:, :0]")), "loss fails"),
         (own_recipe(with_metrics("{'flops': 1}")), "cannot be named 'flops'"),
