@@ -124,8 +124,8 @@ def test_a_control_whose_best_rate_is_never_found_is_called_out(tmp_path):
 
 def test_a_seed_that_diverges_counts_as_the_worst_score(tmp_path):
     def scores_of(job):
-        if job.recipe.curriculum.control:
-            return None if job.recipe.seed == 2 else {"loss": 0.5}
+        if not job.uses_curriculum:
+            return None if job.recipe.seed == 1001 else {"loss": 0.5}
         return {"loss": 0.7 if job.name.startswith("even steps") else 0.1}
 
     folder, _ = search(tmp_path, {}, scores_of)

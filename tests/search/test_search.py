@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -107,30 +108,26 @@ def test_intervals_are_students():
 
 
 def test_differences_that_are_equal_by_chance_keep_an_interval():
-    # On each of two seeds, one recipe gets one more of 360 test examples right.
-    difference = paired_difference([341 / 360, 346 / 360], [340 / 360, 345 / 360])
-    half_width = 12.706 * 5 / 360 / 2**0.5
+    # On each of three seeds, one recipe gets one more of 360 test examples right.
+    difference = paired_difference([341 / 360, 346 / 360, 351 / 360], [340 / 360, 345 / 360, 350 / 360])
+    half_width = 4.3027 * 5 / 360 * (2 / 3) ** 0.5
     assert difference["interval"] == pytest.approx([1 / 360 - half_width, 1 / 360 + half_width], abs=1e-5)
     assert difference["within_noise"]
 
     # Scores that do not depend on the seed have no noise, and neither has a recipe beside itself.
     assert not paired_difference([1, 1, 1], [0.5, 0.5, 0.5])["within_noise"]
-    assert paired_difference([0.7, 0.9], [0.7, 0.9])["interval"] == [0, 0]
+    assert paired_difference([0.7, 0.9, 0.8], [0.7, 0.9, 0.8])["interval"] == [0, 0]
 
 
 def test_baselines_of_a_winner_with_one_rate_schedule():
     winner = tiny({"training.lr_schedule": "hold", "training.keep_optimizer": True, "training.decay": "linear"})
     paper = paper_schedule(winner).training
     assert (paper.lr_schedule, paper.keep_optimizer, paper.decay) == ("restart", False, "cosine")
-    searches = baselines.control_searches(winner, baselines.ACCURACY)
-    same, long = ([proposal.recipe for proposal in search.ask()] for search in searches.values())
-    assert all(control.curriculum.control for control in same + long)
-    assert [schedule.lengths(control.curriculum) for control in same + long] == [[2, 2, 2]] * 3 + [[6]] * 3
-    rates = [{window.lr for window in schedule.resolve(control)} for control in same + long]
-    assert rates == [{0.005}, {0.01}, {0.02}] * 2
+    control = schedule.resolve(baselines.control_of(winner, 1))
+    assert [replace(window, dials={"lambda": 1e-4}) for window in schedule.resolve(winner)] == control
 
 
-@given(st.lists(st.floats(0, 1), min_size=2, max_size=6))
+@given(st.lists(st.floats(0, 1), min_size=3, max_size=6))
 def test_an_accuracys_interval_lies_within_0_and_1(accuracies):
     low, high = mean_with_interval(accuracies, 0, 1)["interval"]
     assert 0 <= low <= statistics.fmean(accuracies) <= high <= 1
