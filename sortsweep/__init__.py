@@ -15,7 +15,7 @@ class that receives messages and progress.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from sortsweep.api.best import best
