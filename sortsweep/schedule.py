@@ -1,17 +1,17 @@
 """`Schedule`: a recipe's dials and learning rates, step by step, for a training loop of your own.
 
-This module imports no torch, Ray, Optuna or MLflow. Only `lr_scheduler`, `sampler` and `run_code` import torch.
+This module imports no torch, Ray, Optuna or MLflow. Only the methods that need torch import it.
 """
 
 import csv
 import io
 import operator
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from sortsweep.config import budget
 from sortsweep.config import schedule as resolving
@@ -198,25 +198,79 @@ class Schedule(Steps):
             raise BadInput("this schedule has no learning rate. Keep your own scheduler, or give `training.lr`")
         return ScheduledLR(optimizer, self)
 
-    def sampler(self, difficulty: Any, batch_size: int | None = None) -> "torch.utils.data.Sampler[int]":
+    def sampler(
+        self,
+        difficulty: Any,
+        batch_size: int | None = None,
+        *,
+        accumulation: int = 1,
+        start: int = 0,
+        place: tuple[int, int] | None = None,
+    ) -> "torch.utils.data.Sampler[int]":
         """Return a sampler for `DataLoader(dataset, batch_size=batch_size, sampler=...)`, for the dial `share`.
 
-        One pass over that loader is the whole schedule, with one batch for each step.
+        One pass over that loader is the whole schedule. Each process gets its own part of a step's examples.
 
         Args:
             difficulty: One number for each example of the dataset. Larger is harder.
             batch_size: The loader's batch size. The default is the recipe's, which gives the batches of `train`.
+            accumulation: The number of batches that a process takes for each step.
+            start: The number of steps that are already trained.
+            place: This process's rank and the number of processes. The default is what `torch.distributed` has.
         """
+        from sortsweep.integrations.pytorch import PacedSampler
+
         if SHARE not in self._recipe.task.dials:
             dial_names = ", ".join(self._resolved[0].dials)
             fix = "Draw each batch with its step's `dials` instead"
             raise BadInput(f"a sampler needs the dial `{SHARE}`, but this schedule has {dial_names}. {fix}")
         batch_size = self.batch_size if batch_size is None else _whole_number("batch_size", batch_size)
+        return self._sampler(PacedSampler, difficulty, batch_size, accumulation, start, place)
 
-        from sortsweep.integrations.pytorch import PacedSampler
+    def loader(
+        self,
+        loader: "torch.utils.data.DataLoader[Any]",
+        *,
+        difficulty: Any = None,
+        transform: Callable[..., Any] | None = None,
+        batch_transform: Callable[..., Any] | None = None,
+        accumulation: int = 1,
+        start: int = 0,
+        place: tuple[int, int] | None = None,
+    ) -> "torch.utils.data.DataLoader[Any]":
+        """Return a loader like yours, over which one pass is the whole schedule.
 
+        It has your dataset, batch size, collate function and workers. It takes the examples in seeded, shuffled
+        passes. The arguments that are not named below are those of `sampler`.
+
+        Args:
+            loader: Your loader, which is left as it is.
+            transform: Is called as `transform(example, **dials)` with each dial but `share`, and returns the example.
+            batch_transform: The same for a whole batch, after the collate function.
+        """
+        from sortsweep.integrations.pytorch import DialSampler, batch_size_of, loader_like
+
+        batch_size = batch_size_of(loader)
+        dial_names = self.windows[0].dials
+        other_dials = ", ".join(name for name in dial_names if name != SHARE)
+        if other_dials and not (transform or batch_transform):
+            raise BadInput(f"nothing applies {other_dials}. Pass a `transform` or `batch_transform` that takes it")
+        if (difficulty is None) == (SHARE in dial_names):
+            raise BadInput(
+                f"`difficulty` and the dial `{SHARE}` need each other. The dials are {', '.join(dial_names)}"
+            )
+        ranking = range(len(cast(Sized, loader.dataset))) if difficulty is None else difficulty
+        sampler = self._sampler(DialSampler, ranking, batch_size, accumulation, start, place)
+        return loader_like(loader, sampler, transform, batch_transform)
+
+    def _sampler(
+        self, kind: type, difficulty: Any, batch_size: int, accumulation: int, start: int, place: tuple[int, int] | None
+    ) -> Any:
+        # A run's schedule takes each step that is read as progress. A sampler reads ahead, so it gets a plain copy.
+        plain = self.scaled(len(self))
+        accumulation = _whole_number("accumulation", accumulation)
         order = self._recipe.curriculum.order
-        return PacedSampler(self, difficulty, order=order, seed=self._recipe.seed, batch_size=batch_size)
+        return kind(plain, difficulty, order, self._recipe.seed, batch_size, accumulation, start, place)
 
 
 def _window_lengths(recipe: Recipe, steps: int | None) -> tuple[list[int], list[int]]:

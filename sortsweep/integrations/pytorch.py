@@ -1,37 +1,43 @@
-"""A `sortsweep.Schedule` as torch's own types: a learning-rate scheduler, and a sampler for a paced dataset."""
+"""A `sortsweep.Schedule` as torch's own types: a learning-rate scheduler, a sampler and a loader."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
-from torch.utils.data import Sampler
+from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler, RandomSampler, SequentialSampler
 
 from sortsweep.config.dials import SHARE, DialValues
 from sortsweep.errors import BadInput
 from sortsweep.utils import pacing
 
+if TYPE_CHECKING:
+    from sortsweep.schedule import Schedule, Step
 
-class Step(Protocol):
-    """What this module reads from a step of a schedule."""
+Transform = Callable[..., Any]
+"""Takes an example or a batch, and the dials by name. Returns it as those dials have it."""
 
-    @property
-    def window(self) -> int: ...
-
-    @property
-    def lr(self) -> Any: ...
-
-    @property
-    def dials(self) -> DialValues: ...
+# `in_order` is left out, since a schedule's batches must come in order.
+_KEPT_OPTIONS = (
+    "num_workers",
+    "persistent_workers",
+    "prefetch_factor",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "generator",
+)
 
 
 class ScheduledLR(LRScheduler):
     """Gives the first parameter group each step's rate. The other groups keep their ratios to the first."""
 
-    def __init__(self, optimizer: Optimizer, steps: Sequence[Step]) -> None:
+    def __init__(self, optimizer: Optimizer, steps: Sequence["Step"]) -> None:
         # An optimiser that has had a scheduler, or is resumed, remembers its first rates as `initial_lr`.
         rates = [float(group.get("initial_lr", group["lr"])) for group in optimizer.param_groups]
         if rates[0] == 0 and any(rates):
@@ -42,7 +48,7 @@ class ScheduledLR(LRScheduler):
 
     def get_lr(self) -> list[float | Tensor]:
         # A loop calls `step` after its last optimiser step too, which goes past the end.
-        lr = self.steps[min(self.last_epoch, len(self.steps) - 1)].lr
+        lr: Any = self.steps[min(self.last_epoch, len(self.steps) - 1)].lr
         return [lr * ratio for ratio in self.ratios]
 
     def state_dict(self) -> dict[str, Any]:
@@ -59,26 +65,130 @@ class ScheduledLR(LRScheduler):
                 group["lr"] = lr
 
 
-class PacedSampler(Sampler[int]):
-    """Yields `batch_size` indices for each step, from the part of the dataset that is open at that step."""
+class PacedSampler(DistributedSampler[Any]):
+    """Yields this process's indices for each step, from the part of the dataset that is open at that step.
 
-    def __init__(self, steps: Sequence[Step], difficulty: Any, order: str, seed: int, batch_size: int) -> None:
-        self.steps = steps
+    It is a `DistributedSampler` so that Lightning does not wrap it in one that shuffles.
+    """
+
+    def __init__(
+        self,
+        schedule: "Schedule",
+        difficulty: Any,
+        order: str,
+        seed: int,
+        batch_size: int,
+        accumulation: int,
+        start: int,
+        place: tuple[int, int] | None,
+    ) -> None:
+        if not 0 <= start <= len(schedule):
+            raise BadInput(f"start: must be from 0 to the schedule's {len(schedule):,} steps, but is {start}")
+        if place and not 0 <= place[0] < place[1]:
+            raise BadInput(f"place: needs a rank from 0 and then the number of processes, but is {place}")
+        self.steps = schedule[start:]
+        self.windows = schedule.windows
         self.opened = pacing.opening_order(_checked_difficulty(difficulty), order, seed)
         self.seed = seed
         self.batch_size = batch_size
+        self.accumulation = accumulation
+        self.place = place
 
     def __len__(self) -> int:
-        return len(self.steps) * self.batch_size
+        return len(self.steps) * self.accumulation * self.batch_size
 
     def __iter__(self) -> Iterator[int]:
-        for position, window_steps in groupby(self.steps, key=lambda step: step.window):
-            for step_in_window, step in enumerate(window_steps):
-                share = step.dials[SHARE]
-                batch = pacing.batch_indices(
-                    self.opened, share, self.batch_size, seed=self.seed, position=position, step=step_in_window
-                )
-                yield from batch.tolist()
+        return (index for index, _ in self.with_dials())
+
+    def with_dials(self) -> Iterator[tuple[int, DialValues]]:
+        """Yield each index with its step's dials, apart from `share`."""
+        rank, processes = self.place or _place_in_group()
+        count = self.accumulation * processes * self.batch_size
+        for step in self.steps:
+            # Without `share`, the same examples are open throughout, so a pass goes on into the next window.
+            window = self.windows[step.window - 1 if SHARE in step.dials else 0]
+            share = step.dials.pop(SHARE, 1)
+            indices = pacing.batch_indices(
+                self.opened, share, count, self.seed, position=window.number, step=step.number - window.first_step
+            )
+            own = indices.reshape(self.accumulation, processes, self.batch_size)[:, rank]
+            yield from zip(own.ravel().tolist(), repeat(step.dials))
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch > 0:
+            raise BadInput(
+                "a second epoch would begin the curriculum again, since one pass is the whole schedule. "
+                "Train for one epoch, or let `sortsweep.integrations` make the loader"
+            )
+
+
+class DialSampler(PacedSampler):
+    """Yields the dials with each index, since a loader's workers read ahead and share no state."""
+
+    __iter__ = PacedSampler.with_dials  # type: ignore[assignment]
+
+
+@dataclass(eq=False, repr=False)
+class _Batches(Dataset[Any]):
+    """Makes a whole batch from the keys of a `DialSampler`."""
+
+    dataset: Any
+    collate: Callable[[list[Any]], Any]
+    transform: Transform | None
+    batch_transform: Transform | None
+
+    def __getitems__(self, keys: list[tuple[int, DialValues]]) -> Any:
+        indices = [index for index, _ in keys]
+        dials = keys[0][1]
+        fetch_all = getattr(self.dataset, "__getitems__", None)
+        examples = fetch_all(indices) if fetch_all else [self.dataset[index] for index in indices]
+        if self.transform:
+            examples = [self.transform(example, **dials) for example in examples]
+        batch = self.collate(examples)
+        return self.batch_transform(batch, **dials) if self.batch_transform else batch
+
+
+def batch_size_of(loader: DataLoader[Any]) -> int:
+    """Return a loader's batch size. Raise BadInput if it picks its examples in a way that a schedule would undo."""
+    # Accelerate wraps a loader's batch sampler in one of its own.
+    batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
+    plain_samplers = (RandomSampler, SequentialSampler, DistributedSampler)
+    if type(batches) is not BatchSampler or not isinstance(batches.sampler, plain_samplers):
+        raise BadInput(
+            "a schedule picks each batch's examples by index. Give it a dataset with a length, a batch size, "
+            "and no sampler or grouping of your own"
+        )
+    return batches.batch_size
+
+
+def loader_like(
+    loader: DataLoader[Any], sampler: DialSampler, transform: Transform | None, batch_transform: Transform | None
+) -> DataLoader[Any]:
+    """Return a loader with the dataset, the collate function and the workers of `loader`, under `sampler`."""
+    batches = _Batches(loader.dataset, loader.collate_fn, transform, batch_transform)
+    if len(sampler.opened) != len(batches.dataset):
+        raise BadInput(f"difficulty needs {len(batches.dataset):,} numbers, but has {len(sampler.opened):,}")
+    options = {name: getattr(loader, name) for name in _KEPT_OPTIONS}
+    return DataLoader(batches, sampler.batch_size, sampler=sampler, collate_fn=_unchanged, **options)
+
+
+def require_max_steps(max_steps: int, schedule: "Schedule") -> None:
+    """Raise BadInput unless a trainer, and so its rate curve, is set to end with the schedule."""
+    if max_steps != len(schedule):
+        raise BadInput(
+            f"max_steps is {max_steps}, but the schedule has {len(schedule):,} optimiser steps. "
+            "Pass max_steps=len(schedule)"
+        )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _place_in_group() -> tuple[int, int]:
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
 
 
 def _checked_difficulty(difficulty: Any) -> np.ndarray:
