@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import subprocess
 import sys
@@ -12,10 +13,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, TINY, tiny
+from torch.utils.data import DataLoader
 
-from sortsweep import Schedule
+from sortsweep import Run, Schedule
 from sortsweep.config import schedule as resolving
-from sortsweep.config.loading import load_recipe
+from sortsweep.config.loading import load_recipe, load_recipe_alone
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.utils import pacing
@@ -94,6 +96,7 @@ def test_a_bad_length_is_refused(steps, cause):
 def test_a_huge_schedule_is_indexed_at_once():
     schedule = Schedule.load(with_dials(total_steps=10**12))
     assert (schedule[-1].number, schedule[-1].dials) == (10**12 - 1, {"digits": 6, "noise": 0.01})
+    assert (len(schedule[5:]), schedule[5:][0].number) == (10**12 - 5, 5)
     assert next(iter(schedule)).dials == {"digits": 1, "noise": 1.0}
     with pytest.raises(IndexError, match="no step 1000000000000"):
         schedule[10**12]
@@ -204,6 +207,54 @@ def test_a_loader_under_the_sampler_takes_each_steps_batch(order):
 def test_a_sampler_that_cannot_pace_is_refused(dials, difficulty, cause):
     with pytest.raises(BadInput, match=cause):
         Schedule.load(with_dials(dials)).sampler(difficulty)
+
+
+def test_each_process_takes_its_own_part_of_a_steps_examples_from_any_start():
+    schedule = Schedule.load(with_dials(SHARE, replay=0.3))
+    difficulty = np.arange(50) % 7
+    whole = np.reshape(list(schedule.sampler(difficulty, 24)), (30, 2, 3, 4))  # step, batch, rank, example
+    for rank in range(3):
+        sampler = schedule.sampler(difficulty, 4, accumulation=2, start=11, place=(rank, 3))
+        assert list(sampler) == whole[11:, :, rank].ravel().tolist()
+        assert len(sampler) == 19 * 2 * 4
+
+
+def test_a_loader_applies_each_steps_dials_in_persistent_workers_and_reads_whole_passes():
+    schedule = Schedule.load(with_dials(replay=0.5))
+    own = DataLoader(range(40), 4, collate_fn=list, num_workers=2, persistent_workers=True, prefetch_factor=5)
+    loader = schedule.loader(own, transform=lambda index, **dials: (index, dials))
+    assert (loader.num_workers, loader.persistent_workers, loader.prefetch_factor) == (2, True, 5)
+    batches = list(loader)
+    assert [[dials for _, dials in batch] for batch in batches] == [[step.dials] * 4 for step in schedule]
+    passes = np.reshape([index for batch in batches for index, _ in batch], (3, 40))
+    assert (np.sort(passes) == np.arange(40)).all()
+    assert list(loader) == batches
+
+
+def test_a_runs_loader_tells_it_of_no_step(tmp_path):
+    run = Run(load_recipe_alone(with_dials(SHARE)), tmp_path, "cpu", False, tmp_path / "events")
+    assert len(list(run.schedule.loader(DataLoader(range(9), 2), difficulty=range(9), start=4))) == 26
+    assert len(list(run.schedule.sampler(range(9), 2))) == 60
+    assert [json.loads(line).get("read") for line in (tmp_path / "events").read_text().splitlines()] == ["dials"]
+
+
+@pytest.mark.parametrize(
+    ("dials", "own", "options", "cause"),
+    [
+        (TWO_DIALS, {}, {}, "nothing applies digits, noise"),
+        (TWO_DIALS, {}, {"transform": print, "difficulty": range(9)}, "need each other. The dials are digits, noise"),
+        (SHARE, {}, {}, "`difficulty` and the dial `share` need each other"),
+        (SHARE, {}, {"difficulty": range(8)}, "needs 9 numbers, one an example, but has 8"),
+        (SHARE, {"sampler": [3, 1]}, {"difficulty": range(9)}, "no sampler or grouping"),
+        (SHARE, {"batch_size": None}, {"difficulty": range(9)}, "a batch size"),
+        (SHARE, {}, {"difficulty": range(9), "start": 31}, "start: must be from 0 to the schedule's 30"),
+        (SHARE, {}, {"difficulty": range(9), "place": (2, 2)}, "place: needs a rank"),
+        (SHARE, {}, {"difficulty": range(9), "accumulation": 0}, "accumulation: must be at least 1"),
+    ],
+)
+def test_a_loader_that_would_give_another_curriculum_is_refused(dials, own, options, cause):
+    with pytest.raises(BadInput, match=cause):
+        Schedule.load(with_dials(dials)).loader(DataLoader(range(9), **own), **options)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=40), st.integers(1, 100), st.integers(1, 50))

@@ -1,7 +1,7 @@
 """A `sortsweep.Schedule` as torch's own types: a learning-rate scheduler, a sampler and a loader."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
@@ -128,24 +128,26 @@ class DialSampler(PacedSampler):
     __iter__ = PacedSampler.with_dials  # type: ignore[assignment]
 
 
-@dataclass(eq=False, repr=False)
-class _Batches(Dataset[Any]):
-    """Makes a whole batch from the keys of a `DialSampler`."""
+class _Keys(Dataset[Any]):
+    """Passes the keys of a `DialSampler` on to `_make_batch`."""
 
-    dataset: Any
-    collate: Callable[[list[Any]], Any]
-    transform: Transform | None
-    batch_transform: Transform | None
+    def __getitem__(self, key: Any) -> Any:
+        return key
 
-    def __getitems__(self, keys: list[tuple[int, DialValues]]) -> Any:
-        indices = [index for index, _ in keys]
-        dials = keys[0][1]
-        fetch_all = getattr(self.dataset, "__getitems__", None)
-        examples = fetch_all(indices) if fetch_all else [self.dataset[index] for index in indices]
-        if self.transform:
-            examples = [self.transform(example, **dials) for example in examples]
-        batch = self.collate(examples)
-        return self.batch_transform(batch, **dials) if self.batch_transform else batch
+
+def _make_batch(
+    dataset: Any,
+    collate: Callable[[list[Any]], Any],
+    transform: Transform | None,
+    batch_transform: Transform | None,
+    keys: list[tuple[int, DialValues]],
+) -> Any:
+    indices = [index for index, _ in keys]
+    dials = keys[0][1]
+    fetch_all = getattr(dataset, "__getitems__", None)
+    examples = fetch_all(indices) if fetch_all else [dataset[index] for index in indices]
+    batch = collate([transform(example, **dials) for example in examples] if transform else examples)
+    return batch_transform(batch, **dials) if batch_transform else batch
 
 
 def batch_size_of(loader: DataLoader[Any]) -> int:
@@ -165,11 +167,12 @@ def loader_like(
     loader: DataLoader[Any], sampler: DialSampler, transform: Transform | None, batch_transform: Transform | None
 ) -> DataLoader[Any]:
     """Return a loader with the dataset, the collate function and the workers of `loader`, under `sampler`."""
-    batches = _Batches(loader.dataset, loader.collate_fn, transform, batch_transform)
-    if len(sampler.opened) != len(batches.dataset):
-        raise BadInput(f"difficulty needs {len(batches.dataset):,} numbers, but has {len(sampler.opened):,}")
+    dataset: Any = loader.dataset
+    if len(sampler.opened) != len(dataset):
+        raise BadInput(f"difficulty needs {len(dataset):,} numbers, one an example, but has {len(sampler.opened):,}")
+    make_batch = partial(_make_batch, dataset, loader.collate_fn, transform, batch_transform)
     options = {name: getattr(loader, name) for name in _KEPT_OPTIONS}
-    return DataLoader(batches, sampler.batch_size, sampler=sampler, collate_fn=_unchanged, **options)
+    return DataLoader(_Keys(), sampler.batch_size, sampler=sampler, collate_fn=make_batch, **options)
 
 
 def require_max_steps(max_steps: int, schedule: "Schedule") -> None:
@@ -179,10 +182,6 @@ def require_max_steps(max_steps: int, schedule: "Schedule") -> None:
             f"max_steps is {max_steps}, but the schedule has {len(schedule):,} optimiser steps. "
             "Pass max_steps=len(schedule)"
         )
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
 
 
 def _place_in_group() -> tuple[int, int]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -145,12 +146,12 @@ def _trial(loop, recipe, folder, watcher):
 
 def two_processes(library, checkpoint, folder):
     """Search with `library` on two processes. Return what the search hears, and each rank's updates."""
-    launcher = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1"] if library == "trainer" else ["python"]
+    launcher = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1"] if "trainer" in library else ["python"]
     watcher = search_command([*launcher, __file__, library, str(checkpoint)], BOTH, folder)
     return watcher, [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(2)]
 
 
-def trainer_on_two_processes(run, checkpoint):
+def trainer_on_two_processes(run, checkpoint, **settings):
     from transformers import Trainer, TrainingArguments
 
     from sortsweep.integrations.huggingface import follow
@@ -166,6 +167,7 @@ def trainer_on_two_processes(run, checkpoint):
         save_steps=5,
         use_cpu=True,
         ddp_backend="gloo",
+        **settings,
     )
     trainer = Trainer(Model(), arguments, train_dataset=examples(), eval_dataset=examples())
     follow(trainer, run, difficulty=DIFFICULTY, transform=crop)
@@ -223,6 +225,7 @@ def check_two_processes(watcher, ranks, score, start):
     assert ranks[0]["examples"] == [step[0:2] + step[4:6] for step in steps]
     assert ranks[1]["examples"] == [step[2:4] + step[6:8] for step in steps]
     for rank in ranks:
+        assert rank["sampled"][4 * start :] == [index for step in rank["examples"] for index in step]
         assert rank["lengths"] == LENGTHS[start:]
         torch.testing.assert_close(rank["rates"], RATES[start:])
     assert [loss is not None for loss in watcher.scores(score)] == [end > start for end in range(2, 13, 2)]
@@ -232,10 +235,15 @@ if __name__ == "__main__":
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
     library, checkpoint = sys.argv[1:]
     run = sortsweep.current_run()
-    train = {"trainer": trainer_on_two_processes, "lightning": lightning_on_two_processes}[library]
+    train = {
+        "trainer": trainer_on_two_processes,
+        "splitting-trainer": partial(trainer_on_two_processes, accelerator_config={"split_batches": True}),
+        "lightning": lightning_on_two_processes,
+    }[library]
     with Updates() as updates:
         train(run, None if checkpoint == "None" else checkpoint)
     noted = {name: getattr(updates, name) for name in ("rates", "examples", "lengths")}
+    noted["sampled"] = list(sortsweep.Schedule.load(BOTH).sampler(DIFFICULTY, 2, accumulation=2))
     (run.folder / f"rank-{torch.distributed.get_rank()}.json").write_text(json.dumps(noted))
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()

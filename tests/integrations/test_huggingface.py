@@ -6,7 +6,7 @@ from integrations import scripts
 from integrations.scripts import BOTH, DIFFICULTY, LENGTH, LENGTHS, RATES, SHARE, Model, Updates, examples, search
 
 from sortsweep import Schedule
-from sortsweep.errors import BadInput
+from sortsweep.errors import BadInput, SortsweepError
 from sortsweep.loop import Paused
 
 pytest.importorskip("accelerate")
@@ -154,3 +154,10 @@ def test_two_processes_share_each_step_in_order_and_resume(tmp_path):
     scripts.check_two_processes(*scripts.two_processes("trainer", None, tmp_path), "eval_loss", start=0)
     resumed = scripts.two_processes("trainer", tmp_path / "checkpoint-5", tmp_path)
     scripts.check_two_processes(*resumed, "eval_loss", start=5)
+
+
+@pytest.mark.slow
+def test_two_processes_that_split_their_batches_are_refused(tmp_path, capsys):
+    with pytest.raises(SortsweepError, match="ended with status 1"):
+        scripts.two_processes("splitting-trainer", None, tmp_path)
+    assert "Turn `split_batches` off" in capsys.readouterr().out

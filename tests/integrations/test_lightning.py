@@ -162,6 +162,25 @@ def test_a_missing_piece_is_named(mistake, cause):
         trainer.fit(module, loader if mistake == "own loader" else curriculum.loader(loader))
 
 
+def test_two_optimisers_are_refused():
+    class Adversaries(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.automatic_optimization = False
+            self.parts = torch.nn.ModuleList([scripts.Model(), scripts.Model()])
+
+        def training_step(self, batch):
+            for optimizer in self.optimizers():
+                optimizer.step()
+
+        def configure_optimizers(self):
+            return [torch.optim.SGD(part.parameters()) for part in self.parts]
+
+    curriculum = Curriculum(Schedule.load(SHARE), difficulty=DIFFICULTY)
+    with pytest.raises(BadInput, match="Use one optimiser"):
+        trainer_with(curriculum).fit(Adversaries(), curriculum.loader(DataLoader(examples(), 2)))
+
+
 @pytest.mark.slow
 def test_two_processes_share_each_step_in_order_and_resume(tmp_path):
     scripts.check_two_processes(*scripts.two_processes("lightning", None, tmp_path), "val_loss", start=0)
