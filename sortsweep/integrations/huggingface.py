@@ -1,5 +1,6 @@
 """`follow`: make a Hugging Face `Trainer` train a schedule, and report its evaluations to a search."""
 
+import weakref
 from numbers import Real
 from typing import Any
 
@@ -32,14 +33,15 @@ def follow(
         batch_transform: The same for a whole batch, after the data collator.
     """
     schedule = source.schedule if isinstance(source, Run) else source
-    get_own_loader = trainer.get_train_dataloader
+    # A cycle would keep a finished trainer alive, and its model and persistent workers with it.
+    trainer = weakref.proxy(trainer)
 
     def get_train_dataloader() -> DataLoader[Any]:
         args = trainer.args
         require_max_steps(args.max_steps, schedule)
         if args.ignore_data_skip:
             raise BadInput("ignore_data_skip would begin the curriculum again when the training resumes. Remove it")
-        own_loader = get_own_loader()
+        own_loader = trainer.__class__.get_train_dataloader(trainer)
         # This loader has the batches of all processes, and `prepare` deals them out in turn.
         loader = schedule.loader(
             own_loader,
@@ -56,7 +58,7 @@ def follow(
 
     if "get_train_dataloader" in vars(trainer):
         raise BadInput("this trainer already follows a schedule. Make a new trainer for each training")
-    trainer.get_train_dataloader = get_train_dataloader  # type: ignore[method-assign]
+    trainer.get_train_dataloader = get_train_dataloader
     if isinstance(source, Run):
         trainer.add_callback(_Reporter(trainer, source))
 

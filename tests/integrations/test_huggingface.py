@@ -1,5 +1,7 @@
 """A real Hugging Face `Trainer` trains exactly the schedule that it follows."""
 
+import multiprocessing
+
 import pytest
 import torch
 from integrations import scripts
@@ -132,6 +134,25 @@ def test_a_trainer_that_would_train_another_curriculum_is_refused(settings, caus
     follow(trainer, Schedule.load(SHARE), difficulty=DIFFICULTY)
     with pytest.raises(BadInput, match=cause):
         trainer.train()
+
+
+def test_a_finished_search_leaves_no_workers(tmp_path):
+    before = set(multiprocessing.active_children())
+    documented_search(tmp_path, **WORKERS)
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_a_subclass_keeps_its_own_collate_function(tmp_path):
+    class Halving(transformers.Trainer):
+        def get_train_dataloader(self):
+            self.data_collator = lambda batch: scripts.crop_batch(torch.utils.data.default_collate(batch), 4)
+            return super().get_train_dataloader()
+
+    trainer = Halving(Model(), trainer_in(tmp_path).args, train_dataset=examples())
+    follow(trainer, Schedule.load(SHARE), difficulty=DIFFICULTY)
+    with Updates() as updates:
+        trainer.train()
+    assert (updates.examples, updates.lengths) == (scripts.paced(SHARE, 2), [4] * 12)
 
 
 def test_a_trainer_follows_only_one_schedule(tmp_path):
