@@ -43,7 +43,7 @@ def train(run: sortsweep.Run) -> None:
 
 
 def load_texts() -> list[Tensor]:
-    """Return the bytes for training, validation and testing, in shares of 90%, 5% and 5%."""
+    """Return the bytes for training, validation and testing, which get 90%, 5% and 5% of the paragraphs."""
     # Some topics repeat others. With each paragraph kept once, none is in two of the texts.
     paragraphs = list(dict.fromkeys("\n\n".join(topics.values()).split("\n\n")))
     texts = [bytearray(), bytearray(), bytearray()]

@@ -120,7 +120,10 @@ def _fetch_files(recipe: Recipe, folder: Path, client: "_StoreClient") -> None:
                 client.download(file.path, local_copy)
         if not file_refs.find(file):  # The copy does not have the checksum that the recipe holds.
             local_copy.unlink(missing_ok=True)
-            raise SweepFailed(f"{key}: {file.path} has changed since the sweep began. Restore the original file")
+            fix = "Restore the original file"
+            if recipe.preset.is_own_loop:
+                fix += ". If the loop itself writes it, write to `run.folder` instead, and start a new sweep"
+            raise SweepFailed(f"{key}: {file.path} has changed since the sweep began. {fix}")
 
 
 def _classify(error: BaseException) -> Failure:

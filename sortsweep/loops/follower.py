@@ -183,7 +183,7 @@ class Follower:
         report = self._reports.get(index, {"scores": {}})
         scores = self._finite(report["scores"], index)
         costs = {name: round(scores.get(name, 0)) for name in COSTS}
-        end_time: float = self._start_times.get(index + 1, report.get("time", time.time()))
+        end_time = self._start_times.get(index + 1) or float(report.get("time", time.time()))
         seconds = max(end_time - self._start_times.get(index, end_time), 0)
         if "png" in report:
             picture = Picture({}, {}, png=base64.b64decode(report["png"]))

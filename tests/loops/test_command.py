@@ -110,7 +110,7 @@ def test_under_torchrun_every_rank_has_the_schedule_and_rank_zero_reports(tmp_pa
             run.report({"loss": total, f"rank {dist.get_rank()}": 1})
         dist.destroy_process_group()
     """
-    launcher = ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    launcher = ["torchrun", "--nproc-per-node", 2]
     seen = follow(tmp_path, recipe(script(tmp_path, source, launcher=launcher)))
     assert seen.losses == [2 * length for length in LENGTHS[::2]]
     assert all("rank 0" in window.metrics and "rank 1" not in window.metrics for window in seen.windows)
