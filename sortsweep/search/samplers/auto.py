@@ -39,7 +39,7 @@ PLAIN_SCHEDULE: Params = {
 PLAIN_START = 0.25
 """Where in its range each dial starts at first, from the easiest start, 0, to the hardest, 1."""
 MAX_MODEL_KEYS = 2
-"""This many of the model's searched numbers are each tried once higher and once lower."""
+"""This many of the searched numbers of the model or the loop are each tried once higher and once lower."""
 
 NEAR_SPREAD = 0.15
 """The standard deviation of a move near the best point, as a share of the key's range."""
@@ -145,7 +145,7 @@ class AutoSampler(TpeSampler):
             steps.append(partial(self._shift_curriculum, start=0.1, last_share=0.15))
         if tunes_rate:
             steps.append(self._next_rate)
-        model_keys = [key for key in ranges if key.startswith("model.") and is_ordered(ranges[key])]
+        model_keys = [key for key in ranges if key.startswith(("model.", "loop.args.")) and is_ordered(ranges[key])]
         for key in model_keys[:MAX_MODEL_KEYS]:
             steps += [partial(self._move, key=key, shift=0.4), partial(self._move, key=key, shift=-0.4)]
         # The largest budget nearly always wins, so the summary's best trial at a smaller one needs a fair try.
