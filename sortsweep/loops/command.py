@@ -106,5 +106,5 @@ def _cause_in(output: Path) -> str:
         file.seek(max(output.stat().st_size - 20_000, 0))
         lines = [line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
     # A launcher such as torchrun adds a summary of its own after the script's error.
-    errors = [line for line in lines if re.search(r"\w(Error|Exception|BadInput): \S", line)]
+    errors = [line for line in lines if re.search(r"(\wError|\wException|BadInput): \S", line)]
     return (errors or lines or ["it printed nothing"])[-1][:400]
