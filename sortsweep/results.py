@@ -685,10 +685,10 @@ def in_ranking_order(status: Status) -> list[TrialSummary]:
     return sorted(status["trials"], key=lambda trial: (ranks.get(trial["number"], unranked), trial["number"]))
 
 
-def train_words(status: Status) -> list[str]:
+def train_words(status: Status, best_file: str) -> list[str]:
     """Return the words of the command that trains a sweep's winner, as every page suggests it."""
     scaling = ["--scale", str(status["final_scale"]), "--scale-lr"] if status["final_scale"] > 1 else []
-    return ["train", f"{status['folder']}/best.yaml", *scaling]
+    return ["train", best_file, *scaling]
 
 
 def best_known_metrics(trial: TrialSummary | BestResult) -> tuple[Mapping[str, Any], str]:

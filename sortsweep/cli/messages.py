@@ -132,10 +132,9 @@ def doctor(result: results.DoctorResult) -> Lines:
 def tune(result: results.Status, runs: Path) -> Lines:
     commands = [["ui"]]
     if result["best"] is not None:
-        train, file, *scaling = results.train_words(result)
         commands.append(["confirm", result["name"]])
         commands.append(["report", result["name"]])
-        commands.append([train, format_path(file), *scaling])
+        commands.append(results.train_words(result, format_path(f"{result['folder']}/best.yaml")))
     return status(result, max_trials=_TRIALS_SHOWN_BY_TUNE) + _next_steps(commands, runs)
 
 
@@ -151,13 +150,14 @@ def status(result: results.Status, max_trials: int | None = None) -> Lines:
     compute = result["compute"]
     planned_flops = compute["flops_trained"] + compute["flops_reused"] + compute["flops_pruned"]
     if planned_flops:
-        savings = f"Sharing windows saved {compute['flops_reused'] / planned_flops:.0%} of the compute"
-        if compute["flops_pruned"]:
-            savings += f", and pruning saved {compute['flops_pruned'] / planned_flops:.0%}"
-        lines.append(
-            f"It trained {format_count(compute['windows_trained'], 'window')} ({compute['flops_trained']:.2g} FLOPs) "
-            f"and reused {compute['windows_reused']}. {savings}."
-        )
+        trained = format_count(compute["windows_trained"], "window")
+        sentences = [
+            f"It trained {trained} ({compute['flops_trained']:.2g} FLOPs) and reused {compute['windows_reused']}."
+        ]
+        for cause, flops in [("Sharing windows", compute["flops_reused"]), ("Pruning", compute["flops_pruned"])]:
+            if flops:
+                sentences.append(f"{cause} saved {flops / planned_flops:.0%} of the compute.")
+        lines.append(" ".join(sentences))
     if len(result["objectives"]) > 1:
         has_accuracy = "accuracy" in (result["best_metrics"] or {})
         other_option = "--min-accuracy" if has_accuracy else "--trial"

@@ -167,7 +167,8 @@ class Report:
             return plots
         plots["schedules"] = search_plots.schedules(with_windows, self.best, self.objective)
         plots["history"] = search_plots.history(tried, self.objective)
-        plots["tree"] = schedule_plots.tree(with_windows, self.objective)
+        if self.status["compute"]["windows_reused"]:
+            plots["tree"] = schedule_plots.tree(with_windows, self.objective)
 
         importances = analysis.importances(space, self.trials)
         if importances:
@@ -267,7 +268,7 @@ class Report:
             schedule += f" ({trial['windows_trained'] + trial['windows_reused']} of {planned} done)"
             seeds = ""
         params = [formatting.format_params({key: value}) for key, value in trial["params"].items()]
-        return [trial["number"], score, seeds, [state], [schedule], *further, params]
+        return [trial["number"], score, seeds, [state] if trial["reason"] else state, [schedule], *further, params]
 
     def _shown_state(self, state: str) -> str:
         """A trial that an interruption cut off is still stored as running."""
@@ -280,7 +281,7 @@ class Report:
         commands = []
         if not self.status["confirmed"] or self.status["newer_than_confirmation"]:
             commands.append(["confirm", self.folder.name])
-        commands.append(train_words(self.status))
+        commands.append(train_words(self.status, formatting.format_path(self.folder.best_file)))
         return [formatting.format_command(*command, runs=self.runs) for command in commands]
 
     def _png_data_uri(self, name: str) -> str:

@@ -27,6 +27,7 @@ _MAX_CATEGORY_TICKS = 16
 _MARKERS: dict[str, dict[str, Any]] = {
     "complete": {"c": BLUE},
     "fresh seeds": {"c": RED, "marker": "D"},
+    "control": {"c": "#e08a00", "marker": "s"},
     "unfinished": {"c": GREY, "marker": "x"},
     "diverged": {"c": "black", "marker": "*"},
 }
@@ -248,6 +249,8 @@ def _kind(trial: Trial, objective: Objective) -> str:
         return "diverged"
     if trial.state != "complete":
         return "unfinished"
+    if not trial.uses_curriculum:
+        return "control"
     return "fresh seeds" if trial.fresh else "complete"
 
 
@@ -275,5 +278,10 @@ def _scatter(axes: Axes, trials: Sequence[Trial], x_positions: Sequence[float], 
             axes.scatter(x, plottable([scores[index] for index in indices]), label=kind, s=24, zorder=3, **marker)
     plotting.set_score_axis(axes, scores, objective)
     if set(kinds) != {"complete"}:
-        layout: dict[str, Any] = {"ncols": 4, "columnspacing": 0.4, "handletextpad": 0, "handlelength": 1.4}
+        layout: dict[str, Any] = {
+            "ncols": 3 if len(set(kinds)) > 4 else 4,
+            "columnspacing": 0.4,
+            "handletextpad": 0,
+            "handlelength": 1.4,
+        }
         axes.figure.legend(loc="outside upper center", frameon=False, **layout)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from sortsweep.config import schedule
 from sortsweep.config.identity import training_identity
@@ -82,7 +83,8 @@ class Comparison:
         }
         plan[verdicts.CONTROL] = baselines.on_seeds(control.job.name, control.job.recipe, self._seeds)
         plan |= {name: baselines.on_seeds(name, recipe, few_seeds) for name, recipe in plain_curricula.items()}
-        self._train([proposal for proposals in plan.values() for proposal in proposals], "fresh seeds")
+        # The sides take turns, so that a busy machine slows both alike.
+        self._train(sorted(chain(*plan.values()), key=lambda proposal: proposal.recipe.seed), "fresh seeds")
         jobs = {name: self._train(proposals, "fresh seeds") for name, proposals in plan.items()}
         schedule_jobs = jobs[leaders[0].name]
         control_jobs = jobs[verdicts.CONTROL]
@@ -135,7 +137,7 @@ class Comparison:
         if len(leaders) == 1:
             return leaders
         plans = [baselines.on_seeds(leader.name, leader.recipe_as_run, self._choosing_seeds) for leader in leaders]
-        self._train([proposal for proposals in plans for proposal in proposals], "leaders")
+        self._train([*chain(*plans)], "leaders")
         with_more_seeds = {
             Trial([leader.first_job, *self._train(proposals, "leaders"), *leader.jobs[1:]]): leader
             for leader, proposals in zip(leaders, plans, strict=True)

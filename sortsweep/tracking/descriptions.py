@@ -40,7 +40,7 @@ def sweep_description(status: Status, runs: Path, was_interrupted: bool = False)
     if summary is None:
         return f"No trial is complete. See {report}." if has_ended else progress
 
-    command = format_command(*train_words(status), runs=runs)
+    command = format_command(*train_words(status, f"{status['folder']}/best.yaml"), runs=runs)
     links = f"See [trial {best}](<<{best}>>), [best.yaml](<<{PARENT}/artifacts/best.yaml>>) and {report}."
     title = escape_markdown(summary["title"])
     paragraphs = [
