@@ -18,6 +18,7 @@ from sortsweep.config.loading import with_overrides
 from sortsweep.config.objective import Objective
 from sortsweep.config.overrides import Overrides, as_mapping
 from sortsweep.errors import BadInput
+from sortsweep.listener import Listener
 from sortsweep.reports import pictures, plotting
 from sortsweep.results import EvaluateResult, Tree
 from sortsweep.sorting.saved import SortingModel
@@ -29,7 +30,7 @@ from sortsweep.trainer.model import count_parameters
 from sortsweep.trainer.runtime import choose_runtime
 from sortsweep.trainer.saved import model_file, require_trust
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.scoring import Evaluator
+from sortsweep.trainer.scoring import Evaluator, loss_of
 from sortsweep.usercode import installed
 from sortsweep.utils import files
 from sortsweep.utils.folders import StrPath
@@ -49,6 +50,7 @@ def evaluate(
     output: StrPath | None = None,
     device: str | None = None,
     allow_factory: bool = False,
+    listener: Listener | None = None,
 ) -> EvaluateResult:
     """Score a saved model on its own task or on a changed one, and write its maps as a picture and as arrays.
 
@@ -67,6 +69,8 @@ def evaluate(
         device: `auto`, `cpu`, `cuda` or `cuda:N`. The default is CUDA if there is a GPU.
         allow_factory: Whether to run the Python code that is stored in the model's file, for a model or a task that
             comes from a factory. Allow it only for a file that you trust.
+        listener: Is warned if the model does not give the loss that was stored with it. By default, the warning goes
+            to the `sortsweep` logger.
 
     Returns:
         The validation `metrics`, the `test` scores, and the paths of the `heatmap` and of the arrays of the `maps`.
@@ -103,8 +107,16 @@ def evaluate(
             evaluator.task.load_weights(saved_model.task_weights, runtime.device)
         metrics, maps = evaluator.target()
         test_scores = evaluator.test().summary()
-    if not math.isfinite(metrics.get("loss", metrics.get("error", 0))):
+    loss = loss_of(metrics)
+    if not math.isfinite(loss):
         raise BadInput("the model's predictions are NaN on this task")
+    stored_loss = saved_model.stored_loss
+    # The tolerance allows for the rounding of another device.
+    if not changes and stored_loss is not None and not math.isclose(loss, stored_loss, rel_tol=1e-3, abs_tol=1e-7):
+        (listener or Listener()).warn(
+            f"The model's validation loss is {loss:.6g}, but was {stored_loss:.6g} when it was saved. Either the "
+            "task's data or code has changed, or some of the model's state lies outside `state_dict`"
+        )
 
     shown = Objective.for_metrics(metrics)
     _write_maps(maps, recipe.preset.picture_style(maps), f"target {shown.describe(metrics)}", picture_file, arrays_file)

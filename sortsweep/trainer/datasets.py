@@ -18,7 +18,7 @@ from sortsweep.trainer.task import Examples, Purpose, ScoringSet, example_count
 from sortsweep.trainer.user_task import UserTask, errors_as_factory_error
 from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils import pacing
-from sortsweep.utils.seeding import derive_seed, seeded_globals
+from sortsweep.utils.seeding import derive_seed, seed_globals, seeded_globals
 
 DATASETS = ("train", "validation", "test")
 BANDS = 9
@@ -48,8 +48,8 @@ class _DatasetRows:
         return len(self.indices)
 
     def part(self, start: int, stop: int) -> Examples:
-        seed = derive_seed("items", self.dataset_name, self.seed, start)
-        return self.task.load(self.dataset_name, self.indices[start:stop], seed, self.dials)
+        seed = derive_seed("items", self.dataset_name, self.seed)
+        return self.task.load(self.dataset_name, self.indices[start:stop], seed, self.dials, seed_each=True)
 
     def whole(self) -> Examples:
         return self.part(0, self.count)
@@ -101,15 +101,18 @@ class DatasetTask(UserTask):
         indices = np.random.default_rng(derive_seed(purpose, seed)).choice(candidates, count, replace=False)
         return _DatasetRows(self, name, indices, seed, dials).loaded_if_small()
 
-    def load(self, dataset_name: str, indices: np.ndarray, seed: int, dials: DialValues) -> Examples:
-        """Read and collate some examples. The seed decides any random augmentation."""
+    def load(
+        self, dataset_name: str, indices: np.ndarray, seed: int, dials: DialValues, seed_each: bool = False
+    ) -> Examples:
+        """Read and collate some examples. The seed decides any random augmentation.
+
+        With `seed_each`, an item is the same whichever others are read with it.
+        """
         dataset = self.datasets[dataset_name]
         self.settings = dials | {"split": dataset_name}
         with seeded_globals(seed), torch.no_grad():
             with errors_as_factory_error(self.config, f"dataset `{dataset_name}`"):
-                # A DataLoader prefers this method too.
-                read_many = getattr(dataset, "__getitems__", None)
-                items = read_many(indices.tolist()) if read_many else [dataset[index] for index in indices.tolist()]
+                items = _read_each(dataset, indices.tolist(), seed) if seed_each else _read(dataset, indices.tolist())
             has_collate = "collate" in self._keywords
             with errors_as_factory_error(
                 self.config, "`collate`" if has_collate else "default `collate` for the datasets"
@@ -135,6 +138,24 @@ class DatasetTask(UserTask):
             latest = list(self._orders.items())[-1:]
             self._orders = dict([*latest, ((order, seed), pacing.opening_order(self.difficulty, order, seed))])
         return self._orders[order, seed]
+
+
+def _read(dataset: Any, indices: list[int]) -> Any:
+    # A DataLoader prefers this method too.
+    read_many = getattr(dataset, "__getitems__", None)
+    return read_many(indices) if read_many else [dataset[index] for index in indices]
+
+
+def _read_each(dataset: Any, indices: list[int], seed: int) -> Any:
+    """Read each item under a seed of its own."""
+    items = []
+    for index in indices:
+        seed_globals(derive_seed(seed, index))
+        read = _read(dataset, [index])
+        if not (isinstance(read, list) and len(read) == 1):
+            return _read(dataset, indices)  # The dataset's `__getitems__` gives a batch that is already collated.
+        items += read
+    return items
 
 
 def require_datasets(config: TaskSection, definition: Any) -> None:

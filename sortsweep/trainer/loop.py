@@ -10,7 +10,7 @@ from sortsweep.trainer.curriculum import CurriculumRun
 from sortsweep.trainer.runtime import choose_runtime
 from sortsweep.trainer.saved import read_model, save_model
 from sortsweep.trainer.schema import TrainerRecipe
-from sortsweep.trainer.scoring import Evaluator, detailed_test, gives_scores, quick_scores
+from sortsweep.trainer.scoring import Evaluator, detailed_test, gives_scores, loss_of, quick_scores
 
 
 class TrainerLoop(Loop):
@@ -35,7 +35,8 @@ class TrainerLoop(Loop):
             return {}
 
         recipe_as_run = schedule.as_run(self.recipe, [window.iterations for window in run.results])
-        save_model(job.model_file, run.model, recipe_as_run)
+        loss = loss_of(run.results[-1].metrics) if self.recipe.preset.runs_user_code else None
+        save_model(job.model_file, run.model, recipe_as_run, loss)
         if self.recipe.model.factory:
             self._check_saved_model(job.model_file, run)
         return {

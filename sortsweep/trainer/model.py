@@ -153,14 +153,16 @@ def _fails_on(recipe: TrainerRecipe, inputs: Any, error: Exception) -> FactoryEr
 
 
 def learnt_attributes(recipe: TrainerRecipe) -> set[str]:
-    """Return the names of the task's own parameters and modules that the loss has a gradient for."""
+    """Return the names of the task's own parameters and modules that the loss has a gradient for.
+
+    Raises FactoryError if the loss has a gradient for another of the task's tensors, which would never be trained.
+    """
     task = build_task(recipe.task)
-    attributes = task.trainable_attributes() if isinstance(task, UserTask) else {}
-    holder = nn.Module()
-    for name, value in attributes.items():
-        setattr(holder, name, value)
-    if not any(parameter.requires_grad for parameter in holder.parameters()):
+    if not isinstance(task, UserTask) or not task.tensors_with_gradients():
         return set()
+    holder = nn.Module()
+    for name, value in task.trainable_attributes().items():
+        setattr(holder, name, value)
 
     state = copy.deepcopy(holder.state_dict())
     model = for_training(build_model(recipe))
@@ -168,6 +170,14 @@ def learnt_attributes(recipe: TrainerRecipe) -> set[str]:
         for dials in (recipe.preset.plain_start, recipe.task.targets):
             batch = task.training_batch(recipe, dials, position=1, step=0)
             task.loss(task.forward(model, batch.inputs), batch.targets).backward()
+    trainable = {*holder.parameters(), *model.parameters()}
+    for name, tensor in task.tensors_with_gradients():
+        if tensor.grad is not None and tensor not in trainable:
+            raise FactoryError(
+                f"task.factory: the loss has a gradient for `{name}` of {recipe.task.factory}, which cannot be "
+                "trained. Set it in `__init__`, as an nn.Parameter or an nn.Module. To keep it fixed, call a "
+                "module's `.eval()`, or turn `requires_grad` off"
+            )
     learnt = {name.partition(".")[0] for name, parameter in holder.named_parameters() if parameter.grad is not None}
     holder.zero_grad()
     holder.load_state_dict(state)

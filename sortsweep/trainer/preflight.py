@@ -64,7 +64,7 @@ def _model_key(recipe: TrainerRecipe) -> str:
 def _metrics_of_untrained_model(recipe: TrainerRecipe) -> list[str]:
     """Check that the model fits the task, score it, and return the names of its scores."""
     from sortsweep.trainer.data_hash import require_fixed_sets
-    from sortsweep.trainer.model import check_fit
+    from sortsweep.trainer.model import check_fit, learnt_attributes
     from sortsweep.trainer.saved import initial_model
     from sortsweep.trainer.scoring import Evaluator
 
@@ -73,6 +73,7 @@ def _metrics_of_untrained_model(recipe: TrainerRecipe) -> list[str]:
         check_fit(model, recipe)
         if recipe.task.factory:
             require_fixed_sets(recipe)
+            learnt_attributes(recipe)
         return list(Evaluator(recipe, model.eval()).validation().averages)
     except SortsweepError:
         raise

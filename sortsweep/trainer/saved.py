@@ -36,6 +36,7 @@ Weights = dict[str, Tensor]
 
 _TASK_FORWARD = "task_forward"
 """A file has this entry in its metadata if the task's `forward` says how the model is called."""
+_LOSS = "validation_loss"
 
 
 class SavedModel(nn.Module):
@@ -51,6 +52,8 @@ class SavedModel(nn.Module):
         self.uses_task_forward = uses_task_forward
         self.task_weights: Weights = {}
         """The parameters that the task itself has learnt, such as a temperature."""
+        self.stored_loss: float | None = None
+        """The validation loss at the end of the training, if the file has it."""
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -91,8 +94,8 @@ class SavedModel(nn.Module):
         return batches.map_tensors(lambda tensor: tensor.cpu().numpy(), predicted.outputs)
 
 
-def save_model(path: Path, model: nn.Module, recipe: TrainerRecipe) -> None:
-    """Write the model's weights and its recipe to a safetensors file."""
+def save_model(path: Path, model: nn.Module, recipe: TrainerRecipe, loss: float | None = None) -> None:
+    """Write the model's weights, its recipe and its validation loss to a safetensors file."""
     # safetensors refuses tensors that share memory or are not contiguous.
     state = all_weights(model, build_task(recipe.task))
     names = dict.fromkeys(first_names(state).values())
@@ -105,6 +108,8 @@ def save_model(path: Path, model: nn.Module, recipe: TrainerRecipe) -> None:
     }
     if recipe.task.factory and build_task(recipe.task).has_forward:
         metadata[_TASK_FORWARD] = "true"
+    if loss is not None:
+        metadata[_LOSS] = repr(loss)
     files.write(path, safetensors.torch.save(weights, metadata))
 
 
@@ -116,7 +121,7 @@ def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
     path = model_file(path)
     if not path.is_file():
         raise BadInput(f"there is no model at {path}. `sortsweep train` prints where it saves one")
-    weights, recipe, uses_task_forward = _read_file(path)
+    weights, recipe, uses_task_forward, loss = _read_file(path)
     conflicts = checks.conflicts(recipe)
     if conflicts:
         raise BadInput(f"{path} holds a recipe that cannot be built: {conflicts[0]}")
@@ -130,6 +135,7 @@ def read_model(path: Path, allow_factory: bool = False) -> SavedModel:
         load_weights(network, weights)
         model = recipe.preset.saved_model(network, uses_task_forward)
         model.task_weights = task_weights
+        model.stored_loss = loss
         return model
     except ValueError as error:
         raise BadInput(f"the weights in {path} do not fit its recipe: {error}") from error
@@ -145,7 +151,7 @@ def initial_model(recipe: TrainerRecipe) -> nn.Module:
     init_file = file_refs.referenced_files(recipe).get("model.init")
     if init_file is None:
         return network
-    weights, saved_recipe, _ = _read_file(file_refs.locate(init_file, "model.init"))
+    weights, saved_recipe, *_ = _read_file(file_refs.locate(init_file, "model.init"))
     try:
         recipe.preset.check_initial_model(saved_recipe)
         weights, task_weights = split_weights(weights)
@@ -184,8 +190,8 @@ def _checksum(weights: Weights, recipe_json: str) -> str:
     return checksum.hexdigest()
 
 
-def _read_file(path: Path) -> tuple[Weights, TrainerRecipe, bool]:
-    """Read and verify a model's file. Return its weights, its recipe, and whether its task has a `forward`."""
+def _read_file(path: Path) -> tuple[Weights, TrainerRecipe, bool, float | None]:
+    """Read and verify a model's file. Return its weights, recipe, whether its task has a `forward`, and its loss."""
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
@@ -196,12 +202,13 @@ def _read_file(path: Path) -> tuple[Weights, TrainerRecipe, bool]:
         written = json.loads(metadata["recipe"])
         file_refs.follow_moved_files(written, near=path)
         recipe = cast(TrainerRecipe, read_recipe(written))
+        loss = float(metadata[_LOSS]) if _LOSS in metadata else None
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise BadInput(
             f"{path} is damaged, or is not a sortsweep model ({describe(error)}). "
             "Restore it from a copy, or run its `sortsweep train` again"
         ) from error
-    return weights, recipe, _TASK_FORWARD in metadata
+    return weights, recipe, _TASK_FORWARD in metadata, loss
 
 
 def load_weights(network: nn.Module, weights: Weights) -> None:

@@ -6,7 +6,7 @@ same examples.
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any, cast
@@ -164,6 +164,11 @@ def detailed_test(evaluator: Evaluator, dials: DialValues) -> TestScores:
             quantiles = np.quantile(scores.values[name].numpy(), _BOX_PLOT_QUANTILES).tolist()
             result.setdefault(f"{name}_quantiles", quantiles)
     return cast(TestScores, result)
+
+
+def loss_of(scores: Mapping[str, Any]) -> float:
+    """Return the loss among some scores. The paper's task calls it the error."""
+    return float(scores.get("loss", scores.get("error", 0)))
 
 
 def quick_scores(recipe: TrainerRecipe, model: torch.nn.Module, device: torch.device) -> np.ndarray:

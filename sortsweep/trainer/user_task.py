@@ -4,7 +4,7 @@ import inspect
 import math
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, cast
@@ -128,6 +128,18 @@ class UserTask(Task):
         parts = {name: _as_part(value) for name, value in attributes.items()}
         return {name: part for name, part in parts.items() if part is not None and getattr(part, "training", True)}
 
+    def tensors_with_gradients(self) -> list[tuple[str, Tensor]]:
+        """Return the tensors that require a gradient in the attributes of the user's object or class, by attribute."""
+        owners = [*reversed(type(self.definition).__mro__), self.definition]
+        attributes = {name: value for owner in owners for name, value in getattr(owner, "__dict__", {}).items()}
+        return [
+            (name, tensor)
+            for name, value in attributes.items()
+            for item in _items(value) or [value]
+            for tensor in (item.parameters() if isinstance(item, torch.nn.Module) and item.training else [item])
+            if isinstance(tensor, Tensor) and tensor.requires_grad and tensor.is_leaf
+        ]
+
     def learn(self, names: Iterable[str], device: torch.device) -> None:
         for name in sorted(names):
             setattr(self.parts, name, _as_part(getattr(self.definition, name)))
@@ -200,10 +212,14 @@ class UserTask(Task):
         return Examples.of(inputs, targets, count)
 
 
+def _items(value: Any) -> Collection[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+
+
 def _as_part(value: Any) -> torch.nn.Module | torch.nn.Parameter | None:
     """Return a parameter or a module as it is, a plain list or dict of them as one module, and else None."""
     kinds = (torch.nn.Module, torch.nn.Parameter)
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    items = _items(value)
     if items and all(isinstance(item, kinds) for item in items):
         return torch.nn.ParameterList(item for item in items if getattr(item, "training", True))
     return value if isinstance(value, kinds) else None

@@ -115,3 +115,18 @@ def test_datasets_without_dials_are_told_to_name_the_share():
     recipe = tiny({"task.factory": "own.py:Task", "task.source": IMPORTS + NUMBERS})
     with pytest.raises(BadInput, match=r"for datasets \{share"):
         check_code([recipe])
+
+
+@pytest.mark.parametrize("subset", [False, True])
+def test_random_transforms_give_the_same_scores_at_any_chunk_size(monkeypatch, subset):
+    source = NUMBERS
+    if subset:  # A subset is read through `__getitems__`.
+        source = source.replace("Numbers(1000, 301)", "torch.utils.data.Subset(Numbers(1000, 301), range(300))")
+
+    def loss(chunk_size):
+        recipe = own_recipe(source, SHARE, evaluation={"batch_size": chunk_size})
+        return Evaluator(recipe, lambda inputs: 100 * inputs).validation().averages["loss"]
+
+    in_memory = loss(None)
+    monkeypatch.setattr(datasets, "_MAX_LOADED_BYTES", 0)
+    assert loss(7) == loss(50) == in_memory
