@@ -4,26 +4,34 @@ import argparse
 import importlib.util
 import itertools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, RandomSampler
 
 from benchmarks.common import ROOT
 from benchmarks.textbook import Textbook, weighted_loss
+from sortsweep.config import schedule
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.schema import Recipe
 from sortsweep.sorting import cost
 from sortsweep.sorting.data import WindowData
+from sortsweep.trainer.build import build_task, task_definition
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.runtime import Runtime, choose_runtime
 from sortsweep.trainer.step import Stepper
 from sortsweep.trainer.timing import mean_seconds
+from sortsweep.trainer.window import Parent, WindowTraining
 
 Step = Callable[[], object]
 LAMBDA = 0.1
 LEARNING_RATE = 1e-4
+OWN = "benchmarks/spaces/clusters.py"
+ADDITION = "search_spaces/addition.py"
+NOISE = {"noise": {"easy": 0.5, "target": 1.0}}
+DIGITS = {"digits": {"easy": 1, "target": 6}}
 
 
 def sortsweep_step(recipe: Recipe, runtime: Runtime) -> Step:
@@ -119,11 +127,95 @@ def measure_paper_model(device: str, repeats: int, body: str) -> None:
         print(f"  {name}: {seconds:.3f} s a step, {rate / 1e9:.0f} GFLOP/s, {rate / sgemm_rate:.0%} of sgemm")
 
 
+def user_recipe(task: str, model: str, dials: dict[str, object], **task_args: object) -> Recipe:
+    """Return a recipe with one endless window, for a task and a model that are named as `file.py:build`."""
+    recipe = {
+        "task": {"factory": str(ROOT / task), "dials": dials, "args": task_args},
+        "model": {"factory": str(ROOT / model)},
+        "training": {"lr": LEARNING_RATE},
+        "curriculum": {"windows": 1, "total_steps": 10**7},
+    }
+    return load_recipe(recipe)[0]
+
+
+def window_step(recipe: Recipe, runtime: Runtime) -> Step:
+    """Return a step as a window takes it: with seeding, reading the batch and recording the loss."""
+    parent = Parent(recipe, runtime, build_model(recipe).to(runtime.device))
+    window = schedule.resolve(recipe)[0]
+    training = WindowTraining(parent, window, None, note=print, activity=print)
+    batches = build_task(recipe.task).training_batches(recipe, window.dials, 1, runtime.device, start=0)
+    return lambda: training._train_step(batches)
+
+
+def textbook_step(recipe: Recipe, batches: Iterator, device: torch.device) -> Step:
+    """Return the step of a textbook loop over a user's task and model."""
+    task = task_definition(recipe.task)
+    model = build_model(recipe).to(device)
+    optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE)
+
+    def step() -> None:
+        inputs, targets = (tensor.to(device, non_blocking=True) for tensor in next(batches))
+        optimiser.zero_grad()
+        task.loss(model(inputs), targets).backward()
+        optimiser.step()
+
+    return step
+
+
+def compare(title: str, own: Step, peer: Step, device: torch.device, repeats: int) -> None:
+    times = median_seconds({"own": own, "peer": peer}, device, repeats, turn_seconds=1)
+    print(f"{title}, on {device}:")
+    print(f"  sortsweep: {1e3 * times['own']:.2f} ms a step, {times['own'] / times['peer']:.2f}x the textbook's time")
+    print(f"  textbook loop: {1e3 * times['peer']:.2f} ms a step")
+
+
+def measure_user_models(device: str, repeats: int) -> None:
+    """Compare the step of a user's model with a textbook loop that calls the same `draw`."""
+    recipes = {
+        "A user's small MLP": user_recipe(f"{OWN}:Clusters", f"{OWN}:mlp", NOISE),
+        "addition.py's Transformer": user_recipe(f"{ADDITION}:Addition", f"{ADDITION}:Adder", DIGITS),
+    }
+    for title, recipe in recipes.items():
+        runtime = choose_runtime(recipe, device, threads=1)
+        draw = task_definition(recipe.task).draw
+        arguments = (recipe.training.batch_size, torch.Generator(), "train", *recipe.task.targets.values())
+        batches = itertools.starmap(draw, itertools.repeat(arguments))
+        with runtime.active():
+            peer = textbook_step(recipe, batches, runtime.device)
+            compare(title, window_step(recipe, runtime), peer, runtime.device, repeats)
+
+
+def measure_slow_dataset(device: str, repeats: int) -> None:
+    """Compare with a DataLoader that has one worker, on a dataset whose batch takes as long to read as a step takes."""
+    names = (f"{OWN}:SlowClusters", f"{OWN}:wide_mlp", {"share": {"easy": 0.5, "target": 1}})
+    recipe = user_recipe(*names, seconds=0)
+    runtime = choose_runtime(recipe, device, threads=1)
+    batch_size = recipe.training.batch_size
+    with runtime.active():
+        batch = next(iter(DataLoader(task_definition(recipe.task).train, batch_size)))
+        bare_step = textbook_step(recipe, itertools.repeat(batch), runtime.device)
+        step_seconds = median_seconds({"step": bare_step}, runtime.device, repeats=3, turn_seconds=0.5)["step"]
+
+        recipe = user_recipe(*names, seconds=step_seconds / batch_size)
+        dataset = task_definition(recipe.task).train
+        sampler = RandomSampler(dataset, num_samples=10**9)
+        loader = DataLoader(dataset, batch_size, sampler=sampler, num_workers=1, pin_memory=device != "cpu")
+        title = f"A dataset that takes {1e3 * step_seconds:.1f} ms a batch, as a bare step does, with one worker"
+        peer = textbook_step(recipe, iter(loader), runtime.device)
+        compare(title, window_step(recipe, runtime), peer, runtime.device, repeats)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu (one thread) or cuda")
     parser.add_argument("--repeats", type=int, default=5, help="how many timed turns each step gets")
+    parser.add_argument("--only", choices=["built-in", "user"], help="time only the built-in models, or only a user's")
     options = parser.parse_args()
+    if options.only != "built-in":
+        measure_user_models(options.device, options.repeats)
+        measure_slow_dataset(options.device, options.repeats)
+    if options.only == "user":
+        return
     measure_small_model(options.device, options.repeats)
     measure_optimisers(options.device, options.repeats)
     for body in ("transformer", "cnn"):

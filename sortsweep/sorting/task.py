@@ -8,7 +8,7 @@ The direction and the scores stay inside this module, so that no model can be gi
 
 import math
 import random
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass
 from functools import partial
 
@@ -145,8 +145,8 @@ class SortingTask(DrawingTask):
 
     def training_batches(
         self, recipe: SortingRecipe, dials: DialValues, position: int, device: torch.device, start: int
-    ) -> Iterator[Batch]:
-        return window_batches(self, recipe, dials, position, device, start)
+    ) -> Generator[Batch, None, None]:
+        yield from window_batches(self, recipe, dials, position, device, start)
 
     def loss(self, predictions: Tensor, targets: Tensor, scales: Tensor | None = None) -> Tensor:
         if scales is None:

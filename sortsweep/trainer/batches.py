@@ -123,7 +123,14 @@ def as_tensors(batch: Any, dtype: torch.dtype) -> Any:
 
 def to_device(batch: Any, device: torch.device) -> Any:
     """Move the tensors, and any other leaf that has a method `to`, such as a packed sequence or a batch of graphs."""
-    return map_leaves(lambda leaf: leaf.to(device) if hasattr(leaf, "to") else leaf, batch)
+
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            # The host need not wait for a copy to a GPU, since the GPU's later work does.
+            return leaf.to(device, non_blocking=device.type == "cuda")
+        return leaf.to(device) if hasattr(leaf, "to") else leaf
+
+    return map_leaves(move, batch)
 
 
 # Slicing and joining

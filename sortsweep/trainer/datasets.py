@@ -4,15 +4,22 @@ The dial `share`, if the task has it, is the part of the training set that is op
 each training example. `pacing` chooses each step's examples.
 """
 
+import hashlib
+import pickle
+import sys
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from sortsweep.config.dials import SHARE, DialValues
+from sortsweep.trainer import batches
 from sortsweep.trainer.schema import TaskSection, TrainerRecipe
 from sortsweep.trainer.task import Examples, Purpose, ScoringSet, example_count
 from sortsweep.trainer.user_task import UserTask, errors_as_factory_error
@@ -30,6 +37,9 @@ _MAX_LOADED_BYTES = 2**27
 """A set for scoring that is larger than this is read a chunk at a time."""
 _SIZE_SAMPLE = 16
 """The number of examples from which a set's size is estimated."""
+_MAX_WORKERS = 8
+_SLOW_BATCH_SECONDS = 0.002
+"""A batch that takes longer than this to read repays its way from another process."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,55 @@ class DatasetTask(UserTask):
             opened, dials.get(SHARE, 1), recipe.training.batch_size, recipe.seed, position, step
         )
         return self.load("train", indices, derive_seed("batch", recipe.seed, position, step), dials)
+
+    def read_steps(
+        self, recipe: Any, dials_at: Callable[[int], DialValues], position: int, device: torch.device, start: int
+    ) -> Iterator[Examples]:
+        """Read ahead in other processes. A batch follows from its step alone, so their number changes nothing."""
+        workers = self.worker_count(recipe, device)
+        steps: Any = range(start, sys.maxsize)
+        loader = DataLoader(
+            steps,
+            batch_size=None,
+            collate_fn=lambda step: self.training_batch(recipe, dials_at(step), position, step),  # type: ignore[arg-type]
+            num_workers=workers,
+            multiprocessing_context="fork" if workers else None,
+            pin_memory=workers > 0 and device.type == "cuda",
+            generator=torch.Generator(),  # The loader would otherwise draw from the generator that dropout uses.
+        )
+        for step, examples in enumerate(loader, start):
+            self.settings = dials_at(step) | {"split": "train"}
+            yield examples
+
+    def worker_count(self, recipe: TrainerRecipe, device: torch.device) -> int:
+        """Return how many processes read batches: one for each thread, less one on a CPU, but one if items are slow."""
+        seconds = self._item_seconds
+        # Workers inherit a user's classes by forking, which is safe only on Linux.
+        if seconds is None or sys.platform != "linux":
+            return 0
+        is_slow = seconds * recipe.training.batch_size > _SLOW_BATCH_SECONDS
+        return min(max(torch.get_num_threads() - (device.type == "cpu"), int(is_slow)), _MAX_WORKERS)
+
+    @cached_property
+    def _item_seconds(self) -> float | None:
+        """The time to read an item. None if a copy of the task would give other batches, or could not send them."""
+        few = np.arange(min(_SIZE_SAMPLE, len(self.difficulty)))
+        self.load("train", few, 0, {dial.name: dial.easy for dial in self.config.all_dials()})
+        attributes = getattr(self.definition, "__dict__", {})
+        earlier = dict(attributes)
+        hashes = [hashlib.sha256(), hashlib.sha256()]
+        for content_hash in hashes:
+            start = time.perf_counter()
+            examples = self.load("train", few, 0, self.config.targets)
+            seconds = (time.perf_counter() - start) / len(few)
+            batches.update_hash(content_hash, examples)
+        try:
+            pickle.dumps(examples)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return None  # The batch may be of a class from a notebook.
+        keeps_state = any(earlier.get(name) is not value for name, value in attributes.items())
+        is_on_cpu = all(tensor.is_cpu for tensor in batches.tensors(examples))
+        return seconds if hashes[0].digest() == hashes[1].digest() and is_on_cpu and not keeps_state else None
 
     def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
         """Return all of `validation` or `test`, or a sample. Under `share` it is of `train`, which has a difficulty."""

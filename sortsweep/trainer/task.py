@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
@@ -91,6 +91,11 @@ class Examples:
         targets = batches.to_device(self.targets, device)
         return Examples(inputs, targets, self.count, self.can_be_sliced)
 
+    def pin_memory(self) -> "Examples":
+        """Return the examples in pinned memory, from which a GPU copies while it computes. A DataLoader calls this."""
+        inputs, targets = batches.map_tensors(Tensor.pin_memory, (self.inputs, self.targets))
+        return Examples(inputs, targets, self.count, self.can_be_sliced)
+
     def byte_count(self) -> int:
         return batches.byte_count(self.inputs) + batches.byte_count(self.targets)
 
@@ -138,14 +143,23 @@ class Task(ABC):
 
     def training_batches(
         self, recipe: Any, dials: DialValues, position: int, device: torch.device, start: int
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """Yield the batches of the window at `position` without end, beginning with that of step `start`."""
         windows = schedule.resolve(recipe)
-        for step in itertools.count(start):
+
+        def dials_at(step: int) -> DialValues:
             source = schedule.replayed_window(recipe.curriculum.replay, position, step)
-            drawn_at = dials if source == position else windows[source - 1].dials
-            examples = self.training_batch(recipe, drawn_at, position, step).to(device)
-            yield Batch(examples.inputs, examples.targets)
+            return dials if source == position else windows[source - 1].dials
+
+        for examples in self.read_steps(recipe, dials_at, position, device, start):
+            yield Batch(*batches.to_device((examples.inputs, examples.targets), device))
+
+    def read_steps(
+        self, recipe: Any, dials_at: Callable[[int], DialValues], position: int, device: torch.device, start: int
+    ) -> Iterator[Examples]:
+        """Yield the `training_batch` of each step from `start` on. They are about to be moved to `device`."""
+        for step in itertools.count(start):
+            yield self.training_batch(recipe, dials_at(step), position, step)
 
     def own_picture(self, recipe: Any, score: Callable[..., "SetScores"]) -> Picture | None:
         """Return the picture of the model that `score` scores, or None for the usual one over the dials."""

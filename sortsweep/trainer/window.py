@@ -218,7 +218,7 @@ class WindowTraining:
         task = build_task(self.recipe.task, device)
         batches = task.training_batches(self.recipe, self.window.dials, self.position, device, start=self.step)
         # Each step seeds the global generators anew. This block gives the caller's states back afterwards.
-        with seeded_globals(0, device), closing(self.stepper):
+        with seeded_globals(0, device), closing(self.stepper), closing(batches):
             self._take_steps(batches, heartbeat, heartbeat_seconds)
         self.stepper.optimiser.set_mode(training=False)
         self.stepper.optimiser.release()

@@ -1,18 +1,23 @@
 """A user's task with datasets."""
 
 import itertools
+import multiprocessing
+import sys
 
 import numpy as np
 import pytest
 import torch
-from own_tasks import IMPORTS, SHARE, own_recipe
+from own_tasks import IMPORTS, SHARE, Watcher, own_recipe
 from support import tiny, trained
 
 from sortsweep.errors import BadInput
+from sortsweep.loop import Paused
 from sortsweep.runner.preflight import check_code
-from sortsweep.store.windows import WindowRecord
+from sortsweep.store.windows import MemoryStore, WindowRecord
 from sortsweep.trainer import datasets
 from sortsweep.trainer.build import build_task
+from sortsweep.trainer.curriculum import CurriculumRun
+from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.scoring import Evaluator
 from sortsweep.utils import pacing
 from sortsweep.utils.seeding import CPU
@@ -130,3 +135,72 @@ def test_random_transforms_give_the_same_scores_at_any_chunk_size(monkeypatch, s
     in_memory = loss(None)
     monkeypatch.setattr(datasets, "_MAX_LOADED_BYTES", 0)
     assert loss(7) == loss(50) == in_memory
+
+
+AUGMENTED = """
+import collections
+class Noisy(torch.utils.data.Dataset):
+    rng = np.random.default_rng(0)
+    def __len__(self):
+        return 64
+    def __getitem__(self, index):
+        return torch.rand(1) + np.random.rand(), index / 64
+class Task:
+    train = Noisy()
+    validation = test = [(torch.ones(1), 1.0)] * 8
+    def collate(self, items, size):
+        inputs, targets = torch.utils.data.default_collate(items)
+        return inputs + size * torch.randn_like(inputs), targets
+    def loss(self, p, t, size):
+        return size * (p[:, 0] - t[0]).square()
+build = lambda: nn.Sequential(nn.Linear(1, 8), nn.Dropout(), nn.Linear(8, 1))
+"""
+NEEDS_FORK = pytest.mark.skipif(sys.platform != "linux", reason="workers are used only on Linux")
+
+
+class WorkerCounter(Watcher):
+    most = 0
+
+    def heartbeat(self, steps):
+        self.most = max(self.most, len(multiprocessing.active_children()))
+        return super().heartbeat(steps)
+
+
+@NEEDS_FORK
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize(
+    ("changes", "uses_workers"),
+    [
+        ({}, True),
+        ({"np.random.rand()": "self.rng.random()"}, False),
+        ({"inputs, targets =": "self.kept = size; inputs, targets =", "size * (p": "self.kept * (p"}, False),
+        ({"(inputs), targets": "(inputs), collections.namedtuple('Local', 'y')(targets)"}, False),
+    ],
+    ids=["plain", "own generator", "kept dial", "batch that cannot be pickled"],
+)
+def test_the_number_of_workers_changes_no_result(monkeypatch, changes, uses_workers):
+    source = AUGMENTED
+    for old, new in changes.items():
+        assert old in source
+        source = source.replace(old, new)
+    losses = set()
+    for threads, slow_seconds, workers in [(1, np.inf, 0), (1, 0, 1), (3, np.inf, 2)]:
+        monkeypatch.setattr(datasets, "_SLOW_BATCH_SECONDS", slow_seconds)
+        recipe = own_recipe(f"{source}# {workers}", curriculum={"replay": 0.5})
+        counter = WorkerCounter()
+        results = CurriculumRun(recipe, Runtime(CPU, threads), MemoryStore(), counter).run()
+        losses.add(results[-1].metrics["loss"])
+        assert counter.most == workers * uses_workers
+        assert not multiprocessing.active_children()
+    assert len(losses) == 1
+
+
+@NEEDS_FORK
+def test_a_training_that_workers_have_read_ahead_of_resumes_exactly():
+    recipe = own_recipe(AUGMENTED)
+    store = MemoryStore()
+    with pytest.raises(Paused):
+        CurriculumRun(recipe, Runtime(CPU, 2), store, Watcher(6)).run()
+    assert not multiprocessing.active_children()
+    resumed = CurriculumRun(recipe, Runtime(CPU, 2), store).run()
+    assert resumed[-1].metrics == trained(recipe).results[-1].metrics
