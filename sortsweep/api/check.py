@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 from sortsweep.config import budget, schedule
+from sortsweep.config.dials import SHARE
 from sortsweep.config.loading import Source, load_space
 from sortsweep.config.overrides import Overrides
 from sortsweep.config.schema import Recipe
@@ -11,6 +12,7 @@ from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import CheckResult, PlannedWindow
 from sortsweep.runner import preflight
+from sortsweep.trainer.preflight import scoring_share, validation_count
 from sortsweep.usercode import installed
 from sortsweep.usercode.objects import LiveCode
 from sortsweep.utils.process import restore_process_state
@@ -76,7 +78,25 @@ def check(
 
         preflight.check_code(examples, space.sweep.objectives)
         result["estimate"] = estimate_time(cast(list[Any], examples), space.possible_trials, space.sweep)
+    result["warnings"] = [*space.warnings, *_scoring_warnings(examples, may_run_code=estimate)]
     return result
+
+
+def _scoring_warnings(examples: list[Any], may_run_code: bool) -> list[str]:
+    """Warn if a task with named dials would spend more on its validation set than on training, in every example."""
+    first = examples[0]
+    if first.preset.is_own_loop or not first.task.dials or not budget.is_fitted(first):
+        return []
+    if SHARE in first.task.dials and not may_run_code:
+        return []  # Only building the task shows the size of its datasets.
+    count = validation_count(first) if may_run_code else first.evaluation.validation
+    share = min(scoring_share(recipe, count) for recipe in examples)
+    if share <= 1:
+        return []
+    return [
+        f"Scoring {count:,} validation examples after each window costs about {share:,.1f} times as much as the "
+        "training. Lower evaluation.validation, or for datasets make `validation` smaller"
+    ]
 
 
 def _planned_windows(recipe: Recipe) -> list[PlannedWindow]:

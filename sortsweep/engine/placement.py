@@ -77,6 +77,9 @@ def place(resources: Resources, nodes: Nodes, machines: Mapping[str, Machine], s
 
     cpus = resources.cpus
     gpus = _automatic_gpus(cpus, nodes, machines, small) if resources.gpus == "auto" else resources.gpus
+    # Under MPS, the service is the one process that uses the GPU.
+    if any(gpu["exclusive"] and not gpu["mps"] for machine in machines.values() for gpu in machine["gpus"]):
+        gpus = math.ceil(gpus)
     cores = {node_id: machine["cores"] for node_id, machine in machines.items()}
     job_size = Placement(cpus, gpus, cores=cores)
     hosts = [machine for node_id, machine in machines.items() if job_size.slots({node_id: nodes[node_id]})]
@@ -132,10 +135,10 @@ def _describe_nodes(nodes: Nodes) -> str:
 
 
 def _unusable_gpu_notes(nodes: Nodes, machines: Mapping[str, Machine]) -> tuple[str, ...]:
-    """Name each host on which Ray counts a GPU that torch cannot use, such as a Mac's."""
+    """Name each host on which Ray counts a GPU that torch cannot use. That is to be expected only of a Mac."""
     notes = [
         f"Ray offers a GPU on {machine['host']}, but torch {machine['versions']['torch']} has no CUDA device there."
         for node_id, machine in machines.items()
-        if nodes[node_id].get("GPU") and not machine["gpus"]
+        if nodes[node_id].get("GPU") and not machine["gpus"] and machine["platform"] != "darwin"
     ]
     return tuple(dict.fromkeys(notes))

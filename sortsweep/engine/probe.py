@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import socket
+import sys
 from typing import Any
 
 import joblib
@@ -39,6 +40,7 @@ def probe(look_for_gpus: bool) -> Machine:
             fault = str(error)
     return {
         "host": socket.gethostname(),
+        "platform": sys.platform,
         "cores": usable_cores(),
         "memory": psutil.virtual_memory().total,
         "gpus": usable_gpus,

@@ -128,7 +128,7 @@ class CurriculumRun:
 
         # Scoring is so quick that it is not worth claiming the key first.
         if WindowRecord.read(self.store, self.keys[0]) is None:
-            record = score_model(self.parent, dials=None)
+            record = score_model(self.parent, dials=None, steps=self.windows[0].steps)
             self._check_precision()
             record.write(self.store, self.keys[0])
 

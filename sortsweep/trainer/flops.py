@@ -7,6 +7,7 @@ window, because its cost may depend on their shapes.
 import copy
 import math
 import statistics
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,7 +23,7 @@ from sortsweep.config import schedule
 from sortsweep.config.dials import DialValues
 from sortsweep.trainer import batches
 from sortsweep.trainer.build import build_task
-from sortsweep.trainer.model import build_model
+from sortsweep.trainer.model import build_model, device_of, where_it_runs
 from sortsweep.trainer.modes import for_training
 from sortsweep.trainer.optimiser_cost import Shape, optimizer_flops
 from sortsweep.trainer.prediction import without_gradients
@@ -33,6 +34,10 @@ from sortsweep.utils.seeding import CPU, seeded_globals
 
 _COUNTED_BATCHES = 4
 """Batches that are padded to their longest row differ in cost, so this many are averaged."""
+_SET_SHARE = 1 / 30
+"""The part of a window's compute for its own set, and again for its picture. The untrained model has a picture too."""
+_FREE_FLOPS = 2e9
+"""A set that costs less than this takes too little time to be worth cutting."""
 
 
 @dataclass(frozen=True)
@@ -46,24 +51,35 @@ class _Measurement:
 _measurements: dict[str, _Measurement] = {}
 
 
-def count_step_flops(recipe: TrainerRecipe, dials: DialValues | None = None) -> int:
+def count_step_flops(recipe: TrainerRecipe, dials: DialValues | None = None, device: torch.device = CPU) -> int:
     """Count the FLOPs of one training step at these dials, or at the targets. A backward pass counts as two forward."""
     known = recipe.preset.step_flops()
     if known is not None:
         return known
     if dials is None or not recipe.preset.shapes_may_vary:
         dials = recipe.task.targets
-    measured = _measure(recipe, dials)
+    measured = _measure(recipe, dials, device)
     return round(3 * measured.forward_flops) + optimizer_flops(recipe.training, measured.matrix_shapes)
 
 
-def window_step_flops(recipe: TrainerRecipe, position: int, steps: int) -> int:
+def affordable_examples(recipe: TrainerRecipe, steps: int, device: torch.device) -> int:
+    """Return the most examples for the own set of a window of `steps` steps, and for its picture."""
+    # The paper's maps give scores, and so keep their size.
+    step_flops = count_step_flops(recipe, device=device) if recipe.preset.shapes_may_vary else 0
+    if not step_flops:
+        return sys.maxsize
+    return int(3 * recipe.training.batch_size * max(_SET_SHARE * steps, _FREE_FLOPS / step_flops))
+
+
+def window_step_flops(recipe: TrainerRecipe, position: int, steps: int, device: torch.device = CPU) -> int:
     """Return the mean FLOPs of a step of the window at `position`, which takes `steps` steps. Replayed ones count."""
     if not recipe.preset.shapes_may_vary:
-        return count_step_flops(recipe)
+        return count_step_flops(recipe, device=device)
     windows = schedule.resolve(recipe)
     sources = steps_by_source(recipe.curriculum.replay, position, steps)
-    total = sum(count * count_step_flops(recipe, windows[source - 1].dials) for source, count in sources.items())
+    total = sum(
+        count * count_step_flops(recipe, windows[source - 1].dials, device) for source, count in sources.items()
+    )
     return round(total / steps)
 
 
@@ -85,7 +101,7 @@ def steps_by_source(replay: float, position: int, steps: int) -> Counter[int]:
     return +sources
 
 
-def _measure(recipe: TrainerRecipe, dials: DialValues) -> _Measurement:
+def _measure(recipe: TrainerRecipe, dials: DialValues, device: torch.device) -> _Measurement:
     # Trials that differ only in their seed or in how they train share one measurement.
     training = type(recipe.training)(batch_size=recipe.training.batch_size, reuse_data=False)
     recipe = recipe.model_copy(update={"seed": 0, "training": training})
@@ -94,12 +110,12 @@ def _measure(recipe: TrainerRecipe, dials: DialValues) -> _Measurement:
     if key not in _measurements:
         # The model is a new one, because a forward pass in training mode can change a model.
         parts = build_task(recipe.task).parts if recipe.preset.shapes_may_vary else nn.Module()
-        device = next(parts.parameters(), torch.zeros(())).device
-        model = build_model(recipe).to(device)
+        model = build_model(recipe).to(device_of(parts) if device == CPU else device)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         matrix_shapes = [tuple(parameter.shape) for parameter in trained if parameter.ndim > 1]
         state = copy.deepcopy(parts.state_dict())
-        _measurements[key] = _Measurement(batch_flops(model, recipe, dials, device), matrix_shapes)
+        flops = where_it_runs(model, partial(batch_flops, model, recipe, dials))
+        _measurements[key] = _Measurement(flops, matrix_shapes)
         parts.load_state_dict(state)
     return _measurements[key]
 
@@ -109,7 +125,7 @@ def batch_flops(model: nn.Module, recipe: TrainerRecipe, dials: DialValues, devi
     for_training(model)
     fixed_inputs = recipe.preset.inputs_to_count()
     if fixed_inputs is not None:
-        return _forward_flops(model, fixed_inputs)
+        return _forward_flops(model, fixed_inputs.to(device))
 
     task = build_task(recipe.task)
     forward = partial(task.forward, model)
@@ -154,7 +170,7 @@ class _NoModuleTracker:
 
 @contextmanager
 def _plain_kernels() -> Iterator[None]:
-    """Turn off the CPU's fused kernels for attention and LSTMs, since the counter cannot see inside them."""
+    """Turn off the fused kernels for attention and LSTMs, since the counter cannot see inside them."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     backends: Any = torch.backends
@@ -162,6 +178,8 @@ def _plain_kernels() -> Iterator[None]:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
         stack.callback(setattr, backends.mkldnn, "enabled", backends.mkldnn.enabled)
+        stack.callback(setattr, backends.cudnn, "enabled", backends.cudnn.enabled)
         backends.mha.set_fastpath_enabled(False)
+        backends.cudnn.enabled = False
         backends.mkldnn.enabled = False
         yield

@@ -4,9 +4,9 @@
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +22,11 @@ from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.task import Examples, Task
 from sortsweep.trainer.user_task import UserTask, call_factory
 from sortsweep.usercode.loader import FactoryError
-from sortsweep.utils.seeding import derive_seed, seeded_globals
+from sortsweep.utils.devices import pick_device
+from sortsweep.utils.seeding import CPU, derive_seed, seeded_globals
 
 TASK_PREFIX = "task/"
+T = TypeVar("T")
 
 
 def build_model(recipe: TrainerRecipe, materialise: bool = True) -> nn.Module:
@@ -41,6 +43,23 @@ def build_model(recipe: TrainerRecipe, materialise: bool = True) -> nn.Module:
         if materialise:
             _materialise(model, recipe)
         return model
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next((parameter.device for parameter in model.parameters()), CPU)
+
+
+def where_it_runs(model: nn.Module, attempt: Callable[[torch.device], T]) -> T:
+    """Call `attempt` with the model's device. If that fails on the CPU, move the model to a GPU and call it again.
+
+    A layer may run only on CUDA. Other models leave the GPU alone, since a driver that has used it keeps memory there.
+    """
+    try:
+        return attempt(device_of(model))
+    except Exception:
+        if device_of(model) != CPU or not torch.cuda.device_count():
+            raise
+    return attempt(device_of(model.to(pick_device())))
 
 
 def count_parameters(model: nn.Module) -> int:
@@ -68,7 +87,7 @@ def _materialise(model: nn.Module, recipe: TrainerRecipe) -> None:
     """Give lazy layers, such as `nn.LazyLinear`, their weights by running the model on a batch of the task."""
     if not _lazy_tensors(model):
         return
-    inputs = example_batch(recipe, recipe.training.batch_size).inputs
+    inputs = example_batch(recipe, recipe.training.batch_size).to(device_of(model)).inputs
     forward = partial(build_task(recipe.task).forward, model)
     # Evaluation mode comes first, because it leaves running statistics alone.
     for set_mode in (model.eval, partial(for_training, model)):
@@ -103,16 +122,20 @@ def check_fit(model: nn.Module, recipe: TrainerRecipe) -> None:
 
     Running a model may change its buffers, so discard it afterwards.
     """
+    where_it_runs(model, partial(_check_on_device, model, recipe))
+
+
+def _check_on_device(model: nn.Module, recipe: TrainerRecipe, device: torch.device) -> None:
     batch_size = recipe.training.batch_size
     # A few examples are quick. Their number differs from both other dimensions, so that a transposed output shows.
     few = min({2, 3, 4} - set(recipe.task.factory_arguments))
     try:
-        _check_on_batch(model, recipe, example_batch(recipe, min(few, batch_size)))
+        _check_on_batch(model, recipe, example_batch(recipe, min(few, batch_size)).to(device))
     except FactoryError as error:
         if batch_size <= few or is_out_of_memory(error):
             raise
         # The model may need a full batch, as one does that normalises groups of examples.
-        _check_on_batch(model, recipe, example_batch(recipe, batch_size))
+        _check_on_batch(model, recipe, example_batch(recipe, batch_size).to(device))
 
 
 def _check_on_batch(model: nn.Module, recipe: TrainerRecipe, batch: Examples) -> None:
@@ -168,7 +191,7 @@ def learnt_attributes(recipe: TrainerRecipe) -> set[str]:
     model = for_training(build_model(recipe))
     with seeded_globals(0), torch.enable_grad():
         for dials in (recipe.preset.plain_start, recipe.task.targets):
-            batch = task.training_batch(recipe, dials, position=1, step=0)
+            batch = task.training_batch(recipe, dials, position=1, step=0).to(device_of(model))
             task.loss(task.forward(model, batch.inputs), batch.targets).backward()
     trainable = {*holder.parameters(), *model.parameters()}
     for name, tensor in task.tensors_with_gradients():

@@ -4,8 +4,10 @@ torch is imported only for a check that needs it, so that checking a plain file 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
+from sortsweep.config import schedule
 from sortsweep.config.objective import Objective
 from sortsweep.errors import BadInput, SortsweepError, describe, is_out_of_memory
 from sortsweep.trainer.schema import TrainerRecipe
@@ -24,12 +26,30 @@ def check_code(examples: Sequence[TrainerRecipe], objectives: Sequence[str]) -> 
     metrics: Sequence[str] = preset.score_names
     if preset.needs_trying:
         by_model = {_model_key(recipe): recipe for recipe in examples}
-        metrics = _require_one_to_pass(by_model.values(), _metrics_of_untrained_model)
+        wanted = {objective.metric for objective in map(Objective, objectives) if not objective.is_cost}
+        wanted |= {Objective(each.curriculum.advance_on).metric for each in examples if each.curriculum.advance_at}
+        wanted -= set(preset.score_names)
+        metrics = _require_one_to_pass(by_model.values(), lambda recipe: _metrics_of_untrained_model(recipe, wanted))
     for objective in map(Objective, objectives):
         if not (objective.is_cost or objective.metric in (*metrics, *preset.score_names)):
             raise BadInput(f"sweep.objective: the task has no metric {objective.metric!r}, only {', '.join(metrics)}")
     _check_advance_on(examples, metrics)
     _check_optimisers(examples)
+
+
+def validation_count(recipe: TrainerRecipe) -> int:
+    """Return the size of the validation set. This builds the task, since a dataset has a size of its own."""
+    from sortsweep.trainer.build import build_task
+    from sortsweep.trainer.datasets import DatasetTask
+
+    task = build_task(recipe.task)
+    return len(task.datasets["validation"]) if isinstance(task, DatasetTask) else recipe.evaluation.validation
+
+
+def scoring_share(recipe: TrainerRecipe, count: int) -> float:
+    """Return the compute of scoring `count` examples at the start and after each window, over that of the training."""
+    # Training on an example costs about three forward passes.
+    return count * (recipe.curriculum.count + 1) / (3 * recipe.training.batch_size * schedule.total_steps(recipe))
 
 
 def build_problem(recipe: TrainerRecipe) -> str | None:
@@ -61,10 +81,13 @@ def _model_key(recipe: TrainerRecipe) -> str:
     return digest([sections, recipe.training.batch_size, installed.edit_count()])
 
 
-def _metrics_of_untrained_model(recipe: TrainerRecipe) -> list[str]:
-    """Check that the model fits the task, score it, and return the names of its scores."""
+def _metrics_of_untrained_model(recipe: TrainerRecipe, wanted: set[str]) -> list[str]:
+    """Check that the model fits the task, score it, and return the names of its scores.
+
+    A few examples suffice, unless a metric fails on them or a `wanted` one is missing, as an AUC on one class may be.
+    """
     from sortsweep.trainer.data_hash import require_fixed_sets
-    from sortsweep.trainer.model import check_fit, learnt_attributes
+    from sortsweep.trainer.model import check_fit, device_of, learnt_attributes
     from sortsweep.trainer.saved import initial_model
     from sortsweep.trainer.scoring import Evaluator
 
@@ -74,7 +97,12 @@ def _metrics_of_untrained_model(recipe: TrainerRecipe) -> list[str]:
         if recipe.task.factory:
             require_fixed_sets(recipe)
             learnt_attributes(recipe)
-        return list(Evaluator(recipe, model.eval()).validation().averages)
+        evaluator = Evaluator(recipe, model.eval(), device_of(model))
+        with suppress(BadInput):
+            scores = evaluator.score(evaluator.task.scoring_set(recipe, "check", recipe.task.targets)).averages
+            if wanted <= scores.keys():
+                return list(scores)
+        return list(evaluator.validation().averages)
     except SortsweepError:
         raise
     except Exception as error:

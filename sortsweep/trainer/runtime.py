@@ -13,7 +13,7 @@ from sortsweep.config import schedule
 from sortsweep.results import RuntimeIdentity
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.utils.devices import pick_device
-from sortsweep.utils.precision import restore_precision, use_full_precision
+from sortsweep.utils.precision import deterministic_algorithms, restore_precision, use_full_precision
 
 COMPILE_GPU_STEPS = 20_000
 """From this many steps on a GPU, `training.compile: auto` expects fused kernels to repay a minute of compiling.
@@ -55,6 +55,7 @@ class Runtime:
             torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
             if is_cuda:
                 stack.enter_context(torch.cuda.device(self.device))
+                stack.enter_context(deterministic_algorithms())
             stack.enter_context(torch.autocast("cuda" if is_cuda else "cpu", enabled=False))
             yield
 

@@ -6,6 +6,7 @@ same examples.
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
@@ -24,7 +25,7 @@ from sortsweep.trainer.datasets import BANDS, GRID_POINTS
 from sortsweep.trainer.prediction import ChunkedModel, Predicted
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.set_scores import Averager, SetScores
-from sortsweep.trainer.task import Purpose, ScoringSet, Task
+from sortsweep.trainer.task import FEWEST_EXAMPLES, Purpose, ScoringSet, Task
 from sortsweep.usercode.loader import FactoryError
 from sortsweep.utils.seeding import CPU, derive_seed, seeded_globals
 
@@ -43,6 +44,7 @@ class Evaluator:
         model: The model, which must already be in evaluation mode, or any other function of the inputs.
         device: The device on which the model runs.
         task: A task to use in place of the one that the recipe describes.
+        limit: The most examples in a window's own set, and in all points of a picture over the dials together.
     """
 
     def __init__(
@@ -51,7 +53,9 @@ class Evaluator:
         model: Callable[..., Any],
         device: torch.device = CPU,
         task: Task | None = None,
+        limit: int = sys.maxsize,
     ) -> None:
+        self.limit = limit
         self.recipe = recipe
         self.device = device
         # The examples are drawn on the CPU, so that every device is scored on the same sets.
@@ -73,7 +77,7 @@ class Evaluator:
 
     def window(self, dials: DialValues) -> Scores:
         """Return a window's own scores. A metric that has no value there, as an AUC on one class, is left out."""
-        averages = self._score_set("window", dials).averages
+        averages = self._score_set("window", dials, self.limit).averages
         # A loss that is not finite stays, since it shows that training has diverged.
         defined = {name: value for name, value in averages.items() if math.isfinite(value) or name in ("loss", "error")}
         return cast(Scores, defined)
@@ -124,8 +128,13 @@ class Evaluator:
             return nullcontext()
         return seeded_globals(derive_seed("scoring", self.recipe.evaluation.seed), self.device)
 
-    def _score_set(self, purpose: Purpose, dials: DialValues | None) -> SetScores:
-        examples = self.task.scoring_set(self.recipe, purpose, dials or self.recipe.task.targets)
+    def _score_set(self, purpose: Purpose, dials: DialValues | None, limit: int = sys.maxsize) -> SetScores:
+        recipe = self.recipe
+        if limit < recipe.evaluation.validation:
+            # Every set that has a limit is at most as large as the validation set.
+            smaller = recipe.evaluation.model_copy(update={"validation": max(limit, FEWEST_EXAMPLES)})
+            recipe = recipe.model_copy(update={"evaluation": smaller})
+        examples = self.task.scoring_set(recipe, purpose, dials or recipe.task.targets)
         return self.score(examples, strict=purpose in ("validation", "test"))
 
     def _picture_over_dials(self) -> Picture:
@@ -143,12 +152,12 @@ class Evaluator:
 
         targets = self.recipe.task.targets
         points = [targets | dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-        return Picture.of(axes, [self._score_point(point) for point in points])
+        return Picture.of(axes, [self._score_point(point, self.limit // len(points)) for point in points])
 
-    def _score_point(self, dials: DialValues) -> dict[str, float]:
+    def _score_point(self, dials: DialValues, limit: int) -> dict[str, float]:
         """Score one point of a picture. No window need visit it, so the task may well be unable to give it."""
         try:
-            return self._score_set("picture", dials).averages
+            return self._score_set("picture", dials, limit).averages
         except Exception as error:
             if is_out_of_memory(error):
                 raise

@@ -33,6 +33,8 @@ Purpose = Literal["validation", "test", "progress", "window", "picture", "check"
 
 _MAX_PROGRESS_EXAMPLES = 500
 _CHECK_EXAMPLES = 64
+FEWEST_EXAMPLES = 2
+"""A model that calls `squeeze()` would lose the batch dimension of a single example."""
 _PIXELS_PER_POINT = 64
 """A point of a picture over the dials gets as many examples as this many pixels of a map."""
 
@@ -230,7 +232,7 @@ def example_count(recipe: TrainerRecipe, purpose: Purpose) -> int:
     if purpose == "progress":
         return min(settings.validation, _MAX_PROGRESS_EXAMPLES)
     if purpose == "check":
-        return min(settings.validation, _CHECK_EXAMPLES)
+        return min(settings.validation, _CHECK_EXAMPLES, max(recipe.training.batch_size, FEWEST_EXAMPLES))
     if purpose == "picture":
         count = _PIXELS_PER_POINT * settings.per_pixel
         # Whoever makes the validation set smaller than this has a model that is slow to score.

@@ -21,6 +21,7 @@ from sortsweep.results import TimeEstimate
 from sortsweep.trainer.flops import steps_by_source, training_flops
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.optimisers import build_optimiser
+from sortsweep.trainer.preflight import scoring_share, validation_count
 from sortsweep.trainer.runtime import Runtime, choose_runtime
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.timing import step_seconds
@@ -29,6 +30,10 @@ from sortsweep.trainer.window import Parent, score_model
 _EXAMPLES_TIMED = 8
 _SECONDS_PER_EXAMPLE = 0.4
 _WINDOWS_TIMED = 6
+_ENOUGH_SECONDS = 10
+"""After this long, no further example is timed."""
+_OWN_SETS_SHARE = 0.1
+"""The part of a training's time that its pictures and its windows' own sets add."""
 _BYTES_PER_WINDOW = 220_000
 """What a window takes besides its weights: its record in the store, and its pictures and maps in MLflow."""
 
@@ -44,17 +49,23 @@ def estimate_time(examples: Sequence[TrainerRecipe], trials: int, sweep: Sweep) 
     placement, slots = _room_on_this_machine(sweep)
     parallel = min(trials, sweep.parallel or trials, slots)
 
-    timed_examples = examples[:_EXAMPLES_TIMED]
+    deadline = time.monotonic() + _ENOUGH_SECONDS
     runtimes = []
     seconds = []
     flops = []
     weight_bytes = []
-    for recipe in timed_examples:
+    for recipe in examples[:_EXAMPLES_TIMED]:
         runtime = choose_runtime(recipe, placement.device, recipe.preset.threads(placement.cpus))
         runtimes.append(replace(runtime, compiled=False))
         seconds.append(_training_seconds(recipe, runtimes[-1]))
         flops.append(training_flops(recipe))
-        weight_bytes.append(_weight_bytes_per_window(recipe) * recipe.curriculum.count)
+        # A trial of a user's code keeps one checkpoint, and only while it runs.
+        is_private = recipe.preset.runs_user_code and not sweep.share_windows
+        kept_windows = parallel / trials if is_private else recipe.curriculum.count
+        weight_bytes.append(_weight_bytes_per_window(recipe) * kept_windows)
+        if recipe.preset.runs_user_code and time.monotonic() > deadline:
+            break
+    timed_examples = examples[: len(seconds)]
 
     total_weight_bytes = trials * statistics.fmean(weight_bytes)
     if sweep.max_disk is not None:
@@ -88,15 +99,23 @@ def _import_seconds() -> float:
 def _scoring_seconds(recipes: Sequence[TrainerRecipe], runtimes: Sequence[Runtime], seconds: Sequence[float]) -> float:
     """The mean time in which a trial scores all its windows. `seconds` has the time of each recipe's steps.
 
-    Only the recipe with the quickest step is scored. The others are taken to be slower in proportion.
+    A task with named dials is not scored, since a set may take minutes. Three of its examples are taken to cost as
+    much as training on one. Otherwise the recipe with the quickest step is scored, and the others are taken to be
+    slower in proportion.
     """
+    if recipes[0].preset.shapes_may_vary:
+        count = validation_count(recipes[0])
+        shares = [scoring_share(recipe, count) + _OWN_SETS_SHARE for recipe in recipes]
+        return statistics.fmean(np.multiply(shares, seconds))
+
     step_times = [total / schedule.total_steps(recipe) for recipe, total in zip(recipes, seconds, strict=True)]
     quickest = int(np.argmin(step_times))
     recipe = recipes[quickest]
     runtime = runtimes[quickest]
     with runtime.active():
         parent = Parent(recipe, runtime, build_model(recipe).to(runtime.device))
-        steps_per_scoring = score_model(parent, schedule.resolve(recipe)[0].dials).seconds / step_times[quickest]
+        window = schedule.resolve(recipe)[0]
+        steps_per_scoring = score_model(parent, window.dials, window.steps).seconds / step_times[quickest]
     return statistics.fmean(
         recipe.curriculum.count * steps_per_scoring * step_time
         for recipe, step_time in zip(recipes, step_times, strict=True)

@@ -22,7 +22,7 @@ from sortsweep.loop import Diverged
 from sortsweep.results import Scores
 from sortsweep.store.windows import Arrays, WindowRecord
 from sortsweep.trainer.build import build_task
-from sortsweep.trainer.flops import count_step_flops, window_step_flops
+from sortsweep.trainer.flops import affordable_examples, count_step_flops, window_step_flops
 from sortsweep.trainer.model import all_weights, count_parameters, first_names, split_weights
 from sortsweep.trainer.modes import for_training
 from sortsweep.trainer.optimisers.base import Optimiser
@@ -128,11 +128,11 @@ def train_window(
         optimiser=kept if training.runs_user_code else None,
     )
 
-    scored = score_model(next_parent, window.dials)
+    scored = score_model(next_parent, window.dials, training.steps)
     loss_steps, losses = training.loss_curve()
     record = replace(
         scored,
-        step_flops=window_step_flops(parent.recipe, next_parent.position, training.steps),
+        step_flops=window_step_flops(parent.recipe, next_parent.position, training.steps, parent.runtime.device),
         loss_steps=loss_steps,
         losses=losses,
         step_seconds=training.seconds,
@@ -141,11 +141,15 @@ def train_window(
     return next_parent, record
 
 
-def score_model(parent: Parent, dials: DialValues | None) -> WindowRecord:
-    """Score the parent's model on the target, and on the window with these dials. The untrained model has none."""
+def score_model(parent: Parent, dials: DialValues | None, steps: int) -> WindowRecord:
+    """Score the parent's model on the target, and on the window with these dials. The untrained model has none.
+
+    The window's `steps` decide how much its picture and its own scores may cost.
+    """
     start = time.perf_counter()
     recipe = parent.recipe
-    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
+    device = parent.runtime.device
+    evaluator = Evaluator(recipe, parent.model.eval(), device, limit=affordable_examples(recipe, steps, device))
     target_scores, picture = evaluator.target()
     # A dataset's windows are scored on training examples, so even the last one's scores are not the target's.
     if dials is None or (dials == recipe.task.targets and SHARE not in recipe.task.dials):
@@ -163,7 +167,7 @@ def score_model(parent: Parent, dials: DialValues | None) -> WindowRecord:
         window=window_scores,
         parameters=count_parameters(parent.model),
         # Where the FLOPs depend on the dials, `train_window` counts those of the window's own steps.
-        step_flops=0 if recipe.preset.shapes_may_vary else count_step_flops(recipe),
+        step_flops=0 if recipe.preset.shapes_may_vary else count_step_flops(recipe, device=device),
         seconds=time.perf_counter() - start,
         picture=picture,
     )

@@ -20,7 +20,10 @@ def gpus() -> list[Gpu]:
     if pick_device().type == "cpu":
         return []
     properties = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    return [{"name": gpu.name, "memory": gpu.total_memory, "mps": uses_mps()} for gpu in properties]
+    exclusive = "E. Process" in _nvidia_smi_output()
+    return [
+        {"name": gpu.name, "memory": gpu.total_memory, "mps": uses_mps(), "exclusive": exclusive} for gpu in properties
+    ]
 
 
 def uses_mps() -> bool:

@@ -11,12 +11,16 @@ class Gpu(TypedDict):
     """The total memory in bytes."""
     mps: bool
     """Whether NVIDIA's Multi-Process Service is running on the GPU's machine."""
+    exclusive: bool
+    """Whether a GPU of this machine is in exclusive-process mode, in which only one process may use it."""
 
 
 class Machine(TypedDict):
     """The hardware and software of one Ray node, as a probe that ran on that node saw them."""
 
     host: str
+    platform: str
+    """As `sys.platform`."""
     cores: int
     """The number of cores that a process may use, within its CPU affinity and its cgroup's quota."""
     memory: int

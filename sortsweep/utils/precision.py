@@ -7,6 +7,7 @@ torch has an older and a newer set of switches, and it raises when it reads an o
 ones. Setting an older switch also sets the newer ones.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -47,6 +48,21 @@ def use_full_precision() -> None:
         operation.fp32_precision = "ieee"
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
+
+
+@contextmanager
+def deterministic_algorithms() -> Iterator[None]:
+    """Have torch use deterministic kernels within the block, and warn of an operation that has none."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    with ExitStack() as stack:
+        if not torch.are_deterministic_algorithms_enabled():
+            stack.callback(torch.use_deterministic_algorithms, False)
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            # torch would also fill every new tensor, which costs a kernel each.
+            settings: Any = torch.utils.deterministic
+            stack.callback(setattr, settings, "fill_uninitialized_memory", settings.fill_uninitialized_memory)
+            settings.fill_uninitialized_memory = False
+        yield
 
 
 def is_full_precision() -> bool:

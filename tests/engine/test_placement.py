@@ -7,7 +7,18 @@ from sortsweep.engine.placement import NoRoom, place
 from sortsweep.errors import SortsweepError
 
 
-def node(cpus, offered=0, usable=None, cores=None, torch="2.13.0", fault=None, mps=False, gib=16):
+def node(
+    cpus,
+    offered=0,
+    usable=None,
+    cores=None,
+    torch="2.13.0",
+    fault=None,
+    mps=False,
+    gib=16,
+    exclusive=False,
+    platform="linux",
+):
     """Return what Ray offers on a node, and what the probe finds there. `offered` and `usable` count GPUs."""
     offer = {"CPU": cpus}
     if offered:
@@ -16,8 +27,9 @@ def node(cpus, offered=0, usable=None, cores=None, torch="2.13.0", fault=None, m
         usable = offered
     machine = {
         "host": f"{cpus}-core",
+        "platform": platform,
         "cores": cores or cpus,
-        "gpus": [{"name": "a GPU", "memory": gib * 2**30, "mps": mps}] * usable,
+        "gpus": [{"name": "a GPU", "memory": gib * 2**30, "mps": mps, "exclusive": exclusive}] * usable,
         "fault": fault,
         "versions": {"torch": torch},
     }
@@ -53,7 +65,15 @@ def test_only_usable_cores_count():
     assert placed(node(64, 1, cores=2)) == (2, "0.5 GPU each")
 
 
-def test_a_macs_gpu_is_not_reported_as_used():
+def test_a_gpu_in_exclusive_process_mode_takes_one_job_unless_mps_runs():
+    assert placed(node(16, 2, exclusive=True)) == (2, "1 GPU each")
+    assert placed(node(16, 2, exclusive=True), gpus=0.5) == (2, "1 GPU each")
+    assert placed(node(16, 2, exclusive=True), gpus=0) == (16, "on the CPU")
+    assert placed(node(16, 2, exclusive=True, mps=True)) == (16, "0.125 GPU each")
+
+
+def test_a_gpu_that_torch_does_not_see_gives_a_warning_except_on_a_mac():
+    assert placed(node(8, 1, usable=0, platform="darwin")) == (8, "on the CPU")
     slots, where, note = placed(node(8, 1, usable=0))
     assert (slots, where) == (8, "on the CPU")
     assert "has no CUDA device" in note

@@ -11,6 +11,7 @@ from sortsweep.errors import BadInput
 from sortsweep.loop import Observer
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.utils import precision
+from sortsweep.utils.precision import deterministic_algorithms
 from sortsweep.utils.seeding import CPU
 
 LOWERINGS = [
@@ -130,3 +131,11 @@ def test_the_papers_task_and_float64_refuse_a_lower_precision(name):
 def test_only_a_lower_precision_counts_in_the_window_keys():
     assert "precision" not in result_settings(tiny({"training.precision": "float32"}))["training"]
     assert result_settings(own_recipe(source(), training={"precision": "tf32"}))["training"]["precision"] == "tf32"
+
+
+def test_deterministic_algorithms_only_warn_and_are_turned_off_again():
+    with deterministic_algorithms():
+        assert torch.are_deterministic_algorithms_enabled()
+        assert torch.is_deterministic_algorithms_warn_only_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()
+    assert torch.utils.deterministic.fill_uninitialized_memory
