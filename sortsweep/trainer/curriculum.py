@@ -17,7 +17,7 @@ from sortsweep.loop import Observer, Paused
 from sortsweep.store.keys import window_keys
 from sortsweep.store.windows import Arrays, Kind, Store, WindowRecord, WindowResult, pack, read_arrays
 from sortsweep.trainer.build import build_task, forget_tasks
-from sortsweep.trainer.model import learnt_attributes
+from sortsweep.trainer.model import count_parameters, learnt_attributes
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.saved import initial_model
 from sortsweep.trainer.schema import TrainerRecipe
@@ -30,6 +30,8 @@ SAVE_SECONDS = 20.0
 
 A model that takes longer than a second to save is saved less often in proportion.
 """
+_PARAMETERS_SAVED_PER_SECOND = 1e7
+"""A guess, with the optimiser's state, for the time before a window's first save."""
 
 
 class CurriculumRun:
@@ -184,7 +186,9 @@ class CurriculumRun:
     def _train(self, number: int) -> WindowRecord:
         """Train a window, from its partial state if one is stored. Store the window, and make it the parent."""
         key = self.keys[number]
-        next_save = time.monotonic() + SAVE_SECONDS
+        next_save = time.monotonic() + SAVE_SECONDS * max(
+            count_parameters(self.model) / _PARAMETERS_SAVED_PER_SECOND, 1
+        )
 
         def heartbeat(training: WindowTraining) -> None:
             nonlocal next_save

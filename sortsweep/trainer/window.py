@@ -270,7 +270,9 @@ class WindowTraining:
 
     def _check_finite(self) -> None:
         # Reading this result makes the host wait for the device, so it is done once a heartbeat and not once a step.
-        is_finite = self.loss_sums.isfinite().all() & self.stepper.optimiser.weights.isfinite().all()
+        # The extremes show any NaN or infinity, and take a fraction of the time of testing each weight.
+        extremes = torch.stack(self.stepper.optimiser.weights.aminmax())
+        is_finite = self.loss_sums.isfinite().all() & extremes.isfinite().all()
         if not is_finite:
             raise Diverged(f"diverged (NaN) in window {self.position}, at a peak rate of {self.window.lr:.3g}")
 

@@ -45,7 +45,10 @@ class LibraryOptimiser(Optimiser):
         with loader.load_function(code) as optimiser_class:
             if not (isinstance(optimiser_class, type) and issubclass(optimiser_class, torch.optim.Optimizer)):
                 raise TypeError("it is not a subclass of torch.optim.Optimizer")
-            return [self._instantiate(optimiser_class, self.wrapped_parameters, self.training.optimizer_args)]
+            # Fused kernels differ only in rounding, and update a small model or a very large one much faster.
+            defaults = {"fused": True} if self.training.optimizer in TORCH_EQUIVALENTS else {}
+            arguments = self.training.optimizer_args or defaults
+            return [self._instantiate(optimiser_class, self.wrapped_parameters, arguments)]
 
     def _instantiate(
         self,
