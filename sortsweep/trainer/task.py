@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
@@ -33,6 +33,8 @@ Purpose = Literal["validation", "test", "progress", "window", "picture", "check"
 
 _MAX_PROGRESS_EXAMPLES = 500
 _CHECK_EXAMPLES = 64
+FEWEST_EXAMPLES = 2
+"""A model that calls `squeeze()` would lose the batch dimension of a single example."""
 _PIXELS_PER_POINT = 64
 """A point of a picture over the dials gets as many examples as this many pixels of a map."""
 
@@ -91,6 +93,11 @@ class Examples:
         targets = batches.to_device(self.targets, device)
         return Examples(inputs, targets, self.count, self.can_be_sliced)
 
+    def pin_memory(self) -> "Examples":
+        """Return the examples in pinned memory, from which a GPU copies while it computes. A DataLoader calls this."""
+        inputs, targets = batches.map_tensors(Tensor.pin_memory, (self.inputs, self.targets))
+        return Examples(inputs, targets, self.count, self.can_be_sliced)
+
     def byte_count(self) -> int:
         return batches.byte_count(self.inputs) + batches.byte_count(self.targets)
 
@@ -138,14 +145,23 @@ class Task(ABC):
 
     def training_batches(
         self, recipe: Any, dials: DialValues, position: int, device: torch.device, start: int
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """Yield the batches of the window at `position` without end, beginning with that of step `start`."""
         windows = schedule.resolve(recipe)
-        for step in itertools.count(start):
+
+        def dials_at(step: int) -> DialValues:
             source = schedule.replayed_window(recipe.curriculum.replay, position, step)
-            drawn_at = dials if source == position else windows[source - 1].dials
-            examples = self.training_batch(recipe, drawn_at, position, step).to(device)
-            yield Batch(examples.inputs, examples.targets)
+            return dials if source == position else windows[source - 1].dials
+
+        for examples in self.read_steps(recipe, dials_at, position, device, start):
+            yield Batch(*batches.to_device((examples.inputs, examples.targets), device))
+
+    def read_steps(
+        self, recipe: Any, dials_at: Callable[[int], DialValues], position: int, device: torch.device, start: int
+    ) -> Iterator[Examples]:
+        """Yield the `training_batch` of each step from `start` on. They are about to be moved to `device`."""
+        for step in itertools.count(start):
+            yield self.training_batch(recipe, dials_at(step), position, step)
 
     def own_picture(self, recipe: Any, score: Callable[..., "SetScores"]) -> Picture | None:
         """Return the picture of the model that `score` scores, or None for the usual one over the dials."""
@@ -216,7 +232,7 @@ def example_count(recipe: TrainerRecipe, purpose: Purpose) -> int:
     if purpose == "progress":
         return min(settings.validation, _MAX_PROGRESS_EXAMPLES)
     if purpose == "check":
-        return min(settings.validation, _CHECK_EXAMPLES)
+        return min(settings.validation, _CHECK_EXAMPLES, max(recipe.training.batch_size, FEWEST_EXAMPLES))
     if purpose == "picture":
         count = _PIXELS_PER_POINT * settings.per_pixel
         # Whoever makes the validation set smaller than this has a model that is slow to score.

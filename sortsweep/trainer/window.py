@@ -22,7 +22,7 @@ from sortsweep.loop import Diverged
 from sortsweep.results import Scores
 from sortsweep.store.windows import Arrays, WindowRecord
 from sortsweep.trainer.build import build_task
-from sortsweep.trainer.flops import count_step_flops, window_step_flops
+from sortsweep.trainer.flops import affordable_examples, count_step_flops, window_step_flops
 from sortsweep.trainer.model import all_weights, count_parameters, first_names, split_weights
 from sortsweep.trainer.modes import for_training
 from sortsweep.trainer.optimisers.base import Optimiser
@@ -128,11 +128,11 @@ def train_window(
         optimiser=kept if training.runs_user_code else None,
     )
 
-    scored = score_model(next_parent, window.dials)
+    scored = score_model(next_parent, window.dials, training.steps)
     loss_steps, losses = training.loss_curve()
     record = replace(
         scored,
-        step_flops=window_step_flops(parent.recipe, next_parent.position, training.steps),
+        step_flops=window_step_flops(parent.recipe, next_parent.position, training.steps, parent.runtime.device),
         loss_steps=loss_steps,
         losses=losses,
         step_seconds=training.seconds,
@@ -141,11 +141,15 @@ def train_window(
     return next_parent, record
 
 
-def score_model(parent: Parent, dials: DialValues | None) -> WindowRecord:
-    """Score the parent's model on the target, and on the window with these dials. The untrained model has none."""
+def score_model(parent: Parent, dials: DialValues | None, steps: int) -> WindowRecord:
+    """Score the parent's model on the target, and on the window with these dials. The untrained model has none.
+
+    The window's `steps` decide how much its picture and its own scores may cost.
+    """
     start = time.perf_counter()
     recipe = parent.recipe
-    evaluator = Evaluator(recipe, parent.model.eval(), parent.runtime.device)
+    device = parent.runtime.device
+    evaluator = Evaluator(recipe, parent.model.eval(), device, limit=affordable_examples(recipe, steps, device))
     target_scores, picture = evaluator.target()
     # A dataset's windows are scored on training examples, so even the last one's scores are not the target's.
     if dials is None or (dials == recipe.task.targets and SHARE not in recipe.task.dials):
@@ -163,7 +167,7 @@ def score_model(parent: Parent, dials: DialValues | None) -> WindowRecord:
         window=window_scores,
         parameters=count_parameters(parent.model),
         # Where the FLOPs depend on the dials, `train_window` counts those of the window's own steps.
-        step_flops=0 if recipe.preset.shapes_may_vary else count_step_flops(recipe),
+        step_flops=0 if recipe.preset.shapes_may_vary else count_step_flops(recipe, device=device),
         seconds=time.perf_counter() - start,
         picture=picture,
     )
@@ -218,7 +222,7 @@ class WindowTraining:
         task = build_task(self.recipe.task, device)
         batches = task.training_batches(self.recipe, self.window.dials, self.position, device, start=self.step)
         # Each step seeds the global generators anew. This block gives the caller's states back afterwards.
-        with seeded_globals(0, device), closing(self.stepper):
+        with seeded_globals(0, device), closing(self.stepper), closing(batches):
             self._take_steps(batches, heartbeat, heartbeat_seconds)
         self.stepper.optimiser.set_mode(training=False)
         self.stepper.optimiser.release()
@@ -266,7 +270,9 @@ class WindowTraining:
 
     def _check_finite(self) -> None:
         # Reading this result makes the host wait for the device, so it is done once a heartbeat and not once a step.
-        is_finite = self.loss_sums.isfinite().all() & self.stepper.optimiser.weights.isfinite().all()
+        # The extremes show any NaN or infinity, and take a fraction of the time of testing each weight.
+        extremes = torch.stack(self.stepper.optimiser.weights.aminmax())
+        is_finite = self.loss_sums.isfinite().all() & extremes.isfinite().all()
         if not is_finite:
             raise Diverged(f"diverged (NaN) in window {self.position}, at a peak rate of {self.window.lr:.3g}")
 
