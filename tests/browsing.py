@@ -54,7 +54,7 @@ def check_heatmap(page):
     from playwright.sync_api import expect
 
     picture = page.locator("img[src^='blob:']").first
-    expect(picture).to_have_js_property("naturalWidth", 800)
+    expect(picture).to_have_js_property("naturalWidth", 1600)
     expect(picture).to_be_in_viewport(ratio=1)
 
 
@@ -76,9 +76,15 @@ def check_links(page, shown, status):
 
     expect(visit(page, links["answer"]).get_by_text("sortsweep train").first).to_be_in_viewport()
     urls = {name: target(page, name) for name in (best["name"], "best.yaml", "the report")}
+    page.get_by_role("link", name="best.yaml", exact=True).click()
+    expect(page.get_by_text("of the sweep").first).to_be_visible()
+    visit(page, links["answer"]).get_by_role("link", name="the report", exact=True).click()
+    expect(page.frame_locator("iframe").first.get_by_text("The best of")).to_be_visible()
+
     assert best["mlflow_run_id"] in urls[best["name"]]
-    visit(page, urls[best["name"]]).get_by_text("Show more").first.click()
+    visit(page, links["answer"]).get_by_role("link", name=best["name"], exact=True).click()
+    page.get_by_text("Show more").first.click()
     expect(page.get_by_role("link", name="picture", exact=True).last).to_be_in_viewport()
     urls["this sweep"] = target(page, "this sweep")
-    check_heatmap(visit(page, target(page, "its last picture")))
+    check_heatmap(visit(page, target(page, "its pictures")))
     return urls

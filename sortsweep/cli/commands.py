@@ -514,6 +514,7 @@ def evaluate(
         output=terminal.resolve_output(output),
         device=device,
         allow_factory=allow_factory,
+        listener=terminal,
     )
     terminal.show_result(result, messages.evaluate(result))
 

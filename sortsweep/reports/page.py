@@ -165,7 +165,7 @@ class Report:
         tried = [trial for trial in self.trials if trial.windows or trial.diverged]
         if not with_windows:
             return plots
-        plots["schedules"] = search_plots.schedules(with_windows, self.best, self.objective)
+        plots["schedules"] = search_plots.schedules(with_windows, next(iter(ranked), None), self.objective)
         plots["history"] = search_plots.history(tried, self.objective)
         if self.status["compute"]["windows_reused"]:
             plots["tree"] = schedule_plots.tree(with_windows, self.objective)

@@ -57,6 +57,8 @@ def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Co
         notes.append(f"The winner was chosen for its {chosen_by.metric}.")
     if confirmation is not None:
         notes += verdicts.other_comparisons(confirmation)
+        if confirmation["control_trial"] is None:
+            notes.append("This confirmation tuned only the control. Run confirm again to get the better of both sides.")
     notes += winner.recipe.preset.notes()
     newer = status["newer_than_confirmation"]
     if newer:

@@ -120,7 +120,7 @@ def test_addition_from_tune_to_a_trained_model(ray_cluster, runs, tmp_path):
 
     out, err = cli("train", best_file, "--runs", runs)
     assert f"loss {status['best_metrics']['loss']:.4f}" in out
-    assert "(reused)" in err
+    assert "(reused)" not in err
     assert "sortsweep sort" not in out
     further = sortsweep.evaluate(runs / "trained/best", {"task.dials.digits.target": 8}, allow_factory=True)
     assert further["metrics"]["loss"] != status["best_metrics"]["loss"]

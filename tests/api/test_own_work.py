@@ -28,7 +28,7 @@ def test_a_task_that_is_not_sorting_is_tuned_confirmed_and_reported(runs):
     confirmation = sortsweep.confirm("parity", top=1, seeds=2, runs=runs)
     assert confirmation["seeds"] == [1000, 1001]
     assert confirmation["candidates"][-1]["name"] == "even steps"
-    assert "Paired differences in test margin, where higher is better" in confirmation["verdicts"][0]
+    assert "Test margin" in " ".join(confirmation["verdicts"])
     report = sortsweep.report("parity", runs=runs)
     assert 'class="maps"' in Path(report["report"]).read_text()
 

@@ -35,22 +35,28 @@ def test_confirm_compares_the_winner_with_its_baselines_and_the_report_shows_it(
     assert {winner["name"], second["name"]} == {f"trial {number}" for number in status["ranking"][:2]}
     assert control["name"] == "control"
     assert even_steps["name"] == "even steps"
-    assert winner["validation"] >= second["validation"]
+    assert result["uses_curriculum"] == (winner["validation"] > control["validation"])
     assert control["flops"] == even_steps["flops"] == winner["flops"]
-    assert control["recipe"]["curriculum"]["control"]
-    assert control["recipe"]["curriculum"]["iterations"] in ([4, 4, 4], [12])
+    assert len(set(control["recipe"]["curriculum"]["lambdas"])) == 1
+    assert control["recipe"]["curriculum"]["iterations"] == [4, 4, 4]
     assert even_steps["recipe"]["curriculum"]["iterations"] == [3, 3, 3, 3]
     assert result["seeds"] == [1000, 1001]
 
     # Each candidate's recipe replays to the accuracy that was reported for it.
     for candidate in result["candidates"]:
-        recipe, _ = load_recipe(candidate["recipe"], {"seed": result["seeds"][1]})
+        recipe, _ = load_recipe(candidate["recipe"], {"seed": candidate["seeds"][-1]})
         tested = Evaluator(recipe, trained(recipe).model.eval()).test().summary()
-        assert candidate["accuracies"][1] == tested["accuracy"]
+        assert candidate["accuracies"][-1] == tested["accuracy"]
         assert candidate["mean"] == statistics.fmean(candidate["accuracies"])
 
     best = sortsweep.best(name, runs=runs)
-    assert f"trial {best['trial']}" == winner["name"]
+    for curriculum, side in [(True, winner), (False, control)]:
+        assert sortsweep.best(name, curriculum=curriculum, runs=runs)["recipe"] == side["recipe"] | {"seed": 0}
+    winner = winner if result["uses_curriculum"] else control
+    assert best["recipe"] == winner["recipe"] | {"seed": 0}
+    assert best["uses_curriculum"] == result["uses_curriculum"]
+    assert best["verdict"] in result["verdicts"]
+    assert (runs / "sweeps" / name / "best.yaml").read_text() == best["yaml"]
     assert best["confirmed"] is True
     assert best["fresh"]["metrics"]["accuracy"] == pytest.approx(winner["validation"])
     out, _ = cli("status", name, "--runs", runs)

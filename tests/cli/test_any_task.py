@@ -96,9 +96,9 @@ def test_confirm_shows_the_objective_and_seeds_that_diverged():
     winner = {"name": "trial 1", "validation": 0.17, "mean": 0.18, "interval": [2e-5, 0.3], "scores": [0.17, 0.19]}
     control = {"name": "control", "validation": WORST / 2, "mean": WORST / 2, "interval": [-WORST, WORST]}
     candidates = [winner | {"diverged": 0}, control | {"scores": [0.5, WORST], "diverged": 1}]
-    result = {"sweep": "low", "objective": "min:loss", "candidates": candidates, "verdicts": []}
+    result = {"sweep": "low", "objective": "min:loss", "candidates": candidates, "verdicts": [], "split": "test"}
     assert shown(messages.confirm(result, Path("runs")))[1:4] == [
-        "candidate loss loss 95% interval of each seed",
+        "candidate loss loss 95% interval each seed",
         "trial 1 0.1700 0.1800 2e-05 to 0.3000 0.1700 0.1900",
         "control (1 diverged) diverged diverged 0.5000 diverged",
     ]
@@ -135,7 +135,8 @@ def test_best_writes_the_schedule_as_csv_and_suggests_no_training(runs, tmp_path
     result = sortsweep.best("low", tmp_path / "schedule.csv", runs=runs)
     rows = list(csv.DictReader(io.StringIO((tmp_path / "schedule.csv").read_text())))
     assert [row["digits"] for row in rows] == ["1"] * 15 + ["6"] * 15
-    wrote, score = messages.best(result, runs)
+    wrote, score, verdict = messages.best(result, runs)
+    assert verdict.startswith("Verdict: Not known yet.")
     assert wrote.startswith("Wrote the schedule of trial 1")
     assert score.startswith("On 1 seed, it has validation loss 0.00018, state 3.0000")
 

@@ -98,7 +98,8 @@ def test_standard_output_and_pipes_are_written_through(home):
 
 def test_a_recipe_reads_alike_in_both_yaml_versions_and_as_json(home):
     best = sortsweep.best("finished", "best.json")
-    assert yaml.safe_load(best["yaml"]) == best["recipe"] == json.loads((home / "best.json").read_text())
+    assert yaml.safe_load(best["yaml"]) == best["recipe"]
+    assert json.loads((home / "best.json").read_text()) == best["recipe"] | {"x-verdict": best["verdict"]}
 
 
 def test_every_figure_and_every_window_can_be_exported_with_its_data(home):
@@ -117,5 +118,6 @@ def test_every_figure_and_every_window_can_be_exported_with_its_data(home):
     out, _ = cli("status", "finished", "--windows", "--csv")
     header, *rows = out.splitlines()
     assert len(rows) == sum(trial["windows_trained"] + trial["windows_reused"] for trial in trials)
-    assert header.startswith("trial,seed,state,window,lambda,")
+    assert header.startswith("trial,seed,state,window,")
+    assert ",lambda,window_accuracy," in header
     assert header.endswith(",training.lr")

@@ -181,8 +181,6 @@ def test_the_keys_that_hold_file_content_are_sources_files_and_hashes():
         "model.init_sha256",
         "training.optimizer_source",
         "training.optimizer_files",
-        "loop.source",
-        "loop.files",
     }
     assert schema.holds_file_content("model.files.blocks.py")
     assert schema.holds_file_content("task.files.table.npy.sha256")

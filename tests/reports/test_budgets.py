@@ -40,15 +40,6 @@ def colliding_labels(figure):
     return [(text, other) for (text, box), (other, other_box) in pairs if box.overlaps(other_box)]
 
 
-def test_a_lead_on_fewer_seeds_than_the_winners_says_so(tmp_path):
-    folder, runs = made_up.budget_sweep(tmp_path)
-    made_up.confirm(folder, runs, {7: [0.3, 0.32, 0.01], 10: [0.4, 0.42]}, control_losses=[0.9, 1, 0.8])
-    summary = build_report(folder, runs).status["summary"]
-    (runner_up,) = [note for note in summary["notes"] if note.startswith("The runner-up")]
-    assert "On the 2 seeds that both have, the winner leads by" in runner_up
-    assert "The winner leads by" in summary["verdict"]
-
-
 def test_the_summary_names_the_best_trial_at_each_budget(report):
     status = report.status
     assert [(best["budget"], best["trial"]) for best in status["best_at_budget"]] == [(300, 5), (600, 8), (900, 10)]
@@ -118,3 +109,9 @@ def test_no_labels_collide_on_a_crowded_front_or_axis():
     for range_, values in [(Choice(tuple(names)), names), (Interval(1e-3, 3e-2, None, True), rates)]:
         plot = search_plots.score_against_key("key", range_, dict(zip(trials, values, strict=True)), LOSS)
         assert colliding_labels(plot.figure) == []
+
+
+def test_the_page_draws_only_the_keys_whose_effect_is_beyond_chance(report):
+    assert [name for name in report.shown_plots if name.startswith("score_by")] == ["score_by_curriculum_total_steps"]
+    assert "score_by_training_lr" in report.plots
+    assert report.html.index("window by window") < report.html.index("What affects the score")

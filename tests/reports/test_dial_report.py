@@ -92,7 +92,7 @@ def test_the_report_speaks_in_the_tasks_own_terms(tmp_path):
     page = re.sub(r'src="data:[^"]*"|<pre>.*?</pre>', "", report.html, flags=re.DOTALL)
     assert not re.search("λ|μ|σ|accuracy|precision|running|<i>", page)
     assert "<th>digits</th>" in page
-    assert f'<th class="score">target {html.escape(metric)}</th>' in page
-    assert "<td>paused</td>" in page
+    assert f"<th>target {html.escape(metric)}</th>" in page
+    assert ">paused</td>" in page
     assert report.plots["maps_window_03"].caption == "After window 3, which has digits = 6, noise = 0.001."
     assert [row["trial"] for row in report.plots["history"].rows if row["kind"] == "diverged"] == [3, 4]

@@ -76,7 +76,7 @@ def test_the_winners_page_shows_the_whole_answer(site):
 
 def test_the_curves_are_wide_and_the_winners_lies_on_top(site):
     page = visit(site.page, site.links["charts"])
-    assert listed_trials(page, 5) == site.status["ranking"][4::-1]
+    assert listed_trials(page, 3) == site.status["ranking"][2::-1]
     chart = page.locator(".js-plotly-plot").first
     expect(chart.locator(".xtitle")).to_have_text("cost/flops")
     assert chart.bounding_box()["width"] > 600
@@ -121,10 +121,10 @@ def test_the_winners_page_and_the_curves_follow_a_running_sweep(site):
     assert "live" not in site.links
 
 
-def test_at_390_pixels_each_table_of_the_report_shows_its_score(site):
-    page = visit(site.page, site.folder.report_file.as_uri(), width=390)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    expect_to_see(page, site.status["summary"]["verdict"])
-    for header in ("target accuracy", "test accuracy", "accuracy", "digits"):
-        box = page.locator("th").filter(has_text=re.compile(f"^{header}$")).bounding_box()
-        assert box["x"] + box["width"] <= 390 - 16, header
+@pytest.mark.parametrize("width", [390, 700, 1280, 1920])
+def test_no_table_of_the_report_is_cut_even_in_a_wide_font(site, width):
+    page = visit(site.page, site.folder.report_file.as_uri(), width=width)
+    page.add_style_tag(content="body { font-family: monospace; letter-spacing: 1px; }")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    overhangs = page.evaluate("[...document.querySelectorAll('.table')].map(box => box.scrollWidth - box.clientWidth)")
+    assert overhangs == [0, 0, 0]

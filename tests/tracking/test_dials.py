@@ -34,6 +34,7 @@ def test_a_run_has_each_dial_and_metric_under_its_own_key_and_only_once(runs):
 
     own_scores = {f"window/{name}": 1 / 1.125 for name in ("val/top-1", "digits.metric", "lr.metric", "seeds")}
     assert run.data.metrics == {
+        "cost/steps": 300,
         "window/digits": 6,
         "window/noise": 0.001,
         "window/log10_noise": -3,

@@ -149,7 +149,8 @@ def test_the_leaders_ranks_are_exact_while_a_sweep_runs(tmp_path):
             ranks |= {int(view.id): view.rank for view in views}
             by_loss = sorted(range(count), key=made_up.LOSSES.__getitem__)
             assert sorted(ranks, key=ranks.get)[:10] == by_loss[:10]
-            assert f"is trial {by_loss[0]}. The sweep is still running, with {count} of 12" in parent.note
+            assert parent.note.startswith(f"The sweep is still running, with {count} of 12")
+            assert f"is trial {by_loss[0]}." in parent.note
 
 
 def test_one_fresh_seed_is_singular():
@@ -168,3 +169,10 @@ def test_every_colour_stands_out_on_the_light_and_the_dark_background():
         own = luminance(entries.run_colour(str(number))) + 0.05
         assert (luminance("#ffffff") + 0.05) / own >= 3
         assert own / (luminance("#11171c") + 0.05) >= 3
+
+
+def test_an_interrupted_sweep_says_so_and_links_to_no_missing_file(tmp_path):
+    folder, runs = made_up.budget_sweep(tmp_path)
+    stopped, ended = (publishing.sweep_views(folder, runs, state)[0].note for state in ("interrupted", "complete"))
+    assert stopped.startswith("The sweep was stopped")
+    assert ("report.html" in stopped, "report.html" in ended) == (False, True)
