@@ -12,6 +12,7 @@ import operator
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import astuple
 from functools import cache
@@ -153,7 +154,12 @@ def current_run(default: Source | None = None) -> Run:
         return _described_run(os.environ[RUN_VARIABLE])
     if default is None:
         raise BadInput('sortsweep did not start this script. To run it by hand, call current_run(default="best.yaml")')
-    return Run(load_recipe_alone(default), Path(), device=None, wants_test=True)
+    recipe = load_recipe_alone(default)
+    tuned = recipe.preset.tuned_arguments()
+    missing = [f"{name} {value}" for name, value in tuned.items() if not any(value in word for word in sys.argv[1:])]
+    if missing:
+        warnings.warn(f"the recipe was tuned with {', '.join(missing)}. Pass that on the command line", stacklevel=2)
+    return Run(recipe, Path(), device=None, wants_test=True)
 
 
 @cache

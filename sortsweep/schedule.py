@@ -147,7 +147,9 @@ class Schedule(Steps):
     def batch_size(self) -> int:
         """The recipe's batch size, which its learning rates were found for."""
         if self._recipe.preset.is_own_loop:
-            raise BadInput("the recipe of your own loop has no batch size. Pass the one that your loop uses")
+            raise BadInput(
+                "the recipe of your own loop has no batch size. Write the one that your loop uses in its place"
+            )
         return attrgetter("training.batch_size")(self._recipe)
 
     def __repr__(self) -> str:

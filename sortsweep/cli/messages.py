@@ -269,6 +269,8 @@ def confirm(result: results.Confirmation, runs: Path) -> Lines:
         ]
         for candidate in result["candidates"]
     ]
+    if split == "validation":  # The third column would repeat the second.
+        headers, *rows = [[*row[:2], *row[3:]] for row in [headers, *rows]]
     lines: Lines = [table(headers, rows), ""]
     lines.extend(result["verdicts"])
     commands = [["best", result["sweep"], "-o", "best.yaml"], ["report", result["sweep"]]]
@@ -312,7 +314,7 @@ def best(result: results.BestResult, runs: Path) -> Lines:
 
     subject = f"trial {result['trial']}"
     if result["confirmed"]:
-        subject = "the confirmed winner"
+        subject = "the side that `confirm` chose"
     is_schedule = Path(file).suffix.lower() == ".csv"
     lines: Lines = [] if result["uses_curriculum"] else ["This recipe uses no curriculum: its dials are constant."]
     lines.append(f"Wrote the {'schedule' if is_schedule else 'recipe'} of {subject} to {file}")

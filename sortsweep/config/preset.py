@@ -40,6 +40,10 @@ class Preset(ABC):
     def runs_user_code(self) -> bool:
         return True
 
+    def tuned_arguments(self) -> dict[str, str]:
+        """Return the values that the recipe's command is given on its command line, by name."""
+        return {}
+
     def window_identity(self, window: Window) -> tuple[object, ...]:
         """Return what a window's key hashes."""
         return astuple(window)

@@ -10,10 +10,11 @@ from typing import Any
 from sortsweep.config import file_refs
 from sortsweep.config.preset import Preset
 from sortsweep.config.problems import Problem
+from sortsweep.config.schedule import has_rate, resolve
 from sortsweep.config.user_code import with_imports
 from sortsweep.errors import BadInput
 from sortsweep.loop import Loop
-from sortsweep.loops.schema import LoopRecipe
+from sortsweep.loops.schema import LoopRecipe, as_argument
 from sortsweep.utils.files import digest
 
 PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([^\W\d]\w*)\}")
@@ -37,6 +38,14 @@ class LoopPreset(Preset):
     def placeholders(self) -> set[str]:
         """Return the names that the command takes as arguments."""
         return {name for word in self.recipe.loop.command or () for _, name in PLACEHOLDER.findall(word) if name}
+
+    def tuned_arguments(self) -> dict[str, str]:
+        values = {"lr": resolve(self.recipe)[0].lr} | self.recipe.loop.args
+        return {name: as_argument(value) for name, value in values.items() if name in self.placeholders()}
+
+    def irrelevant_keys(self) -> list[str]:
+        curve = ["lr_schedule", "warmup", "decay"]
+        return [] if has_rate(self.recipe) else [f"training.{name}" for name in curve]
 
     def conflicts(self) -> Iterator[Problem]:
         loop = self.recipe.loop

@@ -16,7 +16,7 @@ def summarise_sweep(status: Status, answer: Answer) -> Summary:
     objective = Objective(confirmation["objective"]) if confirmation else Objective.reported(status["objectives"])
     title = f"The best of {format_count(status['counts']['complete'], 'complete trial')} is {winner.name}."
     if confirmation and confirmation["control_trial"] is not None:
-        title = f"{verdicts.advice(winner.uses_curriculum)} {title}"
+        title = f"{verdicts.advice(confirmation)} {title}"
     elif not winner.uses_curriculum:
         title = f"So far, it is best to use no curriculum. {title}"
     return {

@@ -71,7 +71,7 @@ class Comparison:
     def confirm(self, sweep_name: str, top: int) -> Confirmation:
         leaders = [trial for trial in self._ranked if trial.uses_curriculum][:top] or self._ranked[:top]
         leaders = self._rank_again(leaders)
-        curriculum, control = self._tune_sides(leaders[0])
+        curriculum, control, at_target = self._tune_sides(leaders[0])
         plain_curricula = baselines.plain_curricula(curriculum.job.recipe, self._space.cost_of)
 
         # Readers of the result rely on this order: the best schedule, the other leaders, the control, the baselines.
@@ -123,9 +123,10 @@ class Comparison:
             "verdicts": [],
         }
         confirmation["verdicts"] = [
-            verdicts.advice(uses_curriculum),
+            verdicts.advice(confirmation),
             *self._describe("schedule", curriculum),
             *self._describe("control", control),
+            *self._beside_the_target(control, at_target),
             verdicts.confirmed(confirmation),
             *verdicts.other_comparisons(confirmation),
             f"This took {len(self._jobs)} trainings.",
@@ -144,8 +145,11 @@ class Comparison:
         }
         return [with_more_seeds[trial] for trial in ranking.rank_trials(with_more_seeds, self._space.sweep.objectives)]
 
-    def _tune_sides(self, best: Trial) -> tuple[_Side, _Side]:
-        """Give the best schedule and the best controls the same search for a rate. Return it, and the best of them."""
+    def _tune_sides(self, best: Trial) -> tuple[_Side, _Side, _Side]:
+        """Give the best schedule and the best controls the same search for a rate.
+
+        Return the schedule, the best control, and the best control at the target.
+        """
         curriculum = self._side(best, best.recipe_as_run)
         controls = [self._side(origin, recipe) for origin, recipe in self._best_controls(best)]
         search_rates = partial(self._train, label="learning rates")
@@ -157,7 +161,7 @@ class Comparison:
         if not trailer.job.diverged:
             trailer.search.tolerance = _TIE_SHARE * (self._loss(trailer.job) - self._loss(leader.job))
             finish_searches([trailer.search], search_rates)
-        return curriculum, control
+        return curriculum, control, controls[-1]
 
     def _best_controls(self, best: Trial) -> list[tuple[Trial, Recipe]]:
         """Return the best control, and the best at the target if that is another, each with its origin.
@@ -247,6 +251,13 @@ class Comparison:
             {"name": job.name, "validation": None if job.diverged else self._objective.value(job.metrics)}
             for job in side.search.jobs
         ]
+
+    def _beside_the_target(self, control: _Side, at_target: _Side) -> list[str]:
+        """A sentence on plain training at the target, if another constant beat it."""
+        if control is at_target:
+            return []
+        ours, theirs = (self._objective.describe(side.job.metrics) for side in (control, at_target))
+        return [f"On the sweep's seed, that control has validation {ours}. Training on the target alone has {theirs}."]
 
     def _describe(self, subject: str, side: _Side) -> list[str]:
         open_sides = side.search.open_sides()

@@ -24,8 +24,13 @@ _BASELINE_SUBJECTS = {
 }
 
 
-def advice(uses_curriculum: bool) -> str:
-    return "Use this schedule." if uses_curriculum else "Use no curriculum."
+def advice(confirmation: Confirmation) -> str:
+    """Which side to use."""
+    difference = control_in(confirmation)["difference"]
+    choice = "this schedule" if confirmation["uses_curriculum"] else "no curriculum"
+    if difference and difference["within_noise"]:
+        return f"Neither side is clearly better. Going by validation, use {choice}."
+    return f"Use {choice}."
 
 
 def schedule_in_words(job: Job) -> str:
@@ -43,7 +48,7 @@ def schedule_in_words(job: Job) -> str:
             f"{_as_tuple(list(map(format_dial_value, window.dials.values())))} for {window.steps:,}"
             for window in windows
         ]
-        parts[0] += " steps"
+        parts[0] += " step" if windows[0].steps == 1 else " steps"
         text = f"{_as_tuple([dial_label(name) for name in windows[0].dials])} = {', then '.join(parts)}"
     rates = [window.lr for window in windows if window.lr]
     sentences = [f"{text}, at a peak rate of {max(rates):.3g}." if rates else f"{text}."]
@@ -94,7 +99,7 @@ def confirmed(confirmation: Confirmation) -> str:
     pairs = zip(curriculum["scores"], control["scores"], strict=False)
     seeds_ahead = sum(sign * (ours - theirs) > 0 for ours, theirs in pairs)
     seeds = len(control["scores"])
-    lead = f"by {format_score(abs(difference['mean']))}"
+    lead = f"on average by {format_score(abs(difference['mean']))}"
 
     if difference["interval"]:
         judgement = "It is a tie." if difference["within_noise"] else f"{leader} wins."
@@ -116,7 +121,11 @@ def confirmed(confirmation: Confirmation) -> str:
             f"and on {control['stalled']} without."
         )
     if confirmation["saving"]:
-        subject = "If that lead is real, it" if difference["within_noise"] else "It"
+        subject = (
+            "If that lead is real, the curriculum"
+            if difference["within_noise"]
+            else "Judged by shorter trainings, the curriculum"
+        )
         sentences.append(f"{subject} reaches the control's {objective.metric} {_saved(confirmation['saving'])}.")
     if confirmation["split"] == "validation":
         sentences.append("These are validation scores on fresh seeds, since the loop does not call `run.report_test`.")
@@ -129,6 +138,8 @@ def _saved(saving: Saving) -> str:
     """A phrase such as "with 1.3 times fewer steps and 1.6 times fewer FLOPs, in 1.7 times less time"."""
 
     def times(factor: float, fewer: str, noun: str) -> str:
+        if round(factor, 1) == 1:
+            return f"about the same {noun}"
         if factor < 1:
             return f"{'at most ' if saving['is_bound'] else ''}{1 / factor:.2g} times more {noun}"
         return f"{'at least ' if saving['is_bound'] else ''}{factor:.2g} times {fewer} {noun}"

@@ -114,3 +114,11 @@ def test_under_torchrun_every_rank_has_the_schedule_and_rank_zero_reports(tmp_pa
     seen = follow(tmp_path, recipe(script(tmp_path, source, launcher=launcher)))
     assert seen.losses == [2 * length for length in LENGTHS[::2]]
     assert all("rank 0" in window.metrics and "rank 1" not in window.metrics for window in seen.windows)
+
+
+def test_a_script_that_is_run_by_hand_is_told_the_tuned_arguments_that_it_lacks(monkeypatch):
+    loop = {"command": ["python", "train.py", "--lr={lr}", "--width", "{width}"], "args": {"width": 48}}
+    recipe = {"loop": loop, "task": {"dials": {"length": {"easy": 1, "target": 4}}}, "training": {"lr": 0.03}}
+    monkeypatch.setattr("sys.argv", ["train.py", "--width", "48"])
+    with pytest.warns(UserWarning, match=r"tuned with lr 0\.03\. "):
+        sortsweep.current_run(default=recipe)
