@@ -11,7 +11,7 @@ sweep: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not gpu"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not thorough and not slow and not gpu"
 	$(BIN)/pytest -m gpu
 
 test-all: .venv/installed-integrations
@@ -27,6 +27,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.step
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.overhead --case loop
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.worker_share
 	$(BIN)/python -m benchmarks.sharing --repeats 1

@@ -50,6 +50,15 @@ def target(page, name):
     return page.get_by_role("link", name=name, exact=True).first.evaluate("a => a.href")
 
 
+@contextmanager
+def opened(page, name):
+    """Click the link called `name`, and yield the tab that it opens."""
+    with page.context.expect_page() as new:
+        page.get_by_role("link", name=name, exact=True).first.click()
+    with new.value as tab:
+        yield tab
+
+
 def check_heatmap(page):
     from playwright.sync_api import expect
 
@@ -76,10 +85,10 @@ def check_links(page, shown, status):
 
     expect(visit(page, links["answer"]).get_by_text("sortsweep train").first).to_be_in_viewport()
     urls = {name: target(page, name) for name in (best["name"], "best.yaml", "the report")}
-    page.get_by_role("link", name="best.yaml", exact=True).click()
-    expect(page.get_by_text("of the sweep").first).to_be_visible()
-    visit(page, links["answer"]).get_by_role("link", name="the report", exact=True).click()
-    expect(page.frame_locator("iframe").first.get_by_text("The best of")).to_be_visible()
+    with opened(page, "best.yaml") as tab:
+        expect(tab.get_by_text("of the sweep").first).to_be_visible()
+    with opened(page, "the report") as tab:
+        expect(tab.frame_locator("iframe").first.get_by_text("The best of")).to_be_visible()
 
     assert best["mlflow_run_id"] in urls[best["name"]]
     visit(page, links["answer"]).get_by_role("link", name=best["name"], exact=True).click()

@@ -258,7 +258,7 @@ class Experiment:
 
         def address(placeholder: re.Match[str]) -> str:
             linked = self._runs.get(placeholder[1])
-            # From one of a run's files, the UI opens another only if the whole page loads again.
+            # From one of a run's files, the UI opens another only if a link loads the whole page.
             query = f"?open={PurePath(placeholder[2]).name}" if view.id == PARENT and placeholder[2] else ""
             return query + self.address(linked.run_id if linked else "", path=placeholder[2])
 

@@ -138,6 +138,7 @@ def test_noisy_digits_are_confirmed_beside_the_other_orders(ray_cluster, runs):
     assert "With the hardest examples first" in (runs / "sweeps/noisy_digits/report.html").read_text()
 
 
+@pytest.mark.quick
 def test_a_task_needs_only_a_loss(ray_cluster, runs, tmp_path):
     source = (ROOT / "search_spaces/parity.py").read_text().replace("def metrics(", "def unused(")
     (tmp_path / "parity.py").write_text(source)

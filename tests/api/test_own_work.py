@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 SHORT = ONE_WORKER | {"curriculum.total_iterations": 6, "training.sequences": 256, "evaluation": TINY["evaluation"]}
 
 
+@pytest.mark.slow
 def test_a_task_that_is_not_sorting_is_tuned_confirmed_and_reported(runs):
     overrides = ONE_WORKER | {"curriculum.total_steps": 12, "evaluation": TINY["evaluation"], "sweep.seeds": 2}
     status = sortsweep.tune(ROOT / "search_spaces/parity.yaml", overrides, trials=3, runs=runs)
@@ -60,6 +61,7 @@ def test_a_factory_finds_its_modules_and_files_in_a_worker(runs, tmp_path):
         sortsweep.tune(space(project(tmp_path, width=6)), runs=runs)
 
 
+@pytest.mark.slow
 def test_new_work_starts_from_a_sweep_or_a_model_and_is_compared(runs):
     # A sweep that starts from another repeats its three best trials, and has to train only the fourth.
     first = sortsweep.tune(serial_space(RATES), trials=5, name="first", runs=runs)
@@ -92,6 +94,7 @@ def test_new_work_starts_from_a_sweep_or_a_model_and_is_compared(runs):
     assert "not ranked, because they are scored on different tasks (task.sigma_min)" in out
 
 
+@pytest.mark.slow
 def test_a_sweep_on_recorded_data_follows_its_file_and_is_confirmed(runs, tmp_path):
     sequences = 0.2 * np.random.default_rng(0).normal(size=(2000, 4, 3)).astype("f4")
     np.savez(tmp_path / "old.npz", sequences=sequences, scores=sequences[..., 0])

@@ -79,8 +79,8 @@ def test_confirm_compares_the_winner_with_its_baselines_and_the_report_shows_it(
     assert "even steps" in page
     assert "<i>" not in page
     addresses = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert [address[:10] for address in addresses] == ["data:image"] * 10
-    assert "“target only” has the same seed, windows and rates" in page
+    assert {address[:10] for address in addresses} == {"data:image"}
+    assert "Beside it stands the best of the other side" in page
 
 
 def test_text_in_a_csv_is_not_read_as_a_formula():

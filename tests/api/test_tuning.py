@@ -32,6 +32,7 @@ def load_optuna_study(runs):
     return optuna.load_study(study_name=None, storage=sqlite_uri(runs / "sweeps/sweep/study.db"))
 
 
+@pytest.mark.slow
 def test_the_shipped_tree_trains_67_windows_and_a_second_sweep_reuses_them(runs):
     path = ROOT / "search_spaces/schedule_tree.yaml"
     status = sortsweep.tune(path, SMALL, runs=runs)
@@ -127,6 +128,7 @@ def test_pruning_continues_after_a_resume_and_is_recorded(runs):
     assert "(1 of 3 windows done)" in Path(report["report"]).read_text()
 
 
+@pytest.mark.slow
 def test_editing_the_shipped_factory_needs_a_new_sweep_and_leaves_old_recipes_intact(runs, tmp_path):
     sortsweep.init(tmp_path)
     path = tmp_path / "search_spaces/my_nets.yaml"

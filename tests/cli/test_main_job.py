@@ -166,6 +166,7 @@ def test_the_report_fits_a_phone(sweep):
         assert min(pixels_per_point) > 1
 
 
+@pytest.mark.thorough
 def test_the_links_that_ui_prints_work_in_a_browser(sweep):
     final = sortsweep.train(sweep.runs / "sweeps/first/best.yaml", scale=2, name="final", runs=sweep.runs)
     with socket.create_server(("127.0.0.1", 0)) as busy, browser() as page:

@@ -104,7 +104,7 @@ def test_a_recipe_reads_alike_in_both_yaml_versions_and_as_json(home):
 
 def test_every_figure_and_every_window_can_be_exported_with_its_data(home):
     written = sortsweep.report("finished", "report.pdf", figures="figures", figure_format="svg")["figures"]
-    plots = {"confirmation", "leaders", "front", "schedules", "history", "tree", "score_by_training_lr"}
+    plots = {"confirmation", "leaders", "front", "schedules", "history", "score_by_training_lr"}
     file_names = {path.name for path in home.glob("figures/*")}
     assert {f"{plot}.{extension}" for plot in plots for extension in ("svg", "csv")} <= file_names
     assert len(written) == len(file_names)

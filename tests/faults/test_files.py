@@ -58,6 +58,7 @@ def test_clean_spares_another_sweep_that_was_given_the_same_experiment_id(runs):
     audit.check_mlflow(runs, "b")
 
 
+@pytest.mark.slow
 def test_max_disk_keeps_the_weights_most_likely_to_be_used(runs):
     tree = serial_space({"curriculum.lambdas": [1, {"values": [0.3, 0.1, 0.03]}, 1e-4]})
     sortsweep.tune(tree, trials=1, runs=runs)
@@ -78,6 +79,7 @@ def test_max_disk_holds_even_if_a_running_trial_needs_more(runs):
     assert listener.text.count("sweep.max_disk has no room") == 1
 
 
+@pytest.mark.slow
 def test_the_estimate_of_the_disk_is_near_what_a_sweep_stores(runs):
     wide = serial_space(RATES | {"model.width": 256, "training.keep_optimizer": True, "sweep.trials": 2})
     sortsweep.tune(wide, runs=runs)

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 SWEEP = {"name": "own", "parallel": 1, "objective": "min:loss"}
 
 
+@pytest.mark.quick
 def test_a_closure_is_searched_and_pruned(runs):
     offset = 100
 

@@ -111,7 +111,9 @@ def test_no_labels_collide_on_a_crowded_front_or_axis():
         assert colliding_labels(plot.figure) == []
 
 
-def test_the_page_draws_only_the_keys_whose_effect_is_beyond_chance(report):
+def test_the_page_draws_only_the_keys_whose_effect_is_beyond_chance(tmp_path, monkeypatch):
+    monkeypatch.setattr(made_up, "LOSSES", [100 / steps + number / 1e4 for number, steps in enumerate(made_up.STEPS)])
+    report = build_report(*made_up.budget_sweep(tmp_path))
     assert [name for name in report.shown_plots if name.startswith("score_by")] == ["score_by_curriculum_total_steps"]
     assert "score_by_training_lr" in report.plots
     assert report.html.index("window by window") < report.html.index("What affects the score")

@@ -134,7 +134,8 @@ def test_what_is_imported_is_declared():
     declared = {Requirement(text).name for text in DEPENDENCIES}
     packages = {name.partition(".")[0] for name in imported_names()}
     # IPython is imported only by a process that is already running in it.
-    third_party = packages - {*sys.stdlib_module_names, "sortsweep", "IPython"}
+    # Each of the other two is imported only by its own module in `integrations/`.
+    third_party = packages - {*sys.stdlib_module_names, "sortsweep", "IPython", "lightning", "transformers"}
     distribution_names = {"PIL": "pillow", "ruamel": "ruamel.yaml", "pydantic_core": "pydantic"}
     assert {distribution_names.get(package, package) for package in third_party} <= declared
 
