@@ -1,4 +1,4 @@
-# Your own task, with a dial of its own: add two six-digit numbers. docs/your-own-task.md has its verdict.
+# Your own task, with a dial of its own: add two six-digit numbers. docs/results.md has its verdict.
 # Cost: about 1.4e12 FLOPs, or under 2 minutes on two cores.
 sweep:
   trials: 8

@@ -1,5 +1,5 @@
 # An example of your own score rule. my_rule.py sorts vectors by their length, which no linear projection can do.
-# docs/your-own-task.md explains the rule and gives the results.
+# docs/your-own-task.md explains the rule.
 # Cost: about 1e11 FLOPs, or 1 to 2 minutes on two cores.
 sweep: {trials: 8, sampler: auto}
 task: {factory: my_rule.py:build, length: 5, dim: 3, mu: [-2, 2], sigma_min: 1e-3, sigma_max: 2}

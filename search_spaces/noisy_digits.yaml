@@ -1,4 +1,4 @@
-# Your own datasets: classify digits when 40% of the training labels are random. docs/your-own-task.md has its verdict.
+# Your own datasets: classify digits when 40% of the training labels are random. docs/results.md has its verdict.
 # Cost: about 1.3e11 FLOPs, or under a minute on two cores.
 sweep: {trials: 12, sampler: auto, objective: accuracy}
 task:

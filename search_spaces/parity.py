@@ -17,7 +17,8 @@ class Parity:
         return nn.functional.softplus(-predictions * targets)
 
     def metrics(self, predictions: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        return {"accuracy": predictions * targets > 0, "margin": predictions * targets}
+        # Without a bound, a model with huge outputs could have a huge mean margin by luck.
+        return {"accuracy": predictions * targets > 0, "margin": torch.tanh(predictions * targets)}
 
 
 def network(length: int, width: int) -> nn.Module:

@@ -1,5 +1,5 @@
 # An example of your own task, which is learnt only with a curriculum. parity.py defines its data, model and scores.
-# docs/your-own-task.md explains such tasks and gives the results.
+# docs/your-own-task.md explains such tasks, and docs/results.md has its verdict.
 # Cost: about 1e11 FLOPs, or about a minute on two cores.
 sweep: {trials: 12, sampler: auto, objective: "max:margin"}
 task:

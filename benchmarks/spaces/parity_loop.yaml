@@ -8,4 +8,4 @@ curriculum:
   windows: {min: 2, max: 8}
   start: {values: [0.9, 0.7, 0.5]}
   curve: {values: [1, 2, 3]}
-  total_steps: 600
+  total_steps: 960

@@ -93,7 +93,9 @@ def confirm(
 
         installed.start_afresh()
         space = preflight.with_counted_flops(folder.space)
-        changed = folder.changed_inputs(preflight.fingerprint(space.sample(preflight.EXAMPLES)))
+        examples = space.sample(preflight.EXAMPLES)
+        preflight.check_code(examples, space.sweep.objectives)
+        changed = folder.changed_inputs(preflight.fingerprint(examples))
         if changed:
             raise BadInput(
                 f"{' and '.join(changed)} changed since the sweep {folder.name!r} ran, so its trials cannot be "

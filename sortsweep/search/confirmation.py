@@ -39,11 +39,13 @@ class _Side:
 
     origin: Trial
     search: RateSearch
+    place: int = 0
+    """Which of the search's rates the side has, counted from the best."""
 
     @property
     def job(self) -> Job:
-        """The training at the best rate, on the sweep's seed."""
-        return self.search.ranked_jobs()[0]
+        """The training at that rate, on the sweep's seed."""
+        return self.search.ranked_jobs()[self.place]
 
 
 class Comparison:
@@ -71,7 +73,8 @@ class Comparison:
     def confirm(self, sweep_name: str, top: int) -> Confirmation:
         leaders = [trial for trial in self._ranked if trial.uses_curriculum][:top] or self._ranked[:top]
         leaders = self._rank_again(leaders)
-        curriculum, control, at_target = self._tune_sides(leaders[0])
+        curriculum, controls = self._tune_sides(leaders[0])
+        control = self._choose_control(controls, top)
         plain_curricula = baselines.plain_curricula(curriculum.job.recipe, self._space.cost_of)
 
         # Readers of the result rely on this order: the best schedule, the other leaders, the control, the baselines.
@@ -126,7 +129,7 @@ class Comparison:
             verdicts.advice(confirmation),
             *self._describe("schedule", curriculum),
             *self._describe("control", control),
-            *self._beside_the_target(control, at_target),
+            *self._beside_the_target(control, at_target=controls[-1]),
             verdicts.confirmed(confirmation),
             *verdicts.other_comparisons(confirmation),
             f"This took {len(self._jobs)} trainings.",
@@ -145,11 +148,8 @@ class Comparison:
         }
         return [with_more_seeds[trial] for trial in ranking.rank_trials(with_more_seeds, self._space.sweep.objectives)]
 
-    def _tune_sides(self, best: Trial) -> tuple[_Side, _Side, _Side]:
-        """Give the best schedule and the best controls the same search for a rate.
-
-        Return the schedule, the best control, and the best control at the target.
-        """
+    def _tune_sides(self, best: Trial) -> tuple[_Side, list[_Side]]:
+        """Give the best schedule and the best controls the same search for a rate."""
         curriculum = self._side(best, best.recipe_as_run)
         controls = [self._side(origin, recipe) for origin, recipe in self._best_controls(best)]
         search_rates = partial(self._train, label="learning rates")
@@ -161,10 +161,24 @@ class Comparison:
         if not trailer.job.diverged:
             trailer.search.tolerance = _TIE_SHARE * (self._loss(trailer.job) - self._loss(leader.job))
             finish_searches([trailer.search], search_rates)
-        return curriculum, control, controls[-1]
+        return curriculum, controls
+
+    def _choose_control(self, controls: Sequence[_Side], top: int) -> _Side:
+        """Give the best control trainings the choosing seeds, as the best schedules got them. One seed may be lucky."""
+        options = [replace(side, place=place) for side in controls for place in range(len(side.search.jobs))]
+        finalists = sorted(options, key=lambda side: self._loss(side.job))[:top]
+        if len(finalists) == 1:
+            return finalists[0]
+        plans = [baselines.on_seeds(side.job.name, side.job.recipe, self._choosing_seeds) for side in finalists]
+        self._train([*chain(*plans)], "controls")
+        losses = [
+            sum(map(self._loss, [side.job, *self._train(proposals, "controls")]))
+            for side, proposals in zip(finalists, plans, strict=True)
+        ]
+        return finalists[losses.index(min(losses))]
 
     def _best_controls(self, best: Trial) -> list[tuple[Trial, Recipe]]:
-        """Return the best control, and the best at the target if that is another, each with its origin.
+        """Return the best control, and then the best at the target if that is another, each with its origin.
 
         The contenders are the sweep's best control, and the best schedule with its dials held: at the target, where
         that control holds them, and at each constant that the sweep has not tried.
@@ -254,7 +268,7 @@ class Comparison:
 
     def _beside_the_target(self, control: _Side, at_target: _Side) -> list[str]:
         """A sentence on plain training at the target, if another constant beat it."""
-        if control is at_target:
+        if control.search is at_target.search:
             return []
         ours, theirs = (self._objective.describe(side.job.metrics) for side in (control, at_target))
         return [f"On the sweep's seed, that control has validation {ours}. Training on the target alone has {theirs}."]

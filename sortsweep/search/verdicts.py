@@ -30,6 +30,9 @@ def advice(confirmation: Confirmation) -> str:
     choice = "this schedule" if confirmation["uses_curriculum"] else "no curriculum"
     if difference and difference["within_noise"]:
         return f"Neither side is clearly better. Going by validation, use {choice}."
+    is_ahead = difference and Objective(confirmation["objective"]).signed(difference["mean"]) < 0
+    if is_ahead != confirmation["uses_curriculum"]:
+        return f"The validation and test sets disagree, so check your metric. Going by validation, use {choice}."
     return f"Use {choice}."
 
 

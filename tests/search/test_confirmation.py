@@ -121,6 +121,12 @@ def test_the_seeds_of_each_candidate(all_seeds, counts):
     assert confirmation["seeds"] == [1000, 1001, 1002, 1003, 1004]  # A race of `sweep.seeds` ends at 999.
 
 
+def test_the_advice_says_so_if_the_test_set_contradicts_the_validation_set():
+    confirmation, _ = confirmed(lambda job: 0.5 - job.uses_curriculum / 10 + noise(job))
+    assert verdicts.advice(confirmation) == "Use this schedule."
+    assert "disagree" in verdicts.advice(confirmation | {"uses_curriculum": False})
+
+
 def test_two_seeds_give_no_interval():
     confirmation, answer = confirmed(lambda job: 0.5 - job.uses_curriculum / 10 + noise(job), seeds=2)
     assert [candidate["interval"] for candidate in confirmation["candidates"]] == [None] * 5
@@ -135,6 +141,17 @@ def test_stalls_and_divergences_are_counted():
     confirmation, answer = confirmed(loss_of)
     assert (verdicts.control_in(confirmation)["stalled"], verdicts.control_in(confirmation)["diverged"]) == (2, 1)
     assert "on 0 seeds with the curriculum, and on 2 without" in answer.verdict
+
+
+def test_a_control_that_was_lucky_on_the_sweeps_seed_loses_to_a_steady_one():
+    def loss_of(job):
+        if job.uses_curriculum:
+            return 0.2 + off_rate(job, 0.01)
+        lucky = 0.3 if job.recipe.seed == 0 else 0.6
+        return {0.01: lucky, 0.005: 0.33}.get(job.plan[0].lr, 0.7) + off_target(job)
+
+    confirmation, _ = confirmed(loss_of)
+    assert verdicts.control_in(confirmation)["mean"] == pytest.approx(0.33)
 
 
 def test_a_control_that_stalls_at_the_first_rates_is_tried_further_away():
