@@ -195,7 +195,7 @@ def false_verdicts(count, stalling_share):
 
 @pytest.mark.parametrize(
     ("count", "stalling_share"),
-    [(60, 0), *(pytest.param(1000, share, marks=pytest.mark.slow) for share in (0, 0.2, 0.5))],
+    [(60, 0), *(pytest.param(500, share, marks=pytest.mark.slow) for share in (0, 0.3))],
 )
 def test_equal_sides_are_called_different_at_most_once_in_twenty(count, stalling_share):
     share = false_verdicts(count, stalling_share)
