@@ -1,5 +1,5 @@
 # Your own training loop: a byte-level language model that warms up on short rows. docs/your-own-loop.md explains it.
-# Cost: about 3e12 FLOPs, or about two minutes on two cores.
+# Cost: about 2e12 FLOPs, or just over a minute on two cores.
 loop: {factory: length_warmup.py:train}
 task:
   dials: {length: {easy: 16, target: 256, values: [16, 32, 64, 128, 256]}}
