@@ -96,12 +96,13 @@ def test_a_notebook_tunes_shows_progress_resumes_and_reuses_nothing_stale(tmp_pa
     assert "Verdict:" in display["text/html"]
     first = sortsweep.status("first", runs=runs)
 
-    # After a restart the sweep resumes and its windows are found, although the cells have other numbers.
+    # After a restart the sweep resumes and trains nothing again, although the cells have other numbers.
     cells = ["unrelated = 1", SETUP, TASK, TUNE.format("first"), TRAIN, EDITED_TASK, REFUSED, TUNE.format("second")]
     *_, resumed, trained, _, refused, _ = run_notebook(cells, tmp_path)
     assert "Verdict:" in only_display(resumed)["text/plain"]
     assert sortsweep.status("first", runs=runs)["compute"] == first["compute"]
-    assert only_display(trained)["text/plain"].count("reused") == 2
+    assert "window 2" in only_display(trained)["text/plain"]
+    assert "reused" not in only_display(trained)["text/plain"]
 
     advice = printed(refused)
     assert "sortsweep.tune('runs/sweeps/first/space.yaml')" in advice
