@@ -268,7 +268,7 @@ class Report:
             schedule += f" ({trial['windows_trained'] + trial['windows_reused']} of {planned} done)"
             seeds = ""
         params = [formatting.format_params({key: value}) for key, value in trial["params"].items()]
-        return [trial["number"], score, seeds, [state] if trial["reason"] else state, [schedule], *further, params]
+        return [trial["number"], score, seeds, [state] if trial["reason"] else state, schedule, *further, params]
 
     def _shown_state(self, state: str) -> str:
         """A trial that an interruption cut off is still stored as running."""

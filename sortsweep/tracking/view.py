@@ -257,8 +257,7 @@ def _charts_state(keys: Sequence[str], cost_key: str) -> Tree:
 
     The charts are over the cost. The UI would call the window's number "Step", and windows differ in length.
     """
-    name = "After each window, on one seed. A run's name has its mean over all seeds"
-    section = {"uuid": "curves", "name": name, "display": True, "isReordered": True}
+    section = {"uuid": "curves", "name": "One seed; names give means", "display": True, "isReordered": True}
     section |= {"columns": 1, "cardHeight": _CHART_HEIGHT}
     x_axis = {"xAxisKey": "metric", "selectedXAxisMetricKey": cost_key, "lineSmoothness": 0}
     chart = {"type": "LINE", "metricSectionId": "curves", "deleted": False, "isGenerated": False, "displayPoints": True}
