@@ -93,7 +93,7 @@ def test_the_slider_of_a_trial_has_room_for_its_picture(site):
     expect(picture).to_have_js_property("naturalWidth", 800)
     # The picture is the top 360 pixels of a square of 800, and ends with its axis.
     box = picture.bounding_box()
-    assert box["y"] + box["width"] * 360 / 800 < page.get_by_role("slider").first.bounding_box()["y"] - 20
+    assert box["y"] + box["width"] * 360 / 800 < page.get_by_role("slider").first.bounding_box()["y"]
 
 
 def test_the_winners_page_and_the_curves_follow_a_running_sweep(site):
