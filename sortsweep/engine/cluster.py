@@ -129,12 +129,15 @@ def _private_cluster(scratch: Path) -> Iterator[None]:
     # At Ray's default of nice 15, any other program on the machine would starve the workers.
     priority = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
     with (
+        ExitStack() as afterwards,
         process_guard() as guard_variables,
         # Ray asks for a token by default only from 2.59.
         # Without a token in the environment, Ray would write one to ~/.ray/auth_token.
         temporary_environment({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}),
         private_apis.ray_on_loopback(),
     ):
+        private_apis.reread_ray_settings()
+        afterwards.callback(private_apis.reread_ray_settings)
         try:
             with (
                 temporary_environment(private_home(scratch) | guard_variables | priority | _LEAN),

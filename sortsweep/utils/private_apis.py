@@ -35,7 +35,10 @@ NAMES = {
         "Node.start_log_monitor": "Ray may take a second longer to start",
         "Node.start_api_server": "Ray may take a second longer to start",
     },
-    "ray._raylet": {"AuthenticationTokenLoader": "a process may be unable to start Ray a second time"},
+    "ray._raylet": {
+        "AuthenticationTokenLoader": "a process may be unable to start Ray a second time",
+        "Config.initialize": "Ray before 2.59 may be unable to start a private cluster",
+    },
     "ray.tune.result": {
         "AUTO_RESULT_KEYS": "a dial or a metric with the name of one of Tune's columns may be hidden by it",
         "DEBUG_METRICS": "a dial or a metric with the name of one of Tune's columns may be hidden by it",
@@ -101,6 +104,13 @@ def _patched(name: str, value: object) -> Iterator[None]:
 
 
 # Ray
+
+
+def reread_ray_settings() -> None:
+    """Make Ray read its environment variables again. It reads RAY_AUTH_MODE when it is first used."""
+    initialize = _lookup("Config.initialize")
+    if initialize is not None:
+        initialize("")
 
 
 @contextmanager
