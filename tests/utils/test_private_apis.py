@@ -86,6 +86,7 @@ def test_names_that_are_gone_cost_one_warning_each(monkeypatch, caplog, tmp_path
     with private_apis.ray_on_loopback(), private_apis.without_ray_monitors():
         assert private_apis.tune_result_keys() == set()
     for _ in range(2):
+        private_apis.reread_ray_settings()
         private_apis.forget_artifact_folders()
         assert not private_apis.mlflow_needs_migration("any")
         assert private_apis.known_compiler_options({"compile_threads": 1}) == {}
