@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
@@ -22,6 +23,8 @@ _TRUSTED_SHARE = 0.05
 _TRUSTED_SECONDS = 10
 _LONGEST_MEASUREMENT_SECONDS = 120
 """A speed is trusted once it was measured over that share of the work and that many seconds, or for this long."""
+_RECENT_SECONDS = 50
+"""The speed is that of the last seconds, or of the last `_TRUSTED_SHARE` of the work if that took longer."""
 
 
 class ProgressDisplay(Listener):
@@ -60,14 +63,12 @@ class ProgressDisplay(Listener):
 
 
 class Pace:
-    """Estimates the time that a command has left, from its speed since it began to make progress."""
+    """Estimates the time that a command has left, from its recent speed."""
 
     def __init__(self) -> None:
-        self._last_done = math.inf
         self._first_progress_time = math.inf
-        # The speed is measured from this point.
-        self._start_time = 0.0
-        self._start_done = 0.0
+        self._history: deque[tuple[float, float]] = deque([(0.0, math.inf)])
+        """The times over which the speed is measured, each with the share of the work that was done by then."""
         self._is_trusted = False
 
     def seconds_left(self, done: float, now: float, is_held_up: bool = False) -> float | None:
@@ -76,18 +77,22 @@ class Pace:
         `is_held_up` says that workers are starting or compiling. Until the speed is known, that restarts its
         measurement, since the first such wait is by far the longest. Later ones count as part of the speed.
         """
-        if done < self._last_done - _NEW_STAGE_DROP:
+        history = self._history
+        _, last_done = history[-1]
+        if done < last_done - _NEW_STAGE_DROP:
             self._first_progress_time = math.inf
-        elif done != self._last_done:
+        elif done != last_done:
             self._first_progress_time = min(self._first_progress_time, now)
-        self._last_done = done
 
         if now < self._first_progress_time + _SETTLING_SECONDS or (is_held_up and not self._is_trusted):
-            self._start_time = now
-            self._start_done = done
+            history.clear()
+        history.append((now, done))
+        while len(history) > 1 and now - history[1][0] >= _RECENT_SECONDS and done - history[1][1] >= _TRUSTED_SHARE:
+            history.popleft()
 
-        elapsed = now - self._start_time
-        gained = done - self._start_done
+        start_time, start_done = history[0]
+        elapsed = now - start_time
+        gained = done - start_done
         seconds_needed = _TRUSTED_SECONDS if gained >= _TRUSTED_SHARE else _LONGEST_MEASUREMENT_SECONDS
         self._is_trusted = gained > 0 and elapsed >= seconds_needed
         if not self._is_trusted:

@@ -101,4 +101,20 @@ def test_the_time_left_waits_for_the_first_compile_and_for_enough_progress():
     assert pace.seconds_left(done=0.002, now=70, is_held_up=True) is None
     assert pace.seconds_left(done=0.022, now=80) is None  # Two percent say too little.
     assert pace.seconds_left(done=0.102, now=120) == pytest.approx(449)
-    assert pace.seconds_left(done=0.102, now=130, is_held_up=True) == pytest.approx(538.8)  # A later compile counts.
+    assert pace.seconds_left(done=0.102, now=130, is_held_up=True) == pytest.approx(561.25)  # A later compile counts.
+
+
+def test_the_time_left_recovers_within_a_minute_after_the_machine_was_busy():
+    pace = Pace()
+    done = 0
+    for second in range(360):
+        done += 1e-4 if second < 300 else 2e-3
+        left = pace.seconds_left(done, now=second)
+    assert left == pytest.approx((1 - done) / 2e-3)
+
+
+def test_a_pause_for_scoring_hardly_moves_the_time_left_of_a_long_sweep():
+    pace = Pace()
+    for second in range(10_000):
+        pace.seconds_left(done=second * 1e-5, now=second)
+    assert pace.seconds_left(done=0.1, now=10_120) == pytest.approx(90_000, rel=0.03)
