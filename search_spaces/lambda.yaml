@@ -12,7 +12,7 @@ sweep:
       curriculum.start: 3
       curriculum.curve: 1
       curriculum.last_share: 0.5
-      curriculum.total_flops: 6e11
+      curriculum.total_flops: 4e11
       training.lr: 6e-3
       training.lr_schedule: hold
       model.width: 32
@@ -44,5 +44,5 @@ curriculum:
   windows: {min: 2, max: 9}
   start: {values: [5, 3, 1, 0.3]}                  # The first lambda. The last is the target's, 1e-4.
   curve: {min: 0.5, max: 2.5, step: 0.5}           # Above 1, more of the windows are easy ones.
-  total_flops: {values: [6e11, 1.2e12]}            # A larger model gets fewer steps.
+  total_flops: {values: [4e11, 1.2e12]}            # A larger model gets fewer steps.
   last_share: {min: 0.2, max: 0.8, step: 0.1}      # The share of the iterations that the last window gets.

@@ -26,6 +26,13 @@ WIDE = {
 }
 
 
+def complete(study, proposer, job, loss):
+    for window in finished_job(job.number, job.recipe, loss).windows:
+        study.add_window(job, window)
+    study.finish(job, "complete")
+    proposer.tell(job)
+
+
 def search(folder, overrides, trials, loss_of=lambda recipe: 1.0, dials=DIGITS, finish=True, stop_after=None):
     """Run or extend a sweep, and return the proposal of each trial."""
     space = load_space(dial_file(dials), WIDE | overrides | {"sweep.trials": trials})
@@ -34,10 +41,7 @@ def search(folder, overrides, trials, loss_of=lambda recipe: 1.0, dials=DIGITS, 
         for proposal in islice(iter(proposer.propose, None), stop_after):
             job = study.add(proposal, proposer.ranges)
             if finish:
-                for window in finished_job(job.number, job.recipe, loss_of(job.recipe)).windows:
-                    study.add_window(job, window)
-                study.finish(job, "complete")
-                proposer.tell(job)
+                complete(study, proposer, job, loss_of(job.recipe))
         return [trial.proposal for trial in study.trials.values()]
 
 
@@ -203,3 +207,22 @@ def test_automatic_ranges_may_widen_and_fix_the_warmup():
     assert {schedule.resolve(recipe)[0].piece.warmup for recipe in space.sample(20)} == {20}
     written = load_space(dial_file(DIGITS, training={"lr": {"min": 0.1, "max": 1}}, sweep={"ranges": "auto"}))
     assert "training.lr" not in written.sweep.widen
+
+
+def test_a_new_best_trial_does_not_bring_back_the_step_to_the_smallest_budget(tmp_path):
+    """The depth cannot rise, so the plan skips that step. Trial 3 becomes the best after trial 4 has ended."""
+    ranges = {
+        "sweep.start_from": [{"curriculum.total_steps": 900, "model.args.depth": 2}],
+        "curriculum.total_steps": {"values": [300, 900]},
+        "model.args.depth": {"values": [1, 2]},
+    }
+    space = load_space(dial_file(DIGITS), WIDE | ranges | {"sweep.trials": 16})
+    with Study.create(tmp_path, "search", space.sweep.objectives) as study:
+        proposer = SearchProposer(space, study)
+        for number in range(5):
+            job = study.add(proposer.propose(), proposer.ranges)
+            if number != 3:
+                complete(study, proposer, job, loss=1 + number)
+        assert job.proposal.params["curriculum.total_steps"] == 300
+        complete(study, proposer, study.jobs[3], loss=0.5)
+        assert proposer.propose().params != study.jobs[3].proposal.params | {"curriculum.total_steps": 300}

@@ -150,7 +150,7 @@ class AutoSampler(TpeSampler):
             steps += [partial(self._move, key=key, shift=0.4), partial(self._move, key=key, shift=-0.4)]
         # The largest budget nearly always wins, so the summary's best trial at a smaller one needs a fair try.
         for key in ranges.keys() & BUDGETS:
-            steps.append(partial(self._move, key=key, shift=-1))
+            steps.append(partial(self._smallest_budget, key=key))
         return steps
 
     def _own_points(self) -> list[Trial]:
@@ -200,6 +200,12 @@ class AutoSampler(TpeSampler):
         if range_.size == 2:
             shift *= 2
         return {key: value_at(range_, position_of(range_, best[key]) + shift)}
+
+    def _smallest_budget(self, best: Params, key: str) -> Params:
+        """Skipped steps make the plan's last one come up again, and one such trial is enough."""
+        smallest = value_at(self.space.ranges[key], 0)
+        is_tried = any(trial.proposal.params[key] == smallest for trial in self._own_points())
+        return {} if is_tried else {key: smallest}
 
     def _starts(self, hardness: float) -> Params:
         """The searched starts of the dials, `hardness` of the way from the easiest in each range to the hardest."""
