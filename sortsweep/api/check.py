@@ -12,7 +12,7 @@ from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import CheckResult, PlannedWindow
 from sortsweep.runner import preflight
-from sortsweep.trainer.preflight import scoring_share, validation_count
+from sortsweep.trainer.preflight import scoring_share, set_size
 from sortsweep.usercode import installed
 from sortsweep.usercode.objects import LiveCode
 from sortsweep.utils.process import restore_process_state
@@ -83,19 +83,21 @@ def check(
 
 
 def _scoring_warnings(examples: list[Any], may_run_code: bool) -> list[str]:
-    """Warn if a task with named dials would spend more on its validation set than on training, in every example."""
+    """Warn if scoring the validation and test sets would cost more than the training, in every example."""
     first = examples[0]
     if first.preset.is_own_loop or not first.task.dials or not budget.is_fitted(first):
         return []
     if SHARE in first.task.dials and not may_run_code:
         return []  # Only building the task shows the size of its datasets.
-    count = validation_count(first) if may_run_code else first.evaluation.validation
-    share = min(scoring_share(recipe, count) for recipe in examples)
+    validation = set_size(first, "validation") if may_run_code else first.evaluation.validation
+    test = set_size(first, "test") if may_run_code else first.evaluation.test
+    share = min(scoring_share(recipe, validation, test) for recipe in examples)
     if share <= 1:
         return []
     return [
-        f"Scoring {count:,} validation examples after each window costs about {share:,.1f} times as much as the "
-        "training. Lower evaluation.validation, or for datasets make `validation` smaller"
+        f"Scoring {validation:,} validation examples after each window, and {test:,} test examples after a final "
+        f"training, costs about {share:,.1f} times as much as the training. "
+        "Lower evaluation.validation and evaluation.test, or for datasets make those two smaller"
     ]
 
 

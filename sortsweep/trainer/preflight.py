@@ -5,7 +5,7 @@ torch is imported only for a check that needs it, so that checking a plain file 
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from sortsweep.config import schedule
 from sortsweep.config.objective import Objective
@@ -37,19 +37,22 @@ def check_code(examples: Sequence[TrainerRecipe], objectives: Sequence[str]) -> 
     _check_optimisers(examples)
 
 
-def validation_count(recipe: TrainerRecipe) -> int:
-    """Return the size of the validation set. This builds the task, since a dataset has a size of its own."""
+def set_size(recipe: TrainerRecipe, name: Literal["validation", "test"]) -> int:
+    """Return the size of a set. This builds the task, since a dataset has a size of its own."""
     from sortsweep.trainer.build import build_task
     from sortsweep.trainer.datasets import DatasetTask
 
     task = build_task(recipe.task)
-    return len(task.datasets["validation"]) if isinstance(task, DatasetTask) else recipe.evaluation.validation
+    return len(task.datasets[name]) if isinstance(task, DatasetTask) else int(getattr(recipe.evaluation, name))
 
 
-def scoring_share(recipe: TrainerRecipe, count: int) -> float:
-    """Return the compute of scoring `count` examples at the start and after each window, over that of the training."""
-    # Training on an example costs about three forward passes.
-    return count * (recipe.curriculum.count + 1) / (3 * recipe.training.batch_size * schedule.total_steps(recipe))
+def scoring_share(recipe: TrainerRecipe, validation: int, test: int = 0) -> float:
+    """Return the compute of scoring sets of these sizes, over that of the training.
+
+    The validation set is scored at the start and after each window. Training on an example costs three forward passes.
+    """
+    scored = validation * (recipe.curriculum.count + 1) + test
+    return scored / (3 * recipe.training.batch_size * schedule.total_steps(recipe))
 
 
 def build_problem(recipe: TrainerRecipe) -> str | None:

@@ -21,7 +21,7 @@ from sortsweep.results import TimeEstimate
 from sortsweep.trainer.flops import steps_by_source, training_flops
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.optimisers import build_optimiser
-from sortsweep.trainer.preflight import scoring_share, validation_count
+from sortsweep.trainer.preflight import scoring_share, set_size
 from sortsweep.trainer.runtime import Runtime, choose_runtime
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.timing import step_seconds
@@ -104,7 +104,7 @@ def _scoring_seconds(recipes: Sequence[TrainerRecipe], runtimes: Sequence[Runtim
     slower in proportion.
     """
     if recipes[0].preset.shapes_may_vary:
-        count = validation_count(recipes[0])
+        count = set_size(recipes[0], "validation")
         shares = [scoring_share(recipe, count) + _OWN_SETS_SHARE for recipe in recipes]
         return statistics.fmean(np.multiply(shares, seconds))
 

@@ -46,10 +46,12 @@ def test_checks_and_estimates_score_a_whole_set_only_for_a_metric_that_needs_it(
     assert scored[-1] == 500
 
 
-def test_check_says_when_the_validation_set_costs_more_than_the_training():
-    def warnings(steps):
-        recipe = own_recipe(COUNTING, evaluation=SETS, curriculum={"total_steps": steps})
+def test_check_says_when_the_sets_cost_more_than_the_training():
+    def warnings(steps, test=80):
+        recipe = own_recipe(COUNTING, evaluation=SETS | {"test": test}, curriculum={"total_steps": steps})
         return " ".join(sortsweep.check(recipe.to_dict())["warnings"])
 
-    assert "500 validation examples after each window costs about 6.2 times" in warnings(10)
+    assert "500 validation examples after each window, and 80 test examples" in warnings(10)
+    assert "about 6.6 times" in warnings(10)
+    assert "about 4.8 times" in warnings(100, test=10_000)
     assert "validation examples" not in warnings(100)
