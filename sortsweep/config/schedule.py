@@ -95,9 +95,11 @@ def replayed_window(replay: float, position: int, step: int) -> int:
     That is `position` itself, except for the share `replay` of the steps. Those are evenly spaced, and go through the
     earlier windows in turn. `step` is counted from the start of the window.
     """
+    if position == 1 or not replay:
+        return position
     share = Fraction(str(replay))
     replays_before = math.floor(step * share)
-    if position == 1 or math.floor((step + 1) * share) == replays_before:
+    if math.floor((step + 1) * share) == replays_before:
         return position
     return replays_before % (position - 1) + 1
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from sortsweep.sorting.schema import SortingTaskSection
 from sortsweep.sorting.task import Sequences, SequenceSampler
 from sortsweep.trainer.user_task import errors_as_factory_error
+from sortsweep.utils.seeding import derive_seed, seeded_globals
 
 
 class RuleSampler(SequenceSampler):
@@ -32,7 +33,7 @@ class RuleSampler(SequenceSampler):
         vectors = (centres + sigma[:, None, None] * noise[:, 1:]).to(self.dtype)  # (b, n, d)
 
         rows = vectors.flatten(0, 1)  # (b * n, d)
-        with errors_as_factory_error(self.task, "rule"):
+        with errors_as_factory_error(self.task, "rule"), seeded_globals(derive_seed(generator.initial_seed())):
             scores = torch.as_tensor(self._apply_rule(rows))
             has_nan = scores.isnan().any()
             if has_nan or scores.numel() != len(rows):

@@ -159,7 +159,10 @@ class Task(ABC):
     def read_steps(
         self, recipe: Any, dials_at: Callable[[int], DialValues], position: int, device: torch.device, start: int
     ) -> Iterator[Examples]:
-        """Yield the `training_batch` of each step from `start` on. They are about to be moved to `device`."""
+        """Yield the `training_batch` of each step from `start` on. They are about to be moved to `device`.
+
+        This may seed the global generators, so the caller must save their states.
+        """
         for step in itertools.count(start):
             yield self.training_batch(recipe, dials_at(step), position, step)
 
@@ -203,15 +206,17 @@ class DrawingTask(Task):
         """Draw `count` examples of a split at the values of the dials."""
 
     def training_batch(self, recipe: TrainerRecipe, dials: DialValues, position: int, step: int) -> Examples:
-        """Draw a step's batch. With `reuse_data`, the same seeds come round again, so no batch has to be kept."""
+        return self.draw(dials, recipe.training.batch_size, self._step_generator(recipe, position, step), "training")
+
+    def _step_generator(self, recipe: TrainerRecipe, position: int, step: int) -> torch.Generator:
+        """With `reuse_data`, the same seeds come round again, so no batch has to be kept."""
         training = recipe.training
         batch_number = step
         if training.reuse_data:
             batch_count = -(-training.sequences // training.batch_size)
             pass_number, place = divmod(step, batch_count)
             batch_number = int(_shuffled_batches(batch_count, recipe.seed, position, pass_number)[place])
-        generator = seeded_generator(self.device, "batch", recipe.seed, position, batch_number)
-        return self.draw(dials, training.batch_size, generator, "training")
+        return seeded_generator(self.device, "batch", recipe.seed, position, batch_number)
 
     def scoring_set(self, recipe: TrainerRecipe, purpose: Purpose, dials: DialValues) -> ScoringSet:
         split = cast(Split, "validation" if purpose in ("window", "picture", "check") else purpose)

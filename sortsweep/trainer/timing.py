@@ -14,6 +14,7 @@ from sortsweep.trainer.model import build_model
 from sortsweep.trainer.runtime import Runtime
 from sortsweep.trainer.schema import TrainerRecipe
 from sortsweep.trainer.step import Stepper
+from sortsweep.utils.seeding import seeded_globals
 
 
 def mean_seconds(work: Callable[[], object], device: torch.device, seconds: float) -> float:
@@ -53,7 +54,11 @@ def warm_step(
     """Yield a function that takes one step of a new model, and is already compiled and captured as `runtime` says."""
     fresh_data = recipe.training.model_copy(update={"reuse_data": False})
     recipe = recipe.model_copy(update={"training": fresh_data})
-    with runtime.active(), closing(Stepper(build_model(recipe).to(runtime.device), recipe, runtime, note)) as stepper:
+    with (
+        runtime.active(),
+        seeded_globals(0, runtime.device),
+        closing(Stepper(build_model(recipe).to(runtime.device), recipe, runtime, note)) as stepper,
+    ):
         task = build_task(recipe.task, runtime.device)
         batches = task.training_batches(recipe, dials or recipe.task.targets, 1, runtime.device, start=0)
         step_numbers = itertools.count()

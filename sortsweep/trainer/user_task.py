@@ -1,6 +1,7 @@
 """A user's task that draws its examples, and what all of a user's tasks share: calling and checking their code."""
 
 import inspect
+import itertools
 import math
 import unicodedata
 import warnings
@@ -22,7 +23,7 @@ from sortsweep.trainer.schema import TaskSection
 from sortsweep.trainer.task import DrawingTask, Examples, Split, Task
 from sortsweep.usercode import loader
 from sortsweep.usercode.loader import FactoryError
-from sortsweep.utils.seeding import derive_seed, seeded_globals
+from sortsweep.utils.seeding import derive_seed, seed_globals, seeded_globals
 
 _POSITIONAL_ARGUMENTS = {"draw": 0, "collate": 1, "forward": 2, "loss": 2, "metrics": 2}
 """The methods of a user's task, each with the number of arguments that it gets by position."""
@@ -249,14 +250,22 @@ class DialTask(UserTask, DrawingTask):
             )
 
     def draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
-        with (
-            errors_as_factory_error(self.config, f"draw at {format_dials(dials)}"),
-            seeded_globals(derive_seed(generator.initial_seed())),
-            torch.no_grad(),
-        ):
+        with seeded_globals(derive_seed(generator.initial_seed())):
+            return self._call_draw(dials, count, generator, split)
+
+    def read_steps(
+        self, recipe: Any, dials_at: Callable[[int], DialValues], position: int, device: torch.device, start: int
+    ) -> Iterator[Examples]:
+        """Restoring the global generators after each draw would add a tenth to a small model's step."""
+        for step in itertools.count(start):
+            generator = self._step_generator(recipe, position, step)
+            seed_globals(derive_seed(generator.initial_seed()))
+            yield self._call_draw(dials_at(step), recipe.training.batch_size, generator, "training")
+
+    def _call_draw(self, dials: DialValues, count: int, generator: torch.Generator, split: Split) -> Examples:
+        with errors_as_factory_error(self.config, f"draw at {format_dials(dials)}"), torch.no_grad():
             self.settings = dials | {"split": _USER_SPLITS[split]}
-            drawn = self.call("draw", count=count, generator=generator)
-            return self._checked_examples(drawn, count)
+            return self._checked_examples(self.call("draw", count=count, generator=generator), count)
 
     def _checked_examples(self, drawn: Any, count: int) -> Examples:
         examples = self._examples(drawn, count)

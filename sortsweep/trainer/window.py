@@ -244,11 +244,12 @@ class WindowTraining:
                 heartbeat(self)
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
+        batch = next(batches)
         if self.runs_user_code:
             # A user's code may draw random numbers, as dropout does, and must still replay.
             seed_globals(derive_seed("step", self.recipe.seed, self.position, self.step), self.parent.runtime.device)
         lr = self.window.piece.rate(self.window.lr or 0, self.step)
-        loss = self.stepper(next(batches), lr, self.optimiser_step_offset + self.step)
+        loss = self.stepper(batch, lr, self.optimiser_step_offset + self.step)
         self.loss_bins[self.step // self.steps_per_bin].add_(loss)
         self.step += 1
 

@@ -99,3 +99,9 @@ def test_the_shipped_rule_is_learnt():
     recipe = load_space(ROOT / "search_spaces/my_rule.yaml").recipe_at({"training.lr": 0.01})
     shortened = recipe.model_copy(update={"curriculum": tiny().curriculum})
     assert trained(shortened).results[-1].metrics["accuracy"] > 0.3
+
+
+def test_a_noisy_rule_gives_the_same_examples_whatever_was_drawn_before():
+    task = build_task(recipe_with_task("def build(n, d): return lambda v: v[:, 0] + torch.randn(len(v))").task)
+    first, second = (task.draw({"lambda": 1}, 50, seeded_generator(CPU, 0), "training").targets for _ in range(2))
+    assert torch.equal(first, second)
