@@ -5,10 +5,12 @@ also how MLflow catches up after an outage. MLflow itself would add a second row
 each run is asked what it already has, and tags record the rest.
 """
 
+import base64
 import json
 import logging
 import re
 import uuid
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -300,12 +302,13 @@ class Experiment:
         if view.pages == run.saved_pages:
             return
         for page, state in view.pages.items():
-            search_filter = f"tags.`{GROUP_TAG}` = '{self.group}' and {state['searchFilter']}"
-            key = f"mlflow.sharedViewState.{page_key(self.group, page)}"
-            state_text = json.dumps(state | {"searchFilter": search_filter})
+            table = state | {"searchFilter": f"tags.`{GROUP_TAG}` = '{self.group}' and {state['searchFilter']}"}
             # With a name, the page is in the UI's menu of saved views, which brings it back after a reload.
-            saved_view = {"name": f"{view.name}: {PAGES[page]}", "createdAt": run.start_time, "state": state_text}
-            self.client.set_experiment_tag(self.id, key, json.dumps(saved_view))
+            packed = "deflate;" + base64.b64encode(zlib.compress(json.dumps(table).encode())).decode()
+            saved_view = {"name": f"{view.name}: {PAGES[page]}", "createdAt": run.start_time, "state": packed}
+            # A UI without that menu reads the table's keys from the top level.
+            key = f"mlflow.sharedViewState.{page_key(self.group, page)}"
+            self.client.set_experiment_tag(self.id, key, json.dumps(saved_view | table, separators=(",", ":")))
         run.saved_pages = view.pages
 
     def _log_summary(self, run: _LoggedRun, view: RunView, description: str, view_digest: str) -> None:

@@ -47,6 +47,8 @@ WORKFLOW = "workflowType=machine_learning"
 """A link without this query opens the UI's GenAI view."""
 
 _CHART_HEIGHT = 400
+_CHARTED_DIALS = 4
+"""MLflow 3.10 has room for only 5,000 characters in a page's state."""
 _NAME_COLUMN = "attributes.`Run Name`"
 _COLUMN_WIDTHS = {
     _NAME_COLUMN: 270,
@@ -224,9 +226,13 @@ def sweep_pages(
         metrics=target_keys,
         params=params,
     )
+    charted_dials = dials[:_CHARTED_DIALS]
     chart_keys = [
         *target_keys,
-        *(metric_keys.log_dial_key(dial.name) if dial.log else metric_keys.dial_key(dial.name) for dial in dials),
+        *(
+            metric_keys.log_dial_key(dial.name) if dial.log else metric_keys.dial_key(dial.name)
+            for dial in charted_dials
+        ),
         metric_keys.RATE,
         *(metric_keys.window_score_key(metric, dial_names) for metric in curve_metrics),
     ]
