@@ -55,7 +55,8 @@ def _list_sweeps(runs: RunsFolder) -> Sweeps:
     result: Sweeps = {"sweeps": [], "unreadable": {}}
     for folder in SweepFolder.all(runs):
         try:
-            result["sweeps"].append(brief_status(folder, folder.trials()))
+            trials = folder.trials()
+            result["sweeps"].append(brief_status(folder, trials, folder.answer(trials)))
         except SortsweepError as error:
             result["unreadable"][folder.name] = str(error)
     return result

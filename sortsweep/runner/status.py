@@ -8,6 +8,7 @@ from sortsweep.reports.summary import summarise_sweep
 from sortsweep.results import BriefStatus, Compute, Confirmation, References, Status
 from sortsweep.search import ranking
 from sortsweep.search.analysis import range_edges
+from sortsweep.search.answer import Answer
 from sortsweep.search.budgets import best_at_each_budget
 from sortsweep.search.sweep_folder import SweepFolder
 from sortsweep.search.trial import Job, State, Trial, all_jobs
@@ -16,9 +17,8 @@ from sortsweep.tracking.recorder import read_ids
 from sortsweep.tracking.view import PARENT
 
 
-def brief_status(folder: SweepFolder, trials: list[Trial]) -> BriefStatus:
+def brief_status(folder: SweepFolder, trials: list[Trial], answer: Answer | None) -> BriefStatus:
     """The part of the status that a list of sweeps shows."""
-    answer = folder.answer(trials)
     winner = answer.winner if answer else None
     return {
         "name": folder.name,
@@ -44,7 +44,7 @@ def sweep_status(folder: SweepFolder, trials: list[Trial] | None = None) -> Stat
     newer = ranking.newer_than_confirmation(trials, confirmation, sweep) if confirmation else []
     ranked_numbers = [trial.number for trial in ranking.rank_trials(trials, sweep.objectives)]
     status: Status = {
-        **brief_status(folder, trials),
+        **brief_status(folder, trials, answer),
         "summary": None,
         "folder": str(folder.path),
         "confirmed": confirmed,

@@ -75,20 +75,7 @@ class Comparison:
         leaders = self._rank_again(leaders)
         curriculum, controls = self._tune_sides(leaders[0])
         control = self._choose_control(controls, top)
-        plain_curricula = baselines.plain_curricula(curriculum.job.recipe, self._space.cost_of)
-
-        # Readers of the result rely on this order: the best schedule, the other leaders, the control, the baselines.
-        few_seeds = self._seeds if self._all_seeds else self._seeds[: len(self._choosing_seeds)]
-        runner_up_seeds = self._seeds if self._all_seeds else self._choosing_seeds
-        plan = {leaders[0].name: baselines.on_seeds(curriculum.job.name, curriculum.job.recipe, self._seeds)}
-        plan |= {
-            other.name: baselines.on_seeds(other.name, other.recipe_as_run, runner_up_seeds) for other in leaders[1:]
-        }
-        plan[verdicts.CONTROL] = baselines.on_seeds(control.job.name, control.job.recipe, self._seeds)
-        plan |= {name: baselines.on_seeds(name, recipe, few_seeds) for name, recipe in plain_curricula.items()}
-        # The sides take turns, so that a busy machine slows both alike.
-        self._train(sorted(chain(*plan.values()), key=lambda proposal: proposal.recipe.seed), "fresh seeds")
-        jobs = {name: self._train(proposals, "fresh seeds") for name, proposals in plan.items()}
+        jobs = self._train_candidates(leaders, curriculum, control)
         schedule_jobs = jobs[leaders[0].name]
         control_jobs = jobs[verdicts.CONTROL]
 
@@ -135,6 +122,24 @@ class Comparison:
             f"This took {len(self._jobs)} trainings.",
         ]
         return confirmation
+
+    def _train_candidates(self, leaders: list[Trial], curriculum: _Side, control: _Side) -> dict[str, list[Job]]:
+        """Return each candidate's jobs on fresh seeds.
+
+        Readers of the result rely on this order: the best schedule, the other leaders, the control, the baselines.
+        """
+        best, *others = leaders
+        few_seeds = self._seeds if self._all_seeds else self._seeds[: len(self._choosing_seeds)]
+        runner_up_seeds = self._seeds if self._all_seeds else self._choosing_seeds
+        plain_curricula = baselines.plain_curricula(curriculum.job.recipe, self._space.cost_of)
+
+        plan = {best.name: baselines.on_seeds(curriculum.job.name, curriculum.job.recipe, self._seeds)}
+        plan |= {other.name: baselines.on_seeds(other.name, other.recipe_as_run, runner_up_seeds) for other in others}
+        plan[verdicts.CONTROL] = baselines.on_seeds(control.job.name, control.job.recipe, self._seeds)
+        plan |= {name: baselines.on_seeds(name, recipe, few_seeds) for name, recipe in plain_curricula.items()}
+        # The sides take turns, so that a busy machine slows both alike.
+        self._train(sorted(chain(*plan.values()), key=lambda proposal: proposal.recipe.seed), "fresh seeds")
+        return {name: self._train(proposals, "fresh seeds") for name, proposals in plan.items()}
 
     def _rank_again(self, leaders: list[Trial]) -> list[Trial]:
         """Order the leaders by their means over the search's seeds and the choosing seeds."""
