@@ -13,7 +13,7 @@ from sortsweep.loop import Paused
 
 pytest.importorskip("accelerate")
 transformers = pytest.importorskip("transformers")
-
+pytestmark = pytest.mark.thorough
 from sortsweep.integrations.huggingface import follow  # noqa: E402
 
 QUIET = {"use_cpu": True, "disable_tqdm": True, "per_device_train_batch_size": 2}

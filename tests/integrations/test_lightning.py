@@ -11,7 +11,7 @@ from sortsweep.errors import BadInput
 from sortsweep.loop import Paused
 
 lightning = pytest.importorskip("lightning.pytorch")
-
+pytestmark = pytest.mark.thorough
 from sortsweep.integrations.lightning import Curriculum  # noqa: E402
 
 QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "enable_model_summary": False}

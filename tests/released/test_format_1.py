@@ -120,6 +120,7 @@ def test_the_report_has_the_confirmation_and_the_maps(old_runs, stored):
 
 @each_release
 @pytest.mark.parametrize("database", ["kept", "lost"])
+@pytest.mark.thorough
 def test_every_sweep_is_published_for_the_ui_with_its_report(release, old_runs, empty_runs, database):
     runs = RunsFolder.at(old_runs)
     if database == "lost":
@@ -277,6 +278,7 @@ def test_the_branched_sweep_is_extended(ray_cluster, old_runs, stored):
 
 
 @each_release_later_ones_slow
+@pytest.mark.thorough
 def test_a_new_space_under_an_old_sweeps_name_gets_two_commands_that_work(old_runs, tmp_path):
     path = space_file(tmp_path / "finished.yaml", {})
     _, refusal = cli("tune", path, "--set", "training.optimizer=soap", "--runs", old_runs, status=2)
@@ -318,6 +320,7 @@ def test_cleaning_keeps_the_results(old_runs, stored):
 
 @each_release
 @pytest.mark.parametrize("damaged", ["study.db", "space.yaml"])
+@pytest.mark.thorough
 def test_one_unreadable_sweep_does_not_break_the_others(release, old_runs, damaged):
     partial_files = set(old_runs.glob("windows/*/*.partial"))
     assert len(partial_files) == INTERRUPTED_STATES[release].count("running")

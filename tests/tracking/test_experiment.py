@@ -180,6 +180,7 @@ def test_a_tracking_uri_waits_for_home_and_is_still_logged_to_if_ray_never_start
     assert list(recorder.run_ids) == ["0"]
 
 
+@pytest.mark.thorough
 def test_an_older_mlflows_database_is_backed_up_and_migrated(tmp_path):
     import sqlalchemy
     from alembic import command
@@ -208,6 +209,7 @@ def test_an_older_mlflows_database_is_backed_up_and_migrated(tmp_path):
     assert folder.database.read_bytes() == newer
 
 
+@pytest.mark.thorough
 def test_a_logged_model_loads_where_sortsweep_is_not_installed(runs, tmp_path):
     sortsweep.train(TINY, runs=runs)
     model = shutil.copytree(next(runs.rglob("MLmodel")).parent, tmp_path / "model")

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support import TINY
 
 PROGRAM = f"""
@@ -28,6 +29,7 @@ assert state() == before
 """
 
 
+@pytest.mark.thorough
 def test_calls_from_python_leave_the_process_as_it_was(runs):
     # The program uses the default runs folder, `./runs`.
     runs.rename(runs.with_name("runs"))
