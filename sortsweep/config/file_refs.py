@@ -20,6 +20,8 @@ PICKLE = ".pkl"
 
 transferred_copies: dict[str, Path] = {}
 """Copies of files that are not at their paths, such as those that the driver has sent here, by their sha256."""
+worker_folder: Path | None = None
+"""Where a Ray worker keeps its copies of code and data. It is killed in the end, so the driver deletes this folder."""
 
 
 def sha256(path: Path) -> str:

@@ -19,6 +19,9 @@ from sortsweep.results import Tree
 if TYPE_CHECKING:
     from sortsweep.loop import Loop
     from sortsweep.store.picture import Picture, Style
+
+SMALL_STEP_FLOPS = 1e9
+"""A step below this is too short for threads to help, or to fill a GPU."""
 UnusedKeys = tuple[Collection[str], str]
 """Dotted keys that have no effect, and a clause that gives the reason."""
 
@@ -105,7 +108,7 @@ class Preset(ABC):
 
     @property
     def is_small(self) -> bool:
-        """Whether a step is known to be too short for threads to help, or to fill a GPU."""
+        """Whether a step is known to be below `SMALL_STEP_FLOPS` without running it."""
         return False
 
     def threads(self, cores: float = 1) -> int:

@@ -12,9 +12,10 @@ import site
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from sortsweep.config.schema import Resources
@@ -228,6 +229,20 @@ def nodes() -> dict[str, dict[str, float]]:
     import ray
 
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def delete_folders(folders: Mapping[str, Path], seconds: float) -> None:
+    """Delete a folder on each node, by node id. Those of a private cluster go with its scratch folder."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    delete: Any = ray.remote(num_cpus=0)(lambda folder: shutil.rmtree(folder, ignore_errors=True))
+    calls = [
+        delete.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False)).remote(folder)
+        for node_id, folder in folders.items()
+        if node_id not in _private_nodes
+    ]
+    ray.wait(calls, num_returns=len(calls), timeout=seconds)
 
 
 def survey(resources: Resources) -> tuple[Nodes, dict[str, Machine]]:

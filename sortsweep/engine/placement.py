@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sortsweep.config.schema import Resources
 from sortsweep.engine.job import require_versions
@@ -38,6 +38,12 @@ class Placement:
     """The usable cores of each probed node, by node id. Ray may count cores that the node's processes cannot use."""
     notes: tuple[str, ...] = ()
     """Warnings for the user."""
+    gpus_by_size: tuple[float, float] | None = None
+    """The `gpus` of a large model and of a small one, if only training it can tell which it is."""
+
+    def for_size(self, small: bool) -> "Placement":
+        """Return the placement for models that were measured to be small, or were not."""
+        return replace(self, gpus=self.gpus_by_size[small]) if self.gpus_by_size else self
 
     def slots(self, nodes: Nodes) -> int:
         """Return how many jobs fit on `nodes` at once."""
@@ -69,17 +75,15 @@ def place(resources: Resources, nodes: Nodes, machines: Mapping[str, Machine], s
     """Turn the `resources` that a sweep asks for into a placement.
 
     `nodes` is what Ray offers and `machines` is what the probe found, both by node id. `small` says whether the models
-    are small enough to share a GPU. Raises `NoRoom` if no node can hold a job, for which Ray would wait forever.
+    are known to be small. Raises `NoRoom` if no node can hold a job, for which Ray would wait forever.
     """
     for machine in machines.values():
         if machine["fault"]:
             raise SortsweepError(f"on {machine['host']}, {machine['fault']}")
 
     cpus = resources.cpus
-    gpus = _automatic_gpus(cpus, nodes, machines, small) if resources.gpus == "auto" else resources.gpus
-    # Under MPS, the service is the one process that uses the GPU.
-    if any(gpu["exclusive"] and not gpu["mps"] for machine in machines.values() for gpu in machine["gpus"]):
-        gpus = math.ceil(gpus)
+    gpus = _gpus_per_job(resources, nodes, machines, small)
+    gpus_if_small = _gpus_per_job(resources, nodes, machines, small=True)
     cores = {node_id: machine["cores"] for node_id, machine in machines.items()}
     job_size = Placement(cpus, gpus, cores=cores)
     hosts = [machine for node_id, machine in machines.items() if job_size.slots({node_id: nodes[node_id]})]
@@ -101,7 +105,15 @@ def place(resources: Resources, nodes: Nodes, machines: Mapping[str, Machine], s
         versions=first_host["versions"],
         cores=cores,
         notes=_unusable_gpu_notes(nodes, machines) if resources.gpus != 0 else (),
+        gpus_by_size=(gpus, gpus_if_small) if gpus != gpus_if_small else None,
     )
+
+
+def _gpus_per_job(resources: Resources, nodes: Nodes, machines: Mapping[str, Machine], small: bool) -> float:
+    gpus = _automatic_gpus(resources.cpus, nodes, machines, small) if resources.gpus == "auto" else resources.gpus
+    # Under MPS, the service is the one process that uses the GPU.
+    is_exclusive = any(gpu["exclusive"] and not gpu["mps"] for machine in machines.values() for gpu in machine["gpus"])
+    return math.ceil(gpus) if is_exclusive else gpus
 
 
 def _automatic_gpus(cpus: float, nodes: Nodes, machines: Mapping[str, Machine], small: bool) -> float:

@@ -18,6 +18,7 @@ import ray
 from ray.actor import ActorProxy
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from sortsweep.engine import cluster
 from sortsweep.engine.job import Failure
 from sortsweep.store.disk_cap import DiskCap
 from sortsweep.store.windows import FolderStore, Kind
@@ -25,6 +26,7 @@ from sortsweep.utils import files
 
 _SUSPENDED_SECONDS = 3
 """A driver that has not polled for this long was suspended, and its workers may have been suspended too."""
+_CLEANING_SECONDS = 10
 _FILE_CHUNK_BYTES = 2**23
 _NO_ROOM = (
     "sweep.max_disk has no room for the weights of every running trial, so some are not stored. They are trained "
@@ -66,15 +68,22 @@ class StoreActor:
         self._stopping = False
         self._disk_cap: DiskCap | None = None
         self._written_keys: set[str] = set()
+        self._worker_folders: dict[str, Path] = {}
         self._last_poll_at = time.monotonic()
         # These two are keyed by the job's number.
         self._progress: dict[int, WorkerProgress] = {}
         self._claims: dict[int, IO[bytes]] = {}
 
     @ray.method
-    def watch(self, job_number: int) -> None:
+    def watch(self, job_number: int, node_id: str, worker_folder: Path) -> None:
         """Start to watch a new attempt at a job. A worker calls this before it runs any of the user's code."""
         self._progress[job_number] = WorkerProgress()
+        self._worker_folders[node_id] = worker_folder
+
+    @ray.method
+    def worker_folders(self) -> dict[str, Path]:
+        """Return the folder that holds the copies of code and data on each node, by node id."""
+        return self._worker_folders
 
     @ray.method
     def begin(self, job_number: int, keys: list[str]) -> None:
@@ -216,4 +225,6 @@ def start_store_actor(folder: Path, stall_seconds: float, log_file: Path) -> Ite
     try:
         yield store
     finally:
+        with suppress(ray.exceptions.RayError):  # A node may have been lost.
+            cluster.delete_folders(ray.get(store.worker_folders.remote(), timeout=_CLEANING_SECONDS), _CLEANING_SECONDS)
         ray.kill(store)  # type: ignore[arg-type]

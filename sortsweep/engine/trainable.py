@@ -56,8 +56,9 @@ def run_job(job: JobConfig, store: ActorProxy[StoreActor]) -> None:
 def _train(job: JobConfig, client: "_StoreClient") -> None:
     """Run the job's loop. A failure is sent to the store actor."""
     try:
-        client.watch()
-        _prepare_loop(job, client).run()
+        file_refs.worker_folder = Path(tune.get_context().get_trial_dir()).parent / "files"
+        client.watch(file_refs.worker_folder)
+        _prepare_loop(job, client, file_refs.worker_folder).run()
     except Paused:
         pass  # The launch is stopping, and the job has saved its state.
     except Killed:
@@ -72,7 +73,7 @@ def _train(job: JobConfig, client: "_StoreClient") -> None:
             raise SortsweepError(failure.reason) from error
 
 
-def _prepare_loop(job: JobConfig, client: "_StoreClient") -> Loop:
+def _prepare_loop(job: JobConfig, client: "_StoreClient", worker_folder: Path) -> Loop:
     # This node may have joined the cluster after the others were probed.
     require_versions(socket.gethostname(), probe.versions(), job.versions, required_by="the sweep")
     if job.home:
@@ -100,8 +101,8 @@ def _prepare_loop(job: JobConfig, client: "_StoreClient") -> Loop:
             raise
         raise SweepFailed(f"the worker on {socket.gethostname()} cannot use its GPU: {error}") from error
 
-    launch_folder = Path(tune.get_context().get_trial_dir()).parent
-    _fetch_files(job.recipe, launch_folder / "files", client)
+    worker_folder.mkdir(exist_ok=True)
+    _fetch_files(job.recipe, worker_folder, client)
     return preset.loop_class()(job.recipe, assignment, store=client, observer=client)
 
 
@@ -162,8 +163,9 @@ class _StoreClient(Observer):
     def put(self, key: str, kind: Kind, content: bytes) -> None:
         _result_of(self._actor.put.remote(self._job_number, key, kind, content))
 
-    def watch(self) -> None:
-        _result_of(self._actor.watch.remote(self._job_number))
+    def watch(self, worker_folder: Path) -> None:
+        node_id = ray.get_runtime_context().get_node_id()
+        _result_of(self._actor.watch.remote(self._job_number, node_id, worker_folder))
 
     def begin(self, keys: list[str]) -> None:
         _result_of(self._actor.begin.remote(self._job_number, keys))

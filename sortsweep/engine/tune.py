@@ -120,9 +120,6 @@ class Launch:
         self.parallel = parallel
         self.follow_cluster()
 
-    def gpus_for(self, job: Job) -> float:
-        return 1 if job.number in self.needs_whole_gpu else self.placement.gpus
-
     def job_config(self, job: Job) -> JobConfig:
         study = self.queue.study
         owner = f"{study.uid}/{job.number}"
@@ -135,7 +132,7 @@ class Launch:
                 job.recipe, owner, reuse=self.share, group=study.uid if self.queue.sweep.share_windows else None
             ),
             cpus=self.placement.cpus,
-            gpus=self.gpus_for(job),
+            gpus=1 if job.number in self.needs_whole_gpu else self.placement.gpus,
             device=self.placement.device,
             versions=self.placement.versions,
             test_dials=job.proposal.test_dials,
@@ -144,6 +141,11 @@ class Launch:
             needed_scores=[Objective(name).metric for name in study.objectives],
             working_directory=Path.cwd(),
         )
+
+    def follow_model_size(self) -> None:
+        """Have later jobs share a GPU if the steps so far were small, and get a whole one if not."""
+        if self.placement.gpus_by_size:
+            self.placement = self.placement.for_size(self.queue.has_small_steps())
 
     def follow_cluster(self) -> None:
         """Adjust `slots` to the nodes that are alive, and ask an autoscaler for the room that is missing."""
@@ -178,6 +180,7 @@ class Launch:
         job = self.running.pop(trial_id)
         progress = ray.get(self.store.end.remote(job.number))
         self.queue.worker_reported(job, progress.keys, progress.warnings)
+        self.follow_model_size()
         return job, progress
 
     def free_a_worker(self) -> None:
@@ -342,7 +345,7 @@ class MonitorCallback(tune.Callback):
             elif failure.kind == "misuse":
                 launch.queue.finish(job, "failed", reason=failure.reason)
                 raise BadInput(failure.reason)
-            elif failure.kind == "out of memory" and 0 < launch.gpus_for(job) < 1:
+            elif failure.kind == "out of memory" and 0 < trial.config["job"].gpus < 1:
                 launch.needs_whole_gpu.add(job.number)
                 launch.queue.postpone(job, "ran out of memory on a shared GPU, and will run again alone")
             else:

@@ -270,7 +270,7 @@ class Session:
 
         self._workers.close()
         sweep = queue.sweep
-        placement = self._choose_placement(sweep.resources, small)
+        placement = self._choose_placement(sweep.resources, small).for_size(queue.has_small_steps())
         parallel = self._choose_parallelism(queue, placement)
         # The workers of a private cluster start with a temporary HOME, and are given the real one back.
         home = None if self.address else os.environ.get("HOME")

@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
+from sortsweep.config.preset import SMALL_STEP_FLOPS
 from sortsweep.config.schema import Sweep
 from sortsweep.errors import SortsweepError
 from sortsweep.listener import Listener
@@ -55,6 +56,14 @@ class JobQueue:
     def remaining(self) -> int:
         """The most jobs that have yet to finish."""
         return sum(job.state == "running" for job in self.jobs()) + self.proposer.remaining()
+
+    def has_small_steps(self) -> bool:
+        """Whether the FLOPs that the jobs have measured show a user's model to be small. One job must be complete."""
+        jobs = [job for job in self.study.jobs.values() if job.windows]
+        if any(job.recipe.preset.is_own_loop or job.recipe.preset.flops_are_known for job in jobs):
+            return False
+        are_small = all(job.windows[-1].metrics["flops"] < SMALL_STEP_FLOPS * job.windows[-1].steps for job in jobs)
+        return are_small and any(job.state == "complete" for job in jobs)
 
     def stop(self, error: Exception | None = None) -> None:
         """Hand out no more jobs. The engine then has the running jobs save their state."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sortsweep.config import schedule
 from sortsweep.config.dials import DialValues
 from sortsweep.config.objective import WORST
-from sortsweep.config.preset import UnusedKeys
+from sortsweep.config.preset import SMALL_STEP_FLOPS, UnusedKeys
 from sortsweep.config.problems import Problem
 from sortsweep.config.schedule import Window
 from sortsweep.config.schema import Recipe
@@ -122,7 +122,7 @@ class SortingPreset(TrainerPreset):
 
     @property
     def is_small(self) -> bool:
-        return self.flops_are_known and cost.step_flops(self.recipe) < 1e9
+        return self.flops_are_known and cost.step_flops(self.recipe) < SMALL_STEP_FLOPS
 
     # Training
 

@@ -40,7 +40,7 @@ class _UnpackedCode:
     def __init__(self, code: UserCode, module_name: str) -> None:
         self.module_name = module_name
         # The directory is deleted when this reference goes away.
-        self.temporary_directory = tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX)
+        self.temporary_directory = tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=file_refs.worker_folder)
         # The main file lies a few levels deep, so that a file such as `../data.npy` is still inside the directory.
         nesting = ["in"] * MAX_LEVELS_UP
         self.folder = Path(self.temporary_directory.name, *nesting).resolve()

@@ -6,7 +6,9 @@ import secrets
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,11 @@ import pytest
 from driving import RATES, cli, faulty, finish, project, space_file, start, states, wait_until
 from support import ROOT
 
+import sortsweep
 from benchmarks import audit
 from benchmarks.common import command
 from sortsweep.engine import cluster
+from sortsweep.engine.placement import place
 from sortsweep.tracking import ui
 from sortsweep.utils import private_apis
 from sortsweep.utils.guard import process_guard
@@ -92,6 +96,28 @@ def test_trials_are_packed_on_every_gpu_and_a_crowded_one_runs_alone(nodes, runs
     assert states(json.loads(out)) == ["complete"] * 4
     assert err.count("will run again alone") == 2
     assert {gpu for _, gpu in steps(tmp_path)} == {"90", "91"}
+
+
+def test_a_users_model_shares_a_gpu_once_its_first_trial_shows_it_to_be_small(nodes, runs, tmp_path, monkeypatch):
+    from ray import tune
+
+    def place_as_if_usable(resources, offers, machines, small):
+        gpu = {"name": "a GPU", "memory": 2**34, "mps": False, "exclusive": False}
+        with_gpus = {node: machine | {"gpus": [gpu], "cores": 2} for node, machine in machines.items()}
+        return replace(place(resources, offers, with_gpus, small), device="cpu")
+
+    class Shares(tune.Callback):
+        def on_trial_start(self, iteration, trials, trial, **info):
+            shares.append(trial.config["job"].gpus)
+
+    shares = []
+    monkeypatch.setattr("sortsweep.runner.session.place", place_as_if_usable)
+    add_node(nodes, "head", {"CUDA_VISIBLE_DEVICES": "90"}, num_cpus=2, num_gpus=1)
+    path = space_file(tmp_path / "a.yaml", faulty(tmp_path, fault="meet", point={"values": [0, 1, 2]}))
+    (tmp_path / "met").write_text("x")  # The first trial passes alone. The other two must run at once.
+    status = sortsweep.tune(path, address=nodes.address, runs=runs, callbacks=[Shares()])
+    assert states(status) == ["complete"] * 3
+    assert shares == [1, 0.5, 0.5]
 
 
 def test_a_head_without_a_gpu_leaves_the_trials_to_workers_of_one_torch(nodes, runs, tmp_path):
@@ -255,8 +281,14 @@ signal.pause()
     with process_guard() as mark:
         subprocess.Popen([*hide, *join], env=os.environ | mark | {"RAY_worker_niceness": "0"})
         path = space_file(tmp_path / "far.yaml", overrides)
-        out, _ = cli("tune", path, "--trials", 2, "--address", nodes.address, "--runs", runs, "--json")
+        process = start("tune", path, "--trials", 2, "--address", nodes.address, "--runs", runs, "--json")
+        ray_folder = Path(os.environ["RAY_TMPDIR"])
+        seen = set()
+        while process.poll() is None:
+            seen |= {name for folder, _, names in os.walk(ray_folder) if folder.endswith("/files") for name in names}
+            time.sleep(0.2)
+        out, _ = finish(process)
     assert states(json.loads(out)) == ["complete"] * 2
-    copies = [path for path in Path(os.environ["RAY_TMPDIR"]).rglob("files/*") if not path.suffix]
-    assert len({path.resolve() for path in copies}) == 3  # The data and two tables, once for both workers.
+    assert sum(len(name) == 64 for name in seen) == 3  # The data and two tables.
+    assert list(ray_folder.rglob("files")) == []
     audit.check_scores(runs, "far")

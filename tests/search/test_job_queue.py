@@ -1,7 +1,10 @@
 """The fate of trials, with a real study and no Ray."""
 
+from dataclasses import replace
+
 import optuna
 import pytest
+from made_up import DIGITS, dial_file, finished_job
 from support import TINY, Heard
 
 from sortsweep.config.loading import load_space
@@ -49,3 +52,15 @@ def test_a_study_of_a_later_format_is_refused(queue, tmp_path):
     study.set_user_attr("format", 2)
     with pytest.raises(BadInput, match=r"study\.db has format 2"):
         read_trials(tmp_path)
+
+
+@pytest.mark.parametrize(("step_flops", "is_small"), [([], False), ([1e6], True), ([1e6, 2e9], False)])
+def test_a_users_model_is_small_while_every_measured_step_is(tmp_path, step_flops, is_small):
+    space = load_space(dial_file(DIGITS), {"training.lr": {"min": 0.1, "max": 1}})
+    with Study.create(tmp_path, "search", space.sweep.objectives) as study:
+        queue = JobQueue(study, SearchProposer(space, study), space.sweep, Heard(), lambda trial: None)
+        for flops in step_flops:
+            job = queue.next_job()
+            for window in finished_job(job.number, job.recipe, 1.0).windows:
+                queue.window_done(job, replace(window, metrics=window.metrics | {"flops": flops * window.steps}), [])
+        assert queue.has_small_steps() == is_small
