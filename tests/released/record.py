@@ -4,7 +4,8 @@
     PYTHONPATH=../release python tests/released/record.py 3c1c7a7 /srv/example
 
 The first argument is the release, which must be in `RELEASES`. The second is an empty folder. MLflow stores that
-folder's path, so choose one that says nothing about you. The script writes three files into the release's folder:
+folder's path, so choose one that says nothing about you, and delete it afterwards.
+The script writes three files into the release's folder:
 
 - `runs.tar.xz`: a runs folder with sweeps and a trained model.
 - `stored.json`: what the release's functions returned for that runs folder.

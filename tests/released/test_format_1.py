@@ -149,8 +149,9 @@ def test_every_sweep_is_published_for_the_ui_with_its_report(release, old_runs, 
 @since_fb40ac1
 @each_own_code
 def test_status_and_best_of_a_users_code_are_what_they_were(old_runs, stored, name):
-    old = stored["own code"][name]
-    assert not differences(sortsweep.status(name, runs=old_runs), without(old["status"], "folder"))
+    # The paths of the folder, and of the files that it holds, follow it to where it has moved.
+    old = json.loads(json.dumps(stored["own code"][name]).replace("/srv/example/runs", str(old_runs)))
+    assert not differences(sortsweep.status(name, runs=old_runs), old["status"])
     assert not differences(sortsweep.best(name, runs=old_runs), without(old["best"], "yaml"))
 
 
