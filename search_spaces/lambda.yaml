@@ -6,18 +6,17 @@ sweep:
   trials: 12
   sampler: auto
   start_from:
-    # The first trials are plain schedules with a tuned learning rate, which are hard to beat.
+    # The first trials are a plain schedule with a tuned learning rate, which is hard to beat, at both budgets.
     - &plain
       curriculum.windows: 4
       curriculum.start: 3
       curriculum.curve: 1
       curriculum.last_share: 0.5
-      curriculum.total_flops: 4e11
+      curriculum.total_flops: 3e11
       training.lr: 6e-3
       training.lr_schedule: hold
       model.width: 32
     - {<<: *plain, curriculum.total_flops: 1.2e12}
-    - {<<: *plain, curriculum.total_flops: 1.2e12, model.width: 24, curriculum.start: 1, curriculum.last_share: 0.7}
 
 model:
   stem: mlp
@@ -44,5 +43,5 @@ curriculum:
   windows: {min: 2, max: 9}
   start: {values: [5, 3, 1, 0.3]}                  # The first lambda. The last is the target's, 1e-4.
   curve: {min: 0.5, max: 2.5, step: 0.5}           # Above 1, more of the windows are easy ones.
-  total_flops: {values: [4e11, 1.2e12]}            # A larger model gets fewer steps.
+  total_flops: {values: [3e11, 1.2e12]}            # A larger model gets fewer steps.
   last_share: {min: 0.2, max: 0.8, step: 0.1}      # The share of the iterations that the last window gets.
