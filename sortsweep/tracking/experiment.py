@@ -5,12 +5,9 @@ also how MLflow catches up after an outage. MLflow itself would add a second row
 each run is asked what it already has, and tags record the rest.
 """
 
-import base64
-import json
 import logging
 import re
 import uuid
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -42,6 +39,7 @@ from sortsweep.tracking.view import (
     WORKFLOW,
     RunView,
     page_key,
+    saved_view,
 )
 from sortsweep.utils.files import digest
 from sortsweep.utils.folders import RunsFolder
@@ -303,12 +301,10 @@ class Experiment:
             return
         for page, state in view.pages.items():
             table = state | {"searchFilter": f"tags.`{GROUP_TAG}` = '{self.group}' and {state['searchFilter']}"}
-            # With a name, the page is in the UI's menu of saved views, which brings it back after a reload.
-            packed = "deflate;" + base64.b64encode(zlib.compress(json.dumps(table).encode())).decode()
-            saved_view = {"name": f"{view.name}: {PAGES[page]}", "createdAt": run.start_time, "state": packed}
-            # A UI without that menu reads the table's keys from the top level.
             key = f"mlflow.sharedViewState.{page_key(self.group, page)}"
-            self.client.set_experiment_tag(self.id, key, json.dumps(saved_view | table, separators=(",", ":")))
+            self.client.set_experiment_tag(
+                self.id, key, saved_view(f"{view.name}: {PAGES[page]}", run.start_time, table)
+            )
         run.saved_pages = view.pages
 
     def _log_summary(self, run: _LoggedRun, view: RunView, description: str, view_digest: str) -> None:

@@ -1,6 +1,9 @@
 """What MLflow should show, as plain data. This module does not import MLflow."""
 
+import base64
+import json
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,8 +50,20 @@ WORKFLOW = "workflowType=machine_learning"
 """A link without this query opens the UI's GenAI view."""
 
 _CHART_HEIGHT = 400
+# MLflow 3.10 has room for only 5,000 characters in a saved view, which these two limits keep to.
 _CHARTED_DIALS = 4
-"""MLflow 3.10 has room for only 5,000 characters in a page's state."""
+_SEARCHED_COLUMNS = 10
+_UI_DEFAULTS = {
+    "runsExpanded": {},
+    "runsPinned": [],
+    "runsHidden": [],
+    "runsVisibilityMap": {},
+    "runsHiddenMode": "FIRST_10_RUNS",
+    "groupsExpanded": {},
+    "hideEmptyCharts": True,
+    "autoRefreshEnabled": True,
+}
+"""The UI of MLflow 3.10 replaces its whole state with a page's, and crashes if that lacks its defaults."""
 _NAME_COLUMN = "attributes.`Run Name`"
 _COLUMN_WIDTHS = {
     _NAME_COLUMN: 270,
@@ -190,6 +205,15 @@ def page_key(group: str, page: str) -> str:
     return f"sortsweep-{group}-{page}"
 
 
+def saved_view(name: str, created_at: int, state: Tree) -> str:
+    """A page's state as the text of an experiment's tag. With a name, it is in the UI's menu of saved views."""
+    packed = "deflate;" + base64.b64encode(zlib.compress(json.dumps(state).encode())).decode()
+    menu_entry = {"name": name, "createdAt": created_at, "state": packed}
+    # A UI without that menu, such as that of MLflow 3.10, reads the state's keys from the top level.
+    older_state = {key: value for key, value in state.items() if key not in ("columnOrder", "columnWidths")}
+    return json.dumps(menu_entry | _UI_DEFAULTS | older_state, separators=(",", ":"))
+
+
 def sweep_pages(
     objective: Objective, searched_keys: Sequence[str], dials: Sequence[Dial], cost_key: str = metric_keys.FLOPS
 ) -> dict[str, Tree]:
@@ -204,7 +228,7 @@ def sweep_pages(
     score_metrics = [objective.metric, "accuracy"]
     target_keys = [metric_keys.metric_key("target", metric) for metric in curve_metrics]
 
-    params = [SCHEDULE_PARAM, *searched_keys]
+    params = [SCHEDULE_PARAM, *searched_keys[:_SEARCHED_COLUMNS]]
     trials = _table_state(
         f"tags.`{PAGE_TAG}` = 'trials'",
         order_by=f"tags.`{RANK_TAG}`",

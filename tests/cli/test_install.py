@@ -1,5 +1,6 @@
 """The package works when it is installed from a wheel or from git, and with the oldest libraries that it allows."""
 
+import json
 import os
 import shutil
 import site
@@ -7,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from browsing import browser, listed_trials, visit
 from support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -68,3 +70,14 @@ def test_it_leaves_an_older_torch_in_place_and_runs_with_the_oldest_libraries(tm
     assert "Wrote" in run("env/bin/sortsweep", "report", "lambda")
     # MLflow's faults never stop a sweep, so only its pictures show that it works.
     assert len(list(tmp_path.glob("runs/artifacts/*/*/artifacts/heatmaps/window_01.png"))) == 3
+
+    ranking = json.loads(run("env/bin/sortsweep", "status", "lambda", "--json"))["ranking"]
+    serve = ["env/bin/sortsweep", "ui", "--json"]
+    with browser() as page, subprocess.Popen(serve, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            links = json.loads("".join(iter(ui.stdout.readline, "}\n")) + "}")["links"]
+            assert listed_trials(visit(page, links["trials"]), 3) == ranking
+            page.get_by_role("columnheader").filter(has_text="score/accuracy").first.wait_for()
+            visit(page, links["charts"]).locator(".js-plotly-plot .xtitle", has_text="cost/flops").first.wait_for()
+        finally:
+            ui.terminate()

@@ -12,7 +12,7 @@ from sortsweep.search.trial import Trial
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking import descriptions, metric_keys
 from sortsweep.tracking.experiment import Experiment
-from sortsweep.tracking.view import job_view, sweep_pages
+from sortsweep.tracking.view import job_view, saved_view, sweep_pages
 from sortsweep.utils.folders import RunsFolder
 
 LOSS = Objective("min:loss")
@@ -112,3 +112,11 @@ def test_a_description_has_room_for_many_dials_and_keeps_names_as_text():
     assert "target a&#124;&#60;b&#62;" in description
     assert "| 100&emsp;|" in description
     assert len(with_addresses(description)) < 4800
+
+
+def test_the_pages_of_a_large_space_fit_into_a_tag_of_the_oldest_mlflow():
+    dials = {f"probability_{index}": {"easy": 0.5, "target": 0.1, "log": True} for index in range(32)}
+    recipe = dial_recipe(dials)
+    keys = [f"curriculum.start.{name}" for name in dials]
+    pages = sweep_pages(Objective("min:validation_loss"), keys, recipe.task.all_dials())
+    assert max(len(saved_view("a sweep's page", 2**41, state)) for state in pages.values()) < 4900
