@@ -50,7 +50,7 @@ _LINK_TITLES = {
     "unfinished": "The pruned, failed and running trials",
     "answer": "The winner, and how to train it",
     "heatmaps": "The best trial's pictures, window by window",
-    "slider": "Those pictures on a slider (type `heatmap` into the search box)",
+    "slider": "Those pictures on a slider (search for `heatmap`, and open its card in full screen)",
 }
 
 

@@ -56,7 +56,7 @@ def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Co
     if chosen_by != objective:
         notes.append(f"The winner was chosen for its {chosen_by.metric}.")
     if confirmation is not None:
-        notes += verdicts.other_comparisons(confirmation)
+        notes += _luckier_runners_up(confirmation) + verdicts.other_comparisons(confirmation)
         if confirmation["control_trial"] is None:
             notes.append("This confirmation tuned only the control. Run confirm again to get the better of both sides.")
     notes += winner.recipe.preset.notes()
@@ -64,6 +64,20 @@ def _notes(status: Status, winner: Trial, objective: Objective, confirmation: Co
     if newer:
         notes.append(f"The confirmation is older than {len(newer)} of the trials. Run confirm again to include them.")
     return notes + [f"{format_range_edge(edge)}." for edge in status["edges"]]
+
+
+def _luckier_runners_up(confirmation: Confirmation) -> list[str]:
+    """A sentence on why the best schedule ranks above one that shows a better score, if there is such a one."""
+    objective = Objective(confirmation["objective"])
+    best, *others = confirmation["candidates"][: len(confirmation["trials"])]
+    for other in others:
+        is_better = objective.signed(other["validation"]) < objective.signed(best["validation"])
+        if is_better and other["seeds"] != best["seeds"]:
+            return [
+                f"The score of {other['name']} looks better than that of {best['name']}, but is from other seeds. "
+                f"On the seeds that both had, {best['name']} was ahead."
+            ]
+    return []
 
 
 def _best_at_budgets(status: Status) -> list[str]:

@@ -16,6 +16,7 @@ from sortsweep.config.loading import load_space
 from sortsweep.config.objective import Objective
 from sortsweep.config.schema import read_recipe
 from sortsweep.errors import BadInput
+from sortsweep.reports.summary import _luckier_runners_up
 from sortsweep.runner.preflight import with_counted_flops
 from sortsweep.search import baselines, verdicts
 from sortsweep.search.answer import add_confirmation, answer_of
@@ -125,6 +126,15 @@ def test_the_advice_says_so_if_the_test_set_contradicts_the_validation_set():
     confirmation, _ = confirmed(lambda job: 0.5 - job.uses_curriculum / 10 + noise(job))
     assert verdicts.advice(confirmation) == "Use this schedule."
     assert "disagree" in verdicts.advice(confirmation | {"uses_curriculum": False})
+
+
+def test_a_note_says_why_a_runner_up_with_a_better_score_ranks_lower():
+    confirmation, _ = confirmed(lambda job: 0.5 - job.plan[0].steps / 10**4 + (job.recipe.seed == 1000))
+    [note] = _luckier_runners_up(confirmation)
+    assert note.startswith("The score of trial 1 looks better than that of trial 0, but is from other seeds.")
+
+    confirmation, _ = confirmed(lambda job: 0.5 - job.plan[0].steps / 10**4)
+    assert not _luckier_runners_up(confirmation)
 
 
 def test_two_seeds_give_no_interval():
