@@ -1,7 +1,7 @@
 # Searches the lambda schedule, learning rate, budget and width of the paper's Transformer, on the paper's task.
 # The model is smaller than the paper's, and the optimiser is SOAP rather than Adam.
 # paper.yaml has the paper's own model and optimiser, and is meant for GPUs.
-# Cost: about 1.2e13 FLOPs, or 7 minutes on two cores. Without a C++ compiler it takes twice as long.
+# Cost: about 1e13 FLOPs, or 4 minutes on two cores. Without a C++ compiler it takes twice as long.
 sweep:
   trials: 12
   sampler: auto
@@ -22,7 +22,7 @@ model:
   stem: mlp
   body: transformer
   head: vectors
-  width: {values: [24, 32]}                        # Each width takes 30 s to compile.
+  width: {values: [24, 32]}                        # Each width takes about 20 s to compile.
   layers: 4
   heads: 8
   ff_width: 32
