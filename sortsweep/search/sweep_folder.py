@@ -230,7 +230,8 @@ class SweepFolder:
             if file_refs.PICKLE in f"{key}{old}{new}":
                 lines.append(f"{key.partition('.')[0]}: the code that was passed, or a value that it uses, has changed")
             elif holds_file_content(key):
-                lines.append(f"{key}: the file was edited")
+                change = "added" if old is None else "removed" if new is None else "edited"
+                lines.append(f"{key}: the file was {change}")
             else:
                 lines.append(f"{key}: {old} -> {new}")
         return list(dict.fromkeys(lines))

@@ -161,10 +161,13 @@ def other_comparisons(confirmation: Confirmation) -> list[str]:
         assert difference is not None
         direction = "leads" if objective.signed(difference["mean"]) <= 0 else "trails"
         noise = "within noise" if difference["within_noise"] else "beyond noise"
+        comparison = (
+            f"{direction} by {format_score(abs(difference['mean']))}, "
+            f"which {f'is {noise}' if difference['interval'] else 'so few seeds cannot tell from noise'}"
+        )
         sentences.append(
             f"{_BASELINE_SUBJECTS[other['name']]} has a {confirmation['split']} {objective.metric} of "
             f"{format_score(other['mean'])} on {format_count(len(other['scores']), 'seed')}. "
-            f"There the best schedule {direction} by {format_score(abs(difference['mean']))}, "
-            f"which {f'is {noise}' if difference['interval'] else 'so few seeds cannot tell from noise'}."
+            f"There the best schedule {comparison if difference['mean'] else 'scores the same'}."
         )
     return sentences

@@ -137,6 +137,12 @@ def test_a_note_says_why_a_runner_up_with_a_better_score_ranks_lower():
     assert not _luckier_runners_up(confirmation)
 
 
+def test_a_baseline_with_the_same_score_is_not_said_to_trail():
+    confirmation, _ = confirmed(lambda job: 0.5 - job.uses_curriculum / 10)
+    [sentence] = verdicts.other_comparisons(confirmation)
+    assert sentence.endswith("There the best schedule scores the same.")
+
+
 def test_two_seeds_give_no_interval():
     confirmation, answer = confirmed(lambda job: 0.5 - job.uses_curriculum / 10 + noise(job), seeds=2)
     assert [candidate["interval"] for candidate in confirmation["candidates"]] == [None] * 5
