@@ -300,9 +300,9 @@ def _announce(name: str, space: Space, study: "Study", examples: Sequence[Recipe
     remaining = space.possible_trials - finished
     if remaining <= 0:
         return
-    already_finished = f" ({finished} already finished)" if finished else ""
+    trials = f"{remaining} of {space.possible_trials} trials left" if finished else format_count(remaining, "trial")
     cost = describe_cost(expected_cost(examples, remaining))
-    listener.say(f"Sweep {name}: {format_count(remaining, 'trial')}{already_finished}, about {cost}.")
+    listener.say(f"Sweep {name}: {trials}, about {cost}.")
 
 
 def _run_search(

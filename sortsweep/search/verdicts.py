@@ -162,7 +162,8 @@ def other_comparisons(confirmation: Confirmation) -> list[str]:
         direction = "leads" if objective.signed(difference["mean"]) <= 0 else "trails"
         noise = "within noise" if difference["within_noise"] else "beyond noise"
         comparison = (
-            f"{direction} by {format_score(abs(difference['mean']))}, "
+            f"has {format_score(other['mean'] + difference['mean'])}. "
+            f"It {direction} by {format_score(abs(difference['mean']))}, "
             f"which {f'is {noise}' if difference['interval'] else 'so few seeds cannot tell from noise'}"
         )
         sentences.append(

@@ -143,6 +143,14 @@ def test_a_baseline_with_the_same_score_is_not_said_to_trail():
     assert sentence.endswith("There the best schedule scores the same.")
 
 
+def test_a_baseline_is_compared_with_the_best_schedules_score_on_its_own_seed():
+    def loss_of(job):
+        return (0.7 if job.name.startswith("even steps") else 0.5) - job.uses_curriculum / 10 + (job.recipe.seed > 1000)
+
+    [sentence] = verdicts.other_comparisons(confirmed(loss_of)[0])
+    assert "0.6000 on 1 seed. There the best schedule has 0.4000. It leads by 0.2000" in sentence
+
+
 def test_two_seeds_give_no_interval():
     confirmation, answer = confirmed(lambda job: 0.5 - job.uses_curriculum / 10 + noise(job), seeds=2)
     assert [candidate["interval"] for candidate in confirmation["candidates"]] == [None] * 5
