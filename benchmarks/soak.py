@@ -13,6 +13,8 @@ from typing import Any
 
 from benchmarks import audit
 from benchmarks.common import ROOT, command, run_json
+from sortsweep.config.identity import training_identity
+from sortsweep.search.sweep_folder import SweepFolder
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM)
 EARLY_KILLS = 3
@@ -79,7 +81,11 @@ def start_and_kill(
 def check_trials(status: dict[str, Any], trials: int) -> None:
     """Check that all trials are complete and distinct, that no seed ran twice, and that the winner has both seeds."""
     assert [trial["state"] for trial in status["trials"]] == ["complete"] * trials
-    assert len({str(trial["params"]) for trial in status["trials"]}) == trials
+    # Controls have no params for their schedules, and may differ only in their rates.
+    points = [str(trial["params"]) for trial in status["trials"] if trial["uses_curriculum"]]
+    assert len(set(points)) == len(points)
+    recipes = [trial.recipe for trial in SweepFolder(Path(status["folder"])).trials()]
+    assert len(set(map(training_identity, recipes))) == trials
     seeds_by_trial = {trial["number"]: [seed["seed"] for seed in trial["seeds"]] for trial in status["trials"]}
     assert seeds_by_trial[status["best"]] == [0, 1]
     assert all(seeds in ([0], [0, 1]) for seeds in seeds_by_trial.values())
