@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sortsweep.config import dotted_keys, identity
+from sortsweep.config.key_rules import holds_file_content
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.objective import WORST, Objective
-from sortsweep.config.schema import Recipe, holds_file_content
+from sortsweep.config.schema import Recipe
 from sortsweep.errors import BadInput
 from sortsweep.reports import plotting, schedule_plots
 from sortsweep.results import Compared, CompareResult, Metrics, Tree

@@ -10,7 +10,8 @@ from typing import Any
 from sortsweep.config import dotted_keys, ranges
 from sortsweep.config.dials import Dial
 from sortsweep.config.fields import to_integer, to_number
-from sortsweep.config.schema import Curriculum, Task, keys_of, recipe_class, section_class
+from sortsweep.config.key_rules import keys_of
+from sortsweep.config.schema import Curriculum, Task, recipe_class, section_class
 from sortsweep.config.yaml_io import Document
 from sortsweep.results import Tree
 

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.config import file_refs, user_code, validation
+from sortsweep.config.key_rules import marked_keys
 from sortsweep.config.markers import NamesCode, NamesFile, NamesFolder
 from sortsweep.config.problems import Problem
-from sortsweep.config.schema import marked_keys
 from sortsweep.results import Tree
 
 MODEL_FILE = "model.safetensors"

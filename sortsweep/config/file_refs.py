@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.config import dotted_keys
+from sortsweep.config.key_rules import file_list_keys, marked_keys
 from sortsweep.config.markers import NamesFile, NamesFolder
-from sortsweep.config.schema import AnyRecipe, FileRef, Recipe, file_list_keys, marked_keys
+from sortsweep.config.schema import AnyRecipe, FileRef, Recipe
 from sortsweep.errors import BadInput
 from sortsweep.utils import files
 from sortsweep.utils.folders import DEFAULT_RUNS

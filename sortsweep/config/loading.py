@@ -26,10 +26,11 @@ from sortsweep.config import (
 )
 from sortsweep.config.dials import Dial
 from sortsweep.config.embed_sources import embed_sources
+from sortsweep.config.key_rules import file_list_keys, is_argument, is_searchable, known_keys, marked_keys
 from sortsweep.config.markers import ByDial, KeywordArguments, is_section
 from sortsweep.config.overrides import Overrides, apply_overrides, as_mapping, written_dial_names
 from sortsweep.config.problems import ConfigError, Problem, render, short_repr
-from sortsweep.config.schema import AnyRecipe, Recipe, Sweep, Task, marked_keys
+from sortsweep.config.schema import AnyRecipe, Recipe, Sweep, Task
 from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import ANCHOR_PREFIXES, Document, parse_yaml, read_text
 from sortsweep.results import Tree
@@ -199,7 +200,7 @@ class _Walk:
         for name, value in written.items():
             key = dotted_keys.child(section_key, name)
             # A dotted name is for --set. In a file, the key must stand inside its section.
-            field = None if "." in str(name) else schema.known_keys().get(key)
+            field = None if "." in str(name) else known_keys().get(key)
             refusal = validation.refusal(key, self.kind, self.dial_names)
             if field is None:
                 self.problems.append(validation.unknown_key(key, section_key, self.kind, self.dial_names))
@@ -240,7 +241,7 @@ class _Walk:
                 return None
             return read_items(f"{key}.{name}", entry) if isinstance(entry, list) else read(f"{key}.{name}", entry)
 
-        if isinstance(value, list) and schema.is_searchable(key):
+        if isinstance(value, list) and is_searchable(key):
             value = read_items(key, value)
         elif key in marked_keys(ByDial) and ranges.is_mapping_by_dial(value, self.dial_names):
             value = {name: read_dial_entry(name, entry) for name, entry in value.items()}
@@ -253,7 +254,7 @@ class _Walk:
     def _read_value(self, key: str, value: Any) -> Any:
         """Read a value that may be a range or a tie. Raise _BadValue if it is a wrong one."""
         try:
-            if schema.is_argument(key):
+            if is_argument(key):
                 return self._read_argument(key, value)
             return self._read_typed_value(key, value)
         except ValueError as error:
@@ -261,7 +262,7 @@ class _Walk:
 
     def _read_typed_value(self, key: str, value: Any) -> Any:
         """Read a value whose type the schema gives. A searchable key takes no mapping, so one is a range or a tie."""
-        if schema.is_searchable(key):
+        if is_searchable(key):
             ranges.refuse_call_syntax(value)
             if ranges.looks_like_tie(value):
                 return self._take_tie(key, value)
@@ -272,7 +273,7 @@ class _Walk:
         if key == "task.dials":
             return value  # Its own type explains a range, and a dial may have the name `low`.
         # In a mapping of files, `values` or `min` may be the name of a file.
-        has_range_word = ranges.looks_like_range(value) and key not in schema.file_list_keys()
+        has_range_word = ranges.looks_like_range(value) and key not in file_list_keys()
         if has_range_word or ranges.is_only_a_range(value):
             raise _cannot_be_searched(key)
         return value
@@ -309,11 +310,11 @@ class _Walk:
 
     def _take_range(self, key: str, written: Tree) -> Any:
         """Note a range, and return its first value."""
-        if not schema.is_searchable(key):
+        if not is_searchable(key):
             raise _cannot_be_searched(key)
         range_ = ranges.read_range(key, written, self.dials)
         self.ranges[key] = range_
-        if isinstance(range_, ranges.Choice) and schema.is_argument(key) and self.allow_ranges:
+        if isinstance(range_, ranges.Choice) and is_argument(key) and self.allow_ranges:
             return self._read_options(key, range_)[0]
         return range_.extremes[0]
 
@@ -331,7 +332,7 @@ class _Walk:
 
     def _take_tie(self, key: str, written: Tree) -> Any:
         """Note a tie, and return the value that follows from its source's first value."""
-        if not schema.is_searchable(key):
+        if not is_searchable(key):
             raise ValueError("cannot follow another key: the task is fixed within a sweep. Give its value")
         if any(key.startswith(f"{searched}.") for searched in self.ranges):
             raise ValueError("cannot follow another key, since it stands within `values`. Give its value")
@@ -368,7 +369,7 @@ def _valid_dials(tree: Tree) -> list[Dial]:
 
 def _may_be_left_blank(key: str) -> bool:
     """Return whether a key is a heading for indented lines, so that with none beneath it, it keeps its default."""
-    is_heading = is_section(schema.known_keys()[key]) or key in marked_keys(KeywordArguments)
+    is_heading = is_section(known_keys()[key]) or key in marked_keys(KeywordArguments)
     return is_heading or key in ("sweep.start_from", "task.dials")
 
 

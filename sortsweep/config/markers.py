@@ -1,7 +1,7 @@
 """Markers, which say what kind of key a field of the schema is.
 
 A marker stands in the field's `Annotated[...]`, at the outermost level, where pydantic ignores it. Code that treats
-some keys specially finds them with `marked_fields` or `schema.marked_keys`, and keeps no list of its own.
+some keys specially finds them with `marked_fields` or `key_rules.marked_keys`, and keeps no list of its own.
 """
 
 from collections.abc import Callable, Mapping

@@ -6,10 +6,11 @@ from functools import cache
 from typing import Any
 
 from sortsweep.config import dotted_keys
+from sortsweep.config.key_rules import marked_keys
 from sortsweep.config.markers import ByDial, LaysOutSchedule, NamesCode, NamesFile
 from sortsweep.config.problems import OVERRIDE_LINE, ConfigError, Problem
 from sortsweep.config.ranges import is_mapping_by_dial
-from sortsweep.config.schema import Recipe, marked_keys, recipe_class
+from sortsweep.config.schema import Recipe, recipe_class
 from sortsweep.config.yaml_io import Document, parse_yaml
 from sortsweep.results import Tree
 

@@ -20,9 +20,10 @@ from pydantic import TypeAdapter, ValidationError
 from sortsweep.config import dotted_keys
 from sortsweep.config.dials import Dial
 from sortsweep.config.fields import RANGE_AND_TIE_WORDS, to_integer, to_number
+from sortsweep.config.key_rules import is_argument, keys_of
 from sortsweep.config.markers import is_section
 from sortsweep.config.problems import closest_match, short_repr
-from sortsweep.config.schema import is_argument, keys_of, recipe_class
+from sortsweep.config.schema import recipe_class
 from sortsweep.config.validation import coerce
 from sortsweep.results import Tree
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from sortsweep.config import dotted_keys
-from sortsweep.config.schema import holds_file_content
+from sortsweep.config.key_rules import holds_file_content
 from sortsweep.config.user_code import parse_source
 from sortsweep.errors import BadInput
 from sortsweep.results import Tree

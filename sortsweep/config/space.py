@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sortsweep import upgrade
-from sortsweep.config import budget, checks, choices, dotted_keys, schedule, schema
+from sortsweep.config import budget, checks, choices, dotted_keys, key_rules, schedule
 from sortsweep.config.ranges import Range, Tie
 from sortsweep.config.samplers import SAMPLERS
 from sortsweep.config.schema import Recipe, Sweep
@@ -176,9 +176,9 @@ class Space:
         differences = {}
         for key in values | other_values:
             # A file may move. If it is edited, the key that holds its hash differs.
-            may_differ = schema.is_free_to_change(key) or schema.holds_file_path(key)
+            may_differ = key_rules.is_free_to_change(key) or key_rules.holds_file_path(key)
             # To a dial and to the user's code, 1 and 1.0 are different values.
-            is_typed = key.startswith("task.dials.") or schema.is_argument(key)
+            is_typed = key.startswith("task.dials.") or key_rules.is_argument(key)
             compared = digest if is_typed else lambda value: value
             if compared(values.get(key)) != compared(other_values.get(key)) and not may_differ:
                 differences[key] = (values.get(key), other_values.get(key))

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from sortsweep.config import budget, checks, choices, dotted_keys, validation
 from sortsweep.config.fields import valid_name
+from sortsweep.config.key_rules import keys_of, marked_keys
 from sortsweep.config.markers import NamesCode
 from sortsweep.config.problems import Problem, closest_match, short_repr
 from sortsweep.config.samplers import SAMPLERS
-from sortsweep.config.schema import Recipe, Sweep, Task, keys_of, marked_keys
+from sortsweep.config.schema import Recipe, Sweep, Task
 from sortsweep.config.space import Params, Space
 from sortsweep.config.unused_keys import unused_keys
 from sortsweep.results import Tree

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from sortsweep.config.schema import Recipe, keys_of
+from sortsweep.config.key_rules import keys_of
+from sortsweep.config.schema import Recipe
 
 _NEED_TWO_WINDOWS = (
     "curriculum.start",

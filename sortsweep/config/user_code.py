@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from sortsweep.config import file_refs
+from sortsweep.config.key_rules import marked_keys
 from sortsweep.config.markers import NamesCode
-from sortsweep.config.schema import FileRef, Recipe, marked_keys
+from sortsweep.config.schema import FileRef, Recipe
 from sortsweep.config.yaml_io import MAX_BYTES
 from sortsweep.utils.files import digest
 

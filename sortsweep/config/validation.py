@@ -10,10 +10,11 @@ from pydantic_core import ErrorDetails
 from sortsweep.config import dial_checks, dotted_keys
 from sortsweep.config.dials import SHARE, Dial
 from sortsweep.config.fields import comma_readings
+from sortsweep.config.key_rules import is_argument, is_searchable, keys_of, known_keys, marked_keys
 from sortsweep.config.markers import ByDial, Instead
 from sortsweep.config.problems import Problem, closest_match, describe_value, short_repr
 from sortsweep.config.samplers import SAMPLERS
-from sortsweep.config.schema import MANY, ONE, Recipe, is_argument, is_searchable, keys_of, known_keys, marked_keys
+from sortsweep.config.schema import MANY, ONE, Recipe
 
 SEVERAL_SEEDS = "To try each trial on several seeds, write `seeds: 3` under `sweep:`"
 

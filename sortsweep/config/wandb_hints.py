@@ -4,9 +4,9 @@ from typing import Any
 
 from sortsweep.config import dotted_keys, validation
 from sortsweep.config.fields import OBJECTIVES
+from sortsweep.config.key_rules import is_searchable
 from sortsweep.config.problems import Problem
 from sortsweep.config.ranges import read_range
-from sortsweep.config.schema import is_searchable
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.results import Tree
 

@@ -25,9 +25,10 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from sortsweep.config import dotted_keys
 from sortsweep.config.fields import DECIMAL_COMMA, parse_number
+from sortsweep.config.key_rules import marked_keys
 from sortsweep.config.markers import NamesCode
 from sortsweep.config.problems import ConfigError, Problem
-from sortsweep.config.schema import Recipe, marked_keys
+from sortsweep.config.schema import Recipe
 from sortsweep.config.unused_keys import unused_keys
 from sortsweep.results import Tree
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, cast
 from sortsweep.config import file_refs, schedule
 from sortsweep.config.dials import format_dials
 from sortsweep.config.embed_sources import MODEL_FILE
+from sortsweep.config.key_rules import file_list_keys
 from sortsweep.config.objective import Objective
-from sortsweep.config.schema import Recipe, file_list_keys
+from sortsweep.config.schema import Recipe
 from sortsweep.config.yaml_io import recipe_to_yaml
 from sortsweep.listener import Listener
 from sortsweep.loop import Assignment, Observer, Paused

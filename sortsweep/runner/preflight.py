@@ -13,8 +13,9 @@ from dataclasses import replace
 from operator import attrgetter
 
 from sortsweep.config import budget, checks, file_refs, schedule
+from sortsweep.config.key_rules import marked_keys
 from sortsweep.config.markers import NamesCode
-from sortsweep.config.schema import Recipe, marked_keys
+from sortsweep.config.schema import Recipe
 from sortsweep.config.space import Space
 from sortsweep.config.user_code import installed_code_hash
 from sortsweep.errors import BadInput

@@ -19,8 +19,9 @@ from sortsweep.store.windows import FolderStore
 from sortsweep.tracking import metric_keys
 from sortsweep.tracking.database import resolve_tracking_uri
 from sortsweep.tracking.descriptions import sweep_description
+from sortsweep.tracking.pages import sweep_pages
 from sortsweep.tracking.recorder import Destination, Outcome, read_ids, track
-from sortsweep.tracking.view import PARENT, RunView, job_view, sweep_pages
+from sortsweep.tracking.view import PARENT, RunView, job_view
 from sortsweep.utils import files
 from sortsweep.utils.folders import RunsFolder
 

@@ -12,14 +12,15 @@ from sortsweep import upgrade
 from sortsweep.config import file_refs
 from sortsweep.config.fields import valid_name
 from sortsweep.config.identity import training_identity
+from sortsweep.config.key_rules import holds_file_content, marked_keys
 from sortsweep.config.loading import load_space
 from sortsweep.config.markers import NamesFolder
 from sortsweep.config.problems import closest_match
-from sortsweep.config.schema import holds_file_content, marked_keys
 from sortsweep.config.space import Space
 from sortsweep.config.yaml_io import recipe_to_yaml, to_yaml
 from sortsweep.errors import BadInput
 from sortsweep.results import Confirmation
+from sortsweep.search.analysis import covering
 from sortsweep.search.answer import Answer, add_confirmation, answer_of
 from sortsweep.search.study import FILE_NAME, Study, read_trials
 from sortsweep.search.trial import Job, Trial, all_jobs, points_of
@@ -230,8 +231,7 @@ class SweepFolder:
             if file_refs.PICKLE in f"{key}{old}{new}":
                 lines.append(f"{key.partition('.')[0]}: the code that was passed, or a value that it uses, has changed")
             elif holds_file_content(key):
-                change = "added" if old is None else "removed" if new is None else "edited"
-                lines.append(f"{key}: the file was {change}")
+                lines.append(f"{key}: the file was {_file_change(old, new)}")
             else:
                 lines.append(f"{key}: {old} -> {new}")
         return list(dict.fromkeys(lines))
@@ -241,7 +241,9 @@ class SweepFolder:
         with Study(self.path) as study:
             if study.objectives != space.sweep.objectives:
                 return False
-            return all(_is_point_of(trial, space) for trial in points_of(study.trials.values()))
+            points = points_of(study.trials.values())
+        widened = covering(space, [trial.proposal.params for trial in points])
+        return all(_is_point_of(trial, widened) for trial in points)
 
     def _clear_leftovers(self, space_changed: bool) -> None:
         """Prepare a folder without trials for a new start. Its files may describe trials that are gone."""
@@ -251,6 +253,12 @@ class SweepFolder:
         if space_changed:  # An empty study may still have other objectives.
             (self.path / FILE_NAME).unlink(missing_ok=True)
             (self.path / _WARM_START_FILE).unlink(missing_ok=True)
+
+
+def _file_change(old: object, new: object) -> str:
+    if old is None:
+        return "added"
+    return "removed" if new is None else "edited"
 
 
 def _is_point_of(trial: Trial, space: Space) -> bool:

@@ -10,8 +10,9 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 
 from sortsweep.config import dotted_keys, schedule
+from sortsweep.config.key_rules import holds_file_content
 from sortsweep.config.objective import COSTS
-from sortsweep.config.schema import Recipe, holds_file_content
+from sortsweep.config.schema import Recipe
 from sortsweep.store.windows import WindowRecord, WindowResult
 from sortsweep.tracking import metric_keys
 from sortsweep.tracking.view import RunView

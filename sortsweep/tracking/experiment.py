@@ -24,13 +24,13 @@ from sortsweep.store.windows import FolderStore, WindowRecord, WindowResult
 from sortsweep.tracking import artifacts, descriptions, entries, metric_keys, notes
 from sortsweep.tracking.database import open_database
 from sortsweep.tracking.entries import MAX_TAG_LENGTH
+from sortsweep.tracking.pages import PAGES, page_key, saved_view
 from sortsweep.tracking.view import (
     CHARTED_RANKS,
     CHARTED_TAG,
     GROUP_TAG,
     OVERVIEW_FILE,
     PAGE_TAG,
-    PAGES,
     PARENT,
     RANK_TAG,
     STARTED_TAG,
@@ -38,8 +38,6 @@ from sortsweep.tracking.view import (
     VIEW_ID_TAG,
     WORKFLOW,
     RunView,
-    page_key,
-    saved_view,
 )
 from sortsweep.utils.files import digest
 from sortsweep.utils.folders import RunsFolder

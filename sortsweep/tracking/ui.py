@@ -13,7 +13,8 @@ from pathlib import Path
 
 from sortsweep.errors import SortsweepError
 from sortsweep.tracking.database import open_database
-from sortsweep.tracking.view import OVERVIEW_FILE, PAGES, SUMMARY_FILE, WORKFLOW, page_key
+from sortsweep.tracking.pages import PAGES, page_key
+from sortsweep.tracking.view import OVERVIEW_FILE, SUMMARY_FILE, WORKFLOW
 from sortsweep.utils.folders import RunsFolder
 from sortsweep.utils.process import QUIET_MLFLOW
 

@@ -19,8 +19,8 @@ from typing import Any
 import torch
 
 from sortsweep.config import file_refs
+from sortsweep.config.key_rules import marked_keys
 from sortsweep.config.markers import NamesCode
-from sortsweep.config.schema import marked_keys
 from sortsweep.config.user_code import MAX_LEVELS_UP, UserCode, split_name
 from sortsweep.errors import BadInput, describe
 from sortsweep.usercode import installed

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from sortsweep.config import checks, schedule
 from sortsweep.config.identity import training_identity
+from sortsweep.config.key_rules import keys_of, marked_keys
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.markers import Instead
 from sortsweep.config.problems import ConfigError
-from sortsweep.config.schema import keys_of, marked_keys
 from sortsweep.config.yaml_io import parse_yaml, recipe_to_yaml, to_yaml
 from sortsweep.sorting.schema import SortingRecipe
 from sortsweep.trainer.schema import TrainerRecipe

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import TINY
 
 import sortsweep
+from sortsweep.config.key_rules import is_searchable, known_keys
 from sortsweep.config.markers import is_section
-from sortsweep.config.schema import is_searchable, known_keys
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
 

@@ -7,9 +7,9 @@ import pytest
 from support import ROOT, tiny
 
 from sortsweep.config import schedule
+from sortsweep.config.key_rules import known_keys
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.problems import ConfigError
-from sortsweep.config.schema import known_keys
 from sortsweep.config.yaml_io import to_yaml
 
 hypothesis = pytest.importorskip("hypothesis")

@@ -15,9 +15,10 @@ from support import ROOT
 
 from sortsweep.config import schedule, schema
 from sortsweep.config.identity import result_settings, training_identity
+from sortsweep.config.key_rules import marked_keys
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile, is_section
-from sortsweep.config.schema import StepCurriculum, marked_keys
+from sortsweep.config.schema import StepCurriculum
 from sortsweep.sorting.schema import SortingCurriculum, SortingRecipe
 from sortsweep.store.keys import window_keys
 from sortsweep.trainer.schema import TrainerRecipe

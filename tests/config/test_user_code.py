@@ -11,7 +11,9 @@ from support import TINY, tiny, trained
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.yaml_io import to_yaml
 from sortsweep.errors import BadInput
+from sortsweep.search.study import Study
 from sortsweep.search.sweep_folder import SweepFolder
+from sortsweep.search.trial import Proposal
 from sortsweep.store.keys import window_keys
 from sortsweep.trainer.model import build_model
 from sortsweep.trainer.saved import initial_model
@@ -131,6 +133,23 @@ def test_a_space_that_the_release_stored_keeps_its_constants(tmp_path):
         assert folder.adopt(space) == []
         assert (space.ranges, space.recipe_at({}).model.args) == ({}, args)
     assert "model.args.a.hidden" in space.differences(load_space(stored, {"model.args.b": 1}))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [({}, {"b.py": "1"}, "added"), ({"b.py": "1"}, {}, "removed"), ({"b.py": "1"}, {"b.py": "2"}, "edited")],
+)
+def test_a_sweep_with_trials_names_the_file_that_changed(tmp_path, before, after, change):
+    def space_with(files):
+        model = {"factory": "a.py:f", "source": "x", "files": {"same.py": "0"} | files}
+        return load_space({"model": model})
+
+    folder = SweepFolder(tmp_path)
+    space = space_with(before)
+    folder.adopt(space)
+    with Study.create(tmp_path, "sweep", space.sweep.objectives) as study:
+        study.add(Proposal(space.recipe_at({})), {})
+    assert folder.adopt(space_with(after)) == [f"model.files.b.py: the file was {change}"]
 
 
 def test_chained_reads_and_imports_from_the_projects_root_are_followed(tmp_path):

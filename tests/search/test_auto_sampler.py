@@ -16,6 +16,7 @@ from sortsweep.errors import BadInput
 from sortsweep.search.positions import nearest_value, position_of, value_at
 from sortsweep.search.proposers import SearchProposer
 from sortsweep.search.study import Study
+from sortsweep.search.sweep_folder import LostSpace, SweepFolder
 
 WIDE = {
     "sweep.sampler": "auto",
@@ -199,6 +200,17 @@ def test_a_range_is_widened_only_where_the_space_allows_it(tmp_path, widen, leav
     search(tmp_path, overrides, 9, rate_loss(0.5))
     highest = max(proposal.recipe.training.lr for proposal in search(tmp_path, overrides, 20, rate_loss(0.5)))
     assert highest > 0.25 if leaves_the_range else highest <= 3e-2
+
+
+def test_a_lost_space_is_written_again_though_trials_have_left_its_ranges(tmp_path):
+    overrides = {"sweep.widen": ["training.lr"], "training.lr": {"min": 1e-4, "max": 3e-2, "log": True}}
+    assert max(proposal.recipe.training.lr for proposal in search(tmp_path, overrides, 20, rate_loss(0.5))) > 3e-2
+    folder = SweepFolder(tmp_path)
+    with pytest.raises(LostSpace):
+        folder.adopt(load_space(dial_file(DIGITS), WIDE | overrides | {"sweep.widen": []}))
+    space = load_space(dial_file(DIGITS), WIDE | overrides)
+    assert folder.adopt(space) == []
+    assert folder.space.ranges == space.ranges
 
 
 def test_automatic_ranges_may_widen_and_fix_the_warmup():

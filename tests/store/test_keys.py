@@ -7,9 +7,10 @@ import torch
 from own_tasks import SHARE, own_recipe
 from support import tiny
 
+from sortsweep.config.key_rules import known_keys
 from sortsweep.config.loading import load_recipe
 from sortsweep.config.markers import is_section
-from sortsweep.config.schema import known_keys, read_recipe
+from sortsweep.config.schema import read_recipe
 from sortsweep.store.keys import window_keys
 from sortsweep.store.version import TRAINING_VERSION
 from sortsweep.trainer.runtime import Runtime, choose_runtime

@@ -12,7 +12,8 @@ from sortsweep.search.trial import Trial
 from sortsweep.store.windows import FolderStore
 from sortsweep.tracking import descriptions, metric_keys
 from sortsweep.tracking.experiment import Experiment
-from sortsweep.tracking.view import job_view, saved_view, sweep_pages
+from sortsweep.tracking.pages import saved_view, sweep_pages
+from sortsweep.tracking.view import job_view
 from sortsweep.utils.folders import RunsFolder
 
 LOSS = Objective("min:loss")

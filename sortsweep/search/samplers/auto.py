@@ -16,6 +16,7 @@ from sortsweep.config.space import Params
 from sortsweep.search import ranking
 from sortsweep.search.analysis import beyond_the_edge
 from sortsweep.search.baselines import CONSTANTS, control_of
+from sortsweep.search.budgets import BUDGET_UNITS
 from sortsweep.search.positions import is_ordered, nearest_value, position_of, value_at
 from sortsweep.search.samplers.tpe import TpeSampler
 from sortsweep.search.trial import Proposal, Trial, points_of
@@ -23,7 +24,6 @@ from sortsweep.search.trial import Proposal, Trial, points_of
 RATE = "training.lr"
 START = "curriculum.start"
 LAST_SHARE = "curriculum.last_share"
-BUDGETS = ("curriculum.total_flops", "curriculum.total_iterations", "curriculum.total_steps")
 
 PLAIN_SCHEDULE: Params = {
     "curriculum.windows": 4,
@@ -70,7 +70,9 @@ class AutoSampler(TpeSampler):
                 self._cover(params)
                 self._tried.add(training_identity(recipe))
                 kept = {
-                    key: value for key, value in params.items() if key in BUDGETS or not key.startswith("curriculum.")
+                    key: value
+                    for key, value in params.items()
+                    if key in BUDGET_UNITS or not key.startswith("curriculum.")
                 }
                 return Proposal(recipe, kept, held_at=held_at)
         return None
@@ -89,11 +91,8 @@ class AutoSampler(TpeSampler):
             if RATE in beyond:
                 yield params | {RATE: beyond[RATE]}, held_at
             if RATE in params and len(controls) % 2:
-                yield (
-                    params
-                    | self._next_rate(params, [trial for trial in controls if trial.proposal.held_at == held_at]),
-                    held_at,
-                )
+                at_same_constant = [trial for trial in controls if trial.proposal.held_at == held_at]
+                yield params | self._next_rate(params, at_same_constant), held_at
             yield best, held_at
             yield from ((nearby, held_at) for nearby in self._nearby(params, moves_model=True))
 
@@ -121,7 +120,7 @@ class AutoSampler(TpeSampler):
         for _ in range(_NEAR_ATTEMPTS):
             params = dict(point)
             for key, range_ in self.space.ranges.items():
-                if is_ordered(range_) and key not in BUDGETS and (moves_model or not key.startswith("model.")):
+                if is_ordered(range_) and key not in BUDGET_UNITS and (moves_model or not key.startswith("model.")):
                     params[key] = value_at(range_, position_of(range_, point[key]) + rng.gauss(0, NEAR_SPREAD))
             yield params
 
@@ -149,7 +148,7 @@ class AutoSampler(TpeSampler):
         for key in model_keys[:MAX_MODEL_KEYS]:
             steps += [partial(self._move, key=key, shift=0.4), partial(self._move, key=key, shift=-0.4)]
         # The largest budget nearly always wins, so the summary's best trial at a smaller one needs a fair try.
-        for key in ranges.keys() & BUDGETS:
+        for key in ranges.keys() & BUDGET_UNITS:
             steps.append(partial(self._smallest_budget, key=key))
         return steps
 
@@ -173,7 +172,7 @@ class AutoSampler(TpeSampler):
             if plain_key in PLAIN_SCHEDULE:
                 params[key] = nearest_value(range_, PLAIN_SCHEDULE[plain_key])
             else:
-                params[key] = value_at(range_, 1 if key in BUDGETS else 0.5)
+                params[key] = value_at(range_, 1 if key in BUDGET_UNITS else 0.5)
         return params | self._starts(PLAIN_START)
 
     def _next_rate(self, best: Params, trials: Sequence[Trial] = ()) -> Params:
