@@ -102,8 +102,7 @@ def train(
         check_memory([final_recipe])
         if threads is None and preset.flops_are_known and not preset.is_small:
             listener.say(
-                "--threads N would speed this model up, "
-                "but the training could then share no window with trials that ran on one core."
+                "This training uses one core. --threads N is faster, but reuses no window of a one-core trial."
             )
     check_code([final_recipe])
     _announce(name, final_recipe, runtime, listener)

@@ -21,35 +21,49 @@ _PATIENCE_SECONDS = 20
 
 
 class NodeRequest:
-    """A request for room for more jobs, each of which needs `cpus` and `gpus`."""
+    """A request for room for more jobs."""
 
-    def __init__(self, cpus: float, gpus: float) -> None:
-        self._empty_task: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(lambda: None)
+    def __init__(self) -> None:
+        self._size: tuple[float, float] | None = None
         self._waiting: list[Any] = []
 
-    def ask_for(self, slots: int) -> None:
-        """Ask for room for `slots` more jobs than the cluster can hold. This replaces the previous request."""
+    def ask_for(self, slots: int, cpus: float, gpus: float) -> None:
+        """Ask for room for `slots` more jobs of this size than the cluster can hold, in place of the last request."""
+        if (cpus, gpus) != self._size:
+            self.withdraw()
+            self._size = (cpus, gpus)
         if self._waiting:
             _, self._waiting = ray.wait(self._waiting, num_returns=len(self._waiting), timeout=0)
         wanted = min(max(slots, 0), _MAX_WAITING_TASKS)
-        while len(self._waiting) > wanted:
-            ray.cancel(self._waiting.pop())
+        self.withdraw(keep=wanted)
         while len(self._waiting) < wanted:
-            self._waiting.append(self._empty_task.remote())
+            self._waiting.append(_start_empty_task(cpus, gpus))
 
-    def wait_for_one(self, should_stop: Callable[[], bool]) -> bool:
-        """Ask for room for one job, and return whether it came. The wait lasts as long as a node is being started."""
-        task = self._empty_task.remote()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:
-            finished, _ = ray.wait([task], timeout=1)
-            if finished:
-                return True
-            if time.monotonic() > deadline and _is_starting_nodes():
-                deadline = time.monotonic() + _PATIENCE_SECONDS
-            if time.monotonic() > deadline + _AUTOSCALER_INTERVAL_SECONDS or should_stop():
-                ray.cancel(task)
-                return False
+    def withdraw(self, keep: int = 0) -> None:
+        while len(self._waiting) > keep:
+            ray.cancel(self._waiting.pop())
+
+
+def wait_for_room(cpus: float, gpus: float, should_stop: Callable[[], bool]) -> bool:
+    """Ask for room for one job, and return whether it came. The wait lasts as long as a node is being started."""
+    task = _start_empty_task(cpus, gpus)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        finished, _ = ray.wait([task], timeout=1)
+        if finished:
+            return True
+        if time.monotonic() > deadline and _is_starting_nodes():
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+        if time.monotonic() > deadline + _AUTOSCALER_INTERVAL_SECONDS or should_stop():
+            ray.cancel(task)
+            return False
+
+
+_empty_task: Any = ray.remote(lambda: None)
+
+
+def _start_empty_task(cpus: float, gpus: float) -> Any:
+    return _empty_task.options(num_cpus=cpus, num_gpus=gpus).remote()
 
 
 def _is_starting_nodes() -> bool:

@@ -65,7 +65,7 @@ class Placement:
     def __str__(self) -> str:
         parts = []
         if self.gpus > 0:
-            parts.append(f"{self.gpus:g} GPU each")
+            parts.append(f"{self.gpus:g} {'GPUs' if self.gpus > 1 else 'GPU'} each")
         if self.device == "cpu":
             parts.append("on the CPU")
         return ", ".join(parts)

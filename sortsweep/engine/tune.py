@@ -154,10 +154,10 @@ class Launch:
         self.slots = max(min(room, self.parallel), 1)
         if self.node_request:
             if self.queue.stopped_at:
-                self.node_request.ask_for(0)
+                self.node_request.withdraw()
             else:
                 wanted = min(self.parallel, self.queue.remaining())
-                self.node_request.ask_for(wanted - max(room, 1))
+                self.node_request.ask_for(wanted - max(room, 1), self.placement.cpus, self.placement.gpus)
         if room:
             self.had_room = time.monotonic()
         elif time.monotonic() - self.had_room > self.queue.sweep.stall_seconds:

@@ -275,9 +275,9 @@ class Session:
         # The workers of a private cluster start with a temporary HOME, and are given the real one back.
         home = None if self.address else os.environ.get("HOME")
         # Only a cluster that was joined can have an autoscaler.
-        node_request = NodeRequest(placement.cpus, placement.gpus) if self.address else None
+        node_request = NodeRequest() if self.address else None
         if node_request:
-            self._workers.callback(node_request.ask_for, 0)
+            self._workers.callback(node_request.withdraw)
 
         store = self._workers.enter_context(start_store_actor(self.runs.windows, sweep.stall_seconds, self._log_file))
         self._store_actor = store
@@ -325,11 +325,11 @@ class Session:
 
     def _wait_for_autoscaler(self, resources: Resources) -> bool:
         """Ask for a node that has room for one job, and return whether it came."""
-        from sortsweep.engine.autoscaling import NodeRequest
+        from sortsweep.engine.autoscaling import wait_for_room
 
         self.listener.say("No node has room for a trial. Waiting to see whether an autoscaler adds one...")
         gpus = 0 if resources.gpus == "auto" else resources.gpus
-        return NodeRequest(resources.cpus, gpus).wait_for_one(lambda: self._interrupts.requested)
+        return wait_for_room(resources.cpus, gpus, lambda: self._interrupts.requested)
 
     def _choose_parallelism(self, queue: JobQueue, placement: Placement) -> int:
         """Return the most jobs that may run at once, and tell the user how many will."""

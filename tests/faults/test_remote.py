@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import own_loops
 import pytest
 from driving import RATES, cli, faulty, finish, project, space_file, start, states, wait_until
 from support import ROOT
@@ -206,6 +207,26 @@ def test_an_autoscaling_cluster_grows_from_no_workers(nodes, runs, tmp_path):
     assert "whether an autoscaler adds one" in err
 
 
+def test_the_autoscaler_is_asked_for_the_share_of_a_gpu_that_jobs_now_get(nodes):
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    from sortsweep.engine.autoscaling import NodeRequest
+
+    def demand():
+        tasks = get_cluster_status(nodes.address).resource_demands.ray_task_actor_demand
+        return [(waiting.count, waiting.bundle["GPU"]) for task in tasks for waiting in task.bundles_by_count]
+
+    add_node(nodes, "head")
+    with cluster.connect(nodes.address):
+        request = NodeRequest()
+        request.ask_for(3, cpus=1, gpus=1)
+        wait_until(lambda: demand() == [(3, 1)], seconds=30)
+        request.ask_for(3, cpus=1, gpus=0.25)
+        wait_until(lambda: demand() == [(3, 0.25)], seconds=30)
+        request.withdraw()
+        wait_until(lambda: demand() == [], seconds=30)
+
+
 def test_a_sweep_runs_under_ray_job_submit(nodes, runs, tmp_path):
     pytest.importorskip("aiohttp_cors", reason="needs ray[default]")
     (tmp_path / "job").mkdir()
@@ -259,27 +280,33 @@ def test_an_address_where_nothing_listens_is_refused(tmp_path):
     assert "no Ray cluster answers" in cli("tune", path, "--address", address, status=1, cwd=tmp_path)[1]
 
 
-def test_data_and_code_reach_a_node_that_cannot_see_them(nodes, runs, tmp_path):
+@contextmanager
+def node_that_cannot_see(folder, nodes, gpus=()):
+    """Add a node with two CPUs, which has an empty file system in place of `folder`."""
     if not shutil.which("unshare") or subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    user_folder = tmp_path / "user_folder"
-    sequences = np.random.default_rng(0).normal(size=(400_000, 4, 3)).astype("f4")
-    overrides = project(user_folder) | RATES | {"task.data": user_folder / "d.npz"}
-    np.savez(user_folder / "d.npz", sequences=sequences, scores=sequences[..., 0])
-    add_node(nodes, "head", num_cpus=0)
-    # The worker's node sees an empty file system in place of the user's folder.
-    hide = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', user_folder]
+    hide = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', folder]
     # `ray start` cannot join a cluster that keeps to loopback, so this script starts the node.
     code = f"""
 import signal
 from ray._private import node, parameter
 place = dict(gcs_address={nodes.address!r}, node_ip_address="127.0.0.1", min_worker_port=0, max_worker_port=0)
-node.Node(parameter.RayParams(**place, num_cpus=2, dashboard_agent_listen_port=0), head=False)
+node.Node(parameter.RayParams(**place, num_cpus=2, num_gpus={len(gpus)}, dashboard_agent_listen_port=0), head=False)
 signal.pause()
 """
-    join = [sys.executable, "-c", code]
+    variables = {"RAY_worker_niceness": "0", "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "TMPDIR": str(folder)}
     with process_guard() as mark:
-        subprocess.Popen([*hide, *join], env=os.environ | mark | {"RAY_worker_niceness": "0"})
+        subprocess.Popen([*hide, sys.executable, "-c", code], env=os.environ | mark | variables)
+        yield
+
+
+def test_data_and_code_reach_a_node_that_cannot_see_them(nodes, runs, tmp_path):
+    user_folder = tmp_path / "user_folder"
+    sequences = np.random.default_rng(0).normal(size=(400_000, 4, 3)).astype("f4")
+    overrides = project(user_folder) | RATES | {"task.data": user_folder / "d.npz"}
+    np.savez(user_folder / "d.npz", sequences=sequences, scores=sequences[..., 0])
+    add_node(nodes, "head", num_cpus=0)
+    with node_that_cannot_see(user_folder, nodes):
         path = space_file(tmp_path / "far.yaml", overrides)
         process = start("tune", path, "--trials", 2, "--address", nodes.address, "--runs", runs, "--json")
         ray_folder = Path(os.environ["RAY_TMPDIR"])
@@ -292,3 +319,46 @@ signal.pause()
     assert sum(len(name) == 64 for name in seen) == 3  # The data and two tables.
     assert list(ray_folder.rglob("files")) == []
     audit.check_scores(runs, "far")
+
+
+def test_a_loop_gets_its_files_a_folder_and_two_gpus_on_a_node_without_the_users_disk(nodes, tmp_path):
+    user_folder = tmp_path / "user_folder"
+    user_folder.mkdir()
+    (user_folder / "offset.txt").write_text("100")
+    body = """
+        from pathlib import Path
+        offset = int((Path(__file__).parent / "offset.txt").read_text())
+        (run.folder / "checkpoint").touch(exist_ok=False)
+        gpus = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+        for step in run.schedule:
+            run.report({"loss": offset + width + step.dials["length"], "gpus": len(gpus)})
+    """
+    loop = own_loops.function(user_folder, body, "run, width", args={"width": {"values": [1, 2]}})
+    path = user_folder / "far.yaml"
+    path.write_text(json.dumps(own_loops.recipe(loop, sweep={"resources": {"gpus": 2}})))
+    add_node(nodes, "head", num_cpus=0)
+    arguments = ("--address", nodes.address, "--runs", user_folder / "runs", "--json")
+    with node_that_cannot_see(user_folder, nodes, gpus=range(90, 94)):
+        out, err = cli("tune", path, *arguments)
+        confirmation = json.loads(cli("confirm", "far", "--seeds", 3, *arguments)[0])
+    assert "Running 2 at a time, 2 GPUs each" in err
+    scores = {(trial["metrics"]["loss"], trial["metrics"]["gpus"]) for trial in json.loads(out)["trials"]}
+    assert scores == {(100 + 1 + 16, 2), (100 + 2 + 16, 2)}
+    assert confirmation["candidates"][0]["scores"] == [100 + 1 + 16] * 3
+
+
+def test_a_command_runs_on_a_joined_node_only_if_that_has_its_folder(nodes, runs, tmp_path):
+    source = "for step in run.schedule: run.report({'loss': step.dials['length']})"
+    for name in ("shared", "hidden/project"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "far.yaml").write_text(
+            json.dumps(own_loops.recipe(own_loops.script(tmp_path / name, source)))
+        )
+    add_node(nodes, "head", num_cpus=0)
+    arguments = ("--address", nodes.address, "--runs", runs, "--json")
+    with node_that_cannot_see(tmp_path / "hidden", nodes):
+        out, _ = cli("tune", tmp_path / "shared/far.yaml", *arguments)
+        _, err = cli("tune", tmp_path / "hidden/project/far.yaml", "--name", "lost", *arguments, status=2)
+    assert json.loads(out)["best_metrics"]["loss"] == 16
+    assert "loop.command cannot be started on" in err
+    assert str(tmp_path / "hidden/project") in err
