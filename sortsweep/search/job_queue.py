@@ -152,6 +152,9 @@ class JobQueue:
         if job.is_extra_seed:
             trial = self.study.trial_of(job)
             details = f"(mean {format_score(objective.read(trial.metrics))} of {len(trial.seed_metrics)} seeds)"
+        elif job.proposal.held_at is not None:
+            # A control's params do not say where it holds its dials.
+            details = f"{job.short_schedule}  {format_params(job.proposal.shown_params)}"
         else:
             details = format_params(job.proposal.shown_params)
         return f"{job.name}: {result}  {details}".rstrip()

@@ -1,5 +1,6 @@
 """The fate of trials, with a real study and no Ray."""
 
+import re
 from dataclasses import replace
 
 import optuna
@@ -64,3 +65,15 @@ def test_a_users_model_is_small_while_every_measured_step_is(tmp_path, step_flop
             for window in finished_job(job.number, job.recipe, 1.0).windows:
                 queue.window_done(job, replace(window, metrics=window.metrics | {"flops": flops * window.steps}), [])
         assert queue.has_small_steps() == is_small
+
+
+def test_the_line_of_a_finished_control_says_where_it_held_its_dials(tmp_path):
+    space = load_space(dial_file(DIGITS, sweep={"ranges": "auto", "trials": 12}))
+    heard = Heard()
+    with Study.create(tmp_path, "search", space.sweep.objectives) as study:
+        queue = JobQueue(study, SearchProposer(space, study), space.sweep, heard, lambda trial: None)
+        for job in iter(queue.next_job, None):
+            for window in finished_job(job.number, job.recipe, 1.0).windows:
+                queue.window_done(job, window, [])
+    held_at = re.findall(r"no curriculum: digits (\d+) in 300 steps  lr=", heard.text)
+    assert held_at == ["6", "1", "4"], heard.text
