@@ -15,7 +15,7 @@ from support import ROOT
 
 from sortsweep.config import schedule, schema
 from sortsweep.config.identity import result_settings, training_identity
-from sortsweep.config.key_rules import marked_keys
+from sortsweep.config.key_rules import holds_file_content, known_keys, marked_keys
 from sortsweep.config.loading import load_recipe, load_space
 from sortsweep.config.markers import AddedLater, Marker, NamesCode, NamesFile, is_section
 from sortsweep.config.schema import StepCurriculum
@@ -65,7 +65,7 @@ def test_no_marker_is_nested_in_a_type_where_it_would_not_be_found():
     def holds_marker(annotation):
         return isinstance(annotation, Marker) or any(holds_marker(part) for part in get_args(annotation))
 
-    assert [key for key, field in schema.known_keys().items() if holds_marker(field.annotation)] == []
+    assert [key for key, field in known_keys().items() if holds_marker(field.annotation)] == []
 
 
 def test_markers_refer_to_keys_of_their_own_section():
@@ -77,7 +77,7 @@ def test_markers_refer_to_keys_of_their_own_section():
         for key, marker in marked_keys(kind).items():
             section = key.partition(".")[0]
             for companion in (getattr(marker, name) for name in names):
-                assert companion is None or f"{section}.{companion}" in schema.known_keys(), key
+                assert companion is None or f"{section}.{companion}" in known_keys(), key
 
 
 def test_each_part_of_the_schedule_has_both_spellings():
@@ -171,7 +171,7 @@ def test_adding_a_later_key_takes_one_line_and_leaves_stored_spaces_as_they_are(
 
 
 def test_the_keys_that_hold_file_content_are_sources_files_and_hashes():
-    assert {key for key in schema.known_keys() if schema.holds_file_content(key)} == {
+    assert {key for key in known_keys() if holds_file_content(key)} == {
         "loop.source",
         "loop.files",
         "task.source",
@@ -183,10 +183,10 @@ def test_the_keys_that_hold_file_content_are_sources_files_and_hashes():
         "training.optimizer_source",
         "training.optimizer_files",
     }
-    assert schema.holds_file_content("model.files.blocks.py")
-    assert schema.holds_file_content("task.files.table.npy.sha256")
-    assert not schema.holds_file_content("model.args.source")
-    assert not schema.holds_file_content("sweep.resources.cpus")
+    assert holds_file_content("model.files.blocks.py")
+    assert holds_file_content("task.files.table.npy.sha256")
+    assert not holds_file_content("model.args.source")
+    assert not holds_file_content("sweep.resources.cpus")
 
 
 def test_a_moved_file_is_no_difference_but_an_edited_one_is():
