@@ -240,7 +240,7 @@ def test_a_sweep_runs_under_ray_job_submit(nodes, runs, tmp_path):
             subprocess.run([*submit, "--", *command("tune", "far.yaml", *where)], capture_output=True, text=True).stdout
             for where in ([], ["--runs", runs])
         ]
-    assert "Pass --runs with a folder that lasts" in outputs[0]
+    assert "Pass --runs with a permanent folder" in outputs[0]
     assert "Joining Ray at 127.0.0.1" in outputs[1]
     assert "1 complete" in outputs[1]
 
