@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sortsweep.config import schedule
 from sortsweep.config.dials import SHARE, dial_label, format_dial_value, format_dials
 from sortsweep.config.objective import Objective
-from sortsweep.results import Candidate, Confirmation, Saving
+from sortsweep.results import Candidate, Confirmation, Difference, Saving
 from sortsweep.search.intervals import FEWEST_SEEDS
 from sortsweep.search.trial import Job, Trial, mean_metrics
 from sortsweep.utils.formatting import format_count, format_interval, format_score
@@ -159,16 +159,24 @@ def other_comparisons(confirmation: Confirmation) -> list[str]:
     for other in confirmation["candidates"][len(confirmation["trials"]) + 1 :]:
         difference = other["difference"]
         assert difference is not None
-        direction = "leads" if objective.signed(difference["mean"]) <= 0 else "trails"
-        noise = "within noise" if difference["within_noise"] else "beyond noise"
-        comparison = (
-            f"has {format_score(other['mean'] + difference['mean'])}. "
-            f"It {direction} by {format_score(abs(difference['mean']))}, "
-            f"which {f'is {noise}' if difference['interval'] else 'so few seeds cannot tell from noise'}"
-        )
         sentences.append(
             f"{_BASELINE_SUBJECTS[other['name']]} has a {confirmation['split']} {objective.metric} of "
             f"{format_score(other['mean'])} on {format_count(len(other['scores']), 'seed')}. "
-            f"There the best schedule {comparison if difference['mean'] else 'scores the same'}."
+            f"There the best schedule {_against_baseline(other['mean'], difference, objective)}."
         )
     return sentences
+
+
+def _against_baseline(baseline_score: float, difference: Difference, objective: Objective) -> str:
+    """Return what the best schedule does beside a baseline, as the end of a sentence about that schedule."""
+    gap = difference["mean"]
+    if not gap:
+        return "scores the same"
+    direction = "leads" if objective.signed(gap) <= 0 else "trails"
+    if not difference["interval"]:
+        noise = "so few seeds cannot tell from noise"
+    elif difference["within_noise"]:
+        noise = "is within noise"
+    else:
+        noise = "is beyond noise"
+    return f"has {format_score(baseline_score + gap)}. It {direction} by {format_score(abs(gap))}, which {noise}"
